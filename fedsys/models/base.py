@@ -1,0 +1,32 @@
+"""What every model has in common."""
+
+from abc import abstractmethod
+from typing import ClassVar, NamedTuple
+
+from torch import nn
+
+from fedsys.settings import Settings
+from fedsys.spiking.encoders import Encoder
+
+
+class Task(NamedTuple):
+    """What a network is built for: square images, and a number of classes."""
+
+    channels: int
+    side: int
+    classes: int
+
+
+class Model(Settings):
+    """Builds a network with `forward(images, generator=None)`.
+
+    Images are B x C x H x W in [0, 1]. Whatever the network draws at random, it draws from
+    `Noise(images, self.training, generator)`.
+    """
+
+    name: str
+    spiking: ClassVar[bool] = False
+
+    @abstractmethod
+    def build(self, task: Task, encoder: Encoder | None = None) -> nn.Module:
+        """A new network. Spiking ones need the encoder."""

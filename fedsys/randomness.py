@@ -1,0 +1,56 @@
+"""Every random draw comes from a key, such as (seed, round, client, purpose).
+
+No draw depends on a global generator, so the order in which clients run cannot change a result.
+"""
+
+from collections.abc import Callable
+from hashlib import blake2b
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def _seed(data: bytes) -> int:
+    return int.from_bytes(blake2b(data, digest_size=7).digest())
+
+
+def seed_of(*key: int | str) -> int:
+    return _seed("/".join(map(str, key)).encode())
+
+
+def numpy_generator(*key: int | str) -> np.random.Generator:
+    return np.random.default_rng(seed_of(*key))
+
+
+def torch_generator(*key: int | str, device: torch.device | str = "cpu") -> torch.Generator:
+    return torch.Generator(device).manual_seed(seed_of(*key))
+
+
+class Noise:
+    """The random draws of one forward pass, each of shape B x `shape`.
+
+    In training they come from `generator`. In evaluation each image seeds its own, so that it
+    gets the same answer every time and in any batch.
+    """
+
+    def __init__(
+        self, images: Tensor, training: bool, generator: torch.Generator | None = None
+    ) -> None:
+        self._images, self._generator = images, generator
+        self._per_image = []
+        if not training and generator is None:
+            pixels = (images.detach() * 255).round().to("cpu", torch.uint8).numpy()
+            self._per_image = [torch.Generator().manual_seed(_seed(p.tobytes())) for p in pixels]
+
+    def normal(self, *shape: int) -> Tensor:
+        return self._draw(torch.randn, shape)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return self._draw(torch.rand, shape)
+
+    def _draw(self, draw: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
+        device = self._images.device
+        if self._per_image:
+            return torch.stack([draw(shape, generator=g) for g in self._per_image]).to(device)
+        return draw((len(self._images), *shape), generator=self._generator, device=device)

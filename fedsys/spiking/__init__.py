@@ -1,0 +1,6 @@
+"""Spike encoders, the BNTT+LIF block, and energy estimates."""
+
+from fedsys.spiking.block import BNTTLIF
+from fedsys.spiking.neuron import Neuron
+
+__all__ = ["BNTTLIF", "Neuron"]

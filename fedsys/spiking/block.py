@@ -1,0 +1,80 @@
+"""Batch normalisation through time, followed by LIF neurons."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fedsys.spiking.neuron import Neuron, fire
+
+EPS = 1e-4
+MOMENTUM = 0.1
+
+
+class BNTTLIF(nn.Module):
+    """u_t = λ·v_(t-1) + γ_t·(x_t - μ_t)/√(σ_t² + ε), then fire and reset.   (Eq. 10)
+
+    Time is folded into the batch, step by step: input and output are (T·B) x C or
+    (T·B) x C x H x W. Each call starts from rest, so there is no state to reset.
+    """
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(
+        self, channels: int, steps: int, neuron: Neuron | None = None, fused: bool = True
+    ) -> None:
+        super().__init__()
+        self.steps, self.neuron, self.fused = steps, neuron or Neuron(), fused
+        self.weight = nn.Parameter(torch.ones(steps, channels))
+        self.register_buffer("running_mean", torch.zeros(steps, channels))
+        self.register_buffer("running_var", torch.ones(steps, channels))
+
+    def forward(self, x: Tensor, pool: bool = False) -> Tensor:
+        """The spikes, or with `pool` their 2 x 2 averages."""
+        if x.dim() not in (2, 4) or len(x) % self.steps or x.shape[1] != self.weight.shape[1]:
+            steps, channels = self.weight.shape
+            raise ValueError(f"Expected ({steps}·B) x {channels} [x H x W], got {tuple(x.shape)}")
+        # One value per step and channel has no variance: use the running statistics for it.
+        from_batch = self.training and x.numel() > self.weight.numel()
+        if self._can_fuse(x):
+            return self._fused(x, from_batch, pool)
+        spikes = self._plain(x, from_batch)
+        return F.avg_pool2d(spikes, 2) if pool else spikes
+
+    def _can_fuse(self, x: Tensor) -> bool:
+        types_fit = (
+            x.dtype in (torch.float32, torch.bfloat16) and self.weight.dtype == torch.float32
+        )
+        return self.fused and x.device.type == "cpu" and types_fit
+
+    def _fused(self, x: Tensor, from_batch: bool, pool: bool) -> Tensor:
+        from fedsys.spiking import fused  # numba is slow to import, and a GPU never needs it
+
+        if x.dim() == 2:
+            return self._fused(x[..., None, None], from_batch, pool).flatten(1)
+        if pool and (x.shape[2] % 2 or x.shape[3] % 2):
+            return F.avg_pool2d(self._fused(x, from_batch, pool=False), 2)
+        x = x.contiguous(memory_format=torch.channels_last)
+        mean, var = self.running_mean.clone(), self.running_var
+        if from_batch:
+            mean, var = fused.moments(x, self.steps)
+            count = x.numel() // self.weight.numel()
+            self.running_mean.lerp_(mean, MOMENTUM)
+            self.running_var.lerp_(var * (count / (count - 1)), MOMENTUM)
+        return fused.NormaliseAndFire.apply(
+            x, self.weight, mean, (var + EPS).rsqrt(), self.neuron, from_batch, pool
+        )
+
+    def _plain(self, x: Tensor, from_batch: bool) -> Tensor:
+        # Membranes are kept at the weights' precision, also where the convolutions run in bf16.
+        steps = x.to(self.weight.dtype).unflatten(0, (self.steps, -1))
+        currents = [
+            F.batch_norm(x_t, mean, var, scale, None, from_batch, MOMENTUM, EPS)
+            for x_t, mean, var, scale in zip(
+                steps, self.running_mean, self.running_var, self.weight, strict=True
+            )
+        ]
+        return fire(torch.stack(currents), self.neuron).flatten(0, 1).to(x.dtype)
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[1]}, steps={self.steps}, {self.neuron}"

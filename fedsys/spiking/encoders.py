@@ -1,0 +1,116 @@
+"""Encoders turn images in [0, 1] into the input of each time step."""
+
+from abc import abstractmethod
+from typing import ClassVar, Literal, Self
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from fedsys.randomness import Noise
+from fedsys.settings import Settings
+
+KERNEL_SIZE = 3
+
+
+class Encoder(Settings):
+    name: str
+    emits_spikes: ClassVar[bool] = True
+    """Spikes are accumulated by the first layer. Anything else has to be multiplied."""
+
+    def __call__(self, images: Tensor, steps: int, noise: Noise) -> Tensor:
+        """B x C x H x W images to (T·B) x C x H x W inputs, channels last."""
+        x = self.encode(images.contiguous().unsqueeze(1), steps, noise).transpose(0, 1)
+        return x.movedim(2, -1).contiguous().flatten(0, 1).movedim(-1, 1)
+
+    @abstractmethod
+    def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
+        """B x 1 x C x H x W to B x T x C x H x W."""
+
+    def fitted(self, side: int, channels: int, batch_size: int, epochs: int) -> Self:
+        """This encoder, with any setting that follows from the experiment filled in."""
+        return self
+
+
+def stretch(x: Tensor) -> Tensor:
+    """x* = (x - min)/(max - min), for each channel of each image.   (Eq. 13)"""
+    low, high = x.amin((-2, -1), keepdim=True), x.amax((-2, -1), keepdim=True)
+    return (x - low) / (high - low).clamp_min(1e-6)
+
+
+def receptive_field(x: Tensor, g: Tensor) -> Tensor:
+    """With q = x + g: 1 where q ≥ x and q ≥ g, -1 where q ≤ x and q ≤ g, else 0.   (Eq. 16)
+
+    That is, the common sign of x and g. The paper's x* is never negative, which would leave only
+    the noise, so each channel is centred first.
+    """
+    x = stretch(x)
+    x = x - x.mean((-2, -1), keepdim=True)
+    return (g * x).gt_(0).mul_(x.sign())
+
+
+class NRFE(Encoder):
+    """Neuronal receptive field encoding, with G ~ N(μ_g, σ_g²) drawn anew at each step."""
+
+    name: Literal["nrfe"] = "nrfe"
+    mean: float | None = None
+    """μ_g. By default from Eq. 14."""
+    std: PositiveFloat | None = None
+    """σ_g. By default from Eq. 15."""
+
+    def fitted(self, side: int, channels: int, batch_size: int, epochs: int) -> Self:
+        mean = side / (2 * (side - KERNEL_SIZE))  # Eq. 14, as Σ(2i - 1) = s²
+        std = batch_size * channels * epochs / (side - KERNEL_SIZE)  # Eq. 15
+        return self.model_copy(
+            update={"mean": mean if self.mean is None else self.mean, "std": self.std or std}
+        )
+
+    def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
+        if self.mean is None or self.std is None:
+            raise ValueError("NRFE needs its mean and std: set them, or call fitted().")
+        return receptive_field(x, noise.normal(steps, *x.shape[2:]).mul_(self.std).add_(self.mean))
+
+
+class Gaussian(Encoder):
+    """The paper's FedSNN baseline: NRFE with G ~ N(0, 1)."""
+
+    name: Literal["gaussian"] = "gaussian"
+
+    def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
+        return receptive_field(x, noise.normal(steps, *x.shape[2:]))
+
+
+class Rate(Encoder):
+    """A spike with probability x*."""
+
+    name: Literal["rate"] = "rate"
+
+    def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
+        return noise.uniform(steps, *x.shape[2:]).lt_(stretch(x))
+
+
+class SignedRate(Encoder):
+    """sign(v) with probability gain·|v|, where v = 2x* - 1."""
+
+    name: Literal["signed-rate"] = "signed-rate"
+    gain: float = Field(1.0, gt=0, le=1)
+    """The firing probability of a black or white pixel."""
+    stretch: bool = True
+    """Stretch each channel to [0, 1] first (Eq. 13)."""
+
+    def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
+        v = 2 * (stretch(x) if self.stretch else x) - 1
+        return noise.uniform(steps, *x.shape[2:]).lt_(self.gain * v.abs()).mul_(torch.sign(v))
+
+
+class Direct(Encoder):
+    """The image itself at every step, as v = 2x* - 1."""
+
+    name: Literal["direct"] = "direct"
+    emits_spikes: ClassVar[bool] = False
+
+    def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
+        return (2 * stretch(x) - 1).expand(-1, steps, -1, -1, -1)
+
+
+ENCODERS = (NRFE, Gaussian, Rate, SignedRate, Direct)

@@ -1,0 +1,44 @@
+"""A feed-forward spiking classifier."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fedsys.randomness import Noise
+from fedsys.spiking.encoders import Encoder
+
+
+class Layer(nn.Module):
+    """Synapses, then neurons, then 2 x 2 average pooling if asked."""
+
+    def __init__(self, synapses: nn.Conv2d | nn.Linear, neurons: nn.Module, pool: bool) -> None:
+        super().__init__()
+        self.synapses, self.neurons, self.pool = synapses, neurons, pool
+
+    def currents(self, x: Tensor) -> Tensor:
+        if isinstance(self.synapses, nn.Linear):
+            x = x.movedim(1, -1).flatten(1)  # in channels-last order, which needs no copy
+        return self.synapses(x)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.neurons(self.currents(x), self.pool)
+
+
+class SpikingNet(nn.Module):
+    """Takes B x C x H x W images in [0, 1], and returns B x classes logits."""
+
+    def __init__(
+        self, encoder: Encoder, steps: int, layers: Sequence[Layer], readout: nn.Linear
+    ) -> None:
+        super().__init__()
+        self.encoder, self.steps = encoder, steps
+        self.layers, self.readout = nn.Sequential(*layers), readout
+
+    def encode(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return self.encoder(images, self.steps, Noise(images, self.training, generator))
+
+    def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        spikes = self.layers(self.encode(images, generator))
+        # The readout neither leaks nor fires: its potential is Σ_t W·s_t / T.
+        return self.readout(spikes.unflatten(0, (self.steps, -1)).mean(0))

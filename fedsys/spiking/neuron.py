@@ -1,0 +1,36 @@
+"""The leaky integrate-and-fire neuron, as plain SpikingJelly computes it."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Neuron(NamedTuple):
+    """u_t = λ·v_(t-1) + x_t;  s_t = [u_t ≥ θ];  v_t = u_t - θ·s_t        (Eqs. 5-6)
+
+    ∂s/∂u = α·max(0, 1 - |u - θ|/θ), and no gradient passes through the reset.   (Eq. 9)
+    """
+
+    leak: float = 0.9
+    threshold: float = 1.0
+    alpha: float = 0.3
+
+
+def fire(currents: Tensor, neuron: Neuron) -> Tensor:
+    """The spikes for currents of shape T x ..., from neurons at rest."""
+    from spikingjelly.activation_based import surrogate  # slow to import, and often not needed
+    from spikingjelly.activation_based.neuron import LIFNode
+
+    leak, threshold, alpha = map(float, neuron)
+    # A new node for each call: no membrane potential can outlive it.
+    spikes: Tensor = LIFNode(
+        tau=1 / (1 - leak),
+        decay_input=False,
+        v_threshold=threshold,
+        v_reset=None,
+        surrogate_function=surrogate.PiecewiseQuadratic(alpha=1 / threshold),
+        detach_reset=True,
+        step_mode="m",
+    )(currents)
+    # That surrogate peaks at 1/θ, and Eq. 9 at α: scale the gradient and keep the value.
+    return spikes.detach() + alpha * threshold * (spikes - spikes.detach())

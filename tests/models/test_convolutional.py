@@ -1,0 +1,55 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from fedsys.hardware import autocast
+from fedsys.models import CNN, SpikingCNN, Task
+from fedsys.spiking.encoders import Rate
+
+SIGNS = Task(3, 28, 62)
+
+
+def size(net):
+    return sum(weight.numel() for weight in net.parameters())
+
+
+def test_the_sign_network_has_the_papers_size():
+    assert size(SpikingCNN().build(SIGNS, Rate())) == 440_416
+    assert size(CNN().build(SIGNS)) == 440_416 - 9 * (32 + 32 + 64 + 128)  # one scale, not ten
+
+
+def test_the_fused_network_equals_the_plain_one():
+    task, images, labels = Task(3, 10, 5), torch.rand(4, 3, 10, 10), torch.arange(4)
+    results = []
+    for fused in (True, False):
+        torch.manual_seed(1)
+        net = SpikingCNN(width=0.25, steps=4, fused=fused).build(task, Rate())
+        logits = net(images, torch.Generator().manual_seed(2))
+        F.cross_entropy(logits, labels).backward()
+        results.append([logits, *(weight.grad for weight in net.parameters()), *net.buffers()])
+    assert_close(results[0], results[1], rtol=1e-3, atol=1e-5)
+
+
+def test_the_output_is_the_readout_summed_over_time_and_divided_by_t():
+    net = SpikingCNN(width=0.25, steps=4).build(Task(3, 8, 5), Rate())
+    spikes = []
+    net.layers.register_forward_hook(lambda _, x, out: spikes.append(out))
+    logits = net(torch.rand(3, 3, 8, 8))
+    assert_close(logits, sum(net.readout(step) for step in spikes[0].chunk(4)) / 4)
+
+
+@pytest.mark.parametrize("settings", [SpikingCNN(width=0.25, steps=3), CNN(width=0.25)])
+def test_a_network_learns_in_bf16(settings):
+    net = settings.build(Task(3, 8, 4), Rate())
+    images, labels = torch.rand(8, 3, 8, 8).round(), torch.arange(8) % 4
+    optimiser = torch.optim.SGD(net.parameters(), lr=0.3, momentum=0.9)
+    for _ in range(40):
+        optimiser.zero_grad()
+        with autocast(torch.device("cpu"), "bf16"):
+            logits = net(images)
+            loss = F.cross_entropy(logits, labels)
+        loss.backward()
+        optimiser.step()
+    assert logits.dtype == torch.bfloat16
+    assert loss < 0.3

@@ -1,0 +1,47 @@
+"""Labelled images in memory."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedsys.randomness import numpy_generator
+
+
+@dataclass(frozen=True)
+class Images:
+    pixels: np.ndarray
+    """N x H x W x C, uint8."""
+    labels: np.ndarray
+    tracks: np.ndarray | None = None
+    """Images with one label and one track show the same object, and are never split up."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        tracks = None if self.tracks is None else self.tracks[index]
+        return type(self)(self.pixels[index], self.labels[index], tracks)
+
+    def tensors(self, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
+        """Images as a network takes them, and their labels."""
+        return as_input(self.pixels, device), torch.tensor(self.labels, device=device)
+
+    def split(self, share: float, *key: int | str) -> tuple[Self, Self]:
+        """What is left, and `share` of each class. Every class keeps at least one track."""
+        rng = numpy_generator(*key)
+        tracks = np.arange(len(self)) if self.tracks is None else self.tracks
+        held = np.zeros(len(self), bool)
+        for label in np.unique(self.labels):
+            members = self.labels == label
+            candidates = rng.permutation(np.unique(tracks[members]))
+            count = min(round(share * len(candidates)), len(candidates) - 1)
+            held |= members & np.isin(tracks, candidates[:count])
+        return self[~held], self[held]
+
+
+def as_input(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
+    """N x H x W x C bytes as N x C x H x W floats in [0, 1]."""
+    return torch.tensor(pixels, device=device).permute(0, 3, 1, 2) / 255

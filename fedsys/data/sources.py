@@ -1,0 +1,58 @@
+"""A reader for each data set. Each returns the training images and the test images."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from fedsys.data.cards import card
+from fedsys.data.download import cache_folder, fetch
+from fedsys.data.images import Images
+from fedsys.data.pictures import list_files, read_picture, resized, resized_all
+from fedsys.errors import InputError
+
+Splits = tuple[Images, Images]
+
+
+def digits(path: Path | None, side: int) -> Splits:
+    from sklearn.datasets import load_digits  # slow to import
+
+    if path:
+        raise _not_found("digits", path)
+    bunch = load_digits()
+    pixels = np.round(bunch.images * (255 / 16)).astype(np.uint8)[..., None]
+    return Images(resized_all(pixels, side), bunch.target.astype(np.int64)).split(0.2, "test")
+
+
+def belgiumts(path: Path | None, side: int) -> Splits:
+    path = path or fetch(card("belgiumts").downloads, cache_folder("belgiumts"))
+    pictures = [file for file in list_files(path) if file.is_picture]
+
+    def read(split: str) -> Images:
+        # The annotation files add nothing: the folder is the class, and the name has the pole.
+        files = [
+            file
+            for file in pictures
+            if file.path.parent.parent.name.lower() == split and file.path.parent.name.isdecimal()
+        ]
+        if not files:
+            raise _not_found("belgiumts", path, f"{split} images")
+        return Images(
+            np.stack([resized(read_picture(file), side) for file in files]),
+            np.array([int(file.path.parent.name) for file in files]),
+            np.array([file.path.stem.split("_")[0] for file in files]),
+        )
+
+    return read("training"), read("testing")
+
+
+def _not_found(name: str, path: Path, what: str = "images") -> InputError:
+    return InputError(
+        f"data.path: {path} holds no {what} for data.name={name}. Its layout: {card(name).layout}"
+    )
+
+
+SOURCES: dict[str, Callable[[Path | None, int], Splits]] = {
+    "digits": digits,
+    "belgiumts": belgiumts,
+}

@@ -1,0 +1,8 @@
+"""Client classes: each wraps a model and its data, and answers Flower's train messages."""
+
+from clients.client import Client
+from clients.memory import Memory
+from clients.spiking import SpikingClient
+from clients.training import Training
+
+__all__ = ["Client", "Memory", "SpikingClient", "Training"]

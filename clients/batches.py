@@ -1,0 +1,23 @@
+"""The order in which a client goes through its images."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from fedsys.randomness import numpy_generator
+
+
+def batches_per_epoch(examples: int, batch_size: int) -> int:
+    # A last lone image cannot be normalised, and is too dear to drop: it joins the batch before.
+    return max(1, (examples + batch_size - 2) // batch_size)
+
+
+def batch_stream(examples: int, batch_size: int, start: int, *key: int) -> Iterator[np.ndarray]:
+    """The indices of every batch from the `start`th on, shuffled anew for each epoch."""
+    per_epoch = batches_per_epoch(examples, batch_size)
+    first, skip = divmod(start, per_epoch)
+    for epoch in count(first):
+        order = numpy_generator(*key, epoch, "shuffle").permutation(examples)
+        yield from np.split(order, batch_size * np.arange(1, per_epoch))[skip:]
+        skip = 0

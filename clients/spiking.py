@@ -1,0 +1,21 @@
+"""A client with a spiking model."""
+
+import torch
+from torch import Tensor
+
+from clients.client import Client
+
+
+class SpikingClient(Client):
+    """Starts every batch from rest.
+
+    BNTTLIF does so by itself. SpikingJelly's own neurons, in a model of yours, keep their
+    potentials until `reset()`, and would carry one batch into the next.
+    """
+
+    def logits(self, images: Tensor, generator: torch.Generator) -> Tensor:
+        logits = super().logits(images, generator)
+        for module in self.model.modules():
+            if reset := getattr(module, "reset", None):
+                reset()
+        return logits

@@ -1,0 +1,35 @@
+"""How a client trains."""
+
+import math
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from fedsys.hardware import Device, Precision
+from fedsys.settings import Settings
+
+
+class Training(Settings):
+    lr: float = Field(0.1, gt=0, le=1e30)
+    """SGD's learning rate."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """Cosine lowers the rate from `lr` in round 1 towards zero after the last."""
+    momentum: float = Field(0.0, ge=0, lt=1)
+    """Each client keeps its own from round to round."""
+    weight_decay: float = Field(0.0, ge=0, le=1)
+    """The factor on the L2 penalty's gradient."""
+    batch_size: int = Field(8, ge=2)
+    """At least 2, as batch normalisation needs. A last lone image joins the batch before it."""
+    epochs: PositiveInt = 1
+    """Passes over its data that a client makes in each round."""
+    precision: Precision = "auto"
+    """Of convolutions in training. Auto is bf16 where the hardware has it natively."""
+    device: Device = "auto"
+    """Auto is CUDA when there is a GPU."""
+    threads: int = Field(1, ge=1, le=1024)
+    """Torch's threads for each client. The last bits of a result depend on it."""
+
+    def rate(self, server_round: int, rounds: int) -> float:
+        if self.schedule == "cosine":
+            return self.lr * (1 + math.cos(math.pi * (server_round - 1) / rounds)) / 2
+        return self.lr

@@ -1,0 +1,16 @@
+# A spiking federation on scikit-learn's digits: under a minute, with no download.
+rounds: 8
+data:
+  name: digits
+partition:
+  kind: iid
+  clients: 4
+model:
+  name: spiking-cnn
+  steps: 6
+encoder:
+  name: signed-rate
+train:
+  lr: 0.1
+  momentum: 0.9
+  batch_size: 16

@@ -1,0 +1,3 @@
+from fedsys.app.cli import main
+
+main()

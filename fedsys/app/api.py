@@ -1,0 +1,63 @@
+"""What `import fedsys` offers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from fedsys.app.config import resolve
+from fedsys.app.engines import inprocess, ray
+from fedsys.app.layers import Overrides
+from fedsys.app.start import start
+from fedsys.app.terminal import showing_progress
+from fedsys.errors import InputError, unknown
+from fedsys.models import Task
+from fedsys.runs import RunFolder
+
+ENGINES = {"ray": ray.run, "inprocess": inprocess.run}
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. It also serves as the path of its folder."""
+
+    path: Path
+    metrics: dict[str, Any]
+    """The last round's."""
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def run(
+    preset_or_path: str | Path,
+    overrides: Overrides | None = None,
+    *,
+    out: str | Path | None = None,
+    engine: str = "ray",
+) -> Result:
+    """Run a preset or a YAML file, with overrides such as {"rounds": 2} or ["rounds=2"].
+
+    Raises InputError before round 1, or RunError after it.
+    """
+    if engine not in ENGINES:
+        raise unknown("engine", engine, ENGINES)
+    experiment = resolve(preset_or_path, overrides or ())
+    with showing_progress():
+        dataset, folder = start(experiment, Path(preset_or_path).stem, Path(out) if out else None)
+        ENGINES[engine](experiment, dataset, folder)
+    return Result(folder.path, folder.summary()["metrics"])
+
+
+def load(run: str | Path | Result) -> nn.Module:
+    """A finished run's model, on the CPU and in evaluation mode. It needs none of the data."""
+    folder = RunFolder(Path(run).expanduser())
+    state, saved = folder.load_model()
+    task = Task(saved["channels"], saved["side"], len(saved["classes"]))
+    model = resolve(folder.config).initial_network(task)
+    try:
+        model.load_state_dict(state)
+    except RuntimeError:
+        raise InputError(f"{folder.config} no longer describes the model beside it.") from None
+    return model.eval()

@@ -1,0 +1,25 @@
+"""What `fedsys list` prints."""
+
+from inspect import getdoc
+
+from fedsys.app.config import selector
+from fedsys.app.experiment import SECTIONS
+from fedsys.bundled import bundled
+from fedsys.data.cards import card
+
+
+def catalogue() -> str:
+    # A preset's first line is a comment that says what it is for.
+    presets = {name: path.read_text("utf-8") for name, path in bundled("configs").items()}
+    groups = {
+        "presets": {name: text.removeprefix("# ") for name, text in presets.items()},
+        "data.name": {name: card(name).title for name in bundled("datasets")},
+    }
+    for section, kinds in SECTIONS.items():
+        field, _ = selector(kinds[0])
+        if field in ("name", "kind") and len(kinds) > 1:
+            groups[f"{section}.{field}"] = {selector(k)[1]: getdoc(k) or "" for k in kinds}
+    return "\n\n".join(
+        "\n".join([title, *(f"  {name:19}{text.splitlines()[0]}" for name, text in group.items())])
+        for title, group in groups.items()
+    )

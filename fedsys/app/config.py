@@ -1,0 +1,94 @@
+"""From layers of settings to a checked experiment."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from fedsys.app.experiment import SECTIONS, Experiment
+from fedsys.app.layers import Layer, Overrides, find_config, read_file, read_overrides
+from fedsys.errors import InputError, unknown
+from fedsys.settings import Settings
+
+Chosen = dict[str, type[Settings]]
+S = TypeVar("S", bound=Settings)
+
+
+def resolve(preset_or_path: str | Path, overrides: Overrides = ()) -> Experiment:
+    return assemble(read_file(find_config(preset_or_path)), read_overrides(overrides))
+
+
+def assemble(*layers: Layer) -> Experiment:
+    """Lay each layer over those before it.
+
+    A layer may set only keys that something reads. If it changes a component, the earlier
+    layers' keys that the new one does not read are dropped.
+    """
+    values: Layer = {}
+    for layer in layers:
+        # A section with nothing under it, as when its lines are commented out, sets nothing.
+        layer = {k: v for k, v in layer.items() if k not in SECTIONS or v is not None}
+        values |= layer
+        chosen = _choose(values)
+        read = _keys({section: (settings,) for section, settings in chosen.items()})
+        if unread := [key for key in layer if key not in read]:
+            raise _unread(unread[0], chosen)
+        values = {key: value for key, value in values.items() if key in read}
+    sections = {name: _build(kind, f"{name}.", values) for name, kind in chosen.items()}
+    return _build(Experiment, "", values | sections)
+
+
+def selector(settings: type[Settings]) -> tuple[str, Any]:
+    """The field that picks these settings among their section's, and the value that does so."""
+    name, field = next(iter(settings.model_fields.items()))
+    return name, field.default
+
+
+def _choose(values: Layer) -> Chosen:
+    chosen: Chosen = {}
+    for section, kinds in SECTIONS.items():
+        field, default = selector(kinds[0])
+        by_name = {str(selector(kind)[1]): kind for kind in kinds}
+        name = values.get(f"{section}.{field}", default)
+        if len(kinds) > 1 and str(name) not in by_name:
+            raise unknown(f"{section}.{field}", str(name), by_name)
+        chosen[section] = by_name.get(str(name), kinds[0])
+    if not getattr(chosen["model"], "spiking", False):
+        del chosen["encoder"]
+    return chosen
+
+
+def _keys(sections: dict[str, tuple[type[Settings], ...]]) -> set[str]:
+    top = set(Experiment.model_fields) - set(SECTIONS)
+    return top | {
+        f"{section}.{field}"
+        for section, kinds in sections.items()
+        for kind in kinds
+        for field in kind.model_fields
+    }
+
+
+def _unread(key: str, chosen: Chosen) -> InputError:
+    if key in SECTIONS:
+        example = f"{key}.{selector(SECTIONS[key][0])[0]}"
+        return InputError(f"{key} is a section. Set one of its keys, such as {example}.")
+    if key not in _keys(SECTIONS):
+        return unknown("key", key, _keys(SECTIONS))
+    section = key.split(".")[0]
+    deciding = section if section in chosen else "model"
+    field, name = selector(chosen[deciding])
+    return InputError(
+        f"Nothing reads {key} when {deciding}.{field} is {str(name).lower()}. "
+        f"Remove it, or change {deciding}.{field}."
+    )
+
+
+def _build(kind: type[S], prefix: str, values: Layer) -> S:
+    given = {name: values[prefix + name] for name in kind.model_fields if prefix + name in values}
+    try:
+        return kind(**given)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        problem = error["msg"].replace("Input", "it").removeprefix("Value error, ")
+        key = f"{prefix}{error['loc'][0]}"
+        raise InputError(f"{key} cannot be {error['input']!r:.80}: {problem}.") from None

@@ -1,0 +1,83 @@
+"""The process that runs Flower's Ray engine: `python -m fedsys.app.engines.driver RUN_FOLDER`."""
+
+import json
+import logging
+import os
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Any
+
+import torch
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fedsys.app import client
+from fedsys.app.config import resolve
+from fedsys.app.engines.ray import end_session
+from fedsys.app.internals import simulate
+from fedsys.app.loop import run_rounds
+from fedsys.app.server import roll_call
+from fedsys.errors import InputError, RunError
+from fedsys.hardware import pick_device
+from fedsys.runs import RunFolder
+
+log = logging.getLogger("fedsys")
+
+
+class Reporter(logging.Handler):
+    """Has standard output to itself. Whatever Flower and Ray print goes to standard error."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._pipe = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
+
+    def send(self, **report: Any) -> None:
+        print(json.dumps(report), file=self._pipe, flush=True)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send(level=record.levelno, text=record.getMessage())
+
+
+def end_with_parent() -> None:
+    os.read(0, 1)  # returns when the parent is gone, even by SIGKILL
+    end_session(os.getpid())
+    os._exit(1)
+
+
+def main(folder: RunFolder) -> None:
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    reporter = Reporter()
+    log.addHandler(reporter)
+    log.setLevel(logging.INFO)
+    experiment = resolve(folder.config)
+    server = ServerApp()
+
+    @server.main()
+    def serve(grid: Grid, context: Context) -> None:
+        try:
+            dataset = experiment.data.load(experiment.seed)
+            run_rounds(grid, roll_call(grid), experiment, dataset, folder)
+            reporter.send(error=None)
+        except (InputError, RunError, OSError) as error:
+            reporter.send(error=str(error))
+        except Exception:
+            reporter.send(error=traceback.format_exc())
+
+    nodes = experiment.partition.clients
+    workers = min(experiment.worker_count(), max(1, round(experiment.strategy.fraction * nodes)))
+    gpus = torch.cuda.device_count() if pick_device(experiment.train.device).type == "cuda" else 0
+    # Ray takes a whole GPU or a fraction of one, to four decimals.
+    gpus_per_worker = gpus and 10_000 // -(-workers // gpus) / 10_000
+    try:
+        simulate(server, client.app, nodes, workers, gpus_per_worker)
+    except Exception as error:  # the server's thread would wait for its replies for ever
+        cause = error.__cause__.__cause__ if error.__cause__ else None
+        reporter.send(error=f"Ray did not start: {cause or error}. See {folder.path}/engine.log")
+        raise
+
+
+if __name__ == "__main__":
+    main(RunFolder(Path(sys.argv[1])))

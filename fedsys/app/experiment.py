@@ -1,0 +1,82 @@
+"""An experiment: one choice on each axis."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import Field, SerializeAsAny, model_validator
+from torch import nn
+
+from clients import Training
+from fedsys.data import Data, Dataset
+from fedsys.data.partitions import PARTITIONS, Partition
+from fedsys.errors import InputError
+from fedsys.hardware import cores
+from fedsys.models import MODELS, Model, Task
+from fedsys.randomness import seed_of
+from fedsys.runs.evaluation import Evaluation
+from fedsys.settings import Settings
+from fedsys.spiking.encoders import ENCODERS, Encoder
+from strategies.settings import STRATEGIES, StrategySettings
+
+# Each section's possible settings. Their first field picks one, and the first is the default.
+SECTIONS: dict[str, tuple[type[Settings], ...]] = {
+    "data": (Data,),
+    "partition": PARTITIONS,
+    "model": MODELS,
+    "encoder": ENCODERS,
+    "train": (Training,),
+    "strategy": STRATEGIES,
+    "eval": (Evaluation,),
+}
+
+
+class Experiment(Settings):
+    seed: int = Field(0, ge=0)
+    """Fixes every random draw."""
+    rounds: int = Field(10, ge=1, le=10_000_000)
+    """The number of rounds."""
+    workers: int | None = Field(None, ge=1, le=4096)
+    """Clients that train at once: by default, what the cores allow. No result depends on it."""
+
+    data: Data
+    partition: SerializeAsAny[Partition]
+    model: SerializeAsAny[Model]
+    encoder: SerializeAsAny[Encoder] | None = None
+    train: Training
+    strategy: SerializeAsAny[StrategySettings]
+    eval: Evaluation
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.eval.split == "validation" and not self.data.validation:
+            raise InputError("eval.split=validation needs images: set data.validation, say to 0.2.")
+        return self
+
+    def as_config(self) -> dict[str, Any]:
+        """Every setting, nested as in a config file."""
+        config = self.model_dump(mode="json")
+        return {key: value for key, value in config.items() if value or key not in SECTIONS}
+
+    def worker_count(self) -> int:
+        return self.workers or max(1, cores() // self.train.threads)
+
+    def shares(self, dataset: Dataset) -> list[np.ndarray]:
+        return self.partition.shares(dataset.train.labels, self.seed)
+
+    def network(self, task: Task) -> nn.Module:
+        """A network for the task, with weights of no importance."""
+        encoder = self.encoder and self.encoder.fitted(
+            task.side, task.channels, self.train.batch_size, self.train.epochs
+        )
+        return self.model.build(task, encoder)
+
+    def initial_network(self, task: Task) -> nn.Module:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed_of(self.seed, "weights"))
+            return self.network(task)
+
+
+def task_of(dataset: Dataset) -> Task:
+    _, side, _, channels = dataset.train.pixels.shape
+    return Task(channels, side, len(dataset.classes))

@@ -1,0 +1,57 @@
+"""Every use of something private or deprecated in Flower and Ray."""
+
+import os
+from typing import Any
+
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+from flwr.supercore.task_identity import TaskIdentity
+
+OFFLINE = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",
+}
+
+
+def keep_ray_private() -> None:
+    """Keep a Ray that this process starts on loopback, and stop it from calling out.
+
+    Even with usage statistics off, Ray's API server asks cloud metadata addresses where it runs.
+    The only switch for that is a file in the user's home, so the server, which Flower does not
+    use, is never started.
+    """
+    os.environ.update(OFFLINE)
+    if "RAY_ADDRESS" not in os.environ:
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    from ray._private import services  # reads the line above as it is imported
+
+    services.start_api_server = lambda *args, **kwargs: (None, None)
+
+
+def allow_messages() -> None:
+    """Flower makes no Message outside its own runtime until these are set."""
+    TaskIdentity.run_id = TaskIdentity.task_id = TaskIdentity.node_id = 1
+
+
+def simulate(
+    server: ServerApp, client: ClientApp, nodes: int, workers: int, gpus_per_worker: float
+) -> None:
+    """Run both apps on Flower's Ray engine, until the server returns.
+
+    The other way, `flwr run`, needs a SuperLink on a port where any local user could start a run.
+    """
+    keep_ray_private()
+    from flwr.simulation import run_simulation
+
+    own_ray: dict[str, Any] = {"address": "local", "num_cpus": workers}
+    run_simulation(
+        server,
+        client,
+        nodes,
+        backend_config={
+            "init_args": {} if "RAY_ADDRESS" in os.environ else own_ray,
+            "client_resources": {"num_cpus": 1, "num_gpus": gpus_per_worker},
+        },
+    )

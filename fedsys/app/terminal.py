@@ -1,0 +1,25 @@
+"""Shows a run's progress, which it reports to the `fedsys` logger."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("fedsys")
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Print the log, unless the caller has given it a handler or a level of their own."""
+    level, propagate = log.level, log.propagate
+    handler = logging.StreamHandler(sys.stdout)
+    if not log.handlers:
+        log.addHandler(handler)
+        log.propagate = False
+    log.setLevel(level or logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate

@@ -1,0 +1,64 @@
+"""What a reply has to satisfy before any of it is used."""
+
+import math
+from collections.abc import Mapping
+from typing import TypeVar
+
+from flwr.app import Array, ArrayRecord, MetricRecord
+from torch import Tensor
+
+from fedsys.updates.layout import State
+from fedsys.updates.wire import Rejected, to_tensor
+
+Record = TypeVar("Record", ArrayRecord, MetricRecord)
+
+
+def only(records: Mapping[str, Record], kind: str) -> Record:
+    if len(records) != 1:
+        raise Rejected(f"it has {len(records)} records of {kind}, not one")
+    return next(iter(records.values()))
+
+
+def checked_arrays(arrays: Mapping[str, Array], expected: Mapping[str, Tensor]) -> State:
+    """The arrays, if they have the names, shapes and types of `expected`, and sound values."""
+    if odd := sorted(set(arrays) ^ set(expected)):
+        raise Rejected(f"{odd[0]!r:.60} is {'missing' if odd[0] in expected else 'unexpected'}")
+    state = {}
+    for name, model in expected.items():
+        state[name] = tensor = to_tensor(name, arrays[name])
+        if tensor.shape != model.shape:
+            raise Rejected(f"{name} has the shape {tuple(tensor.shape)}, not {tuple(model.shape)}")
+        if tensor.dtype != model.dtype:
+            raise Rejected(f"{name} has the type {tensor.dtype}, not {model.dtype}")
+        check_finite(name, tensor)
+        if name.endswith("running_var") and (tensor < 0).any():
+            raise Rejected(f"{name} holds a negative variance")
+    return state
+
+
+def is_finite(tensor: Tensor) -> bool:
+    # NaN spreads to both extremes, so one pass with no temporary array finds it.
+    return not tensor.numel() or all(math.isfinite(extreme) for extreme in tensor.aminmax())
+
+
+def check_finite(name: str, tensor: Tensor) -> None:
+    if not is_finite(tensor):
+        raise Rejected(f"{name} holds NaN or infinity")
+
+
+def checked_count(count: object, limit: int) -> int:
+    if not isinstance(count, int | float) or not 1 <= count <= limit or count != int(count):
+        raise Rejected(f"it claims {count!r:.40} examples, not a whole number from 1 to {limit}")
+    return int(count)
+
+
+def checked_metrics(metrics: MetricRecord, names: tuple[str, ...]) -> dict[str, float]:
+    """Those of `names` that the client reports."""
+    reported = {}
+    for name in names:
+        value = metrics.get(name)
+        if isinstance(value, int | float) and abs(value) < 1e39:
+            reported[name] = value
+        elif value is not None:
+            raise Rejected(f"its {name} is {value!r:.40}, not a finite number")
+    return reported

@@ -1,0 +1,44 @@
+"""A model's arrays, seen as one flat vector of weights with statistics beside it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Update:
+    """What one client did in one round."""
+
+    client: int
+    examples: int
+    """The number of images that it holds."""
+    delta: Tensor
+    """Its weights less the global ones, flat."""
+    statistics: State
+    metrics: dict[str, float]
+
+
+class Layout:
+    """Statistics are known by torch's names for them, so the server needs no model."""
+
+    def __init__(self, state: Mapping[str, Tensor]) -> None:
+        self.statistics = [
+            name
+            for name, array in state.items()
+            if name.endswith(("running_mean", "running_var")) or not array.is_floating_point()
+        ]
+        self.weights = [name for name in state if name not in self.statistics]
+        self.sizes = [state[name].numel() for name in self.weights]
+        self.size = sum(self.sizes)
+        self._kinds = [(state[name].shape, state[name].dtype) for name in self.weights]
+
+    def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
+        return torch.cat([state[name].detach().flatten() for name in self.weights])
+
+    def unflatten(self, flat: Tensor) -> State:
+        pieces = zip(self.weights, flat.split(self.sizes), self._kinds, strict=True)
+        return {name: piece.view(shape).to(dtype) for name, piece, (shape, dtype) in pieces}

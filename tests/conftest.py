@@ -1,0 +1,93 @@
+import os
+import runpy
+import sys
+from contextlib import suppress
+from pathlib import Path
+from uuid import uuid4
+
+# Flower and Ray read these as they are imported.
+os.environ |= {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "off",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "SPT_NOENV": "1",  # Ray's workers would overwrite their environment with their title
+}
+
+import hypothesis
+import psutil
+import pytest
+import torch
+from runs import ROOT, started_by_this_test
+
+from fedsys.app import cli as command_line
+from fedsys.app.internals import allow_messages
+
+SUPPORT = Path(__file__).parent / "support"
+runpy.run_path(str(SUPPORT / "sitecustomize.py"))
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+torch.set_num_threads(1)
+allow_messages()
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path_factory, monkeypatch):
+    """Each test has a working directory of its own, and fails if anything calls out."""
+    scratch = tmp_path_factory.mktemp("scratch")
+    calls_out = scratch / "calls-out"
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(scratch))
+    monkeypatch.setenv("FEDSYS_TEST_CALLS_OUT", str(calls_out))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(SUPPORT), str(ROOT)]))
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    torch.manual_seed(0)
+    yield
+    assert not calls_out.exists(), calls_out.read_text()
+
+
+@pytest.fixture
+def subprocesses(monkeypatch, tmp_path):
+    """Marks the processes that a test starts, and ends any that are left."""
+    monkeypatch.setenv("FEDSYS_TEST_MARKER", uuid4().hex)
+    # A file in the real home could hide Ray's metadata probe from the guard.
+    monkeypatch.setenv("HOME", str(tmp_path))
+    yield
+    for process in started_by_this_test():
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Calls the `fedsys` command in this process: gives its exit code, stdout and stderr."""
+
+    def call(*args):
+        monkeypatch.setattr(sys, "argv", ["fedsys", *map(str, args)])
+        with pytest.raises(SystemExit) as ended:
+            command_line.main()
+        return ended.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def real_data():
+    """Finds a file of the real data sets, or skips the test."""
+
+    def find(name):
+        path = Path(os.environ.get("FEDSYS_TEST_DATA", ROOT.parent / "shared" / "data"), name)
+        if not path.exists():
+            pytest.skip(f"{name} is not under FEDSYS_TEST_DATA")
+        return path
+
+    return find

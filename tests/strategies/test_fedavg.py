@@ -1,0 +1,139 @@
+import io
+import random
+
+import numpy as np
+import pytest
+import torch
+from federation import answer, ask, small_state
+from flwr.app import Array, Error, Message
+from flwr.serverapp.strategy import FedAvg
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from fedsys.updates.wire import from_record
+from strategies import FedAvgSNN
+from strategies.metered import Metered
+
+NODES = [11, 12, 13, 14]
+
+
+def replies_to(messages, examples=(10, 20, 30, 45)):
+    pairs = zip(messages, examples, strict=True)
+    return [answer(message, small_state(count), count) for message, count in pairs]
+
+
+@given(examples=st.lists(st.integers(1, 1000), min_size=4, max_size=4))
+def test_weights_and_statistics_equal_flowers_average(examples):
+    strategy = FedAvgSNN()
+    replies = replies_to(ask(strategy, NODES), examples)
+    ours = from_record(strategy.aggregate_train(1, replies)[0])
+    theirs = FedAvg().aggregate_train(1, replies)[0].to_torch_state_dict()
+    counter = ours.pop("1.num_batches_tracked")
+    assert counter.dtype == torch.int64
+    assert abs(counter - theirs.pop("1.num_batches_tracked")) <= 0.5 + 1e-9
+    assert_close(ours, dict(theirs))
+
+
+def test_the_order_of_replies_does_not_change_a_bit():
+    strategy = FedAvgSNN()
+    replies = replies_to(ask(strategy, NODES))
+    first = from_record(strategy.aggregate_train(1, replies)[0])
+    random.Random(0).shuffle(replies)
+    assert_close(from_record(strategy.aggregate_train(1, replies)[0]), first, rtol=0, atol=0)
+
+
+def test_sampling_follows_the_seed_and_the_clients_not_flowers_node_ids():
+    def sampled(seed, server_round, shuffle):
+        nodes = random.Random(shuffle).sample(range(2, 10**9), 20)
+        clients = {node: number for number, node in enumerate(nodes)}
+        strategy = FedAvgSNN(seed=seed, clients=clients, fraction_train=0.5)
+        messages = ask(strategy, nodes, server_round=server_round)
+        return [clients[message.metadata.dst_node_id] for message in messages]
+
+    assert len(set(sampled(0, 1, shuffle=0))) == 10
+    assert sampled(0, 1, shuffle=0) == sampled(0, 1, shuffle=1)
+    assert sampled(0, 2, shuffle=0) != sampled(0, 1, shuffle=0) != sampled(1, 1, shuffle=0)
+
+
+def test_at_least_one_client_is_sampled():
+    assert len(ask(FedAvgSNN(fraction_train=0.01), NODES)) == 1
+
+
+def raw(data):
+    return Array("float32", (5, 6), "numpy.ndarray", data)
+
+
+def npy(array):
+    stream = io.BytesIO()
+    np.save(stream, array)
+    return stream.getvalue()
+
+
+WEIGHT = np.ones((5, 6), np.float32)
+BAD_ARRAYS = [
+    ("0.weight", Array(WEIGHT * np.nan), "NaN or infinity"),
+    ("1.running_mean", Array(np.full(5, -np.inf, np.float32)), "NaN or infinity"),
+    ("1.running_var", Array(np.full(5, -1, np.float32)), "negative variance"),
+    ("0.weight", Array(WEIGHT.T), "shape"),
+    ("0.weight", Array(WEIGHT.astype(np.float64)), "type"),
+    ("1.num_batches_tracked", Array(np.array(1.5)), "type"),
+    ("0.weight", raw(npy(WEIGHT)[:-4]), "cut short"),
+    ("0.weight", raw(b""), "cut short"),
+    (
+        "0.weight",
+        raw(npy(WEIGHT).replace(b"(5, 6), }" + b" " * 12, b"(5000000000000, 6), }")),
+        "cut",
+    ),
+    ("0.weight", raw(npy(WEIGHT.astype(object))), "not a NumPy array of numbers"),
+    ("extra", Array(WEIGHT), "unexpected"),
+    ("0.bias", None, "missing"),
+]
+BAD_METRICS = [
+    ("num-examples", count, "claims") for count in (0, -3, 2.5, 10**12, float("nan"), [1], None)
+] + [("train_loss", float("nan"), "train_loss"), ("samples", [1, 2], "samples")]
+
+
+@pytest.mark.parametrize(
+    ("record", "name", "value", "reason"),
+    [("arrays", *case) for case in BAD_ARRAYS] + [("metrics", *case) for case in BAD_METRICS],
+)
+def test_a_bad_reply_is_dropped_counted_and_logged(record, name, value, reason, caplog):
+    strategy = FedAvgSNN(clients={node: node - 11 for node in NODES})
+    replies = replies_to(ask(strategy, NODES))
+    expected = from_record(strategy.aggregate_train(1, replies[:3])[0])
+    if value is None:
+        del replies[3].content[record][name]
+    else:
+        replies[3].content[record][name] = value
+    arrays, metrics = strategy.aggregate_train(1, replies)
+    assert_close(from_record(arrays), expected, rtol=0, atol=0)
+    assert metrics["rejected"] == 1
+    assert "client 3" in caplog.text
+    assert reason in caplog.text
+
+
+def test_a_second_answer_does_not_count_twice():
+    strategy = FedAvgSNN()
+    replies = replies_to(ask(strategy, NODES))
+    once = from_record(strategy.aggregate_train(1, replies)[0])
+    arrays, metrics = strategy.aggregate_train(1, [*replies, replies[0]])
+    assert_close(from_record(arrays), once, rtol=0, atol=0)
+    assert metrics["rejected"] == 1
+
+
+def test_with_only_errors_the_model_stays(caplog):
+    strategy = FedAvgSNN()
+    errors = [Message(Error(2, "out of memory"), reply_to=m) for m in ask(strategy, NODES)]
+    arrays, metrics = strategy.aggregate_train(1, errors)
+    assert arrays is None
+    assert metrics["rejected"] == 4
+    assert "out of memory" in caplog.text
+
+
+def test_bytes_are_the_length_of_what_was_encoded():
+    strategy = Metered(FedAvgSNN())
+    replies = replies_to(ask(strategy, NODES))
+    _, metrics = strategy.aggregate_train(1, replies[:3])
+    model = sum(len(npy(array.numpy())) for array in small_state().values())
+    assert (metrics["bytes_down"], metrics["bytes_up"]) == (4 * model, 3 * model)

@@ -15,6 +15,15 @@ def read_npz(path: Path, side: int) -> tuple[Images, Images]:
     return _images(path, arrays, "_train", side), _images(path, arrays, "_test", side)
 
 
+def read_shards(paths: list[Path], side: int) -> Images:
+    """The images of several files, each with the arrays x and y."""
+    shards = [_images(path, _arrays(path), "", side) for path in paths]
+    if len({shard.pixels.shape[3] for shard in shards}) > 1:
+        raise InputError(f"{paths[0].parent} mixes grey and colour. Save all shards the same way.")
+    pixels = np.concatenate([shard.pixels for shard in shards])
+    return Images(pixels, np.concatenate([shard.labels for shard in shards]))
+
+
 def _arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from fedsys.data.arrays import read_shards
 from fedsys.data.cards import card
-from fedsys.data.download import cache_folder, fetch
+from fedsys.data.download import cache_folder, download_failed, fetch
 from fedsys.data.images import Images
 from fedsys.data.pictures import list_files, read_picture, resized, resized_all
 from fedsys.errors import InputError
@@ -46,6 +47,30 @@ def belgiumts(path: Path | None, side: int) -> Splits:
     return read("training"), read("testing")
 
 
+def cifar10(path: Path | None, side: int) -> Splits:
+    if path and (shards := sorted(path.glob("[!.]*.npz"))):
+        train, test = (
+            [s for s in shards if split in s.name.lower()] for split in ("train", "test")
+        )
+        if not train or not test or sorted(train + test) != shards:
+            raise _not_found("cifar10", path, "clear set of train and test shards")
+        return read_shards(train, side), read_shards(test, side)
+
+    # torchvision unpickles a batch only once its checksum is that of the official file.
+    from torchvision.datasets import CIFAR10  # slow to import
+
+    root = path or cache_folder("cifar10")
+    root = root.parent if root.name == CIFAR10.base_folder else root
+    try:
+        splits = [CIFAR10(root, train, download=path is None) for train in (True, False)]
+    except (OSError, RuntimeError) as error:
+        if path:
+            raise _not_found("cifar10", path, "whole, undamaged set of batches") from None
+        raise download_failed(CIFAR10.url, error) from None
+    train_set, test_set = (Images(resized_all(s.data, side), np.array(s.targets)) for s in splits)
+    return train_set, test_set
+
+
 def _not_found(name: str, path: Path, what: str = "images") -> InputError:
     return InputError(
         f"data.path: {path} holds no {what} for data.name={name}. Its layout: {card(name).layout}"
@@ -55,4 +80,5 @@ def _not_found(name: str, path: Path, what: str = "images") -> InputError:
 SOURCES: dict[str, Callable[[Path | None, int], Splits]] = {
     "digits": digits,
     "belgiumts": belgiumts,
+    "cifar10": cifar10,
 }

@@ -23,6 +23,7 @@ class Architecture(NamedTuple):
 
 
 SIGN_NET = Architecture(((32, 32), (64,)), hidden=128)
+VGG9_NET = Architecture(((64, 64), (128, 128), (256, 256, 256)), hidden=1024, xavier_gain=2.0)
 
 
 class Convolutional(Model):
@@ -98,3 +99,18 @@ class CNN(Twin):
 
     name: Literal["cnn"] = "cnn"
     architecture = SIGN_NET
+
+
+class SpikingVGG9(Spiking):
+    """The Top-κ paper's network: seven convolutions and two dense layers, with BNTT and LIF."""
+
+    name: Literal["spiking-vgg9"] = "spiking-vgg9"
+    architecture = VGG9_NET
+
+
+class VGG9(Twin):
+    """The twin of spiking-vgg9, with batch normalisation and ReLU."""
+
+    name: Literal["vgg9"] = "vgg9"
+    architecture = VGG9_NET
+    stretch: bool = False

@@ -1,4 +1,6 @@
+import hashlib
 import io
+import pickle
 import threading
 import zipfile
 from functools import partial
@@ -94,6 +96,40 @@ def test_training_noise_leaves_the_test_images_clean():
     clean, noisy = Data().load(0), Data(train_noise=0.2).load(0)
     assert np.array_equal(clean.test.pixels, noisy.test.pixels)
     assert not np.array_equal(clean.train.pixels, noisy.train.pixels)
+
+
+def test_cifar_shards_are_joined_in_order(tmp_path):
+    shards = {
+        name: random_images(3, 32, seed=len(name)) for name in ("train-0", "train-10", "test")
+    }
+    for name, images in shards.items():
+        np.savez(tmp_path / f"cifar-{name}.npz", x=images.pixels, y=images.labels)
+    dataset = Data(name="cifar10", path=tmp_path).load(0)
+    assert np.array_equal(dataset.train.pixels[3:], shards["train-10"].pixels)
+    assert np.array_equal(dataset.test.pixels, shards["test"].pixels)
+    (tmp_path / "cifar-test.npz").rename(tmp_path / "other.npz")
+    with pytest.raises(InputError, match="train and test shards"):
+        Data(name="cifar10", path=tmp_path).load(0)
+
+
+def test_torchvisions_folder_is_read_only_with_the_right_checksums(tmp_path, monkeypatch):
+    from torchvision.datasets import CIFAR10
+
+    images, folder = random_images(3, side=32), tmp_path / "cifar-10-batches-py"
+    rows = images.pixels.transpose(0, 3, 1, 2).reshape(3, -1)
+    batch = pickle.dumps({"data": rows, "labels": [0, 1, 2], "label_names": ["a", "b", "c"]})
+    folder.mkdir()
+    for name, _ in [*CIFAR10.train_list, *CIFAR10.test_list, ("batches.meta", "")]:
+        (folder / name).write_bytes(batch)
+    with pytest.raises(InputError, match="undamaged"):
+        Data(name="cifar10", path=tmp_path).load(0)
+
+    checksum = hashlib.md5(batch).hexdigest()
+    monkeypatch.setattr(CIFAR10, "train_list", [["data_batch_1", checksum]])
+    monkeypatch.setattr(CIFAR10, "test_list", [["test_batch", checksum]])
+    monkeypatch.setitem(CIFAR10.meta, "md5", checksum)
+    for path in (tmp_path, folder):
+        assert np.array_equal(Data(name="cifar10", path=path).load(0).test.pixels, images.pixels)
 
 
 def test_every_card_has_a_reader():

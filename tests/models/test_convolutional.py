@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from fedsys.hardware import autocast
-from fedsys.models import CNN, SpikingCNN, Task
+from fedsys.models import CNN, VGG9, SpikingCNN, SpikingVGG9, Task
 from fedsys.spiking.encoders import Rate
 
 SIGNS = Task(3, 28, 62)
@@ -17,6 +17,14 @@ def size(net):
 def test_the_sign_network_has_the_papers_size():
     assert size(SpikingCNN().build(SIGNS, Rate())) == 440_416
     assert size(CNN().build(SIGNS)) == 440_416 - 9 * (32 + 32 + 64 + 128)  # one scale, not ten
+
+
+def test_vgg9_has_the_papers_size_and_xaviers_gain_of_two():
+    net = SpikingVGG9(steps=25).build(Task(3, 32, 10), Rate())
+    assert size(net) == 5_993_280
+    assert size(VGG9().build(Task(3, 32, 10))) == 5_993_280 - 24 * 2176
+    bound = float(net.layers[-1].synapses.weight.detach().abs().max())
+    assert bound == pytest.approx(2 * (6 / (4096 + 1024)) ** 0.5, rel=1e-4)
 
 
 def test_the_fused_network_equals_the_plain_one():

@@ -1,0 +1,27 @@
+# The byzantine preset at laptop size: a quarter of the width, and four time steps.
+rounds: 200
+data:
+  name: cifar10
+partition:
+  kind: iid
+  clients: 20
+model:
+  name: spiking-vgg9
+  width: 0.25
+  steps: 4
+  leak: 0.99
+encoder:
+  name: signed-rate
+  stretch: false
+train:
+  lr: 0.3
+  schedule: cosine
+  momentum: 0.9
+  weight_decay: 1e-4
+  batch_size: 16
+  batches: 1
+aggregator:
+  name: mean
+  weights: equal
+eval:
+  every: 100

@@ -22,12 +22,17 @@ class Training(Settings):
     """At least 2, as batch normalisation needs. A last lone image joins the batch before it."""
     epochs: PositiveInt = 1
     """Passes over its data that a client makes in each round."""
+    batches: PositiveInt | None = None
+    """Batches in each round, in place of `epochs`. A client keeps its place in its data."""
     precision: Precision = "auto"
     """Of convolutions in training. Auto is bf16 where the hardware has it natively."""
     device: Device = "auto"
     """Auto is CUDA when there is a GPU."""
     threads: int = Field(1, ge=1, le=1024)
     """Torch's threads for each client. The last bits of a result depend on it."""
+
+    def idle(self) -> dict[str, str]:
+        return {"epochs": "batches"} if self.batches else {}
 
     def rate(self, server_round: int, rounds: int) -> float:
         if self.schedule == "cosine":

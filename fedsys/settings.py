@@ -1,6 +1,8 @@
 """The base of every component's settings."""
 
-from typing import Annotated
+import json
+from collections.abc import Iterable
+from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -14,3 +16,21 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    def idle(self) -> dict[str, str]:
+        """The fields that nothing reads as things stand, each with the field that makes it so."""
+        return {}
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def parse(kinds: Iterable[type[S]], text: str) -> S:
+    """The settings that a message holds as JSON: those among `kinds` that have its name."""
+    values = json.loads(text)
+    return {kind.model_fields["name"].default: kind for kind in kinds}[values["name"]](**values)
+
+
+def whole_share(share: float, count: int) -> int:
+    """⌊share · count⌋, where 0.29 · 100 is 29 and not 28.999…"""
+    return int(share * count + 1e-9)

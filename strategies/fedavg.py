@@ -1,4 +1,4 @@
-"""Federated averaging."""
+"""Federated averaging, and the round that every other strategy of ours builds on."""
 
 import logging
 import time
@@ -9,10 +9,13 @@ import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
+from torch import Tensor
 
-from fedsys.aggregation import mean
+from fedsys.aggregation import Aggregator, Mean
 from fedsys.randomness import numpy_generator
-from fedsys.updates import Layout, Rejected, State, Update, checks
+from fedsys.updates import GlobalModel, Rejected, State, Update
+from fedsys.updates.codecs import Codec
+from fedsys.updates.packing import MAX_EXAMPLES, read_reply
 from fedsys.updates.wire import from_record, to_record
 
 log = logging.getLogger("fedsys")
@@ -24,6 +27,7 @@ class FedAvgSNN(FedAvg):
     It takes the place of Flower's FedAvg, whose arguments it accepts too, for any torch model.
     Its sampling is seeded, the order of the replies does not matter, and a bad reply is dropped.
 
+    `aggregator` replaces the weighted mean, and `codec` has the clients compress their updates.
     `clients` numbers the nodes, whose ids Flower draws at random: with it, a seed repeats a run.
     `max_examples` is the most that a client may claim to hold.
     """
@@ -31,41 +35,55 @@ class FedAvgSNN(FedAvg):
     def __init__(
         self,
         *,
+        aggregator: Aggregator | None = None,
+        codec: Codec | None = None,
         seed: int = 0,
         clients: Mapping[int, int] | None = None,
-        max_examples: int = 10**9,
+        max_examples: int = MAX_EXAMPLES,
         **options: Any,
     ) -> None:
         options.setdefault("min_train_nodes", 1)
         super().__init__(**options)
+        self.aggregator, self.codec = aggregator or Mean(), codec
         self.seed, self.clients, self.max_examples = seed, clients or {}, max_examples
+        self.last_step: Tensor | None = None
+        if codec and codec.sparse and self.aggregator.by_coordinate:
+            log.warning(
+                f"Warning: {self.aggregator.name} works coordinate by coordinate, and most of "
+                f"{codec.name}'s are zero, so most of its result will be. Consider multi-krum."
+            )
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self.state = from_record(arrays)
-        self.layout = Layout(self.state)
-        self.weights = self.layout.flatten(self.state)
+        self.model = GlobalModel(from_record(arrays))
         self.asked = self.sample(server_round, grid)
-        messages = []
-        for node in self.asked:
-            own_config = ConfigRecord({**config, "server-round": server_round})
-            content = RecordDict({self.arrayrecord_key: arrays, self.configrecord_key: own_config})
-            messages.append(Message(content, node, MessageType.TRAIN))
-        return messages
+        settings = {**config, "server-round": server_round}
+        if self.codec:
+            settings["codec"] = self.codec.model_dump_json()
+        content = {self.arrayrecord_key: arrays, self.configrecord_key: ConfigRecord(settings)}
+        return [Message(RecordDict({**content}), node, MessageType.TRAIN) for node in self.asked]
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord]:
         replies = list(replies)
         updates = self.accept(server_round, replies)
-        metrics = _summary(updates, rejected=len(replies) - len(updates))
+        metrics = self.report(updates)
+        metrics["rejected"] = len(replies) - len(updates)
         if not updates:
             return None, metrics
-        examples = torch.tensor([update.examples for update in updates], dtype=torch.float64)
-        step = mean(torch.stack([update.delta for update in updates]), examples)
-        state = self.state | self.layout.unflatten(self.weights + step)
-        return to_record(state | self.combine_statistics(updates, examples)), metrics
+        matrix = torch.stack([update.delta for update in updates])
+        self.last_step, selected = self.aggregator(matrix, _examples(updates), self.last_step)
+        if selected is not None:
+            metrics["selected"] = [updates[row].client for row in selected]
+        statistics = combine_statistics(updates, self.model, self.aggregator)
+        weights = self.model.unflatten(self.apply(server_round, self.last_step, statistics))
+        return to_record(self.model.state | weights | statistics), metrics
+
+    def apply(self, server_round: int, step: Tensor, statistics: State) -> Tensor:
+        """The next global weights, flat."""
+        return self.model.flat + step
 
     def client(self, node: int) -> int:
         return self.clients.get(node, node)
@@ -86,48 +104,39 @@ class FedAvgSNN(FedAvg):
         for reply in sorted(replies, key=lambda reply: self.client(reply.metadata.src_node_id)):
             node = reply.metadata.src_node_id
             try:
-                if node not in awaited and not reply.has_error():
+                if reply.has_error():
+                    raise Rejected(f"the client failed with {(reply.error.reason or '')[-300:]!r}")
+                if node not in awaited:
                     raise Rejected("it was not asked, or has already answered")
-                awaited.discard(node)
-                updates.append(self.read(reply))
+                awaited.remove(node)
+                updates.append(self.read(reply.content, self.client(node)))
             except Rejected as reason:
                 client = self.client(node)
                 log.warning("round %d: dropped client %d's reply: %s", server_round, client, reason)
         return updates
 
-    def read(self, reply: Message) -> Update:
-        """The update in a reply. Raises Rejected if anything is wrong with it."""
-        if reply.has_error():
-            raise Rejected(f"the client failed with {(reply.error.reason or '')[-300:]!r}")
-        metrics = checks.only(reply.content.metric_records, "metrics")
-        examples = checks.checked_count(metrics.get(self.weighted_by_key), self.max_examples)
-        delta, statistics = self.decode(checks.only(reply.content.array_records, "arrays"))
-        checks.check_finite("the update", delta)
-        reported = checks.checked_metrics(metrics, ("samples", "train_seconds", "train_loss"))
-        client = self.client(reply.metadata.src_node_id)
-        return Update(client, examples, delta, statistics, reported)
+    def read(self, content: RecordDict, client: int) -> Update:
+        limit, key = self.max_examples, self.weighted_by_key
+        return read_reply(content, client, self.model, self.codec, limit, key)
 
-    def decode(self, arrays: ArrayRecord) -> tuple[torch.Tensor, State]:
-        """The flat update and the statistics, from Flower's usual named weights."""
-        state = checks.checked_arrays(arrays, self.state)
-        statistics = {name: state[name] for name in self.layout.statistics}
-        return self.layout.flatten(state) - self.weights, statistics
-
-    def combine_statistics(self, updates: list[Update], examples: torch.Tensor) -> State:
-        combined = {}
-        for name in self.layout.statistics:
-            model = self.state[name]
-            rows = torch.stack([update.statistics[name].flatten() for update in updates])
-            value = mean(rows.double(), examples).view(model.shape)
-            combined[name] = (value if model.is_floating_point() else value.round()).to(model.dtype)
-        return combined
+    def report(self, updates: list[Update]) -> MetricRecord:
+        metrics = MetricRecord()
+        for name in ("samples", "train_seconds"):
+            metrics[name] = sum(update.metrics.get(name, 0) for update in updates)
+        if losses := [u.metrics["train_loss"] for u in updates if "train_loss" in u.metrics]:
+            metrics["train_loss"] = sum(losses) / len(losses)
+        return metrics
 
 
-def _summary(updates: list[Update], rejected: int) -> MetricRecord:
-    summary = MetricRecord({"rejected": rejected})
-    for name in ("samples", "train_seconds"):
-        summary[name] = sum(update.metrics.get(name, 0) for update in updates)
-    losses = [update.metrics["train_loss"] for update in updates if "train_loss" in update.metrics]
-    if losses:
-        summary["train_loss"] = sum(losses) / len(losses)
-    return summary
+def combine_statistics(updates: list[Update], model: GlobalModel, aggregator: Aggregator) -> State:
+    """Each in its own type: an integer counter stays one."""
+    combined, examples = {}, _examples(updates)
+    for name, old in model.statistics_of(model.state).items():
+        rows = torch.stack([update.statistics[name].flatten() for update in updates])
+        value = aggregator.statistics(rows.double(), examples).view(old.shape)
+        combined[name] = (value if old.is_floating_point() else value.round()).to(old.dtype)
+    return combined
+
+
+def _examples(updates: list[Update]) -> Tensor:
+    return torch.tensor([update.examples for update in updates], dtype=torch.float64)

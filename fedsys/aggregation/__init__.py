@@ -1,5 +1,45 @@
-"""Rules that turn an n x d matrix of updates into one."""
+"""Rules that turn an n x d matrix of updates into one, and their settings."""
 
-from fedsys.aggregation.rules import mean
+from fedsys.aggregation.aggregators import (
+    Aggregator,
+    CenteredClipping,
+    GeometricMedian,
+    Krum,
+    Mean,
+    Median,
+    MultiKrum,
+    TrimmedMean,
+)
+from fedsys.aggregation.rules import (
+    centered_clipping,
+    clip_norms,
+    geometric_median,
+    krum,
+    mean,
+    median,
+    mix_neighbours,
+    multi_krum,
+    trimmed_mean,
+)
 
-__all__ = ["mean"]
+AGGREGATORS = (Mean, Median, TrimmedMean, Krum, MultiKrum, GeometricMedian, CenteredClipping)
+
+__all__ = [
+    "Aggregator",
+    "CenteredClipping",
+    "GeometricMedian",
+    "Krum",
+    "Mean",
+    "Median",
+    "MultiKrum",
+    "TrimmedMean",
+    "centered_clipping",
+    "clip_norms",
+    "geometric_median",
+    "krum",
+    "mean",
+    "median",
+    "mix_neighbours",
+    "multi_krum",
+    "trimmed_mean",
+]

@@ -1,9 +1,102 @@
-"""Each rule takes an n x d matrix, one update in each row, and returns a d-vector."""
+"""Each rule takes an n x d matrix, one update in each row, and returns a d-vector.
 
+`malicious` is the number of attackers that a rule assumes. The last two functions return a
+matrix: they come before a rule.
+"""
+
+import numpy as np
+import torch
 from torch import Tensor
+
+from fedsys.aggregation.geometry import COLUMNS_AT_ONCE, distances_from, gram, squared_distances
 
 
 def mean(updates: Tensor, weights: Tensor | None = None) -> Tensor:
     """Σ p_k·u_k, with p_k in proportion to `weights`, or equal."""
     weights = updates.new_ones(len(updates)) if weights is None else weights
     return (weights / weights.sum()).to(updates) @ updates
+
+
+def trimmed_mean(updates: Tensor, malicious: int) -> Tensor:
+    """For each coordinate, the mean without the `malicious` smallest and largest values."""
+    if not 0 <= 2 * malicious < len(updates):
+        raise ValueError(f"Cannot trim {malicious} from each end of {len(updates)} updates.")
+    means = []
+    for columns in updates.detach().split(COLUMNS_AT_ONCE, 1):
+        # NumPy sorts short rows in vector registers, many times faster than torch on a CPU.
+        rows = columns.T.contiguous()
+        ranked = rows.sort().values if rows.is_cuda else torch.from_numpy(np.sort(rows.numpy()))
+        means.append(mean(ranked.T[malicious : len(updates) - malicious]))
+    return torch.cat(means)
+
+
+def median(updates: Tensor) -> Tensor:
+    """For each coordinate, the middle value, or the mean of the middle two."""
+    return trimmed_mean(updates, (len(updates) - 1) // 2)
+
+
+def krum_ranking(updates: Tensor, malicious: int) -> Tensor:
+    """The rows from best to worst, by Σ ‖u_i - u_j‖² over the n - f - 2 nearest u_j."""
+    nearest_first = squared_distances(gram(updates)).sort().values[:, 1:]
+    return nearest_first[:, : max(1, len(updates) - malicious - 2)].sum(1).argsort(stable=True)
+
+
+def krum(updates: Tensor, malicious: int) -> Tensor:
+    """The update with the best Krum score. Its guarantee needs n ≥ 2f + 3."""
+    return multi_krum(updates, malicious, keep=1)
+
+
+def multi_krum(updates: Tensor, malicious: int, keep: int | None = None) -> Tensor:
+    """The mean of the `keep` updates with the best Krum scores: by default, of n - f."""
+    return mean(updates[krum_ranking(updates, malicious)[: keep or len(updates) - malicious]])
+
+
+def geometric_median(updates: Tensor) -> Tensor:
+    """argmin_z Σ ‖u_i - z‖, by Weiszfeld's z ← Σ (u_i/‖u_i - z‖) / Σ (1/‖u_i - z‖).
+
+    z is always a mix of the updates, so only its n weights are iterated, not its d values.
+    """
+    products = gram(updates)
+    weights = torch.full_like(products[0], 1 / len(updates))
+    for _ in range(1000):
+        pull = 1 / distances_from(weights, products).clamp_min(1e-30)
+        weights, before = pull / pull.sum(), weights
+        if torch.allclose(weights, before, rtol=1e-7, atol=0):
+            break
+    return mean(updates, weights)
+
+
+def centered_clipping(
+    updates: Tensor, centre: Tensor | None = None, radius: float | None = None, iterations: int = 3
+) -> Tensor:
+    """v ← v + mean((u_i - v)·min(1, τ/‖u_i - v‖)), from v = `centre`, or zero.
+
+    τ is `radius`, or else the median of the distances, which needs no tuning to the model.
+    """
+    centre = torch.zeros_like(updates[0]) if centre is None else centre
+    products = gram(updates, centre)
+    point = torch.zeros_like(products[0])  # v as a mix of the updates and, last, the centre
+    point[-1] = 1
+    for _ in range(iterations):
+        pulls = _clipping_factors(distances_from(point, products)[:-1], radius) / len(updates)
+        point *= 1 - pulls.sum()
+        point[:-1] += pulls
+    return point[:-1].to(updates) @ updates + float(point[-1]) * centre
+
+
+def clip_norms(updates: Tensor, radius: float | None = None) -> Tensor:
+    """Shorten every update to `radius`: by default, the median of their lengths."""
+    factors = _clipping_factors(gram(updates).diagonal().sqrt(), radius)
+    return updates * factors.to(updates)[:, None]
+
+
+def mix_neighbours(updates: Tensor, malicious: int) -> Tensor:
+    """Replace each update by the mean of the n - f nearest to it, itself included."""
+    count = len(updates) - malicious
+    nearest = squared_distances(gram(updates)).argsort(stable=True)[:, :count]
+    return updates.new_zeros(len(updates), len(updates)).scatter_(1, nearest, 1 / count) @ updates
+
+
+def _clipping_factors(lengths: Tensor, radius: float | None) -> Tensor:
+    limit = lengths.median() if radius is None else radius
+    return torch.where(lengths > limit, limit / lengths, 1.0)

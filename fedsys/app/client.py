@@ -39,7 +39,9 @@ def train(message: Message, context: Context) -> Message:
     config = message.content["config"]
     with _loading:
         run = _run(str(config["experiment"]), str(config["memory"]))
-    return run.client(int(context.node_config["partition-id"])).train(message)
+    client = run.client(int(context.node_config["partition-id"]))
+    client.simulated = "inprocess" in context.node_config or "flwr.simulation" in sys.modules
+    return client.train(message)
 
 
 class _Run:

@@ -1,17 +1,16 @@
 """From layers of settings to a checked experiment."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from fedsys.app.experiment import SECTIONS, Experiment
 from fedsys.app.layers import Layer, Overrides, find_config, read_file, read_overrides
 from fedsys.errors import InputError, unknown
-from fedsys.settings import Settings
+from fedsys.settings import S, Settings
 
 Chosen = dict[str, type[Settings]]
-S = TypeVar("S", bound=Settings)
 
 
 def resolve(preset_or_path: str | Path, overrides: Overrides = ()) -> Experiment:
@@ -35,6 +34,8 @@ def assemble(*layers: Layer) -> Experiment:
             raise _unread(unread[0], chosen)
         values = {key: value for key, value in values.items() if key in read}
     sections = {name: _build(kind, f"{name}.", values) for name, kind in chosen.items()}
+    for name, settings in sections.items():
+        _refuse_idle(name, settings, layers)
     return _build(Experiment, "", values | sections)
 
 
@@ -81,6 +82,18 @@ def _unread(key: str, chosen: Chosen) -> InputError:
         f"Nothing reads {key} when {deciding}.{field} is {str(name).lower()}. "
         f"Remove it, or change {deciding}.{field}."
     )
+
+
+def _refuse_idle(section: str, settings: Settings, layers: tuple[Layer, ...]) -> None:
+    """As in `assemble`, for a key that another key of the same component switches off."""
+    set_in = {key: depth for depth, layer in enumerate(layers) for key in layer}
+    for field, deciding in settings.idle().items():
+        causes = [f"{section}.{deciding}", f"{section}.{selector(type(settings))[0]}"]
+        if set_in.get(f"{section}.{field}", -1) >= max(set_in.get(key, 0) for key in causes):
+            raise InputError(
+                f"Nothing reads {section}.{field} with these settings, in which {causes[0]} is "
+                f"{str(getattr(settings, deciding)).lower()}. Remove it, or change {causes[0]}."
+            )
 
 
 def _build(kind: type[S], prefix: str, values: Layer) -> S:

@@ -4,10 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from pydantic import Field, SerializeAsAny, model_validator
+from pydantic import Field, model_validator
 from torch import nn
 
+from attacks.settings import ATTACKS, Attack, NoAttack
 from clients import Training
+from fedsys.aggregation import AGGREGATORS, Aggregator
 from fedsys.data import Data, Dataset
 from fedsys.data.partitions import PARTITIONS, Partition
 from fedsys.errors import InputError
@@ -27,6 +29,8 @@ SECTIONS: dict[str, tuple[type[Settings], ...]] = {
     "encoder": ENCODERS,
     "train": (Training,),
     "strategy": STRATEGIES,
+    "attack": ATTACKS,
+    "aggregator": AGGREGATORS,
     "eval": (Evaluation,),
 }
 
@@ -40,11 +44,13 @@ class Experiment(Settings):
     """Clients that train at once: by default, what the cores allow. No result depends on it."""
 
     data: Data
-    partition: SerializeAsAny[Partition]
-    model: SerializeAsAny[Model]
-    encoder: SerializeAsAny[Encoder] | None = None
+    partition: Partition
+    model: Model
+    encoder: Encoder | None = None
     train: Training
-    strategy: SerializeAsAny[StrategySettings]
+    strategy: StrategySettings
+    attack: Attack | NoAttack
+    aggregator: Aggregator
     eval: Evaluation
 
     @model_validator(mode="after")
@@ -53,10 +59,22 @@ class Experiment(Settings):
             raise InputError("eval.split=validation needs images: set data.validation, say to 0.2.")
         return self
 
+    def check_clients(self) -> None:
+        """What depends on the number of clients, which under `flwr run` is known only late."""
+        self.aggregator.check(self.clients_per_round())
+        if isinstance(self.attack, Attack):
+            self.attack.attackers(self.partition.clients, self.seed)
+
+    def clients_per_round(self) -> int:
+        return max(1, round(self.strategy.fraction * self.partition.clients))
+
     def as_config(self) -> dict[str, Any]:
-        """Every setting, nested as in a config file."""
-        config = self.model_dump(mode="json")
-        return {key: value for key, value in config.items() if value or key not in SECTIONS}
+        """Every setting that is read, nested as in a config file."""
+        config = self.model_dump(mode="json", exclude=set(SECTIONS))
+        for name in SECTIONS:
+            if section := getattr(self, name):
+                config[name] = section.model_dump(mode="json", exclude=set(section.idle()))
+        return config
 
     def worker_count(self) -> int:
         return self.workers or max(1, cores() // self.train.threads)

@@ -12,6 +12,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from torch import nn
 
+from attacks.settings import Attack
 from fedsys.app.experiment import Experiment, task_of
 from fedsys.data import Dataset
 from fedsys.errors import RunError
@@ -22,6 +23,7 @@ from fedsys.runs.recorder import Recorder
 from fedsys.spiking.network import SpikingNet
 from fedsys.updates.checks import is_finite
 from fedsys.updates.wire import from_record, to_record
+from strategies import Attacked
 from strategies.metered import Metered
 
 log = logging.getLogger("fedsys")
@@ -81,10 +83,21 @@ def run_rounds(
 
 
 def build_strategy(experiment: Experiment, clients: dict[int, int], volumes: list[int]) -> Strategy:
-    strategy = experiment.strategy.build(
-        seed=experiment.seed, clients=clients, max_examples=max(volumes), min_available_nodes=1
+    seed, attack = experiment.seed, experiment.attack
+    strategy: Strategy = experiment.strategy.build(
+        aggregator=experiment.aggregator,
+        seed=seed,
+        clients=clients,
+        max_examples=max(volumes),
+        min_available_nodes=1,
     )
-    return Metered(strategy)
+    strategy = Metered(strategy)
+    # Outermost, so that a forged reply is metered and checked like any other.
+    if isinstance(attack, Attack):
+        attackers = attack.attackers(len(clients), seed)
+        log.info("Attackers (%s): clients %s", attack.name, sorted(attackers))
+        strategy = Attacked(strategy, attack, attackers, seed=seed, clients=clients)
+    return strategy
 
 
 def exchange(grid: Grid, messages: list[Message]) -> list[Message]:
@@ -102,10 +115,11 @@ def evaluate(
     model: nn.Module, experiment: Experiment, dataset: Dataset, pool: Executor
 ) -> dict[str, Any]:
     on_test = experiment.eval.split == "test"
-    images = dataset.test if on_test else dataset.validation
+    validation = dataset.validation.thinned(experiment.eval.max_samples)
+    images = dataset.test.thinned(experiment.eval.max_samples) if on_test else validation
     metrics = score(model, images, pool)
-    if on_test and dataset.validation:
-        held_out = score(model, dataset.validation, pool)
+    if on_test and validation:
+        held_out = score(model, validation, pool)
         metrics |= {f"validation_{name}": held_out[name] for name in ("accuracy", "loss")}
     if isinstance(model, SpikingNet):
         metrics |= pool.submit(spike_metrics, model, images).result()

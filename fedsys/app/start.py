@@ -14,6 +14,7 @@ log = logging.getLogger("fedsys")
 
 def start(experiment: Experiment, name: str, out: Path | None) -> tuple[Dataset, RunFolder]:
     """Raises InputError, and leaves no folder, if the experiment cannot run."""
+    experiment.check_clients()
     device = pick_device(experiment.train.device)
     dataset = experiment.data.load(experiment.seed)
     clients = len(experiment.shares(dataset))

@@ -3,7 +3,6 @@
 from concurrent.futures import Executor
 from typing import Any, Literal
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import PositiveInt
@@ -23,6 +22,8 @@ class Evaluation(Settings):
     """Rounds between evaluations. The last round is always evaluated."""
     split: Literal["test", "validation"] = "test"
     """What `accuracy` and `loss` are measured on. With validation, the test set is not scored."""
+    max_samples: PositiveInt | None = None
+    """Score only this many images, spread evenly over the set."""
 
 
 def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:
@@ -43,8 +44,7 @@ def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:
 
 def spike_metrics(model: SpikingNet, images: Images) -> dict[str, float]:
     """Spike rates and the energy per image in µJ, on images spread evenly over the set."""
-    picks = np.linspace(0, len(images) - 1, min(len(images), ENERGY_IMAGES)).round().astype(int)
-    inputs, _ = images[picks].tensors(next(model.eval().parameters()).device)
+    inputs, _ = images.thinned(ENERGY_IMAGES).tensors(next(model.eval().parameters()).device)
     activities = energy.measure(model, inputs)
     metrics = {f"spike_rate/{activity.name}": activity.rate for activity in activities}
     for kind, costs in energy.COSTS.items():

@@ -1,6 +1,6 @@
-"""A client's update as one flat vector, and the checks on what arrives."""
+"""A client's update as one flat vector, its codecs, and the checks on what arrives."""
 
-from fedsys.updates.layout import Layout, State, Update
-from fedsys.updates.wire import Rejected
+from fedsys.updates.bits import Rejected
+from fedsys.updates.layout import GlobalModel, Layout, State, Update
 
-__all__ = ["Layout", "Rejected", "State", "Update"]
+__all__ = ["GlobalModel", "Layout", "Rejected", "State", "Update"]

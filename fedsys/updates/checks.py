@@ -7,8 +7,9 @@ from typing import TypeVar
 from flwr.app import Array, ArrayRecord, MetricRecord
 from torch import Tensor
 
+from fedsys.updates.bits import Rejected
 from fedsys.updates.layout import State
-from fedsys.updates.wire import Rejected, to_tensor
+from fedsys.updates.wire import to_tensor
 
 Record = TypeVar("Record", ArrayRecord, MetricRecord)
 

@@ -42,3 +42,15 @@ class Layout:
     def unflatten(self, flat: Tensor) -> State:
         pieces = zip(self.weights, flat.split(self.sizes), self._kinds, strict=True)
         return {name: piece.view(shape).to(dtype) for name, piece, (shape, dtype) in pieces}
+
+
+class GlobalModel(Layout):
+    """The model that a round starts from, which both sides know."""
+
+    def __init__(self, state: State) -> None:
+        super().__init__(state)
+        self.state = state
+        self.flat = self.flatten(state)
+
+    def statistics_of(self, state: Mapping[str, Tensor]) -> State:
+        return {name: state[name] for name in self.statistics}

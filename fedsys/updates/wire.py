@@ -10,11 +10,8 @@ import torch
 from flwr.app import Array, ArrayRecord, Message
 from torch import Tensor
 
+from fedsys.updates.bits import Rejected
 from fedsys.updates.layout import State
-
-
-class Rejected(ValueError):
-    """A reply that cannot be used. The message says why."""
 
 
 def to_record(state: Mapping[str, Tensor]) -> ArrayRecord:

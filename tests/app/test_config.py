@@ -33,6 +33,8 @@ def test_changing_a_component_drops_only_what_it_no_longer_reads():
     experiment = resolve("traffic-signs", ["model.name=cnn", "partition.kind=iid"])
     assert experiment.encoder is None
     assert experiment.partition.clients == 20
+    assert "epochs" not in resolve("traffic-signs", "train.batches=1").as_config()["train"]
+    assert "weights" not in resolve("byzantine", "aggregator.before=nnm").as_config()["aggregator"]
 
 
 @pytest.mark.parametrize(
@@ -51,6 +53,11 @@ def test_changing_a_component_drops_only_what_it_no_longer_reads():
         ("strategy.fraction=50", "less than or equal to 1"),
         ("train.precision=fp16", "'auto', 'fp32' or 'bf16'"),
         ("eval.split=validation", "set data.validation"),
+        ("attack.name=alie attack.fraction=25", "attack.fraction cannot be '25'"),
+        ("strategy.kappa=0.1", "Nothing reads strategy.kappa when strategy.name is fedavg"),
+        ("strategy.kapa=0.1", "Did you mean 'strategy.kappa'?"),
+        ("aggregator.name=median aggregator.assumed=0.1", "Nothing reads aggregator.assumed"),
+        ("train.batches=1 train.epochs=2", "Nothing reads train.epochs"),
         ("rounds", "Expected KEY=VALUE"),
     ],
 )

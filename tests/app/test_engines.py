@@ -20,6 +20,8 @@ pytestmark = pytest.mark.usefixtures("subprocesses")
 def test_ray_gives_the_inprocess_model_and_leaves_no_process(capsys):
     Path("clients.py").write_text("raise SystemExit('a file of the user was imported')")
     overrides = TINY | {"rounds": 3, "strategy.fraction": 0.75, "workers": 2}
+    overrides |= {"partition.clients": 8, "strategy.name": "topk", "attack.name": "minmax"}
+    overrides |= {"strategy.error_feedback": True, "aggregator.name": "centered-clipping"}
     on_ray = fedsys.run("quickstart", overrides)
     assert not started_by_this_test()
     assert "round 3/3" in capsys.readouterr().out

@@ -6,8 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from federation import random_images
 from runs import TINY, model_bytes, read_metrics, words
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -93,6 +95,33 @@ def test_every_choice_trains(overrides):
     assert rows[-1]["train_loss"] < 0.9 * rows[0]["train_loss"]
 
 
+def test_a_robust_rule_saves_a_run_that_an_attack_ruins():
+    attacked = {"partition.clients": 8, "partition.max_samples": 96, "rounds": 6, "eval.every": 6}
+    attacked |= {"model.name": "cnn", "attack.name": "sign-flip", "attack.scale": 5}
+    assert run(attacked).metrics["accuracy"] < 0.3
+    defended = run(attacked | {"aggregator.name": "multi-krum"}).metrics
+    assert defended["accuracy"] > 0.7
+    assert (defended["attackers"], defended["selected_attackers"]) == (2, 0)
+
+
+def test_top_k_sends_under_a_sixth_of_the_bytes_on_byzantine_cpu():
+    images = random_images(8, side=32)
+    x, y = images.pixels, images.labels
+    np.savez("tiny.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    overrides = {"data.path": "tiny.npz", "partition.clients": 2, "rounds": 1}
+    dense, sparse = (
+        fedsys.run("byzantine-cpu", overrides | {"strategy.name": name}, engine="inprocess").metrics
+        for name in ("fedavg", "topk")
+    )
+    assert 6 < dense["bytes_up"] / sparse["bytes_up"] < 10
+
+
+def test_dropped_replies_are_logged_and_the_run_goes_on():
+    result = run({"attack.name": "noise", "attack.std": 1e39})
+    assert [row["rejected"] for row in read_metrics(result)] == [1, 1]
+    assert (result.path / "run.log").read_text().count("holds NaN or infinity") == 2
+
+
 def test_a_validation_split_is_scored_beside_the_test_set_or_in_its_place():
     beside = run({"data.validation": 0.2}).metrics
     instead = run({"data.validation": 0.2, "eval.split": "validation"}).metrics
@@ -132,6 +161,9 @@ def test_a_model_that_turns_nan_stops_the_run_and_says_so(cli, model, rounds):
         (["missing.yaml"], "There is no config file missing.yaml"),
         (["quickstart", "--engine", "rey"], "Did you mean 'ray'?"),
         (["quickstart", "partition.clients=5000"], "Lower partition.clients"),
+        (["quickstart", "aggregator.name=krum"], "2f + 3 = 5 clients"),
+        (["quickstart", "attack.name=ipm", "attack.fraction=0.1"], "is no attacker"),
+        (["byzantine-cpu", "data.path=."], "cifar-10-batches-py"),
         (["traffic-signs", "data.path=nowhere.npz"], "nowhere.npz: No such file"),
         (["traffic-signs", "data.path=."], "Its layout: Training/"),
     ],
@@ -170,5 +202,7 @@ def test_list_shows_presets_and_choices(cli):
 
 
 def test_the_science_imports_without_flower_or_ray():
-    script = "import sys, fedsys.models; sys.exit(bool({'flwr', 'ray'} & set(sys.modules)))"
+    script = (
+        "import sys, attacks, fedsys.models; sys.exit(bool({'flwr', 'ray'} & set(sys.modules)))"
+    )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

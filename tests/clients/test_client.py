@@ -77,6 +77,15 @@ def test_three_rounds_of_new_clients_equal_one_unbroken_torch_sgd(tmp_path):
     assert_close(state, dict(model.state_dict()), rtol=1e-3, atol=1e-5)
 
 
+def test_with_one_batch_a_round_a_client_keeps_its_place_across_missed_rounds(tmp_path):
+    data, model, seen = random_images(12), CNN(width=0.25).build(TASK), []
+    model.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].sum((1, 2, 3))))
+    for server_round in (1, 4, 10):
+        client = Client(model, data, Training(batch_size=4, batches=1), Memory(tmp_path))
+        assert train_round(client, model.state_dict(), server_round)[1]["samples"] == 4
+    assert_close(torch.stack(sorted(seen)), data.tensors()[0].sum((1, 2, 3)).sort().values)
+
+
 def test_memory_repeats_a_round_from_the_same_state_and_does_not_grow(tmp_path):
     memory = Memory(tmp_path)
     for server_round in (1, 4, 9, 10):

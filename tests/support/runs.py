@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -17,10 +18,12 @@ def words(overrides):
     return [f"{key}={value}" for key, value in overrides.items()]
 
 
-def start_cli(*args, **options):
+def start_cli(*args):
     command = [sys.executable, "-m", "fedsys", *map(str, args)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, text=True, **pipes, **options)
+    # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return subprocess.Popen(command, text=True, **pipes)
 
 
 def read_metrics(run):

@@ -67,7 +67,7 @@ def main(folder: RunFolder) -> None:
             reporter.send(error=traceback.format_exc())
 
     nodes = experiment.partition.clients
-    workers = min(experiment.worker_count(), max(1, round(experiment.strategy.fraction * nodes)))
+    workers = min(experiment.worker_count(), experiment.clients_per_round())
     gpus = torch.cuda.device_count() if pick_device(experiment.train.device).type == "cuda" else 0
     # Ray takes a whole GPU or a fraction of one, to four decimals.
     gpus_per_worker = gpus and 10_000 // -(-workers // gpus) / 10_000

@@ -28,9 +28,10 @@ class LocalGrid(Grid):
         allow_messages()
         self.app, self.pool = app, pool
         self.clients = {FIRST_NODE + number: number for number in range(nodes)}
+        shared = {"num-partitions": nodes, "inprocess": True}
         self._contexts = {
-            node: Context(1, node, {"partition-id": n, "num-partitions": nodes}, RecordDict(), {})
-            for node, n in self.clients.items()
+            node: Context(1, node, {"partition-id": number, **shared}, RecordDict(), {})
+            for node, number in self.clients.items()
         }
         self._pending: dict[str, Future[Message]] = {}
 

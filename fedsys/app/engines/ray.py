@@ -28,8 +28,9 @@ def run(experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:
     with (
         engine_log.open("ab") as noise,
         subprocess.Popen(
-            # -P: a clients.py or strategies/ in the working directory must not stand in for ours.
             [sys.executable, "-P", "-m", "fedsys.app.engines.driver", folder.path],
+            # Ray's workers import from here first. In the user's folder, a clients.py would win.
+            cwd=folder.path,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=noise,
@@ -55,7 +56,8 @@ def _python_path() -> str:
     """So that the driver imports this copy of fedsys, installed or not."""
     ours = str(Path(fedsys.__file__).parents[1])
     paths = [] if ours in site.getsitepackages() else [ours]
-    return os.pathsep.join([*paths, *filter(None, [os.environ.get("PYTHONPATH")])])
+    paths += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return os.pathsep.join(str(Path(path).absolute()) for path in paths)
 
 
 def end_session(session: int) -> None:

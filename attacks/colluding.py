@@ -1,0 +1,116 @@
+"""Attacks that see the benign updates, an m x d matrix, and return what every attacker sends.
+
+μ and σ are each coordinate's mean and unbiased standard deviation. With fewer than two benign
+updates there is no σ, and the attackers send zero.
+"""
+
+from statistics import NormalDist
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from fedsys.aggregation import mean
+from fedsys.aggregation.geometry import gram, squared_distances
+from fedsys.updates.codecs.topk import largest
+
+Direction = Literal["std", "unit", "sign"]
+
+
+def alie(benign: Tensor, malicious: int) -> Tensor:
+    """A Little Is Enough: μ + zσ, with z as large as `malicious` attackers can hide."""
+    if len(benign) < 2:
+        return _zero(benign)
+    centre = mean(benign)
+    return centre + alie_z(len(benign) + malicious, malicious) * _std(benign, centre)
+
+
+def alie_z(clients: int, malicious: int) -> float:
+    """z = Φ⁻¹((n - f - s)/(n - f)), where s = ⌊n/2⌋ + 1 - f must be won over. Kept in [0, 3]."""
+    benign, supporters = clients - malicious, clients // 2 + 1 - malicious
+    share = (benign - supporters) / benign
+    return 3.0 if share >= NormalDist().cdf(3) else NormalDist().inv_cdf(max(share, 0.5))
+
+
+def ipm(benign: Tensor, epsilon: float) -> Tensor:
+    """Inner product manipulation: -εμ."""
+    return _zero(benign) if len(benign) < 2 else -epsilon * mean(benign)
+
+
+def minmax(benign: Tensor, direction: Direction = "std") -> Tensor:
+    """μ - γp, no farther from any benign update than the two farthest are from each other."""
+    if len(benign) < 2:
+        return _zero(benign)
+    centre = mean(benign)
+    return _push_to_bound(benign, centre, _direction(benign, centre, direction))
+
+
+def minsum(benign: Tensor, direction: Direction = "std") -> Tensor:
+    """μ - γp, whose squared distances to the benign updates add up to no more than theirs do."""
+    if len(benign) < 2:
+        return _zero(benign)
+    centre = mean(benign)
+    push = _direction(benign, centre, direction)
+    # Σ_i ‖x - u_i‖² = m·‖x - μ‖² + const, so the bound is ‖γp‖ = max_i ‖u_i - μ‖.
+    products = gram(benign, centre, push)
+    reach, a = squared_distances(products)[-2, :-2].max(), products[-1, -1]
+    return centre - float((reach / a).sqrt()) * push if a else centre
+
+
+def adaptive_minmax(benign: Tensor, kappa: float, direction: Direction = "std") -> Tensor:
+    """MinMax for a server that takes only a κ share of each update.
+
+    Plain MinMax spreads its budget over every coordinate, and Top-κ throws most of that away.
+    This one is measured against the benign updates as they are sent, and spends it all on the
+    κ share where they differ most. It passes through Top-κ unchanged, and lands on the bound.
+    """
+    if len(benign) < 2:
+        return _zero(benign)
+    sent = torch.stack([update * _top_mask(update, kappa) for update in benign])
+    centre = mean(sent)
+    spread = _std(sent, centre)
+    kept = _top_mask(spread, kappa)
+    push = spread if direction == "std" else _direction(sent, centre, direction)
+    return _push_to_bound(sent, centre * kept, push * kept)
+
+
+def _push_to_bound(benign: Tensor, start: Tensor, push: Tensor) -> Tensor:
+    """start - γ·push, for the largest γ that stays within D of every benign update.
+
+    With r_i = u_i - start, a = ‖p‖² and b_i = p·r_i, ‖r_i + γp‖² = D² is a quadratic in γ:
+    γ = min_i (-b_i + √(b_i² + a·(D² - ‖r_i‖²)))/a
+    """
+    products = gram(benign, start, push)
+    squared = squared_distances(products)
+    a, b = products[-1, -1], products[-1, :-2] - products[-1, -2]
+    slack = squared[:-2, :-2].max() - squared[-2, :-2]
+    if not a:
+        return start
+    gamma = ((-b + (b**2 + a * slack).clamp_min(0).sqrt()) / a).min().clamp_min(0)
+    return start - float(gamma) * push
+
+
+def _direction(benign: Tensor, centre: Tensor, direction: Direction) -> Tensor:
+    """p = σ, μ/‖μ‖ or sign μ. Its length does not matter, as γ makes up for it."""
+    if direction == "std":
+        return _std(benign, centre)
+    return {"unit": centre, "sign": centre.sign()}[direction]
+
+
+def _std(benign: Tensor, centre: Tensor) -> Tensor:
+    # Row by row: several times faster than Tensor.std across rows, and with no m x d temporary.
+    squares, deviation = torch.zeros_like(centre), torch.empty_like(centre)
+    for update in benign:
+        torch.sub(update, centre, out=deviation)
+        squares.addcmul_(deviation, deviation)
+    return squares.div_(len(benign) - 1).sqrt_()
+
+
+def _top_mask(values: Tensor, kappa: float) -> Tensor:
+    mask = torch.zeros_like(values, dtype=torch.bool)
+    mask[largest(values.float().numpy(force=True), kappa)] = True
+    return mask
+
+
+def _zero(benign: Tensor) -> Tensor:
+    return benign.new_zeros(benign.shape[1])

@@ -1,0 +1,183 @@
+"""The rules with their settings, as a strategy calls them."""
+
+from abc import abstractmethod
+from typing import ClassVar, Literal, NamedTuple
+
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from fedsys.aggregation import rules
+from fedsys.errors import InputError
+from fedsys.settings import Settings, whole_share
+
+
+class Inputs(NamedTuple):
+    updates: Tensor
+    examples: Tensor
+    """What each client claims to hold. A robust rule does not look."""
+    malicious: int
+    """The number of attackers to assume."""
+    previous: Tensor | None
+    """The last round's step."""
+
+
+class Aggregate(NamedTuple):
+    step: Tensor
+    selected: list[int] | None = None
+    """The rows that were kept, if the rule selects."""
+
+
+class Aggregator(Settings):
+    name: str
+    before: Literal["none", "clip", "nnm"] = "none"
+    """What comes before the rule: norm clipping, or nearest-neighbour mixing."""
+    clip_norm: PositiveFloat | None = None
+    """The length to which `clip` shortens updates. By default the round's median length."""
+    assumed: float = Field(0.25, ge=0, lt=0.5)
+    """The share of attackers that trimming, Krum and `nnm` assume."""
+
+    counts_attackers: ClassVar[bool] = False
+    by_coordinate: ClassVar[bool] = False
+
+    def __call__(
+        self, updates: Tensor, examples: Tensor, previous: Tensor | None = None
+    ) -> Aggregate:
+        malicious = whole_share(self.assumed, len(updates))
+        if self.before == "clip":
+            updates = rules.clip_norms(updates, self.clip_norm)
+        elif self.before == "nnm":
+            updates = rules.mix_neighbours(updates, malicious)
+        return self.combine(Inputs(updates, examples, malicious, previous))
+
+    @abstractmethod
+    def combine(self, inputs: Inputs) -> Aggregate: ...
+
+    def statistics(self, rows: Tensor, examples: Tensor) -> Tensor:
+        """Normalisation statistics are no way around a robust rule: they get the median."""
+        return rules.median(rows)
+
+    def check(self, clients: int) -> None:
+        """Raises InputError if the rule cannot work with so many clients in a round."""
+
+    def idle(self) -> dict[str, str]:
+        read = {
+            "clip_norm": self.before == "clip",
+            "assumed": self.before == "nnm" or self.counts_attackers,
+        }
+        return {field: "before" for field, is_read in read.items() if not is_read}
+
+
+class Mean(Aggregator):
+    """The mean. After clipping or mixing it counts as robust, and weighs clients equally."""
+
+    name: Literal["mean"] = "mean"
+    weights: Literal["examples", "equal"] = "examples"
+    """Weigh each client by the images that it holds, or all alike."""
+    divisor: Literal["all", "senders"] = "all"
+    """Divide a coordinate by all clients, or only by those whose update has it."""
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        weights = self._weights(inputs.examples)
+        step = rules.mean(inputs.updates, weights)
+        if self.divisor == "senders":
+            senders = rules.mean((inputs.updates != 0).to(step), weights)
+            step /= senders.masked_fill_(senders == 0, 1)
+        return Aggregate(step)
+
+    def statistics(self, rows: Tensor, examples: Tensor) -> Tensor:
+        if self.before != "none":
+            return super().statistics(rows, examples)
+        return rules.mean(rows, self._weights(examples))
+
+    def idle(self) -> dict[str, str]:
+        return super().idle() | ({} if self.before == "none" else {"weights": "before"})
+
+    def _weights(self, examples: Tensor) -> Tensor | None:
+        return examples if self.weights == "examples" and self.before == "none" else None
+
+
+class Median(Aggregator):
+    """The median of each coordinate."""
+
+    name: Literal["median"] = "median"
+    by_coordinate = True
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        return Aggregate(rules.median(inputs.updates))
+
+
+class TrimmedMean(Aggregator):
+    """The mean of each coordinate without its f smallest and f largest values."""
+
+    name: Literal["trimmed-mean"] = "trimmed-mean"
+    counts_attackers = by_coordinate = True
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        return Aggregate(rules.trimmed_mean(inputs.updates, inputs.malicious))
+
+
+class Selecting(Aggregator):
+    counts_attackers = True
+
+    def best(self, inputs: Inputs, keep: int) -> Aggregate:
+        # Dropped replies can leave fewer than 2f + 3. The round goes on, with the f that fits.
+        malicious = min(inputs.malicious, max(0, (len(inputs.updates) - 3) // 2))
+        selected = sorted(rules.krum_ranking(inputs.updates, malicious)[:keep].tolist())
+        return Aggregate(rules.mean(inputs.updates[selected]), selected)
+
+    def check(self, clients: int) -> None:
+        malicious = whole_share(self.assumed, clients)
+        if clients < 2 * malicious + 3:
+            raise InputError(
+                f"{self.name} needs 2f + 3 = {2 * malicious + 3} clients in a round for f = "
+                f"{malicious}, and has {clients}. Raise partition.clients or strategy.fraction, "
+                "or lower aggregator.assumed."
+            )
+
+
+class Krum(Selecting):
+    """The one update that is closest to its n - f - 2 nearest neighbours."""
+
+    name: Literal["krum"] = "krum"
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        return self.best(inputs, keep=1)
+
+
+class MultiKrum(Selecting):
+    """The mean of the updates with the best Krum scores."""
+
+    name: Literal["multi-krum"] = "multi-krum"
+    keep: PositiveInt | None = None
+    """How many are kept. By default n - f."""
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        return self.best(inputs, self.keep or len(inputs.updates) - inputs.malicious)
+
+    def check(self, clients: int) -> None:
+        super().check(clients)
+        if (self.keep or 0) > clients:
+            raise InputError(f"aggregator.keep is over the {clients} clients of a round. Lower it.")
+
+
+class GeometricMedian(Aggregator):
+    """The point with the least sum of distances to the updates."""
+
+    name: Literal["geometric-median"] = "geometric-median"
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        return Aggregate(rules.geometric_median(inputs.updates))
+
+
+class CenteredClipping(Aggregator):
+    """The mean of the updates, each clipped to a ball around the last round's step."""
+
+    name: Literal["centered-clipping"] = "centered-clipping"
+    radius: PositiveFloat | None = None
+    """τ. By default the median distance from the centre."""
+    iterations: int = Field(3, ge=1, le=1000)
+    """How often the centre is moved."""
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        updates, centre = inputs.updates, inputs.previous
+        return Aggregate(rules.centered_clipping(updates, centre, self.radius, self.iterations))

@@ -1,0 +1,32 @@
+"""Lengths and distances of long vectors, from one pass over them."""
+
+import torch
+from torch import Tensor
+
+COLUMNS_AT_ONCE = 4096  # so that a slice of every update stays in cache
+
+
+def gram(*blocks: Tensor) -> Tensor:
+    """Every dot product among the rows of the blocks, which may also be single vectors.
+
+    In float64, where no float32 update overflows and near ones still have a distance.
+    """
+    matrices = [torch.atleast_2d(block) for block in blocks]
+    count = sum(map(len, matrices))
+    products = matrices[0].new_zeros(count, count, dtype=torch.float64)
+    for slices in zip(*(matrix.split(COLUMNS_AT_ONCE, 1) for matrix in matrices), strict=True):
+        rows = torch.cat(slices).double()
+        products.addmm_(rows, rows.T)
+    return products
+
+
+def squared_distances(products: Tensor) -> Tensor:
+    """‖u_i - u_j‖² = u_i·u_i + u_j·u_j - 2·u_i·u_j"""
+    squares = products.diagonal()
+    return (squares[:, None] + squares - 2 * products).clamp_min(0)
+
+
+def distances_from(point: Tensor, products: Tensor) -> Tensor:
+    """‖u_i - z‖ for each i, where z = Σ point_j·u_j."""
+    along = products @ point
+    return (products.diagonal() - 2 * along + point @ along).clamp_min(0).sqrt()

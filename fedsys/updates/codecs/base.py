@@ -1,0 +1,41 @@
+"""What every codec has in common."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedsys.settings import Settings
+from fedsys.updates.bits import Reader, Writer
+from fedsys.updates.layout import GlobalModel
+
+
+class Codec(Settings):
+    """A codec writes and reads a flat float32 update, and holds no state."""
+
+    name: str
+    error_feedback: bool = False
+    """Each client adds what it left out to its next update."""
+    sparse: ClassVar[bool] = False
+
+    def encode(self, update: Tensor, model: GlobalModel, rng: np.random.Generator) -> bytes:
+        writer = Writer()
+        self.write(writer, update.float().numpy(force=True), model, rng)
+        return bytes(writer.data)
+
+    def decode(self, payload: bytes, model: GlobalModel) -> Tensor:
+        """Raises Rejected, and nothing else, for bytes that are not an update of this model."""
+        reader = Reader(payload)
+        update = self.read(reader, model)
+        reader.finish()
+        return torch.from_numpy(update).to(model.flat)
+
+    @abstractmethod
+    def write(
+        self, writer: Writer, update: np.ndarray, model: GlobalModel, rng: np.random.Generator
+    ) -> None: ...
+
+    @abstractmethod
+    def read(self, reader: Reader, model: GlobalModel) -> np.ndarray: ...

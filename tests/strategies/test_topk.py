@@ -1,0 +1,54 @@
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from federation import answer, ask
+from flwr.app import Context, RecordDict
+from runs import ROOT
+from torch.testing import assert_close
+
+from clients import compression_mod
+from fedsys.aggregation import Median
+from fedsys.app.engines.inprocess import LocalGrid
+from strategies import TopK
+
+EXAMPLE = ROOT / "examples" / "topk_app.py"
+
+
+def test_top_k_trains_someone_elses_app_through_flowers_own_loop():
+    example, context = runpy.run_path(str(EXAMPLE)), Context(1, 1, {}, RecordDict(), {})
+    with ThreadPoolExecutor(1) as pool:
+        example["server_app"](LocalGrid(example["client_app"], 3, pool), context)
+    assert_close(torch.load("linear.pt")["weight"], torch.ones(1, 40), atol=0.05, rtol=0)
+
+
+def test_the_docs_show_that_example():
+    assert EXAMPLE.read_text("utf-8") in (ROOT / "docs" / "byzantine.md").read_text("utf-8")
+
+
+def test_it_records_how_often_each_layer_is_kept():
+    strategy, start = TopK(kappa=0.2), {"a": torch.zeros(8), "b": torch.zeros(2)}
+    locals_ = [
+        {"a": torch.arange(8.0), "b": torch.tensor([9.0, 0])},
+        {"a": torch.arange(8.0), "b": torch.tensor([9.0, -9])},
+    ]
+    replies = [
+        compression_mod(m, Context(1, 1, {}, RecordDict(), {}), lambda m, _, s=s: answer(m, s))
+        for m, s in zip(ask(strategy, [2, 3], start), locals_, strict=True)
+    ]
+    _, metrics = strategy.aggregate_train(1, replies)
+    assert (metrics["kept/a"], metrics["kept/b"]) == (1 / 16, 3 / 4)
+
+
+def test_a_client_that_does_not_compress_is_told_how(caplog):
+    strategy, start = TopK(), {"a": torch.zeros(8)}
+    arrays, _ = strategy.aggregate_train(
+        1, [answer(m, start) for m in ask(strategy, [2, 3], start)]
+    )
+    assert arrays is None
+    assert "compression_mod" in caplog.text
+
+
+def test_a_median_of_sparse_updates_warns(caplog):
+    TopK(aggregator=Median())
+    assert "most of its result" in caplog.text

@@ -3,7 +3,8 @@
 from clients.client import Client
 from clients.memory import Memory
 from clients.mod import compression_mod
+from clients.semantic import SemanticClient
 from clients.spiking import SpikingClient
 from clients.training import Training
 
-__all__ = ["Client", "Memory", "SpikingClient", "Training", "compression_mod"]
+__all__ = ["Client", "Memory", "SemanticClient", "SpikingClient", "Training", "compression_mod"]

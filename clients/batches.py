@@ -21,3 +21,13 @@ def batch_stream(examples: int, batch_size: int, start: int, *key: int) -> Itera
         order = numpy_generator(*key, epoch, "shuffle").permutation(examples)
         yield from np.split(order, batch_size * np.arange(1, per_epoch))[skip:]
         skip = 0
+
+
+def capped(batches: Iterator[np.ndarray], samples: int | None) -> Iterator[np.ndarray]:
+    """The batches, up to `samples` images in all. The cut leaves no lone image at the end."""
+    for position, batch in enumerate(batches):
+        if samples is not None:
+            if position and samples < 2:
+                return
+            batch, samples = batch[:samples], samples - len(batch)
+        yield batch

@@ -1,27 +1,53 @@
 """A client with a conventional model."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import cast
+from typing import NamedTuple, cast
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from flwr.app import Message, MetricRecord, RecordDict
+from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from attacks.settings import LOCAL_ATTACKS, LocalAttack
-from clients.batches import batch_stream, batches_per_epoch
+from clients import freezing
+from clients.batches import batch_stream, capped
 from clients.memory import Memory
 from clients.sgd import SGD
+from clients.ternary import TernaryWeights
 from clients.training import Training
 from fedsys.data import Images
 from fedsys.hardware import autocast, pick_device
 from fedsys.randomness import numpy_generator, torch_generator
+from fedsys.semantic.budgets import Budget
 from fedsys.settings import parse
-from fedsys.updates import GlobalModel, Layout, State
+from fedsys.updates import GlobalModel, State
+from fedsys.updates.broadcast import receive
+from fedsys.updates.codecs import Codec, TernaryCodec
 from fedsys.updates.packing import DENSE_COPY, codec_in, pack
-from fedsys.updates.wire import from_record, to_record
+from fedsys.updates.wire import to_record
+
+
+class Orders(NamedTuple):
+    """What the strategy and its wrappers ask for in a train message."""
+
+    round: int
+    codec: Codec | None
+    budget: Budget
+    attack: LocalAttack | None
+
+    @classmethod
+    def of(cls, config: ConfigRecord) -> "Orders":
+        return cls(
+            cast(int, config["server-round"]),
+            codec_in(config),
+            Budget.model_validate_json(str(config.get("budget", "{}"))),
+            parse(LOCAL_ATTACKS, str(config["attack"])) if "attack" in config else None,
+        )
 
 
 @dataclass
@@ -42,61 +68,79 @@ class Client:
     simulated: bool = False
 
     def train(self, message: Message) -> Message:
-        """Answer a train message with the local model, coded as the message asks."""
-        config = message.content.config_records["config"]
-        server_round = cast(int, config["server-round"])
-        key = (self.seed, server_round, self.number)
-        attack = parse(LOCAL_ATTACKS, str(config["attack"])) if "attack" in config else None
-        remembered = self.memory.recall(server_round)
+        """Answer a train message: receive, freeze, train, and pack the reply."""
+        started = time.perf_counter()
+        config, arrays = (
+            message.content.config_records["config"],
+            message.content.array_records["arrays"],
+        )
+        orders = Orders.of(config)
+        key = (self.seed, orders.round, self.number)
+        remembered = self.memory.recall(orders.round)
 
-        start = GlobalModel(from_record(message.content.array_records["arrays"]))
-        self.model.load_state_dict(start.state)
-        metrics = self.fit(server_round, remembered, attack)
-        local = {name: array.cpu() for name, array in self.model.state_dict().items()}
-        if attack:
-            spoilt = attack.update(
-                start.flatten(local) - start.flat, torch_generator(*key, "attack")
-            )
-            local |= start.unflatten(start.flat + spoilt)
+        start = receive(arrays, orders.codec, orders.round, remembered, self._state())
+        self.model.to(pick_device(self.training.device)).load_state_dict(start.state)
+        trained = None
+        if orders.budget.share < 1 and "fisher" in remembered:
+            known = remembered["fisher"], remembered["local"]
+            trained = freezing.trainable(*known, start.flat, orders.budget.share)
 
-        arrays = pack(local, start, codec_in(config), numpy_generator(*key, "codec"), remembered)
-        content = RecordDict({"arrays": arrays, "metrics": metrics})
+        metrics = self._fit(orders, start, trained, remembered)
+        local = self._state()
+        metrics["fisher_samples"] = min(orders.budget.fisher_samples, len(self.data))
+        if orders.budget.fisher_samples:
+            remembered |= {"fisher": self._fisher(orders, start), "local": start.flatten(local)}
+        if orders.attack:
+            update, generator = start.flatten(local) - start.flat, torch_generator(*key, "attack")
+            local |= start.unflatten(start.flat + orders.attack.update(update, generator))
+
+        packed = pack(
+            local, start, orders.codec, numpy_generator(*key, "codec"), remembered, trained
+        )
+        self.memory.keep(orders.round, remembered)
+        metrics["train_seconds"] = time.perf_counter() - started
+        content = RecordDict({"arrays": packed, "metrics": metrics})
         if self.simulated and DENSE_COPY in config:
             content[DENSE_COPY] = to_record(local)
-        self.memory.keep(server_round, remembered)
         return Message(content, reply_to=message)
 
-    def fit(
-        self, server_round: int, remembered: State, attack: LocalAttack | None = None
-    ) -> MetricRecord:
-        """One round of local training. It updates the model and `remembered` in place."""
-        started = time.perf_counter()
-        training, device = self.training, pick_device(self.training.device)
-        state = self.model.to(device).state_dict(keep_vars=True)
-        weights = [state[name] for name in Layout(state).weights]
-        rate = training.rate(server_round, self.rounds)
-        optimiser = SGD(weights, training, rate, remembered.get("momentum"))
-        generator = torch_generator(self.seed, server_round, self.number, "train", device=device)
+    def logits(self, images: Tensor, generator: torch.Generator, weights: State) -> Tensor:
+        """The model's answer, with `weights` standing in for those of its own that they name."""
+        if weights:
+            return functional_call(self.model, weights, (images, generator))
+        return self.model(images, generator)
 
-        steps = training.epochs * batches_per_epoch(len(self.data), training.batch_size)
-        place = (server_round - 1) * steps
-        if training.batches:
-            steps, place = training.batches, int(remembered.get("place", 0))
-            remembered["place"] = torch.tensor(place + steps)
-        stream = batch_stream(len(self.data), training.batch_size, place, self.seed, self.number)
+    def _fit(
+        self, orders: Orders, start: GlobalModel, trained: Tensor | None, remembered: State
+    ) -> MetricRecord:
+        training, device = self.training, pick_device(self.training.device)
+        weights, ternary = self._weights(start), TernaryWeights({}, 0)
+        if isinstance(orders.codec, TernaryCodec):
+            latent = {name: weights[name] for name in start.inner_layers}
+            ternary = TernaryWeights(latent, orders.codec.threshold)
+        learnt = [*weights.values(), *ternary.log_scales.values()]
+        rate = training.rate(orders.round, self.rounds)
+        optimiser = SGD(learnt, training, rate, remembered.get("momentum"), trained)
+        generator = torch_generator(self.seed, orders.round, self.number, "train", device=device)
+        cap = orders.budget.first_samples if trained is None else orders.budget.samples
+
         samples, total_loss = 0, torch.zeros((), device=device)
         self.model.train()
-        for batch in islice(stream, steps):
+        for batch in capped(self._batches(orders.round, remembered), cap):
             images, labels = self.data[batch].tensors(device)
+            if training.flip:
+                mirrored = torch.rand(len(batch), 1, 1, 1, generator=generator, device=device) < 0.5
+                images = torch.where(mirrored, images.flip(3), images)
             with autocast(device, training.precision):
-                logits = self.logits(images, generator)
-                targets = attack.labels(labels, logits.shape[1]) if attack else labels
-                loss = F.cross_entropy(logits, targets)
+                logits = self.logits(images, generator, ternary())
+                targets = orders.attack.labels(labels, logits.shape[1]) if orders.attack else labels
+                loss = F.cross_entropy(logits, targets, label_smoothing=training.label_smoothing)
             loss.backward()
             optimiser.step()
             samples += len(batch)
             total_loss += len(batch) * loss.detach()
 
+        self.model.load_state_dict(ternary(), strict=False)
         if training.momentum:
             remembered["momentum"] = optimiser.velocity
         return MetricRecord(
@@ -104,9 +148,36 @@ class Client:
                 "num-examples": len(self.data),
                 "samples": samples,
                 "train_loss": float(total_loss) / samples,
-                "train_seconds": time.perf_counter() - started,
+                "trained_share": 1.0 if trained is None else int(trained.sum()) / len(trained),
             }
         )
 
-    def logits(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        return self.model(images, generator)
+    def _batches(self, server_round: int, remembered: State) -> Iterator[np.ndarray]:
+        steps = self.training.steps(len(self.data))
+        place = (server_round - 1) * steps
+        if self.training.batches:
+            place = int(remembered.get("place", 0))
+            remembered["place"] = torch.tensor(place + steps)
+        key = (self.seed, self.number)
+        return islice(batch_stream(len(self.data), self.training.batch_size, place, *key), steps)
+
+    def _fisher(self, orders: Orders, start: GlobalModel) -> Tensor:
+        key, device = (
+            (self.seed, orders.round, self.number, "fisher"),
+            pick_device(self.training.device),
+        )
+        picks = numpy_generator(*key).permutation(len(self.data))[: orders.budget.fisher_samples]
+        generator = torch_generator(*key, device=device)
+        self.model.eval()
+        return freezing.fisher(
+            lambda image: self.logits(image, generator, {}),
+            list(self._weights(start).values()),
+            *self.data[picks].tensors(device),
+        )
+
+    def _weights(self, layout: GlobalModel) -> State:
+        state = self.model.state_dict(keep_vars=True)
+        return {name: state[name] for name in layout.weights}
+
+    def _state(self) -> State:
+        return {name: array.cpu() for name, array in self.model.state_dict().items()}

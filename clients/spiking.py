@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from clients.client import Client
+from fedsys.updates import State
 
 
 class SpikingClient(Client):
@@ -13,8 +14,8 @@ class SpikingClient(Client):
     potentials until `reset()`, and would carry one batch into the next.
     """
 
-    def logits(self, images: Tensor, generator: torch.Generator) -> Tensor:
-        logits = super().logits(images, generator)
+    def logits(self, images: Tensor, generator: torch.Generator, weights: State) -> Tensor:
+        logits = super().logits(images, generator, weights)
         for module in self.model.modules():
             if reset := getattr(module, "reset", None):
                 reset()

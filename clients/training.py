@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
+from clients.batches import batches_per_epoch
 from fedsys.hardware import Device, Precision
 from fedsys.settings import Settings
 
@@ -18,6 +19,10 @@ class Training(Settings):
     """Each client keeps its own from round to round."""
     weight_decay: float = Field(0.0, ge=0, le=1)
     """The factor on the L2 penalty's gradient."""
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    """The share of each label that is spread over all classes."""
+    flip: bool = False
+    """Mirror half of the images, left to right."""
     batch_size: int = Field(8, ge=2)
     """At least 2, as batch normalisation needs. A last lone image joins the batch before it."""
     epochs: PositiveInt = 1
@@ -33,6 +38,16 @@ class Training(Settings):
 
     def idle(self) -> dict[str, str]:
         return {"epochs": "batches"} if self.batches else {}
+
+    def steps(self, examples: int) -> int:
+        """The batches of a round, for a client that holds so many images."""
+        return self.batches or self.epochs * batches_per_epoch(examples, self.batch_size)
+
+    def samples(self, examples: int) -> int:
+        """The most that those batches can hold."""
+        if self.batches:
+            return self.batches * min(examples, self.batch_size + (examples % self.batch_size == 1))
+        return self.epochs * examples
 
     def rate(self, server_round: int, rounds: int) -> float:
         if self.schedule == "cosine":

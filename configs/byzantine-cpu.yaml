@@ -1,5 +1,5 @@
 # The byzantine preset at laptop size: a quarter of the width, and four time steps.
-rounds: 200
+rounds: 240
 data:
   name: cifar10
 partition:
@@ -10,13 +10,14 @@ model:
   width: 0.25
   steps: 4
   leak: 0.99
+  alpha: 1.0
 encoder:
   name: signed-rate
   stretch: false
 train:
-  lr: 0.3
+  lr: 1.0
   schedule: cosine
-  momentum: 0.9
+  momentum: 0.8
   weight_decay: 1e-4
   batch_size: 16
   batches: 1
@@ -24,4 +25,4 @@ aggregator:
   name: mean
   weights: equal
 eval:
-  every: 100
+  every: 80

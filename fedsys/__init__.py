@@ -5,7 +5,7 @@ from typing import Any
 
 from fedsys.errors import InputError, RunError
 
-__all__ = ["InputError", "RunError", "load", "run"]
+__all__ = ["InputError", "RunError", "evaluate", "load", "run"]
 
 
 def __getattr__(name: str) -> Any:

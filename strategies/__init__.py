@@ -1,7 +1,11 @@
 """Flower strategies on the Message API. Each also works in a Flower app of your own."""
 
+from strategies.act import ACT
 from strategies.attacked import Attacked
 from strategies.fedavg import FedAvgSNN
+from strategies.fedpaq import FedPAQ
+from strategies.fttq import FTTQ
+from strategies.stc import STC
 from strategies.topk import TopK
 
-__all__ = ["Attacked", "FedAvgSNN", "TopK"]
+__all__ = ["ACT", "FTTQ", "STC", "Attacked", "FedAvgSNN", "FedPAQ", "TopK"]

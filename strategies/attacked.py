@@ -44,7 +44,8 @@ class Attacked(Wrapper):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        benign, self.hostile = [], []
+        benign: list[Message] = []
+        self.hostile: list[Message] = []
         for message in super().configure_train(server_round, arrays, config, grid):
             node = message.metadata.dst_node_id
             is_attacker = self.clients.get(node, node) in self.attackers
@@ -101,8 +102,10 @@ class Attacked(Wrapper):
             metrics = _typical_metrics(benign)
         rng = numpy_generator(self.seed, server_round, "forge")
         arrays = pack(local, model, self.codec, rng)
-        content = {"arrays": arrays, "metrics": metrics}
-        return [Message(RecordDict(dict(content)), reply_to=message) for message in self.hostile]
+        return [
+            Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
+            for message in self.hostile
+        ]
 
 
 def _typical_metrics(benign: list[Update]) -> MetricRecord:

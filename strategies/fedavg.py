@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -47,22 +47,24 @@ class FedAvgSNN(FedAvg):
         self.aggregator, self.codec = aggregator or Mean(), codec
         self.seed, self.clients, self.max_examples = seed, clients or {}, max_examples
         self.last_step: Tensor | None = None
-        if codec and codec.sparse and self.aggregator.by_coordinate:
-            log.warning(
-                f"Warning: {self.aggregator.name} works coordinate by coordinate, and most of "
-                f"{codec.name}'s are zero, so most of its result will be. Consider multi-krum."
-            )
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        if server_round == 1:
+            for caveat in self.caveats():
+                log.warning("Warning: %s", caveat)
         self.model = GlobalModel(from_record(arrays))
         self.asked = self.sample(server_round, grid)
         settings = {**config, "server-round": server_round}
         if self.codec:
             settings["codec"] = self.codec.model_dump_json()
-        content = {self.arrayrecord_key: arrays, self.configrecord_key: ConfigRecord(settings)}
-        return [Message(RecordDict({**content}), node, MessageType.TRAIN) for node in self.asked]
+        messages = []
+        for node in self.asked:
+            content = RecordDict({self.configrecord_key: ConfigRecord(settings)})
+            content[self.arrayrecord_key] = self.download(server_round, node, arrays)
+            messages.append(Message(content, node, MessageType.TRAIN))
+        return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -78,10 +80,23 @@ class FedAvgSNN(FedAvg):
         if selected is not None:
             metrics["selected"] = [updates[row].client for row in selected]
         statistics = combine_statistics(updates, self.model, self.aggregator)
-        weights = self.model.unflatten(self.apply(server_round, self.last_step, statistics))
-        return to_record(self.model.state | weights | statistics), metrics
+        weights = self.apply(server_round, self.last_step, statistics, updates)
+        return to_record(self.model.state | self.model.unflatten(weights) | statistics), metrics
 
-    def apply(self, server_round: int, step: Tensor, statistics: State) -> Tensor:
+    def caveats(self) -> Iterator[str]:
+        if self.codec and self.codec.sparse and self.aggregator.by_coordinate:
+            yield (
+                f"{self.aggregator.name} works coordinate by coordinate, and most of "
+                f"{self.codec.name}'s are zero, so most of its result will be. Consider multi-krum."
+            )
+
+    def download(self, server_round: int, node: int, arrays: ArrayRecord) -> ArrayRecord:
+        """The global model, in the form in which this node gets it."""
+        return arrays
+
+    def apply(
+        self, server_round: int, step: Tensor, statistics: State, updates: list[Update]
+    ) -> Tensor:
         """The next global weights, flat."""
         return self.model.flat + step
 

@@ -1,11 +1,19 @@
 """The strategies that a config can name. Each field but `fraction` is an argument of its class."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
-from fedsys.settings import PositiveShare, Settings
-from fedsys.updates.codecs import TopKCodec
+from fedsys.settings import PositiveShare, Settings, Share
+from fedsys.updates import State
+from fedsys.updates.codecs import QSGDCodec, STCCodec, TernaryCodec, TopKCodec
 from strategies.fedavg import FedAvgSNN
+from strategies.fedpaq import FedPAQ
+from strategies.fttq import FTTQ
+from strategies.stc import STC
 from strategies.topk import TopK
+
+Validate = Callable[[State], float]
+"""A state dict's accuracy on the server's validation images."""
 
 
 class StrategySettings(Settings):
@@ -14,7 +22,7 @@ class StrategySettings(Settings):
     """The share of the clients that is sampled in each round, and at least one."""
     builds: ClassVar[type[FedAvgSNN]]
 
-    def build(self, **options: Any) -> FedAvgSNN:
+    def build(self, validate: Validate | None, **options: Any) -> FedAvgSNN:
         own = self.model_dump(exclude={"name", "fraction"})
         return self.builds(fraction_train=self.fraction, **own, **options)
 
@@ -32,4 +40,29 @@ class TopKSettings(TopKCodec, StrategySettings):
     builds = TopK
 
 
-STRATEGIES = (FedAvgSettings, TopKSettings)
+class STCSettings(STCCodec, StrategySettings):
+    """Sparse ternary compression: the signs of the largest values, up and down."""
+
+    builds = STC
+
+
+class FedPAQSettings(QSGDCodec, StrategySettings):
+    """Clients send their update through an unbiased stochastic quantiser."""
+
+    builds = FedPAQ
+
+
+class FTTQSettings(TernaryCodec, StrategySettings):
+    """Clients train through ternary weights, which go up and down."""
+
+    tolerance: Share = 0.03
+    """The validation accuracy that the server gives up for ternary weights."""
+    builds = FTTQ
+
+    def build(self, validate: Validate | None, **options: Any) -> FedAvgSNN:
+        return FTTQ(
+            self.threshold, self.tolerance, validate, fraction_train=self.fraction, **options
+        )
+
+
+STRATEGIES = (FedAvgSettings, TopKSettings, STCSettings, FedPAQSettings, FTTQSettings)

@@ -4,16 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import nn
-
 from fedsys.app.config import resolve
 from fedsys.app.engines import inprocess, ray
 from fedsys.app.layers import Overrides
+from fedsys.app.saved import evaluate, load
 from fedsys.app.start import start
 from fedsys.app.terminal import showing_progress
-from fedsys.errors import InputError, unknown
-from fedsys.models import Task
-from fedsys.runs import RunFolder
+from fedsys.errors import unknown
+
+__all__ = ["evaluate", "load", "run"]
 
 ENGINES = {"ray": ray.run, "inprocess": inprocess.run}
 
@@ -48,16 +47,3 @@ def run(
         dataset, folder = start(experiment, Path(preset_or_path).stem, Path(out) if out else None)
         ENGINES[engine](experiment, dataset, folder)
     return Result(folder.path, folder.summary()["metrics"])
-
-
-def load(run: str | Path | Result) -> nn.Module:
-    """A finished run's model, on the CPU and in evaluation mode. It needs none of the data."""
-    folder = RunFolder(Path(run).expanduser())
-    state, saved = folder.load_model()
-    task = Task(saved["channels"], saved["side"], len(saved["classes"]))
-    model = resolve(folder.config).initial_network(task)
-    try:
-        model.load_state_dict(state)
-    except RuntimeError:
-        raise InputError(f"{folder.config} no longer describes the model beside it.") from None
-    return model.eval()

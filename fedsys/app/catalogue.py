@@ -17,7 +17,7 @@ def catalogue() -> str:
     }
     for section, kinds in SECTIONS.items():
         field, _ = selector(kinds[0])
-        if field in ("name", "kind") and len(kinds) > 1:
+        if field != "enabled" and len(kinds) > 1:
             groups[f"{section}.{field}"] = {selector(k)[1]: getdoc(k) or "" for k in kinds}
     return "\n\n".join(
         "\n".join([title, *(f"  {name:19}{text.splitlines()[0]}" for name, text in group.items())])

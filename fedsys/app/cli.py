@@ -1,17 +1,24 @@
 """The `fedsys` command. Each command imports what it needs, so that --help answers at once."""
 
+import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import fedsys
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 cli = typer.Typer(
     help=fedsys.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
 
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
+Pictures = Annotated[list[Path], typer.Argument(metavar="IMAGE...", readable=False)]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as rounds=20.")
 ]
@@ -30,12 +37,81 @@ def run(
     fedsys.run(preset, overrides, out=out, engine=engine)
 
 
+@cli.command()
+def evaluate(
+    run: Run,
+    overrides: Overrides = None,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Score all the data, not one split.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every metric as JSON.")] = False,
+) -> None:
+    """Score a saved model on other data, noise or SNR."""
+    from fedsys.runs.metrics import describe
+
+    metrics = fedsys.evaluate(run, overrides, whole=whole)
+    print(json.dumps(metrics) if as_json else describe(metrics))
+
+
+@cli.command()
+def predict(run: Run, images: Pictures) -> None:
+    """Print each image's path, class and probability, with tabs between them."""
+    from fedsys.app.saved import open_run
+
+    classifier, _ = open_run(run)
+    for path, picture in _readable(images):
+        _, name, probability = classifier.predict(picture)
+        print(_one_line(path), name, f"{probability:.4f}", sep="\t")
+
+
+@cli.command()
+def explain(
+    run: Run,
+    images: Pictures,
+    out: Annotated[
+        Path | None, typer.Option(help="Gets a folder for each image. By default RUN/explanations.")
+    ] = None,
+    slope: Annotated[float, typer.Option(help="The slope of Eq. 25's leaky ReLU.")] = 0.1,
+) -> None:
+    """Write ESC heatmaps over each image: one for each semantic feature, and one combined."""
+    from fedsys.app.saved import open_run, save_panels
+
+    if not 0 <= slope <= 1:
+        raise fedsys.InputError(f"--slope cannot be {slope}: it should be from 0 to 1.")
+    classifier, _ = open_run(run)
+    for path, picture in _readable(images):
+        _, name, probability = classifier.predict(picture)
+        wanted = (out or run / "explanations").expanduser() / path.stem
+        folder = save_panels(classifier, picture, wanted, slope)
+        print(_one_line(path), name, f"{probability:.4f}", _one_line(folder), sep="\t")
+
+
 @cli.command("list")
 def list_() -> None:
     """Show the presets, and the names that a config can choose from."""
     from fedsys.app.catalogue import catalogue
 
     print(catalogue())
+
+
+def _readable(paths: list[Path]) -> Iterator[tuple[Path, "Image"]]:
+    """Name each picture that cannot be read, go on with the rest, and fail at the end."""
+    from fedsys.data.pictures import File, read_picture
+
+    failures = 0
+    for path in paths:
+        try:
+            yield path, read_picture(File.on_disk(path))
+        except fedsys.InputError as error:
+            failures += 1
+            print(f"Error: {error}", file=sys.stderr)
+    if failures:
+        raise fedsys.InputError(f"{failures} of {len(paths)} image(s) could not be read.")
+
+
+def _one_line(path: Path) -> str:
+    """Quoted, if a tab or a line break in it would pass for the next column or image."""
+    return str(path) if str(path).isprintable() else json.dumps(str(path))
 
 
 def main() -> None:

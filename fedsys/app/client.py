@@ -12,7 +12,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from torch import nn
 
-from clients import Client, Memory, SpikingClient
+from clients import Client, Memory, SemanticClient, SpikingClient
 from fedsys.app.config import assemble
 from fedsys.app.experiment import Experiment, task_of
 from fedsys.app.internals import keep_ray_private
@@ -23,6 +23,8 @@ from fedsys.hardware import keep_freed_memory
 # Flower's simulation imports this module just before it starts Ray.
 if "flwr.simulation" in sys.modules:
     keep_ray_private()
+
+CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}
 
 app = ClientApp()
 _loading = threading.Lock()
@@ -59,7 +61,7 @@ class _Run:
         if thread not in self._networks:
             torch.set_num_threads(experiment.train.threads)
             self._networks[thread] = experiment.network(task_of(self.dataset))
-        return (SpikingClient if experiment.model.spiking else Client)(
+        return CLIENTS[experiment.model.kind](
             self._networks[thread],
             self.dataset.train[self.shares[number]],
             experiment.train,

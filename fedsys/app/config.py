@@ -49,12 +49,16 @@ def _choose(values: Layer) -> Chosen:
     chosen: Chosen = {}
     for section, kinds in SECTIONS.items():
         field, default = selector(kinds[0])
-        by_name = {str(selector(kind)[1]): kind for kind in kinds}
+        by_name = {selector(kind)[1]: kind for kind in kinds}
         name = values.get(f"{section}.{field}", default)
-        if len(kinds) > 1 and str(name) not in by_name:
+        if len(kinds) == 1:
+            name = default
+        elif isinstance(default, bool):  # a switch, spelled in any way that pydantic knows
+            name = getattr(_build(kinds[0], f"{section}.", values), field)
+        elif str(name) not in by_name:
             raise unknown(f"{section}.{field}", str(name), by_name)
-        chosen[section] = by_name.get(str(name), kinds[0])
-    if not getattr(chosen["model"], "spiking", False):
+        chosen[section] = by_name[name]
+    if getattr(chosen["model"], "kind", None) != "spiking":
         del chosen["encoder"]
     return chosen
 
@@ -101,7 +105,9 @@ def _build(kind: type[S], prefix: str, values: Layer) -> S:
     try:
         return kind(**given)
     except ValidationError as errors:
-        error = errors.errors()[0]
+        # A setting that takes a value or a list fails both ways: report the way that was meant.
+        meant = (e for e in errors.errors() if not e["type"].endswith("_type"))
+        error = next(meant, errors.errors()[0])
         problem = error["msg"].replace("Input", "it").removeprefix("Value error, ")
         key = f"{prefix}{error['loc'][0]}"
         raise InputError(f"{key} cannot be {error['input']!r:.80}: {problem}.") from None

@@ -1,5 +1,6 @@
 """An experiment: one choice on each axis."""
 
+import threading
 from typing import Any, Self
 
 import numpy as np
@@ -13,12 +14,14 @@ from fedsys.aggregation import AGGREGATORS, Aggregator
 from fedsys.data import Data, Dataset
 from fedsys.data.partitions import PARTITIONS, Partition
 from fedsys.errors import InputError
-from fedsys.hardware import cores
+from fedsys.hardware import cores, pick_device
 from fedsys.models import MODELS, Model, Task
 from fedsys.randomness import seed_of
 from fedsys.runs.evaluation import Evaluation
+from fedsys.semantic import DelayModel
 from fedsys.settings import Settings
 from fedsys.spiking.encoders import ENCODERS, Encoder
+from strategies.planning import ACTSettings, NoACT
 from strategies.settings import STRATEGIES, StrategySettings
 
 # Each section's possible settings. Their first field picks one, and the first is the default.
@@ -29,10 +32,13 @@ SECTIONS: dict[str, tuple[type[Settings], ...]] = {
     "encoder": ENCODERS,
     "train": (Training,),
     "strategy": STRATEGIES,
+    "act": (NoACT, ACTSettings),
+    "delay": (DelayModel,),
     "attack": ATTACKS,
     "aggregator": AGGREGATORS,
     "eval": (Evaluation,),
 }
+_global_generator = threading.Lock()  # torch's layers draw their weights from it
 
 
 class Experiment(Settings):
@@ -49,6 +55,8 @@ class Experiment(Settings):
     encoder: Encoder | None = None
     train: Training
     strategy: StrategySettings
+    act: NoACT | ACTSettings
+    delay: DelayModel
     attack: Attack | NoAttack
     aggregator: Aggregator
     eval: Evaluation
@@ -58,12 +66,6 @@ class Experiment(Settings):
         if self.eval.split == "validation" and not self.data.validation:
             raise InputError("eval.split=validation needs images: set data.validation, say to 0.2.")
         return self
-
-    def check_clients(self) -> None:
-        """What depends on the number of clients, which under `flwr run` is known only late."""
-        self.aggregator.check(self.clients_per_round())
-        if isinstance(self.attack, Attack):
-            self.attack.attackers(self.partition.clients, self.seed)
 
     def clients_per_round(self) -> int:
         return max(1, round(self.strategy.fraction * self.partition.clients))
@@ -83,16 +85,19 @@ class Experiment(Settings):
         return self.partition.shares(dataset.train.labels, self.seed)
 
     def network(self, task: Task) -> nn.Module:
-        """A network for the task, with weights of no importance."""
+        """A network for the task, with random weights from the seed."""
         encoder = self.encoder and self.encoder.fitted(
             task.side, task.channels, self.train.batch_size, self.train.epochs
         )
-        return self.model.build(task, encoder)
+        with _global_generator, torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed_of(self.seed, "weights"))
+            return self.model.build(task, encoder)
 
     def initial_network(self, task: Task) -> nn.Module:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed_of(self.seed, "weights"))
-            return self.network(task)
+        """The network of round 1, on its device."""
+        network = self.network(task)
+        self.model.initialise(network)
+        return network.to(pick_device(self.train.device))
 
 
 def task_of(dataset: Dataset) -> Task:

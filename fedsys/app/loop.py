@@ -1,33 +1,28 @@
 """The round loop. Every experiment runs through it, on every engine."""
 
 import json
-import logging
 import math
 import shutil
-from concurrent.futures import Executor
 from typing import Any
 
 from flwr.app import ConfigRecord, Message
 from flwr.serverapp import Grid
-from flwr.serverapp.strategy import Strategy
-from torch import nn
 
-from attacks.settings import Attack
+from fedsys.app.assembly import build_strategy
 from fedsys.app.experiment import Experiment, task_of
 from fedsys.data import Dataset
 from fedsys.errors import RunError
-from fedsys.hardware import keep_freed_memory, pick_device, thread_pool
+from fedsys.hardware import keep_freed_memory, thread_pool
 from fedsys.runs import RunFolder
-from fedsys.runs.evaluation import score, spike_metrics
+from fedsys.runs.evaluation import score
+from fedsys.runs.panels import Classifier
 from fedsys.runs.recorder import Recorder
-from fedsys.spiking.network import SpikingNet
+from fedsys.updates import Rejected, State
 from fedsys.updates.checks import is_finite
 from fedsys.updates.wire import from_record, to_record
-from strategies import Attacked
-from strategies.metered import Metered
 
-log = logging.getLogger("fedsys")
 MAX_EMPTY_ROUNDS = 3
+DELAY_WEIGHT = 1e-3  # in XSFL's objective: loss + weight · total delay
 
 
 def run_rounds(
@@ -35,25 +30,32 @@ def run_rounds(
 ) -> None:
     """Train on the nodes in `clients`, which gives each its client's number, and fill `folder`."""
     keep_freed_memory()
-    task = task_of(dataset)
-    model = experiment.initial_network(task).to(pick_device(experiment.train.device))
+    task, rounds, empty_rounds = task_of(dataset), experiment.rounds, 0
+    model = experiment.initial_network(task)
     arrays = to_record(model.state_dict())
     volumes = [len(share) for share in experiment.shares(dataset)]
-    strategy = build_strategy(experiment, clients, volumes)
     config = ConfigRecord(
         {"experiment": json.dumps(experiment.as_config()), "memory": str(folder.clients)}
     )
-    rounds, empty_rounds = experiment.rounds, 0
+
+    def validate(state: State) -> float:
+        model.load_state_dict(state)
+        return score(model, dataset.validation, pool)["accuracy"]
 
     with (
         Recorder(folder, rounds) as recorder,
         thread_pool(experiment.worker_count(), experiment.train.threads) as pool,
     ):
+        strategy = build_strategy(experiment, dataset, model, clients, validate)
         for number in range(1, rounds + 1):
             messages = list(strategy.configure_train(number, arrays, config, grid))
             # Longest first, so that no worker is left alone with a big client at the end.
             messages.sort(key=lambda message: -volumes[clients[message.metadata.dst_node_id]])
-            aggregated, reported = strategy.aggregate_train(number, exchange(grid, messages))
+            replies = exchange(grid, messages)
+            try:
+                aggregated, reported = strategy.aggregate_train(number, replies)
+            except Rejected:  # by the server's own codec, of the server's own step
+                raise diverged(number, "its step") from None
             metrics: dict[str, Any] = {"round": number, **(reported or {})}
 
             empty_rounds = 0 if aggregated else empty_rounds + 1
@@ -61,43 +63,24 @@ def run_rounds(
             state = from_record(arrays)
             if not all(map(is_finite, state.values())):
                 raise diverged(number, "its weights")
+
             if number % experiment.eval.every == 0 or number == rounds:
                 model.load_state_dict(state)
-                metrics |= evaluate(model, experiment, dataset, pool)
+                metrics |= experiment.eval(model, dataset, pool)
                 if not math.isfinite(metrics["loss"]):
                     raise diverged(number, "its loss")
+                delay = metrics["modelled_total_delay"]
+                metrics["modelled_objective"] = metrics["loss"] + DELAY_WEIGHT * delay
+                if experiment.model.kind == "semantic":
+                    classifier = Classifier(model, task, dataset.classes)
+                    recorder.show_heatmaps(number, classifier, experiment.eval.images(dataset))
             recorder.record(metrics)
             if empty_rounds == min(MAX_EMPTY_ROUNDS, rounds):
-                raise RunError(
-                    f"No reply could be used in {empty_rounds} round(s) in a row, up to round "
-                    f"{number}. The reasons are in {folder.path / 'run.log'}. If the clients' "
-                    "models turned NaN, lower train.lr."
-                )
+                raise nothing_to_aggregate(empty_rounds, metrics, folder)
 
-    shutil.rmtree(folder.clients, ignore_errors=True)
-    folder.save_model(state, task._asdict() | {"classes": dataset.classes})
-    totals = recorder.totals | {"seconds": recorder.seconds}
-    folder.save_summary({"split": experiment.eval.split, "metrics": metrics, "totals": totals})
-    log.info("Accuracy %.2f%% on the %s images.", 100 * metrics["accuracy"], experiment.eval.split)
-    log.info("The run is in %s", folder.path)
-
-
-def build_strategy(experiment: Experiment, clients: dict[int, int], volumes: list[int]) -> Strategy:
-    seed, attack = experiment.seed, experiment.attack
-    strategy: Strategy = experiment.strategy.build(
-        aggregator=experiment.aggregator,
-        seed=seed,
-        clients=clients,
-        max_examples=max(volumes),
-        min_available_nodes=1,
-    )
-    strategy = Metered(strategy)
-    # Outermost, so that a forged reply is metered and checked like any other.
-    if isinstance(attack, Attack):
-        attackers = attack.attackers(len(clients), seed)
-        log.info("Attackers (%s): clients %s", attack.name, sorted(attackers))
-        strategy = Attacked(strategy, attack, attackers, seed=seed, clients=clients)
-    return strategy
+        shutil.rmtree(folder.clients, ignore_errors=True)
+        folder.save_model(state, task._asdict() | {"classes": dataset.classes})
+        recorder.finish(metrics, experiment.eval.split)
 
 
 def exchange(grid: Grid, messages: list[Message]) -> list[Message]:
@@ -111,20 +94,14 @@ def exchange(grid: Grid, messages: list[Message]) -> list[Message]:
     return replies
 
 
-def evaluate(
-    model: nn.Module, experiment: Experiment, dataset: Dataset, pool: Executor
-) -> dict[str, Any]:
-    on_test = experiment.eval.split == "test"
-    validation = dataset.validation.thinned(experiment.eval.max_samples)
-    images = dataset.test.thinned(experiment.eval.max_samples) if on_test else validation
-    metrics = score(model, images, pool)
-    if on_test and validation:
-        held_out = score(model, validation, pool)
-        metrics |= {f"validation_{name}": held_out[name] for name in ("accuracy", "loss")}
-    if isinstance(model, SpikingNet):
-        metrics |= pool.submit(spike_metrics, model, images).result()
-    return metrics
-
-
 def diverged(number: int, what: str) -> RunError:
     return RunError(f"The model turned NaN or infinite in round {number} ({what}). Lower train.lr.")
+
+
+def nothing_to_aggregate(rounds: int, metrics: dict[str, Any], folder: RunFolder) -> RunError:
+    remedy = "If the clients' models turned NaN, lower train.lr."
+    return RunError(
+        f"No reply could be used in {rounds} round(s) in a row, up to round {metrics['round']}. "
+        f"The reasons are in {folder.path / 'run.log'}. "
+        + (remedy if metrics["rejected"] else "Every device was late: raise delay.d_max.")
+    )

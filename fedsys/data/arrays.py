@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fedsys.data.images import Images
+from fedsys.data.images import Images, Splits
 from fedsys.data.pictures import resized_all
 from fedsys.errors import InputError
 
 
-def read_npz(path: Path, side: int) -> tuple[Images, Images]:
+def read_npz(path: Path, side: int) -> Splits:
     """The training and test images of one file."""
     arrays = _arrays(path)
-    return _images(path, arrays, "_train", side), _images(path, arrays, "_test", side)
+    return Splits(_images(path, arrays, "_train", side), _images(path, arrays, "_test", side))
 
 
 def read_shards(paths: list[Path], side: int) -> Images:
@@ -20,8 +20,7 @@ def read_shards(paths: list[Path], side: int) -> Images:
     shards = [_images(path, _arrays(path), "", side) for path in paths]
     if len({shard.pixels.shape[3] for shard in shards}) > 1:
         raise InputError(f"{paths[0].parent} mixes grey and colour. Save all shards the same way.")
-    pixels = np.concatenate([shard.pixels for shard in shards])
-    return Images(pixels, np.concatenate([shard.labels for shard in shards]))
+    return Images.joined(shards)
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

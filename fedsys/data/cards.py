@@ -1,11 +1,12 @@
 """What is known of a data set before it is read: its card in datasets/."""
 
 from functools import cache
+from pathlib import Path
 
 import yaml
 
 from fedsys.bundled import bundled
-from fedsys.errors import unknown
+from fedsys.errors import InputError, unknown
 from fedsys.settings import Settings
 
 
@@ -32,3 +33,8 @@ def card(name: str) -> Card:
     if name not in cards:
         raise unknown("data.name", name, cards)
     return Card(**yaml.safe_load(cards[name].read_bytes()))
+
+
+def not_found(name: str, path: Path, what: str = "images", hint: str = "") -> InputError:
+    cause = f"data.path: {path} holds no {what} for data.name={name}. {hint}"
+    return InputError(f"{cause.rstrip()} Its layout: {card(name).layout}")

@@ -8,8 +8,8 @@ from pydantic import Field, field_validator
 from fedsys.data.arrays import read_npz
 from fedsys.data.cards import card
 from fedsys.data.corruptions import salt_and_pepper
-from fedsys.data.images import Images
-from fedsys.data.sources import SOURCES, Splits
+from fedsys.data.images import Images, Splits
+from fedsys.data.sources import SOURCES
 from fedsys.errors import InputError
 from fedsys.randomness import numpy_generator
 from fedsys.settings import Settings, Share
@@ -20,6 +20,7 @@ class Dataset(NamedTuple):
     validation: Images
     test: Images
     classes: tuple[str, ...]
+    skipped: tuple[str, ...]
 
 
 class Data(Settings):
@@ -44,9 +45,9 @@ class Data(Settings):
 
     def load(self, seed: int) -> Dataset:
         classes = card(self.name).class_names
-        train, test = self._read()
+        train, test, skipped = self._read()
         for labels in (train.labels, test.labels):
-            if labels.min() < 0 or labels.max() >= len(classes):
+            if len(labels) and (labels.min() < 0 or labels.max() >= len(classes)):
                 raise InputError(
                     f"{self.path} has labels from {labels.min()} to {labels.max()}, but "
                     f"{self.name} has {len(classes)} classes. Check data.name and data.path."
@@ -63,6 +64,7 @@ class Data(Settings):
             validation=salt_and_pepper(validation, self.test_noise, rng),
             train=salt_and_pepper(train, self.train_noise, rng),
             classes=classes,
+            skipped=skipped,
         )
 
     def _read(self) -> Splits:

@@ -1,7 +1,8 @@
 """Labelled images in memory."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -25,6 +26,11 @@ class Images:
         tracks = None if self.tracks is None else self.tracks[index]
         return type(self)(self.pixels[index], self.labels[index], tracks)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Images"]) -> Self:
+        pixels = np.concatenate([part.pixels for part in parts])
+        return cls(pixels, np.concatenate([part.labels for part in parts]))
+
     def tensors(self, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
         """Images as a network takes them, and their labels."""
         return as_input(self.pixels, device), torch.tensor(self.labels, device=device)
@@ -46,6 +52,15 @@ class Images:
             count = min(round(share * len(candidates)), len(candidates) - 1)
             held |= members & np.isin(tracks, candidates[:count])
         return self[~held], self[held]
+
+
+class Splits(NamedTuple):
+    """What a reader finds."""
+
+    train: Images
+    test: Images
+    skipped: tuple[str, ...] = ()
+    """Why each file that was left out could not be used."""
 
 
 def as_input(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:

@@ -81,4 +81,16 @@ class Dirichlet(Partition):
         return [np.concatenate(pieces) for pieces in zip(*cuts, strict=True)]
 
 
-PARTITIONS = (IID, Balanced, Dirichlet)
+class Unequal(Partition):
+    """Disjoint random shares, whose sizes rise evenly from the first client to the last."""
+
+    kind: Literal["unequal"] = "unequal"
+    ratio: float = Field(4.0, ge=1, le=1e6)
+    """The largest share over the smallest."""
+
+    def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        sizes = np.linspace(1, self.ratio, self.clients)
+        return _cut(rng.permutation(len(labels)), sizes / sizes.sum())
+
+
+PARTITIONS = (IID, Balanced, Dirichlet, Unequal)

@@ -2,7 +2,17 @@
 
 from fedsys.models.base import Model, Task
 from fedsys.models.convolutional import CNN, VGG9, SpikingCNN, SpikingVGG9
+from fedsys.models.semantic import Semantic, SemanticResNet
 
-MODELS = (SpikingCNN, CNN, SpikingVGG9, VGG9)
+MODELS = (SpikingCNN, CNN, SpikingVGG9, VGG9, Semantic, SemanticResNet)
 
-__all__ = ["CNN", "VGG9", "Model", "SpikingCNN", "SpikingVGG9", "Task"]
+__all__ = [
+    "CNN",
+    "VGG9",
+    "Model",
+    "Semantic",
+    "SemanticResNet",
+    "SpikingCNN",
+    "SpikingVGG9",
+    "Task",
+]

@@ -1,12 +1,14 @@
 """What every model has in common."""
 
 from abc import abstractmethod
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from torch import nn
 
 from fedsys.settings import Settings
 from fedsys.spiking.encoders import Encoder
+
+Kind = Literal["conventional", "spiking", "semantic"]
 
 
 class Task(NamedTuple):
@@ -25,8 +27,11 @@ class Model(Settings):
     """
 
     name: str
-    spiking: ClassVar[bool] = False
+    kind: ClassVar[Kind] = "conventional"
 
     @abstractmethod
     def build(self, task: Task, encoder: Encoder | None = None) -> nn.Module:
         """A new network. Spiking ones need the encoder."""
+
+    def initialise(self, network: nn.Module) -> None:
+        """Give the server's first network its weights, if they are not to be random."""

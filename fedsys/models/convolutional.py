@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import nn
 
 from fedsys.errors import InputError
-from fedsys.models.base import Model, Task
+from fedsys.models.base import Kind, Model, Task
 from fedsys.models.twin import NormReLU, TwinNet
 from fedsys.spiking import BNTTLIF, Neuron
 from fedsys.spiking.encoders import Encoder
@@ -59,7 +59,7 @@ class Convolutional(Model):
 
 
 class Spiking(Convolutional):
-    spiking: ClassVar[bool] = True
+    kind: ClassVar[Kind] = "spiking"
     steps: int = Field(10, ge=1, le=1000)
     """T, the number of time steps."""
     leak: float = Field(0.9, gt=0, lt=1)

@@ -38,5 +38,14 @@ class TwinNet(nn.Module):
         self.layers, self.readout, self.stretch = nn.Sequential(*layers), readout, stretch
 
     def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return self.decide(self.semantics(self.activations(images)))
+
+    def activations(self, images: Tensor) -> Tensor:
         x = 2 * (stretch(images) if self.stretch else images) - 1
-        return self.readout(self.layers(x.contiguous(memory_format=torch.channels_last)))
+        return self.layers[:-1](x.contiguous(memory_format=torch.channels_last))
+
+    def semantics(self, activations: Tensor) -> Tensor:
+        return self.layers[-1](activations)
+
+    def decide(self, semantics: Tensor) -> Tensor:
+        return self.readout(semantics)

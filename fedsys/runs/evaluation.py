@@ -8,7 +8,10 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from fedsys.data import Images
+from fedsys.data import Dataset, Images
+from fedsys.errors import InputError
+from fedsys.models.semantic import SemanticNet
+from fedsys.runs.metrics import classification
 from fedsys.settings import Settings
 from fedsys.spiking import energy
 from fedsys.spiking.network import SpikingNet
@@ -25,6 +28,28 @@ class Evaluation(Settings):
     max_samples: PositiveInt | None = None
     """Score only this many images, spread evenly over the set."""
 
+    def images(self, dataset: Dataset) -> Images:
+        images = dataset.test if self.split == "test" else dataset.validation
+        if not images:
+            raise InputError(
+                f"The data has no {self.split} images. Add some, or see data.validation."
+            )
+        return images.thinned(self.max_samples)
+
+    def __call__(self, model: nn.Module, dataset: Dataset, pool: Executor) -> dict[str, Any]:
+        """Every metric of the model."""
+        images = self.images(dataset)
+        metrics = score(model, images, pool)
+        if self.split == "test" and dataset.validation:
+            held_out = score(model, dataset.validation.thinned(self.max_samples), pool)
+            metrics |= {f"validation_{name}": held_out[name] for name in ("accuracy", "loss")}
+        if isinstance(model, SpikingNet):
+            metrics |= pool.submit(spike_metrics, model, images).result()
+        if isinstance(model, SemanticNet):
+            sent = model.channel_encoder.out_features
+            metrics |= {"symbols": sent, "picture_values": images.pixels[0].size}
+        return metrics
+
 
 def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:
     """In fp32 and evaluation mode, as `fedsys.load` gives the model."""
@@ -35,11 +60,8 @@ def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:
         return model(images[start : start + BATCH].tensors(device)[0]).cpu()
 
     logits = torch.cat(list(pool.map(logits_from, range(0, len(images), BATCH))))
-    labels = torch.tensor(images.labels)
-    return {
-        "accuracy": int((logits.argmax(1) == labels).sum()) / len(labels),
-        "loss": float(F.cross_entropy(logits, labels)),
-    }
+    loss = float(F.cross_entropy(logits, torch.tensor(images.labels)))
+    return {"loss": loss} | classification(images.labels, logits.argmax(1).numpy(), logits.shape[1])
 
 
 def spike_metrics(model: SpikingNet, images: Images) -> dict[str, float]:

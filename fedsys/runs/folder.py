@@ -2,6 +2,7 @@
 
 import json
 import platform
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from importlib.metadata import distributions
@@ -38,7 +39,8 @@ class RunFolder:
     def create(cls, out: Path | None, name: str, config: dict[str, Any]) -> Self:
         """A new run in `out`, or else under runs/. Nothing that is there is ever overwritten."""
         try:
-            folder = cls(out.expanduser().absolute() if out else _fresh_folder(name))
+            out = out or fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}"))
+            folder = cls(out.expanduser().absolute())
             folder.path.mkdir(parents=True, exist_ok=True)
             if taken := [item for item in CONTENTS if (folder.path / item).exists()]:
                 raise InputError(
@@ -109,14 +111,12 @@ class RunFolder:
         partial.replace(self.path / name)
 
 
-def _fresh_folder(name: str) -> Path:
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    Path("runs").mkdir(exist_ok=True)
+def fresh_folder(wanted: Path) -> Path:
+    """Make that folder, or the first of NAME-2, NAME-3, ... that nobody else has made."""
+    wanted.parent.mkdir(parents=True, exist_ok=True)
     for attempt in count(1):
-        path = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}").absolute()
-        try:
+        path = wanted if attempt == 1 else wanted.with_name(f"{wanted.name}-{attempt}")
+        with suppress(FileExistsError):
             path.mkdir()
-        except FileExistsError:
-            continue
-        break
+            break
     return path

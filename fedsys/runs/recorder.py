@@ -5,12 +5,18 @@ import time
 from datetime import timedelta
 from typing import Any, Self
 
+import numpy as np
+from PIL import Image
 from torch.utils.tensorboard import SummaryWriter
 
+from fedsys.data import Images
 from fedsys.runs.folder import RunFolder
+from fedsys.runs.metrics import describe
+from fedsys.runs.panels import Classifier
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_LINES = 5
+HEATMAPS = 6
 
 
 class Recorder:
@@ -30,10 +36,6 @@ class Recorder:
         self._log_file.close()
         self.board.close()
 
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._started
-
     def record(self, metrics: dict[str, Any]) -> None:
         self.folder.append_metrics(metrics)
         for name, value in metrics.items():
@@ -43,6 +45,21 @@ class Recorder:
         for name in self.totals:
             self.totals[name] += metrics[name]
         self._show_progress(metrics)
+
+    def show_heatmaps(self, number: int, classifier: Classifier, images: Images) -> None:
+        """A few pictures, the same in every round, above their combined ESC maps."""
+        columns = []
+        for pixels in images.thinned(HEATMAPS).pixels:
+            picture = Image.fromarray(pixels.squeeze()).convert("RGB")
+            ((_, panel),) = classifier.panels(picture, features=0)
+            columns.append(np.vstack([np.asarray(picture), np.asarray(panel)]))
+        self.board.add_image("esc", np.hstack(columns), number, dataformats="HWC")
+
+    def finish(self, metrics: dict[str, Any], split: str) -> None:
+        totals = self.totals | {"seconds": time.monotonic() - self._started}
+        self.folder.save_summary({"split": split, "metrics": metrics, "totals": totals})
+        log.info("On the %s images: %s", split, describe(metrics))
+        log.info("The run is in %s", self.folder.path)
 
     def _show_progress(self, metrics: dict[str, Any]) -> None:
         done, now = metrics["round"], time.monotonic()

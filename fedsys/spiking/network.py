@@ -39,6 +39,16 @@ class SpikingNet(nn.Module):
         return self.encoder(images, self.steps, Noise(images, self.training, generator))
 
     def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        spikes = self.layers(self.encode(images, generator))
-        # The readout neither leaks nor fires: its potential is Σ_t W·s_t / T.
-        return self.readout(spikes.unflatten(0, (self.steps, -1)).mean(0))
+        return self.decide(self.semantics(self.activations(images, generator)))
+
+    def activations(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The last convolution's pooled spikes."""
+        return self.layers[:-1](self.encode(images, generator))
+
+    def semantics(self, activations: Tensor) -> Tensor:
+        """The last hidden layer's firing rates."""
+        return self.layers[-1](activations).unflatten(0, (self.steps, -1)).mean(0)
+
+    def decide(self, semantics: Tensor) -> Tensor:
+        """The readout neither leaks nor fires: its potential is Σ_t W·s_t / T."""
+        return self.readout(semantics)

@@ -58,8 +58,8 @@ def checked_metrics(metrics: MetricRecord, names: tuple[str, ...]) -> dict[str, 
     reported = {}
     for name in names:
         value = metrics.get(name)
-        if isinstance(value, int | float) and abs(value) < 1e39:
+        if isinstance(value, int | float) and 0 <= value < 1e39:
             reported[name] = value
         elif value is not None:
-            raise Rejected(f"its {name} is {value!r:.40}, not a finite number")
+            raise Rejected(f"its {name} is {value!r:.40}, not a finite number of 0 or more")
     return reported

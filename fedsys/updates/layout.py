@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,10 +35,21 @@ class Layout:
         self.weights = [name for name in state if name not in self.statistics]
         self.sizes = [state[name].numel() for name in self.weights]
         self.size = sum(self.sizes)
+        # Synapses, as opposed to biases and the scales of normalisation, which have statistics.
+        layers = [
+            name
+            for name in self.weights
+            if state[name].dim() > 1
+            and name.replace("weight", "running_var") not in self.statistics
+        ]
+        self.inner_layers = layers[1:-1]
         self._kinds = [(state[name].shape, state[name].dtype) for name in self.weights]
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         return torch.cat([state[name].detach().flatten() for name in self.weights])
+
+    def pieces(self, flat: np.ndarray) -> list[np.ndarray]:
+        return np.split(flat, np.cumsum(self.sizes[:-1], dtype=int))
 
     def unflatten(self, flat: Tensor) -> State:
         pieces = zip(self.weights, flat.split(self.sizes), self._kinds, strict=True)
@@ -54,3 +66,12 @@ class GlobalModel(Layout):
 
     def statistics_of(self, state: Mapping[str, Tensor]) -> State:
         return {name: state[name] for name in self.statistics}
+
+    def restricted(self, trained: Tensor) -> "GlobalModel":
+        """The weights inside a flat mask, as a smaller model that a codec can work on."""
+        pieces = zip(
+            self.weights, self.flat.split(self.sizes), trained.split(self.sizes), strict=True
+        )
+        part = GlobalModel({name: values[mask] for name, values, mask in pieces})
+        part.inner_layers = self.inner_layers
+        return part

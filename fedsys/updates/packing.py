@@ -9,15 +9,18 @@ from torch import Tensor
 
 from fedsys.settings import parse
 from fedsys.updates import checks
-from fedsys.updates.bits import Rejected
-from fedsys.updates.codecs import CODECS, Codec
+from fedsys.updates.bits import Reader, Rejected, Writer
+from fedsys.updates.codecs import CODECS, Codec, ExactCodec
 from fedsys.updates.layout import GlobalModel, State, Update
-from fedsys.updates.wire import to_record, to_tensor
+from fedsys.updates.wire import from_bytes, to_bytes, to_record
 
 PAYLOAD = "fedsys-update"
+TRAINED = "fedsys-trained"
+"""The positions of the weights that were not frozen. With it, the payload holds only those."""
 DENSE_COPY = "dense-copy"
 """The uncompressed model, which a simulated client adds when a simulated attacker asks for it."""
 MAX_EXAMPLES = 10**9
+REPORTED = ("samples", "train_seconds", "train_loss", "trained_share", "fisher_samples")
 
 
 def codec_in(config: ConfigRecord) -> Codec | None:
@@ -31,22 +34,35 @@ def pack(
     codec: Codec | None,
     rng: np.random.Generator,
     remembered: State | None = None,
+    trained: Tensor | None = None,
 ) -> ArrayRecord:
     """Named weights, or the coded update with the statistics beside it.
 
     Under error feedback, `remembered` carries the residual from one round to the next.
+    `trained` is a flat mask: no weight outside it is sent.
     """
-    if codec is None:
+    if codec is None and trained is None:
         return to_record(local)
-    update = model.flatten(local) - model.flat
+    codec = codec or ExactCodec()
+    values = model.flatten(local) - (0 if codec.sends_weights else model.flat)
     if remembered and "residual" in remembered:
-        update += remembered["residual"]
-    payload = codec.encode(update, model, rng)
-    if codec.error_feedback and remembered is not None:
-        remembered.pop("residual", None)
+        values += remembered.pop("residual")
+
+    if trained is None:
+        parts = {PAYLOAD: codec.encode(values, model, rng)}
+    elif codec.sparse:  # it sends no zeros, so it needs no mask
+        parts = {PAYLOAD: codec.encode(values * trained, model, rng)}
+    else:
+        mask = Writer()
+        mask.positions(np.flatnonzero(trained.numpy()))
+        payload = codec.encode(values[trained], model.restricted(trained), rng)
+        parts = {PAYLOAD: payload, TRAINED: bytes(mask.data)}
+
+    if codec.keeps_residual() and remembered is not None:
         with suppress(Rejected):  # NaN: the server will say so, and it must not linger here
-            remembered["residual"] = update - codec.decode(payload, model)
-    return to_record({PAYLOAD: as_tensor(payload)} | model.statistics_of(local))
+            remembered["residual"] = values - _decode(parts, model, codec)
+    coded = {name: from_bytes(part) for name, part in parts.items()}
+    return to_record(coded | model.statistics_of(local))
 
 
 def read_reply(
@@ -61,30 +77,38 @@ def read_reply(
     metrics = checks.only(content.metric_records, "metrics")
     examples = checks.checked_count(metrics.get(examples_key), max_examples)
     delta, statistics = unpack(checks.only(content.array_records, "arrays"), model, codec)
-    reported = checks.checked_metrics(metrics, ("samples", "train_seconds", "train_loss"))
-    return Update(client, examples, delta, statistics, reported)
+    return Update(client, examples, delta, statistics, checks.checked_metrics(metrics, REPORTED))
 
 
 def unpack(arrays: ArrayRecord, model: GlobalModel, codec: Codec | None) -> tuple[Tensor, State]:
     """The flat update and the statistics, checked."""
-    if codec is None:
+    if PAYLOAD in arrays:
+        parts = {
+            name: to_bytes(name, arrays[name]) for name in (PAYLOAD, TRAINED) if name in arrays
+        }
+        beside = {name: array for name, array in arrays.items() if name not in parts}
+        statistics = checks.checked_arrays(beside, model.statistics_of(model.state))
+        update = _decode(parts, model, codec or ExactCodec())
+    elif codec:
+        raise Rejected(f"it is not coded with {codec.name}: the client needs compression_mod")
+    else:
         local = checks.checked_arrays(arrays, model.state)
         update, statistics = model.flatten(local) - model.flat, model.statistics_of(local)
-    else:
-        if PAYLOAD not in arrays:
-            raise Rejected(f"it is not coded with {codec.name}: the client needs compression_mod")
-        beside = {name: array for name, array in arrays.items() if name != PAYLOAD}
-        statistics = checks.checked_arrays(beside, model.statistics_of(model.state))
-        update = codec.decode(as_bytes(to_tensor(PAYLOAD, arrays[PAYLOAD])), model)
     checks.check_finite("the update", update)
     return update, statistics
 
 
-def as_tensor(payload: bytes) -> Tensor:
-    return torch.frombuffer(bytearray(payload), dtype=torch.uint8)
-
-
-def as_bytes(payload: Tensor) -> bytes:
-    if payload.dtype != torch.uint8 or payload.dim() != 1:
-        raise Rejected("the payload is not a row of bytes")
-    return payload.numpy().tobytes()
+def _decode(parts: dict[str, bytes], model: GlobalModel, codec: Codec) -> Tensor:
+    if TRAINED not in parts:
+        values = codec.decode(parts[PAYLOAD], model)
+        return values - model.flat if codec.sends_weights else values
+    reader, trained = Reader(parts[TRAINED]), torch.zeros(model.size, dtype=torch.bool)
+    trained[reader.positions(model.size, at_most=model.size)] = True
+    reader.finish()
+    if codec.sparse or not trained.any():
+        raise Rejected(
+            "it has a mask of trained weights that is empty, or that its codec never has"
+        )
+    update = torch.zeros_like(model.flat)
+    update[trained] = _decode({PAYLOAD: parts[PAYLOAD]}, model.restricted(trained), codec)
+    return update

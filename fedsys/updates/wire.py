@@ -44,9 +44,23 @@ def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
     return np.lib.format.read_array_header_1_0(stream)
 
 
+def from_bytes(payload: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(payload), dtype=torch.uint8)
+
+
+def to_bytes(name: str, array: Array) -> bytes:
+    payload = to_tensor(name, array)
+    if payload.dtype != torch.uint8 or payload.dim() != 1:
+        raise Rejected(f"{name} is not a row of bytes")
+    return payload.numpy().tobytes()
+
+
+def record_size(record: ArrayRecord) -> int:
+    return sum(len(array.data) for array in record.values())
+
+
 def size_of(message: Message) -> int:
     """The bytes of a message's arrays, as encoded."""
-    if message.has_error():
-        return 0
-    records = message.content.array_records.values()
-    return sum(len(array.data) for record in records for array in record.values())
+    return (
+        0 if message.has_error() else sum(map(record_size, message.content.array_records.values()))
+    )

@@ -42,7 +42,7 @@ def test_the_fused_network_equals_the_plain_one():
 def test_the_output_is_the_readout_summed_over_time_and_divided_by_t():
     net = SpikingCNN(width=0.25, steps=4).build(Task(3, 8, 5), Rate())
     spikes = []
-    net.layers.register_forward_hook(lambda _, x, out: spikes.append(out))
+    net.layers[-1].register_forward_hook(lambda _, x, out: spikes.append(out))
     logits = net(torch.rand(3, 3, 8, 8))
     assert_close(logits, sum(net.readout(step) for step in spikes[0].chunk(4)) / 4)
 

@@ -50,5 +50,5 @@ def test_a_client_that_does_not_compress_is_told_how(caplog):
 
 
 def test_a_median_of_sparse_updates_warns(caplog):
-    TopK(aggregator=Median())
+    ask(TopK(aggregator=Median()), [2, 3])
     assert "most of its result" in caplog.text

@@ -1,8 +1,12 @@
 """Codecs: an update as bytes, and back."""
 
 from fedsys.updates.codecs.base import Codec
+from fedsys.updates.codecs.exact import ExactCodec
+from fedsys.updates.codecs.qsgd import QSGDCodec
+from fedsys.updates.codecs.stc import STCCodec
+from fedsys.updates.codecs.ternary import TernaryCodec
 from fedsys.updates.codecs.topk import TopKCodec
 
-CODECS = (TopKCodec,)
+CODECS = (ExactCodec, TopKCodec, STCCodec, QSGDCodec, TernaryCodec)
 
-__all__ = ["Codec", "TopKCodec"]
+__all__ = ["Codec", "ExactCodec", "QSGDCodec", "STCCodec", "TernaryCodec", "TopKCodec"]

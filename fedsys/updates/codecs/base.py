@@ -16,9 +16,15 @@ class Codec(Settings):
     """A codec writes and reads a flat float32 update, and holds no state."""
 
     name: str
-    error_feedback: bool = False
-    """Each client adds what it left out to its next update."""
     sparse: ClassVar[bool] = False
+    """It sends only some values, and never a zero."""
+    sends_weights: ClassVar[bool] = False
+    """It codes the weights themselves, where others code their change."""
+    steps_down: ClassVar[bool] = False
+    """The server's steps come coded too, so a client has to keep its copy of the model."""
+
+    def keeps_residual(self) -> bool:
+        return False
 
     def encode(self, update: Tensor, model: GlobalModel, rng: np.random.Generator) -> bytes:
         writer = Writer()
@@ -39,3 +45,11 @@ class Codec(Settings):
 
     @abstractmethod
     def read(self, reader: Reader, model: GlobalModel) -> np.ndarray: ...
+
+
+class LossyCodec(Codec):
+    error_feedback: bool = False
+    """Each client adds what it left out to its next update."""
+
+    def keeps_residual(self) -> bool:
+        return self.error_feedback

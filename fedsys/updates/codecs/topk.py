@@ -6,7 +6,7 @@ import numpy as np
 
 from fedsys.settings import PositiveShare
 from fedsys.updates.bits import Reader, Writer
-from fedsys.updates.codecs.base import Codec
+from fedsys.updates.codecs.base import LossyCodec
 from fedsys.updates.layout import GlobalModel
 
 
@@ -26,7 +26,7 @@ def largest(values: np.ndarray, share: float) -> np.ndarray:
     return np.delete(positions, ties[: max(0, len(positions) - count)])
 
 
-class TopKCodec(Codec):
+class TopKCodec(LossyCodec):
     """The largest κ share of the whole update: exact values, and Golomb-Rice coded positions."""
 
     name: Literal["topk"] = "topk"

@@ -1,0 +1,26 @@
+"""A client's side of ACT: which weights matter to its own data."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def fisher(
+    logits_of: Callable[[Tensor], Tensor], weights: Sequence[Tensor], images: Tensor, labels: Tensor
+) -> Tensor:
+    """F = the mean over samples of (∂loss/∂w)², flat. A batch's gradient, squared, is not that."""
+    total = weights[0].new_zeros(sum(weight.numel() for weight in weights))
+    for image, label in zip(images.split(1), labels.split(1), strict=True):
+        loss = F.cross_entropy(logits_of(image), label)
+        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+        total += torch.cat([gradient.flatten() for gradient in gradients]).square()
+    return total / len(labels)
+
+
+def trainable(information: Tensor, local: Tensor, global_: Tensor, share: float) -> Tensor:
+    """A mask of the `share` of the weights with the largest F·(w_g - w_n)².   (Eqs. 18-20)"""
+    importance = information * (global_ - local).square()
+    kept = importance.argsort(descending=True, stable=True)[: max(1, int(share * len(local)))]
+    return torch.zeros_like(local, dtype=torch.bool).index_fill_(0, kept, True)

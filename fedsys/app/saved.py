@@ -1,0 +1,92 @@
+"""What can be done with a finished run's model."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from torch import nn
+
+from fedsys.app.config import assemble
+from fedsys.app.experiment import Experiment, task_of
+from fedsys.app.layers import Layer, Overrides, flatten, read_file, read_overrides
+from fedsys.app.start import load_data
+from fedsys.app.terminal import showing_progress
+from fedsys.data import Images
+from fedsys.errors import InputError
+from fedsys.hardware import pick_device, thread_pool
+from fedsys.models import Task
+from fedsys.runs import RunFolder
+from fedsys.runs.folder import fresh_folder
+from fedsys.runs.panels import Classifier
+
+Run = str | PathLike[str]
+EVALUATION_KEYS = (
+    "data.name",
+    "data.path",
+    "data.test_noise",
+    "data.validation",
+    "eval.split",
+    "eval.max_samples",
+    "model.channel",
+    "model.snr_db",
+    "train.device",
+    "workers",
+)
+
+
+def load(run: Run) -> nn.Module:
+    """A finished run's model, on the CPU and in evaluation mode. It needs none of the data."""
+    return open_run(run)[0].model
+
+
+def open_run(run: Run, overrides: Layer | None = None) -> tuple[Classifier, Experiment]:
+    folder = RunFolder(Path(run).expanduser())
+    state, saved = folder.load_model()
+    task = Task(saved["channels"], saved["side"], len(saved["classes"]))
+    experiment = assemble(read_file(folder.config), {"data.image_size": task.side}, overrides or {})
+    model = experiment.network(task)
+    try:
+        model.load_state_dict(state)
+    except RuntimeError:
+        raise InputError(f"{folder.config} no longer describes the model beside it.") from None
+    return Classifier(model.eval(), task, tuple(saved["classes"])), experiment
+
+
+def evaluate(
+    run: Run, overrides: Overrides | None = None, *, whole: bool = False
+) -> dict[str, Any]:
+    """A finished run's metrics on other data, noise or SNR. With `whole`, on all of that data."""
+    layer = read_overrides(overrides or ())
+    if "data.name" in layer:
+        layer.setdefault("data.path", None)
+    classifier, experiment = open_run(run, {"train.device": "auto"} | layer)
+    if unread := [key for key in layer if key not in EVALUATION_KEYS]:
+        raise InputError(
+            f"Evaluation does not read {unread[0]}, only {', '.join(EVALUATION_KEYS)}."
+        )
+    if whole:  # the training images are to be scored too, under the same noise
+        noise = experiment.data.test_noise
+        experiment = assemble(flatten(experiment.as_config()), {"data.train_noise": noise})
+    with showing_progress():
+        dataset = load_data(experiment)
+    if task_of(dataset) != classifier.task or dataset.classes != classifier.classes:
+        raise InputError(
+            f"{experiment.data.name} has other classes or colour channels than the model was "
+            "trained on. Check data.name and data.path."
+        )
+    if whole:
+        images = Images.joined([dataset.train, dataset.validation, dataset.test])
+        dataset = dataset._replace(test=images, validation=images[:0])
+        experiment = assemble(flatten(experiment.as_config()), {"eval.split": "test"})
+    model = classifier.model.to(pick_device(experiment.train.device))
+    with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
+        return experiment.eval(model, dataset, pool)
+
+
+def save_panels(classifier: Classifier, picture: Image.Image, folder: Path, slope: float) -> Path:
+    """Write the panels into `folder`, or beside it if it is taken. Returns where they are."""
+    folder = fresh_folder(folder)
+    for name, panel in classifier.panels(picture, slope):
+        panel.save(folder / f"{name}.png")
+    return folder

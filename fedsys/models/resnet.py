@@ -1,0 +1,55 @@
+"""A pretrained backbone. timm's weights fit torchvision's ResNet-18, so timm is not needed."""
+
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from fedsys.errors import InputError
+
+REPOSITORY = "timm/resnet18.a1_in1k"
+WIDTH = 512
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class ResNet18(nn.Sequential):
+    """Up to its last convolution, for images in [0, 1]."""
+
+    def __init__(self) -> None:
+        from torchvision.models import resnet18  # slow to import
+
+        super().__init__()
+        for name, layer in list(resnet18().named_children())[:-2]:
+            self.add_module(name, layer)
+
+    def forward(self, input: Tensor) -> Tensor:
+        mean, std = input.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
+        return super().forward((input - mean) / std)
+
+
+def load_pretrained(backbone: nn.Module, path: Path | None) -> None:
+    path = path or _download()
+    try:
+        state = load_file(path)
+        backbone.load_state_dict({k: v for k, v in state.items() if not k.startswith("fc.")})
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise InputError(
+            f"{path} does not hold ResNet-18's weights ({error!s:.120}). "
+            f"Set model.path to the model.safetensors of {REPOSITORY}."
+        ) from None
+
+
+def _download() -> Path:
+    try:
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(REPOSITORY, "model.safetensors"))
+    except ImportError:
+        cause = 'that needs the extra: pip install ".[pretrained]"'
+    except Exception as error:  # the hub and its HTTP client share no base class
+        cause = f"{error!s:.200}"
+    raise InputError(
+        f"Could not fetch {REPOSITORY} from Hugging Face ({cause}). "
+        "Or set model.path to a copy of its model.safetensors."
+    )

@@ -1,0 +1,126 @@
+"""XSFL's model: a picture goes in on the device, a few symbols cross, a class comes out."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from fedsys.errors import InputError
+from fedsys.models import resnet
+from fedsys.models.base import Kind, Model, Task
+from fedsys.randomness import Noise
+from fedsys.semantic.channel import Channel, Fading, unit_power
+from fedsys.spiking.encoders import Encoder
+
+
+class SemanticNet(nn.Module):
+    """`transmit` is the device's half, and `receive` the server's."""
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        width: int,
+        features: int,
+        symbols: int,
+        classes: int,
+        channel: Channel,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.channel = backbone, channel
+        self.semantic_encoder = nn.Linear(width, features)
+        self.channel_encoder = nn.Linear(features, symbols)
+        self.channel_decoder = nn.Linear(symbols, symbols)
+        self.semantic_decoder = nn.Linear(symbols, classes)
+
+    def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        noise = Noise(images, self.training, generator)
+        return self.receive(self.channel(self.transmit(images), noise))
+
+    def transmit(self, images: Tensor) -> Tensor:
+        """X = C(S(x)), at unit power.   (Eq. 1)"""
+        return self._symbols(self.semantics(self.activations(images)))
+
+    def receive(self, symbols: Tensor) -> Tensor:
+        """The logits S⁻¹(C⁻¹(Y)).   (Eq. 3)"""
+        return self.semantic_decoder(self.channel_decoder(symbols).relu())
+
+    def activations(self, images: Tensor) -> Tensor:
+        return self.backbone(images.contiguous(memory_format=torch.channels_last))
+
+    def semantics(self, activations: Tensor) -> Tensor:
+        # The maximum, not the mean: a flame may fill one cell of the map.
+        return self.semantic_encoder(F.adaptive_max_pool2d(activations, 1).flatten(1))
+
+    def decide(self, semantics: Tensor) -> Tensor:
+        return self.receive(self._symbols(semantics))
+
+    def _symbols(self, semantics: Tensor) -> Tensor:
+        return unit_power(self.channel_encoder(semantics))
+
+
+class SemanticModel(Model):
+    kind: ClassVar[Kind] = "semantic"
+    features: int = Field(8, ge=1, le=4096)
+    """L, the number of semantic features."""
+    symbols: int = Field(16, ge=1, le=4096)
+    """The real symbols that are sent for one picture."""
+    channel: Fading = "awgn"
+    """The channel that they cross, in training and in evaluation."""
+    snr_db: float = Field(10.0, ge=-100, le=300)
+    """Its mean signal-to-noise ratio."""
+
+    def build(self, task: Task, encoder: Encoder | None = None) -> SemanticNet:
+        channel = Channel(self.channel, self.snr_db)
+        return SemanticNet(*self.backbone(task), self.features, self.symbols, task.classes, channel)
+
+    @abstractmethod
+    def backbone(self, task: Task) -> tuple[nn.Module, int]:
+        """The convolutions, and the number of maps that they give."""
+
+
+class Semantic(SemanticModel):
+    """XSFL's encoders, channel and decoders, on four convolutions trained from scratch."""
+
+    name: Literal["semantic"] = "semantic"
+    width: float = Field(1.0, gt=0, le=8)
+    """A factor on the width of every convolution."""
+
+    def backbone(self, task: Task) -> tuple[nn.Module, int]:
+        if task.side < 16:
+            raise InputError("The semantic model needs a data.image_size of 16 or more.")
+        n = max(1, round(16 * self.width))
+        # Each halving works on 2 x 2 tiles, so a cell of the last map is where a heatmap has it.
+        layers = [
+            *_convolution(task.channels, n, kernel=2, stride=2),
+            nn.MaxPool2d(2),
+            *_convolution(n, 2 * n),
+            nn.MaxPool2d(2),
+            *_convolution(2 * n, 4 * n),
+            *_convolution(4 * n, 4 * n),
+        ]
+        return nn.Sequential(*layers), 4 * n
+
+
+class SemanticResNet(SemanticModel):
+    """The semantic model on timm's ResNet-18, pretrained on ImageNet."""
+
+    name: Literal["semantic-resnet18"] = "semantic-resnet18"
+    path: Path | None = None
+    """Its model.safetensors. By default it comes from Hugging Face."""
+
+    def backbone(self, task: Task) -> tuple[nn.Module, int]:
+        if task.side < 64:
+            raise InputError("semantic-resnet18 needs a data.image_size of 64 or more.")
+        return resnet.ResNet18(), resnet.WIDTH
+
+    def initialise(self, network: nn.Module) -> None:
+        resnet.load_pretrained(network.get_submodule("backbone"), self.path)
+
+
+def _convolution(before: int, after: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+    convolution = nn.Conv2d(before, after, kernel, stride, (kernel - stride) // 2, bias=False)
+    return [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]

@@ -1,0 +1,41 @@
+"""What a classifier is judged by."""
+
+from typing import Any
+
+import numpy as np
+
+
+def classification(labels: np.ndarray, predictions: np.ndarray, classes: int) -> dict[str, Any]:
+    """With two classes, the second is the positive one. With more, each metric is the mean of
+    one class against the rest, over the classes that have images. 0/0 counts as 0.
+    """
+    confusion = np.bincount(labels * classes + predictions, minlength=classes**2)
+    confusion = confusion.reshape(classes, classes)
+    hits, actual, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    negatives = len(labels) - actual
+    counted = [1] if classes == 2 else np.flatnonzero(actual)
+
+    def mean_ratio(part: np.ndarray, whole: np.ndarray) -> float:
+        return float((part / np.maximum(whole, 1))[counted].mean())
+
+    return {
+        "accuracy": int(hits.sum()) / len(labels),
+        "precision": mean_ratio(hits, predicted),
+        "recall": mean_ratio(hits, actual),
+        "specificity": mean_ratio(negatives - (predicted - hits), negatives),
+        "f1": mean_ratio(2 * hits, actual + predicted),
+        "confusion": confusion.tolist(),  # a row for each true class
+    }
+
+
+def describe(metrics: dict[str, Any]) -> str:
+    """The metrics that a person wants to read first."""
+    rates = ("accuracy", "precision", "recall", "specificity", "f1")
+    lines = [", ".join([*(f"{n} {metrics[n]:.2%}" for n in rates), f"loss {metrics['loss']:.4f}"])]
+    if "symbols" in metrics:
+        sent, whole = metrics["symbols"], metrics["picture_values"]
+        lines.append(f"A device sends {sent} symbols for a picture of {whole:,} values.")
+    if "energy_uj/snn_int" in metrics:
+        snn, cnn = metrics["energy_uj/snn_int"], metrics["energy_uj/cnn_int"]
+        lines.append(f"Estimated energy per image: {snn:.3g} µJ, and {cnn:.3g} µJ as a CNN.")
+    return "\n".join(lines)

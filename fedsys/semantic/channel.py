@@ -1,0 +1,31 @@
+"""The wireless channel between a device and the server."""
+
+from typing import Literal, NamedTuple
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedsys.randomness import Noise
+
+Fading = Literal["awgn", "rayleigh"]
+
+
+def unit_power(symbols: Tensor) -> Tensor:
+    """Scale each picture's symbols to a mean square of 1, which the SNR is measured against."""
+    return F.normalize(symbols.float(), dim=1) * symbols.shape[1] ** 0.5
+
+
+class Channel(NamedTuple):
+    """Y = h·X + N, on real symbols of unit power, with N ~ N(0, 10^(-SNR/10)).   (Eq. 2)
+
+    Under AWGN h is 1. Under Rayleigh fading it is |CN(0, 1)|, one draw for each picture: the
+    receiver has corrected the phase, but does not know the gain.
+    """
+
+    kind: Fading = "awgn"
+    snr_db: float = 10.0
+
+    def __call__(self, symbols: Tensor, noise: Noise) -> Tensor:
+        if self.kind == "rayleigh":
+            symbols = symbols * noise.normal(2).square().mean(1, keepdim=True).sqrt()
+        return symbols + noise.normal(symbols.shape[1]) * 10 ** (-self.snr_db / 20)

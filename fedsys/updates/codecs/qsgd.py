@@ -1,0 +1,54 @@
+"""FedPAQ's unbiased stochastic quantiser (QSGD)."""
+
+from itertools import accumulate, pairwise
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from fedsys.updates.bits import Reader, Rejected, Writer
+from fedsys.updates.codecs.base import LossyCodec
+from fedsys.updates.layout import GlobalModel
+
+
+class QSGDCodec(LossyCodec):
+    """Q(x_i) = ‖x‖·sign(x_i)·l/s, with l = s·|x_i|/‖x‖ rounded up or down so that E Q(x) = x.
+
+    x is a bucket within one tensor: one norm for a whole model would be mostly noise.
+    """
+
+    name: Literal["fedpaq"] = "fedpaq"
+    levels: int = Field(16, ge=1, le=65_536)
+    """s, the number of levels above zero."""
+    bucket: int = Field(512, ge=1, le=10**9)
+    """The most values that share a norm."""
+
+    def write(
+        self, writer: Writer, update: np.ndarray, model: GlobalModel, rng: np.random.Generator
+    ) -> None:
+        starts, lengths = self._buckets(model)
+        norms = np.sqrt(np.add.reduceat(np.square(update, dtype=np.float64), starts))
+        writer.floats(norms)
+        with np.errstate(invalid="ignore"):  # 0/0; or NaN, which the norm already reports
+            exact = np.nan_to_num(self.levels * np.abs(update) / np.repeat(norms, lengths))
+        levels = np.minimum(exact + rng.random(len(exact)), self.levels).astype(np.int64)
+        sent = np.flatnonzero(levels)
+        writer.positions(sent)
+        writer.flags(update[sent] < 0)
+        writer.naturals(levels[sent] - 1)
+
+    def read(self, reader: Reader, model: GlobalModel) -> np.ndarray:
+        starts, lengths = self._buckets(model)
+        norms, sent = reader.floats(len(starts)), reader.positions(model.size, model.size)
+        negative = reader.flags(len(sent))
+        levels = reader.naturals(len(sent), total=len(sent) * (self.levels - 1)) + 1
+        if (levels > self.levels).any():
+            raise Rejected("the payload holds a level that is out of range")
+        update = np.zeros(model.size, np.float32)
+        update[sent] = np.where(negative, -levels, levels) / self.levels
+        return update * np.repeat(norms, lengths)
+
+    def _buckets(self, model: GlobalModel) -> tuple[np.ndarray, np.ndarray]:
+        edges = pairwise(accumulate(model.sizes, initial=0))
+        starts = np.concatenate([np.arange(start, end, self.bucket) for start, end in edges])
+        return starts, np.diff(starts, append=model.size)

@@ -1,5 +1,5 @@
 # The byzantine preset at laptop size: a quarter of the width, and four time steps.
-rounds: 240
+rounds: 180
 data:
   name: cifar10
 partition:
@@ -25,4 +25,4 @@ aggregator:
   name: mean
   weights: equal
 eval:
-  every: 80
+  every: 90

@@ -28,7 +28,10 @@ def fire(path: Path | None, side: int) -> Splits:
     )
     listed = _read_index(index) if index else {}
 
-    pixels, labels, splits, skipped = [], [], [], []
+    absent = set(listed) - {PurePosixPath(*file.path.parts[top:]) for file in pictures}
+    skipped = [f"{name} is in index.csv, but not in {path}." for name in sorted(absent)]
+
+    pixels, labels, splits = [], [], []
     for file in pictures:
         folders = [part.lower() for part in file.path.parts[top:-1]]
         split = folders.pop(0) if folders and folders[0] in SPLITS else None

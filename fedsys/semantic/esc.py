@@ -1,6 +1,6 @@
 """ESC: where in a picture each semantic feature comes from (XSFL, Eqs. 22-25)."""
 
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,6 @@ from torch import Tensor
 SLOPE = 0.1
 
 
-@runtime_checkable
 class Explainable(Protocol):
     """A network in evaluation mode, cut into three."""
 
@@ -61,7 +60,7 @@ def _effects(model: Explainable, q: Tensor, target: int) -> Tensor:
 
     The gradient at Q is a poor guide: power normalisation makes it zero along Q itself.
     """
-    probes = q.norm() * torch.eye(len(q), device=q.device)
+    probes = q.norm() * torch.eye(len(q)).to(q)
     return margin(model.decide(probes), target) - margin(model.decide(-probes), target)
 
 

@@ -58,6 +58,10 @@ def test_changing_a_component_drops_only_what_it_no_longer_reads():
         ("strategy.kapa=0.1", "Did you mean 'strategy.kappa'?"),
         ("aggregator.name=median aggregator.assumed=0.1", "Nothing reads aggregator.assumed"),
         ("train.batches=1 train.epochs=2", "Nothing reads train.epochs"),
+        ("act.clusters=2", "Nothing reads act.clusters when act.enabled is false"),
+        ("act.enabled=maybe", "act.enabled cannot be 'maybe'"),
+        ("act.enabled=yes act.deadline=2 act.clusters=2", "Nothing reads act.clusters"),
+        ("delay.cpu_hz=[1e9,-1]", "delay.cpu_hz cannot be '-1'"),
         ("rounds", "Expected KEY=VALUE"),
     ],
 )

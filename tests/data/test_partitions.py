@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsys.data.partitions import IID, Balanced, Dirichlet
+from fedsys.data.partitions import IID, Balanced, Dirichlet, Unequal
 from fedsys.errors import InputError
 
 LABELS = np.repeat(np.arange(6), [6, 10, 20, 44, 60, 60])
@@ -35,6 +35,10 @@ def test_balanced_gives_three_of_each_class_and_shares_only_small_classes():
     for share in shares:
         assert list(np.bincount(LABELS[np.unique(share)])) == [3] * 6
     assert np.bincount(np.concatenate(shares))[LABELS >= 4].max() == 1
+
+
+def test_unequal_volumes_rise_evenly():
+    assert [len(share) for share in Unequal(clients=4).shares(LABELS, 0)] == [20, 40, 60, 80]
 
 
 def test_the_cap_keeps_a_random_part_of_each_share():

@@ -1,5 +1,6 @@
 """Small pieces of Flower for tests of strategies and clients."""
 
+import copy
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,8 +8,11 @@ import torch
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from torch import nn
 
+from clients import Client, Memory, Training
 from fedsys.data import Images
-from fedsys.updates.wire import to_record
+from fedsys.models import CNN, Task
+from fedsys.updates import GlobalModel
+from fedsys.updates.wire import from_record, size_of, to_record
 
 
 def grid_of(nodes):
@@ -41,3 +45,32 @@ def random_images(count, side=8, classes=3, seed=0):
     rng = np.random.default_rng(seed)
     pixels = rng.integers(256, size=(count, side, side, 3), dtype=np.uint8)
     return Images(pixels, np.arange(count) % classes)
+
+
+class Federation:
+    """Real clients with a small CNN, driven round by round."""
+
+    def __init__(self, strategy, folder, volumes=(8, 16, 32), **training):
+        self.strategy, self.round = strategy, 0
+        self.clients = {
+            node: Client(
+                CNN(width=0.125).build(Task(3, 8, 3)),
+                random_images(volume, seed=node),
+                Training(precision="fp32", **training),
+                Memory(folder / str(node)),
+                node,
+            )
+            for node, volume in enumerate(volumes, 2)
+        }
+        self.state = copy.deepcopy(dict(self.clients[2].model.state_dict()))
+
+    def play(self, nodes=None, tamper=lambda replies: replies):
+        """One round. It keeps the model that it began with, its messages and its replies."""
+        self.round += 1
+        self.start = GlobalModel(self.state)
+        self.messages = ask(self.strategy, nodes or self.clients, self.state, self.round)
+        self.replies = [self.clients[m.metadata.dst_node_id].train(m) for m in self.messages]
+        self.uploads = [size_of(reply) for reply in self.replies]
+        arrays, metrics = self.strategy.aggregate_train(self.round, tamper(self.replies))
+        self.state = from_record(arrays) if arrays else self.state
+        return metrics

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fedsys.updates import GlobalModel, Rejected
 from fedsys.updates.bits import Reader, Writer
-from fedsys.updates.codecs import CODECS, TopKCodec
+from fedsys.updates.codecs import CODECS, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
 from fedsys.updates.packing import pack, unpack
 
 RNG = np.random.default_rng(0)
@@ -110,3 +110,32 @@ def test_with_error_feedback_nothing_is_lost(error_feedback):
         meant += update
         sent += unpack(pack(local, model, codec, RNG, remembered), model, codec)[0]
     assert torch.allclose(sent + remembered.get("residual", 0), meant, atol=1e-5) == error_feedback
+
+
+def round_trip(codec, values, model, rng=RNG):
+    return codec.decode(codec.encode(values, model, rng), model)
+
+
+def test_stc_sends_each_tensors_top_signs_and_their_mean_magnitude():
+    update = torch.tensor([1.0, -8, 4, 0.5, 0.1, -0.3])
+    decoded = round_trip(STCCodec(sparsity=0.5), update, model_of((4,), (2,)))
+    assert decoded.tolist() == pytest.approx([0, -6, 6, 0, 0, -0.3])
+
+
+@pytest.mark.parametrize("levels", [1, 4])
+def test_fedpaqs_quantiser_is_unbiased(levels):
+    model, rng = model_of((13,), (3, 4), (2,)), np.random.default_rng(0)
+    update = torch.cat([torch.randn(13), 100 * torch.randn(12), torch.zeros(2)])
+    codec = QSGDCodec(levels=levels, bucket=8)
+    draws = torch.stack([round_trip(codec, update, model, rng) for _ in range(2000)])
+    norms = torch.cat([b.norm().expand(len(b)) for b in update.split([8, 5, 8, 4, 2])])
+    step = norms / levels
+    assert ((draws - update).abs() <= step * 1.001).all()
+    assert max(len(column.unique()) for column in draws.T) == 2
+    assert ((draws.mean(0) - update).abs() <= 4 * (step / 2) / 2000**0.5).all()  # four σ
+
+
+def test_fttq_ternarises_only_the_inner_layers():
+    weights = torch.tensor([0.7, 0.01, 1, -0.5, 0.04, 0.3, 0.02, -0.9])
+    decoded = round_trip(TernaryCodec(), weights, model_of((1, 2), (2, 2), (2, 1)))
+    assert decoded.tolist() == pytest.approx([0.7, 0.01, 0.6, -0.6, 0, 0.6, 0.02, -0.9])

@@ -1,0 +1,89 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fedsys.data import Data
+from fedsys.errors import InputError
+
+
+def write(*names):
+    """Pictures whose grey level is their place in `names`."""
+    for level, name in enumerate(names):
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (20, 10), (level,) * 3).save(Path("data", name))
+
+
+def load(path="data"):
+    return Data(name="fire", path=Path(path), image_size=8).load(0)
+
+
+def contents(images):
+    return dict(zip(images.pixels[:, 0, 0, 0].tolist(), images.labels.tolist(), strict=True))
+
+
+def test_the_disaster_datasets_layout_is_fire_against_the_rest_at_80_to_20():
+    folders = ["Fire_Disaster/Urban_Fire", "Fire_Disaster/Wild_Fire", "Water_Disaster"]
+    folders += ["Non_Damage/sea", "Land_Disaster/Drought"]
+    write(*(f"CDD/{folder}/{number}.png" for folder in folders for number in range(5)))
+    Path("data/CDD/Water_Disaster/torn.png").write_bytes(b"\x89PNG")
+    dataset = load()
+    assert contents(dataset.train) | contents(dataset.test) == {i: i < 10 for i in range(25)}
+    assert list(np.bincount(dataset.test.labels)) == [3, 2]
+    assert len(dataset.skipped) == 1
+    assert "torn.png" in dataset.skipped[0]
+    assert contents(load(shutil.make_archive("cdd", "zip", "data")).test) == contents(dataset.test)
+
+
+def test_train_and_test_folders_are_kept_and_an_outer_folder_is_no_class():
+    write("fire/Train/fire/a.png", "fire/Train/other/a.png", "fire/Test/other/a.png")
+    assert (contents(load().train), contents(load().test)) == ({0: 1, 1: 0}, {2: 0})
+
+
+INDEX = "path,label,split\nfire/a.png,fire,train\nfire/b.png,fire,test\nno_fire/a.png,no,train\n"
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        INDEX,
+        "\ufeff" + INDEX.replace("\n", "\r\n") + ",,\n",
+        INDEX.replace(",t", ", T").replace("/", "\\"),
+    ],
+)
+def test_the_index_gives_the_split(index):
+    write("fire/a.png", "fire/b.png", "no_fire/a.png", "no_fire/unlisted.png")
+    Path("data/index.csv").write_bytes(index.encode())
+    dataset = load()
+    assert (contents(dataset.train), contents(dataset.test)) == ({0: 1, 2: 0}, {1: 1})
+    assert "unlisted.png is not in index.csv" in dataset.skipped[0]
+
+
+@pytest.mark.parametrize(
+    ("index", "cause"),
+    [
+        (INDEX.replace(",", ";").encode(), "comma-separated"),
+        (INDEX.encode("utf-16"), "UTF-8"),
+        (INDEX.replace("test", "val").encode(), "train or test"),
+        (f"{INDEX}fire/a.png,fire,test".encode(), "one split"),
+    ],
+)
+def test_an_unclear_index_is_refused(index, cause):
+    write("fire/a.png", "fire/b.png", "no_fire/a.png")
+    Path("data/index.csv").write_bytes(index)
+    with pytest.raises(InputError, match=cause):
+        load()
+
+
+def test_a_listed_picture_that_is_missing_is_named():
+    write("fire/a.png", "no_fire/a.png")
+    Path("data/index.csv").write_text(INDEX)
+    assert "fire/b.png" in load().skipped[0]
+
+
+def test_the_real_photographs_keep_their_split(real_data):
+    dataset = load(real_data("fire/fire-96.zip"))
+    assert (len(dataset.train), len(dataset.test), dataset.skipped) == (2593, 649, ())
+    assert dataset.train.labels.sum() + dataset.test.labels.sum() == 1600

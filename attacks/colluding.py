@@ -70,6 +70,9 @@ def adaptive_minmax(benign: Tensor, kappa: float, direction: Direction = "std") 
     centre = mean(sent)
     spread = _std(sent, centre)
     kept = _top_mask(spread, kappa)
+    squared = squared_distances(gram(sent, centre * kept))
+    if squared[-1].max() > squared[:-1, :-1].max():  # they agree so well that leaving out μ shows
+        kept = _top_mask(centre, kappa)
     push = spread if direction == "std" else _direction(sent, centre, direction)
     return _push_to_bound(sent, centre * kept, push * kept)
 

@@ -87,6 +87,8 @@ class Client:
 
         metrics = self._fit(orders, start, trained, remembered)
         local = self._state()
+        if trained is not None:  # a learnt ternary scale would reach the frozen weights too
+            local |= start.unflatten(torch.where(trained, start.flatten(local), start.flat))
         metrics["fisher_samples"] = min(orders.budget.fisher_samples, len(self.data))
         if orders.budget.fisher_samples:
             remembered |= {"fisher": self._fisher(orders, start), "local": start.flatten(local)}
@@ -94,6 +96,10 @@ class Client:
             update, generator = start.flatten(local) - start.flat, torch_generator(*key, "attack")
             local |= start.unflatten(start.flat + orders.attack.update(update, generator))
 
+        if trained is None and orders.budget.first_upload < 1:
+            trained = freezing.trainable(
+                1, start.flatten(local), start.flat, orders.budget.first_upload
+            )
         packed = pack(
             local, start, orders.codec, numpy_generator(*key, "codec"), remembered, trained
         )
@@ -129,8 +135,8 @@ class Client:
         for batch in capped(self._batches(orders.round, remembered), cap):
             images, labels = self.data[batch].tensors(device)
             if training.flip:
-                mirrored = torch.rand(len(batch), 1, 1, 1, generator=generator, device=device) < 0.5
-                images = torch.where(mirrored, images.flip(3), images)
+                mirrored = torch.rand(len(batch), generator=generator, device=device) < 0.5
+                images[mirrored] = images[mirrored].flip(-1)
             with autocast(device, training.precision):
                 logits = self.logits(images, generator, ternary())
                 targets = orders.attack.labels(labels, logits.shape[1]) if orders.attack else labels

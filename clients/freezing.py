@@ -19,7 +19,7 @@ def fisher(
     return total / len(labels)
 
 
-def trainable(information: Tensor, local: Tensor, global_: Tensor, share: float) -> Tensor:
+def trainable(information: Tensor | float, local: Tensor, global_: Tensor, share: float) -> Tensor:
     """A mask of the `share` of the weights with the largest F·(w_g - w_n)².   (Eqs. 18-20)"""
     importance = information * (global_ - local).square()
     kept = importance.argsort(descending=True, stable=True)[: max(1, int(share * len(local)))]

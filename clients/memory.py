@@ -5,6 +5,7 @@ from pathlib import Path
 from safetensors.torch import load, save
 
 from fedsys.updates import State
+from fedsys.updates.checks import is_finite
 
 
 class Memory:
@@ -22,7 +23,8 @@ class Memory:
         return load(self._file(earlier[-1]).read_bytes()) if earlier else {}
 
     def keep(self, server_round: int, state: State) -> None:
-        if not state:
+        """A state that has turned NaN is not kept: it would spoil every later round too."""
+        if not state or not all(map(is_finite, state.values())):
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         partial = self.folder / "partial"

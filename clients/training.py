@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from clients.batches import batches_per_epoch
 from fedsys.hardware import Device, Precision
@@ -23,11 +23,11 @@ class Training(Settings):
     """The share of each label that is spread over all classes."""
     flip: bool = False
     """Mirror half of the images, left to right."""
-    batch_size: int = Field(8, ge=2)
+    batch_size: int = Field(8, ge=2, le=10**6)
     """At least 2, as batch normalisation needs. A last lone image joins the batch before it."""
-    epochs: PositiveInt = 1
+    epochs: int = Field(1, ge=1, le=10**6)
     """Passes over its data that a client makes in each round."""
-    batches: PositiveInt | None = None
+    batches: int | None = Field(None, ge=1, le=10**9)
     """Batches in each round, in place of `epochs`. A client keeps its place in its data."""
     precision: Precision = "auto"
     """Of convolutions in training. Auto is bf16 where the hardware has it natively."""

@@ -1,7 +1,8 @@
 # The byzantine preset at laptop size: a quarter of the width, and four time steps.
-rounds: 180
+rounds: 210
 data:
   name: cifar10
+  image_size: 32
 partition:
   kind: iid
   clients: 20
@@ -25,4 +26,4 @@ aggregator:
   name: mean
   weights: equal
 eval:
-  every: 90
+  every: 105

@@ -2,6 +2,7 @@
 rounds: 2000
 data:
   name: cifar10
+  image_size: 32
 partition:
   kind: iid
   clients: 20

@@ -2,6 +2,7 @@
 rounds: 30
 data:
   name: fire
+  image_size: 96
 partition:
   kind: unequal
   clients: 10

@@ -2,6 +2,7 @@
 rounds: 8
 data:
   name: digits
+  image_size: 16
 partition:
   kind: iid
   clients: 4

@@ -2,6 +2,7 @@
 rounds: 60
 data:
   name: belgiumts
+  image_size: 28
 partition:
   kind: dirichlet
   clients: 20

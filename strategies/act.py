@@ -7,13 +7,11 @@ from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, Re
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedsys.semantic.budgets import Budget, cluster_shares
+from fedsys.semantic.budgets import Budget, by_clusters
 from fedsys.updates import GlobalModel, Rejected, checks
 from fedsys.updates.packing import MAX_EXAMPLES, TRAINED, codec_in, unpack
-from fedsys.updates.wire import from_record, to_record
+from fedsys.updates.wire import CLIENT_FAILED, from_record, to_record
 from strategies.wrapper import Wrapper, with_config
-
-BAD_REPLY = 2  # Flower's code for a client that failed
 
 
 class ACT(Wrapper):
@@ -39,11 +37,7 @@ class ACT(Wrapper):
     ) -> Iterable[Message]:
         messages = list(super().configure_train(server_round, arrays, config, grid))
         self.arrays, self.coded = arrays, any(map(_is_coded, messages))
-        shares = cluster_shares(list(self.volumes.values()), self.clusters)
-        budgets = self.budgets or {
-            node: Budget(share=share, fisher_samples=self.fisher_samples * (share < 1))
-            for node, share in zip(self.volumes, shares, strict=True)
-        }
+        budgets = self.budgets or by_clusters(self.volumes, self.clusters, self.fisher_samples)
         newcomer = Budget(fisher_samples=self.fisher_samples)
         return [
             with_config(m, budget=budgets.get(m.metadata.dst_node_id, newcomer).model_dump_json())
@@ -83,7 +77,7 @@ def _with_frozen_weights(reply: Message, model: GlobalModel) -> Message:
             try:
                 update, statistics = unpack(arrays, model, codec=None)
             except Rejected as reason:
-                return Message(error=Error(BAD_REPLY, str(reason)), metadata=reply.metadata)  # type: ignore[call-overload]
+                return Message(error=Error(CLIENT_FAILED, str(reason)), metadata=reply.metadata)  # type: ignore[call-overload]
             content[key] = to_record(
                 model.state | model.unflatten(model.flat + update) | statistics
             )

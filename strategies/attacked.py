@@ -102,8 +102,12 @@ class Attacked(Wrapper):
             metrics = _typical_metrics(benign)
         rng = numpy_generator(self.seed, server_round, "forge")
         arrays = pack(local, model, self.codec, rng)
+        # A record each, as some of Flower's strategies empty them.
         return [
-            Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
+            Message(
+                RecordDict({"arrays": ArrayRecord(dict(arrays)), "metrics": metrics}),
+                reply_to=message,
+            )
             for message in self.hostile
         ]
 

@@ -10,7 +10,6 @@ from flwr.serverapp.strategy import Strategy
 
 from fedsys.semantic.delay import Device, Work
 from fedsys.updates import Rejected, checks
-from fedsys.updates.packing import REPORTED
 from fedsys.updates.wire import size_of
 from strategies.wrapper import Wrapper
 
@@ -34,6 +33,7 @@ class Delayed(Wrapper):
         super().__init__(strategy)
         self.devices, self.clients, self.d_max = devices, clients, d_max or float("inf")
         self.total = 0.0
+        self.max_samples = checks.LARGEST
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -69,7 +69,7 @@ class Delayed(Wrapper):
         claims = {}
         with suppress(Rejected):  # the strategy will drop the reply, and say why
             metrics = checks.only(reply.content.metric_records, "metrics")
-            claims = checks.checked_metrics(metrics, REPORTED)
+            claims = checks.checked_metrics(metrics, self.max_samples)
         return Work(
             self.bytes_down[reply.metadata.src_node_id],
             size_of(reply),

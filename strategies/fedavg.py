@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from fedsys.aggregation import Aggregator, Mean
 from fedsys.randomness import numpy_generator
-from fedsys.updates import GlobalModel, Rejected, State, Update
+from fedsys.updates import GlobalModel, Rejected, State, Update, checks
 from fedsys.updates.codecs import Codec
 from fedsys.updates.packing import MAX_EXAMPLES, read_reply
 from fedsys.updates.wire import from_record, to_record
@@ -29,7 +30,8 @@ class FedAvgSNN(FedAvg):
 
     `aggregator` replaces the weighted mean, and `codec` has the clients compress their updates.
     `clients` numbers the nodes, whose ids Flower draws at random: with it, a seed repeats a run.
-    `max_examples` is the most that a client may claim to hold.
+    `max_examples` is the most that a client may claim to hold. With fewer than `min_replies`
+    usable replies, the model stays as it was.
     """
 
     def __init__(
@@ -40,12 +42,15 @@ class FedAvgSNN(FedAvg):
         seed: int = 0,
         clients: Mapping[int, int] | None = None,
         max_examples: int = MAX_EXAMPLES,
+        min_replies: int = 1,
         **options: Any,
     ) -> None:
-        options.setdefault("min_train_nodes", 1)
+        options.setdefault("min_train_nodes", min_replies)
         super().__init__(**options)
         self.aggregator, self.codec = aggregator or Mean(), codec
         self.seed, self.clients, self.max_examples = seed, clients or {}, max_examples
+        self.min_replies, self.max_samples = min_replies, checks.LARGEST
+        self.custom_metrics = options.get("train_metrics_aggr_fn")
         self.last_step: Tensor | None = None
 
     def configure_train(
@@ -73,8 +78,16 @@ class FedAvgSNN(FedAvg):
         updates = self.accept(server_round, replies)
         metrics = self.report(updates)
         metrics["rejected"] = len(replies) - len(updates)
-        if not updates:
+        if len(updates) < self.min_replies:
             return None, metrics
+        if self.custom_metrics:
+            sound = {update.client for update in updates}
+            contents = {
+                self.client(r.metadata.src_node_id): r.content for r in replies if r.has_content()
+            }
+            metrics.update(
+                self.custom_metrics([contents[c] for c in sorted(sound)], self.weighted_by_key)
+            )
         matrix = torch.stack([update.delta for update in updates])
         self.last_step, selected = self.aggregator(matrix, _examples(updates), self.last_step)
         if selected is not None:
@@ -82,6 +95,19 @@ class FedAvgSNN(FedAvg):
         statistics = combine_statistics(updates, self.model, self.aggregator)
         weights = self.apply(server_round, self.last_step, statistics, updates)
         return to_record(self.model.state | self.model.unflatten(weights) | statistics), metrics
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        """Flower's, without the replies whose count would break its weighted mean."""
+        sound = []
+        for reply in replies:
+            with suppress(Rejected):
+                if reply.has_content():
+                    metrics = checks.only(reply.content.metric_records, "metrics")
+                    checks.checked_count(metrics.get(self.weighted_by_key), self.max_examples)
+                sound.append(reply)
+        return super().aggregate_evaluate(server_round, sound)
 
     def caveats(self) -> Iterator[str]:
         if self.codec and self.codec.sparse and self.aggregator.by_coordinate:
@@ -132,7 +158,7 @@ class FedAvgSNN(FedAvg):
 
     def read(self, content: RecordDict, client: int) -> Update:
         limit, key = self.max_examples, self.weighted_by_key
-        return read_reply(content, client, self.model, self.codec, limit, key)
+        return read_reply(content, client, self.model, self.codec, limit, key, self.max_samples)
 
     def report(self, updates: list[Update]) -> MetricRecord:
         metrics = MetricRecord()

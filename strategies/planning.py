@@ -1,5 +1,6 @@
 """ACT's settings, and the budgets that follow from them."""
 
+from collections.abc import Mapping
 from functools import cache, partial
 
 import torch
@@ -7,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 
 from fedsys.errors import InputError
 from fedsys.randomness import numpy_generator, torch_generator
-from fedsys.semantic.budgets import Budget, cluster_shares, within_deadline
+from fedsys.semantic.budgets import LEAST_SAMPLES, Budget, by_clusters, within_deadline
 from fedsys.semantic.delay import Device, Work
 from fedsys.settings import PositiveShare, Settings
 from fedsys.updates import GlobalModel
@@ -39,16 +40,19 @@ class ACTSettings(Settings):
 
     def budgets(
         self,
-        volumes: list[int],
-        samples: list[int],
+        volumes: Mapping[int, int],
+        samples: Mapping[int, int],
         devices: list[Device],
         model: GlobalModel,
         codec: Codec | None,
-    ) -> list[Budget]:
-        """For clients that hold `volumes` images and would train on `samples` in a round."""
+        strict: bool,
+    ) -> dict[int, Budget]:
+        """By number, for clients that hold `volumes` images and would train on `samples`.
+
+        A client that cannot meet the deadline is an error if `strict`, and else does the least.
+        """
         if self.deadline is None:
-            shares = cluster_shares(volumes, self.clusters)
-            return [Budget(share=s, fisher_samples=self.fisher_samples * (s < 1)) for s in shares]
+            return by_clusters(volumes, self.clusters, self.fisher_samples)
 
         download = record_size(to_record(model.state))
         upload = cache(partial(_upload_bytes, model, codec))
@@ -57,16 +61,16 @@ class ACTSettings(Settings):
             fisher = min(self.fisher_samples, volumes[number])
             return Work(download, upload(share), samples[number], share, fisher)
 
-        budgets = []
-        for number, device in enumerate(devices):
+        budgets = {}
+        for number in volumes:
+            device = devices[number]
             budget = within_deadline(device, partial(work, number), self.deadline, self.min_share)
-            if budget is None:
-                least = device.delay(work(number, 1.0)._replace(samples=2))
+            if budget is None and strict:
                 raise InputError(
-                    f"Client {number} cannot meet act.deadline={self.deadline:g}: its first round "
-                    f"takes {least:.3g} s at the least. Raise it, or lower act.fisher_samples."
+                    f"Client {number} cannot meet act.deadline={self.deadline:g}, even with one "
+                    "batch at the least share. Raise it, or lower act.min_share."
                 )
-            budgets.append(budget)
+            budgets[number] = budget or Budget(samples=LEAST_SAMPLES, first_samples=LEAST_SAMPLES)
         return budgets
 
 

@@ -1,5 +1,6 @@
 import os
 import runpy
+import shutil
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -59,12 +60,19 @@ def isolated(tmp_path_factory, monkeypatch):
 def subprocesses(monkeypatch, tmp_path):
     """Marks the processes that a test starts, and ends any that are left."""
     monkeypatch.setenv("FEDSYS_TEST_MARKER", uuid4().hex)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     # A file in the real home could hide Ray's metadata probe from the guard.
     monkeypatch.setenv("HOME", str(tmp_path))
     yield
     for process in started_by_this_test():
         with suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+@pytest.fixture
+def app(tmp_path):
+    """The checkout without its environments, which Flower would walk through to build a bundle."""
+    return shutil.copytree(ROOT, tmp_path / "app", ignore=shutil.ignore_patterns(".*", "venv"))
 
 
 @pytest.fixture

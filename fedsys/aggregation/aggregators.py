@@ -113,7 +113,9 @@ class TrimmedMean(Aggregator):
     counts_attackers = by_coordinate = True
 
     def combine(self, inputs: Inputs) -> Aggregate:
-        return Aggregate(rules.trimmed_mean(inputs.updates, inputs.malicious))
+        # A share that rounds down to none would leave the plain mean, under a robust name.
+        least = int(self.assumed > 0 and len(inputs.updates) > 2)
+        return Aggregate(rules.trimmed_mean(inputs.updates, max(inputs.malicious, least)))
 
 
 class Selecting(Aggregator):

@@ -59,7 +59,9 @@ def geometric_median(updates: Tensor) -> Tensor:
     products = gram(updates)
     weights = torch.full_like(products[0], 1 / len(updates))
     for _ in range(1000):
-        pull = 1 / distances_from(weights, products).clamp_min(1e-30)
+        distances = distances_from(weights, products)
+        # With a floor in proportion, an update placed exactly on z cannot hold it there.
+        pull = 1 / distances.clamp_min(max(1e-6 * float(distances.median()), 1e-30))
         weights, before = pull / pull.sum(), weights
         if torch.allclose(weights, before, rtol=1e-7, atol=0):
             break

@@ -8,7 +8,7 @@ from fedsys.app.config import resolve
 from fedsys.app.engines import inprocess, ray
 from fedsys.app.layers import Overrides
 from fedsys.app.saved import evaluate, load
-from fedsys.app.start import start
+from fedsys.app.start import load_data, start
 from fedsys.app.terminal import showing_progress
 from fedsys.errors import unknown
 
@@ -44,6 +44,8 @@ def run(
         raise unknown("engine", engine, ENGINES)
     experiment = resolve(preset_or_path, overrides or ())
     with showing_progress():
-        dataset, folder = start(experiment, Path(preset_or_path).stem, Path(out) if out else None)
+        dataset, name = load_data(experiment), Path(preset_or_path).stem
+        volumes = experiment.volumes(dataset)
+        experiment, folder = start(experiment, dataset, volumes, name, Path(out) if out else None)
         ENGINES[engine](experiment, dataset, folder)
     return Result(folder.path, folder.summary()["metrics"])

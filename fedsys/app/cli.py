@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fedsys
+from fedsys.paths import expanded
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -81,9 +82,39 @@ def explain(
     classifier, _ = open_run(run)
     for path, picture in _readable(images):
         _, name, probability = classifier.predict(picture)
-        wanted = (out or run / "explanations").expanduser() / path.stem
+        wanted = expanded(out or run / "explanations") / path.stem
         folder = save_panels(classifier, picture, wanted, slope)
         print(_one_line(path), name, f"{probability:.4f}", _one_line(folder), sep="\t")
+
+
+@cli.command()
+def provision(
+    address: Annotated[
+        str, typer.Argument(metavar="HOST[:PORT]", help="The server, as devices reach it.")
+    ],
+    devices: Annotated[list[str], typer.Argument(metavar="DEVICE...", help="The devices' names.")],
+    out: Annotated[Path, typer.Option(help="Give it again to add devices.")] = Path("federation"),
+    transport: Annotated[
+        str | None, typer.Option(help="grpc or https. By default the installed Flower's.")
+    ] = None,
+    control_port: Annotated[
+        int,
+        typer.Option(
+            min=1, max=65535, help="Over gRPC, the server's loopback port for starting runs."
+        ),
+    ] = 8000,
+) -> None:
+    """Write the keys, certificates and start commands of a secure federation."""
+    from fedsys.provision import provision
+
+    link = provision(address, devices, expanded(out), transport, control_port)
+    print(
+        f"Devices reach the server at {link.address}, over {link.transport}.\n"
+        f"1. Copy {out / 'server'} to the server, run its start.sh, then its register.sh.\n"
+        f"2. Copy each folder in {out / 'devices'} to its device, put the pictures in data/ "
+        "there, and run its start.sh.\n"
+        "3. On the server, start a run with flwr.sh. See docs/deployment.md."
+    )
 
 
 @cli.command("list")

@@ -1,82 +1,66 @@
-"""The ClientApp. One process may serve many clients, so it keeps only what they all share."""
+"""The ClientApp."""
 
-import json
-import sys
-import threading
-from functools import lru_cache
-from pathlib import Path
+import logging
 
-import numpy as np
-import torch
-from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
-from torch import nn
 
-from clients import Client, Memory, SemanticClient, SpikingClient
-from fedsys.app.config import assemble
-from fedsys.app.experiment import Experiment, task_of
-from fedsys.app.internals import keep_ray_private
-from fedsys.app.layers import flatten
-from fedsys.data import Dataset
-from fedsys.hardware import keep_freed_memory
+from fedsys.app.experiment import task_of
+from fedsys.app.internals import in_flower_simulation, keep_ray_private
+from fedsys.app.members import Member
+from fedsys.app.node import Node, forget_old_runs, is_simulated
+from fedsys.errors import InputError
+from fedsys.hardware import pick_device, thread_pool
+from fedsys.runs.evaluation import score
+from fedsys.updates.wire import CLIENT_FAILED, from_record
 
 # Flower's simulation imports this module just before it starts Ray.
-if "flwr.simulation" in sys.modules:
+if in_flower_simulation():
     keep_ray_private()
 
-CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}
-
+log = logging.getLogger("fedsys")
 app = ClientApp()
-_loading = threading.Lock()
 
 
 @app.query()
 def introduce(message: Message, context: Context) -> Message:
-    answer = {key: context.node_config[key] for key in ("partition-id", "num-partitions")}
-    return Message(RecordDict({"client": ConfigRecord(dict(answer))}), reply_to=message)
+    """Say who this is. A real node also reads its data, and says how much it holds."""
+    own = context.node_config
+    member = Member.model_construct(
+        name=str(own.get("client-name", "")),
+        partition=own.get("partition-id"),
+        partitions=own.get("num-partitions"),
+    )
+    if not is_simulated(context):
+        forget_old_runs(context)
+        try:
+            node = Node.of(message.content.config_records["config"], context)
+        except InputError as error:
+            return Message(Error(CLIENT_FAILED, str(error)), reply_to=message)
+        dataset = node.held.dataset
+        for reason in dataset.skipped:  # file names stay in the device's own log
+            log.warning("Skipped: %s", reason)
+        stock = {"examples": len(node.images), "skipped": len(dataset.skipped)}
+        member = member.model_copy(update=stock | {"task": task_of(dataset)})
+    answer = ConfigRecord({"json": member.model_dump_json()})
+    return Message(RecordDict({"member": answer}), reply_to=message)
 
 
 @app.train()
 def train(message: Message, context: Context) -> Message:
-    config = message.content["config"]
-    with _loading:
-        run = _run(str(config["experiment"]), str(config["memory"]))
-    client = run.client(int(context.node_config["partition-id"]))
-    client.simulated = "inprocess" in context.node_config or "flwr.simulation" in sys.modules
-    return client.train(message)
+    return Node.of(message.content.config_records["config"], context).client().train(message)
 
 
-class _Run:
-    """What is worth keeping between messages: the data, and a network for each thread."""
-
-    def __init__(self, experiment: Experiment, memory: Path) -> None:
-        self.experiment, self.memory = experiment, memory
-        self.dataset: Dataset = experiment.data.load(experiment.seed)
-        self.shares: list[np.ndarray] = experiment.shares(self.dataset)
-        self._networks: dict[int, nn.Module] = {}
-        keep_freed_memory()
-
-    def client(self, number: int) -> Client:
-        experiment, thread = self.experiment, threading.get_ident()
-        if thread not in self._networks:
-            torch.set_num_threads(experiment.train.threads)
-            self._networks[thread] = experiment.network(task_of(self.dataset))
-        return CLIENTS[experiment.model.kind](
-            self._networks[thread],
-            self.dataset.train[self.shares[number]],
-            experiment.train,
-            Memory(self.memory / str(number)),
-            number,
-            experiment.seed,
-            experiment.rounds,
-        )
-
-
-@lru_cache(maxsize=1)
-def _run(experiment: str, memory: str) -> _Run:
-    return _Run(assemble(flatten(json.loads(experiment))), Path(memory))
-
-
-def forget() -> None:
-    """Free the last run's data, in a process that outlives the run."""
-    _run.cache_clear()
+@app.evaluate()
+def evaluate(message: Message, context: Context) -> Message:
+    """Score the global model on this device's held-out images. Only the loss and counts leave."""
+    held = Node.of(message.content.config_records["config"], context).held
+    experiment, metrics = held.experiment, MetricRecord()
+    if images := held.dataset.test.thinned(experiment.eval.max_samples):
+        model = held.network().to(pick_device(experiment.train.device))
+        model.load_state_dict(from_record(message.content.array_records["arrays"]))
+        with thread_pool(1, experiment.train.threads) as pool:
+            scores = score(model, images, pool)
+        counts = [count for row in scores["confusion"] for count in row]
+        metrics.update(loss=scores["loss"], confusion=counts)
+    return Message(RecordDict({"metrics": metrics}), reply_to=message)

@@ -1,16 +1,20 @@
 """An experiment: one choice on each axis."""
 
+import json
 import threading
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
+from flwr.app import ConfigRecord
 from pydantic import Field, model_validator
 from torch import nn
 
 from attacks.settings import ATTACKS, Attack, NoAttack
 from clients import Training
 from fedsys.aggregation import AGGREGATORS, Aggregator
+from fedsys.app.members import Deployment
 from fedsys.data import Data, Dataset
 from fedsys.data.partitions import PARTITIONS, Partition
 from fedsys.errors import InputError
@@ -37,6 +41,7 @@ SECTIONS: dict[str, tuple[type[Settings], ...]] = {
     "attack": ATTACKS,
     "aggregator": AGGREGATORS,
     "eval": (Evaluation,),
+    "deploy": (Deployment,),
 }
 _global_generator = threading.Lock()  # torch's layers draw their weights from it
 
@@ -60,6 +65,7 @@ class Experiment(Settings):
     attack: Attack | NoAttack
     aggregator: Aggregator
     eval: Evaluation
+    deploy: Deployment
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -68,7 +74,7 @@ class Experiment(Settings):
         return self
 
     def clients_per_round(self) -> int:
-        return max(1, round(self.strategy.fraction * self.partition.clients))
+        return max(self.deploy.min_replies, round(self.strategy.fraction * self.partition.clients))
 
     def as_config(self) -> dict[str, Any]:
         """Every setting that is read, nested as in a config file."""
@@ -84,10 +90,18 @@ class Experiment(Settings):
     def shares(self, dataset: Dataset) -> list[np.ndarray]:
         return self.partition.shares(dataset.train.labels, self.seed)
 
+    def volumes(self, dataset: Dataset) -> dict[int, int]:
+        return dict(enumerate(map(len, self.shares(dataset))))
+
+    def for_nodes(self, memory: Path | None = None) -> ConfigRecord:
+        """What goes with every message. Simulated clients keep their state under `memory`."""
+        return ConfigRecord({"experiment": json.dumps(self.as_config()), "memory": str(memory)})
+
     def network(self, task: Task) -> nn.Module:
         """A network for the task, with random weights from the seed."""
+        epochs = 1 if self.train.batches else self.train.epochs
         encoder = self.encoder and self.encoder.fitted(
-            task.side, task.channels, self.train.batch_size, self.train.epochs
+            task.side, task.channels, self.train.batch_size, epochs
         )
         with _global_generator, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed_of(self.seed, "weights"))
@@ -101,5 +115,8 @@ class Experiment(Settings):
 
 
 def task_of(dataset: Dataset) -> Task:
+    if dataset.train.are_frames:
+        _, frames, channels, side, _ = dataset.train.pixels.shape
+        return Task(channels, side, len(dataset.classes), frames)
     _, side, _, channels = dataset.train.pixels.shape
     return Task(channels, side, len(dataset.classes))

@@ -1,6 +1,7 @@
 """Every use of something private or deprecated in Flower and Ray."""
 
 import os
+import sys
 from typing import Any
 
 from flwr.clientapp import ClientApp
@@ -28,6 +29,11 @@ def keep_ray_private() -> None:
     from ray._private import services  # reads the line above as it is imported
 
     services.start_api_server = lambda *args, **kwargs: (None, None)
+
+
+def in_flower_simulation() -> bool:
+    """Flower tells an app nothing of its runtime, but imports this only in order to simulate."""
+    return "flwr.simulation" in sys.modules
 
 
 def allow_messages() -> None:

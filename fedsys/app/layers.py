@@ -13,6 +13,7 @@ import yaml
 
 from fedsys.bundled import bundled
 from fedsys.errors import InputError, unknown
+from fedsys.paths import expanded
 
 Layer = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -21,7 +22,7 @@ NULLS = ("", "~", "null", "Null", "NULL")
 
 
 def find_config(preset_or_path: str | Path) -> Path:
-    presets, path = bundled("configs"), Path(preset_or_path).expanduser()
+    presets, path = bundled("configs"), expanded(preset_or_path)
     if isinstance(preset_or_path, str) and preset_or_path in presets:
         return presets[preset_or_path]
     if path.is_file():
@@ -84,7 +85,7 @@ def _words(line: str) -> list[str]:
 
 def _anchored(layer: Layer, folder: Path) -> Layer:
     return {
-        key: str((folder / Path(value).expanduser()).resolve())
+        key: str((folder / expanded(value)).resolve())
         if key.endswith(".path") and isinstance(value, str | Path)
         else value
         for key, value in layer.items()

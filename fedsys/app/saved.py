@@ -16,6 +16,7 @@ from fedsys.data import Images
 from fedsys.errors import InputError
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.models import Task
+from fedsys.paths import expanded
 from fedsys.runs import RunFolder
 from fedsys.runs.folder import fresh_folder
 from fedsys.runs.panels import Classifier
@@ -41,10 +42,13 @@ def load(run: Run) -> nn.Module:
 
 
 def open_run(run: Run, overrides: Layer | None = None) -> tuple[Classifier, Experiment]:
-    folder = RunFolder(Path(run).expanduser())
+    folder = RunFolder(expanded(run))
     state, saved = folder.load_model()
-    task = Task(saved["channels"], saved["side"], len(saved["classes"]))
-    experiment = assemble(read_file(folder.config), {"data.image_size": task.side}, overrides or {})
+    task = Task(saved["channels"], saved["side"], len(saved["classes"]), saved["frames"])
+    config, overrides = read_file(folder.config), overrides or {}
+    # Other data gets the size and the labels that the model was trained on.
+    config |= {"data.image_size": task.side, "data.classes": saved["classes"]}
+    experiment = assemble(config, {"data.name": config.get("data.name")}, overrides)
     model = experiment.network(task)
     try:
         model.load_state_dict(state)
@@ -58,27 +62,29 @@ def evaluate(
 ) -> dict[str, Any]:
     """A finished run's metrics on other data, noise or SNR. With `whole`, on all of that data."""
     layer = read_overrides(overrides or ())
-    if "data.name" in layer:
-        layer.setdefault("data.path", None)
-    classifier, experiment = open_run(run, {"train.device": "auto"} | layer)
     if unread := [key for key in layer if key not in EVALUATION_KEYS]:
         raise InputError(
             f"Evaluation does not read {unread[0]}, only {', '.join(EVALUATION_KEYS)}."
         )
+    # How the run was scored as it went, or was tuned, is not inherited.
+    afresh: Layer = {"train.device": "auto", "eval.split": "test", "eval.max_samples": None}
+    if layer.get("eval.split") != "validation":
+        afresh["data.validation"] = 0
+    if "data.name" in layer:
+        afresh["data.path"] = None
+    classifier, experiment = open_run(run, afresh | layer)
     if whole:  # the training images are to be scored too, under the same noise
-        noise = experiment.data.test_noise
-        experiment = assemble(flatten(experiment.as_config()), {"data.train_noise": noise})
+        everything = {"data.train_noise": experiment.data.test_noise, "data.validation": 0}
+        experiment = assemble(flatten(experiment.as_config()), everything | {"eval.split": "test"})
     with showing_progress():
-        dataset = load_data(experiment)
+        dataset = load_data(experiment, "test" if whole else "split")
     if task_of(dataset) != classifier.task or dataset.classes != classifier.classes:
         raise InputError(
             f"{experiment.data.name} has other classes or colour channels than the model was "
             "trained on. Check data.name and data.path."
         )
     if whole:
-        images = Images.joined([dataset.train, dataset.validation, dataset.test])
-        dataset = dataset._replace(test=images, validation=images[:0])
-        experiment = assemble(flatten(experiment.as_config()), {"eval.split": "test"})
+        dataset = dataset._replace(test=Images.joined([dataset.train, dataset.test]))
     model = classifier.model.to(pick_device(experiment.train.device))
     with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
         return experiment.eval(model, dataset, pool)
@@ -86,7 +92,12 @@ def evaluate(
 
 def save_panels(classifier: Classifier, picture: Image.Image, folder: Path, slope: float) -> Path:
     """Write the panels into `folder`, or beside it if it is taken. Returns where they are."""
-    folder = fresh_folder(folder)
+    try:
+        folder = fresh_folder(folder)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write in {folder.parent}: {error.strerror}. Choose another --out."
+        ) from None
     for name, panel in classifier.panels(picture, slope):
         panel.save(folder / f"{name}.png")
     return folder

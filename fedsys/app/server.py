@@ -1,19 +1,25 @@
-"""The ServerApp that `flwr run` starts."""
+"""The ServerApp that `flwr run` starts, on simulated nodes or on real ones."""
 
 import logging
-import time
 from pathlib import Path
-from typing import cast
 
-from flwr.app import Context, Message, MessageType, RecordDict
+import numpy as np
+from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedsys.app.config import assemble
+from fedsys.app.deployed import DeployedFleet
+from fedsys.app.experiment import Experiment, task_of
+from fedsys.app.fleet import Fleet
+from fedsys.app.internals import in_flower_simulation
 from fedsys.app.layers import find_config, read_file, read_overrides
-from fedsys.app.loop import exchange, run_rounds
-from fedsys.app.start import start
+from fedsys.app.loop import run_rounds
+from fedsys.app.members import Member
+from fedsys.app.roll_call import RollCall
+from fedsys.app.start import load_data, start
 from fedsys.app.terminal import showing_progress
-from fedsys.errors import InputError, RunError
+from fedsys.data import Dataset, Images
+from fedsys.errors import InputError
 
 log = logging.getLogger("fedsys")
 app = ServerApp()
@@ -24,35 +30,54 @@ def main(grid: Grid, context: Context) -> None:
     preset, words, out = (str(context.run_config[key]) for key in ("preset", "overrides", "out"))
     with showing_progress():
         path, overrides = find_config(preset), read_overrides(words)
-        planned = assemble(read_file(path), overrides).partition.clients
-        clients = roll_call(grid)
-        if planned != len(clients):
-            remedy = f'give flwr run --federation-config "num-supernodes={planned}"'
-            if "partition.clients" in overrides:
-                raise InputError(f"partition.clients is not Flower's number of nodes: {remedy}.")
-            log.info(f"Each of Flower's {len(clients)} nodes is a client. For {planned}, {remedy}.")
-        experiment = assemble(read_file(path), overrides | {"partition.clients": len(clients)})
-        dataset, folder = start(experiment, path.stem, Path(out) if out else None)
-        run_rounds(grid, clients, experiment, dataset, folder)
+        experiment = assemble(read_file(path), overrides)
+        roll_call = RollCall(grid, experiment.for_nodes(), experiment.deploy)
+        members = roll_call.wait_for_all(experiment.partition.clients)
+        first = min(members.values(), key=lambda member: member.title)
 
-
-def roll_call(grid: Grid) -> dict[int, int]:
-    """Each node's `partition-id`, once all have come. Flower's own node ids differ in every run."""
-    clients: dict[int, int] = {}
-    expected = 1
-    while len(clients) < expected:
-        new = [node for node in grid.get_node_ids() if node not in clients]
-        if not new:
-            time.sleep(0.05)
-        for reply in exchange(grid, [Message(RecordDict(), n, MessageType.QUERY) for n in new]):
-            if reply.has_error():
-                raise RunError(f"A node could not say which client it is: {reply.error.reason}")
-            answer = reply.content["client"]
-            clients[reply.metadata.src_node_id] = cast(int, answer["partition-id"])
-            expected = cast(int, answer["num-partitions"])
-    if sorted(clients.values()) != list(range(expected)):
-        raise InputError(
-            f"The nodes have the partition-ids {sorted(clients.values())}. "
-            f"Give them 0 to {expected - 1}, once each."
+        if first.name:
+            dataset = _test_data(experiment, first)
+        else:
+            count = _partitions(experiment, first, "partition.clients" in overrides)
+            experiment = assemble(read_file(path), overrides | {"partition.clients": count})
+            dataset = load_data(experiment)
+        if in_flower_simulation():
+            fleet = simulated_fleet(grid, members, experiment, dataset)
+        else:
+            capacity = experiment.partition.clients
+            fleet = DeployedFleet(roll_call, capacity, task_of(dataset), named=bool(first.name))
+            fleet.gather()
+        experiment, folder = start(
+            experiment, dataset, fleet.volumes, path.stem, Path(out) if out else None
         )
-    return clients
+        run_rounds(fleet, experiment, dataset, folder)
+
+
+def simulated_fleet(
+    grid: Grid, members: dict[int, Member], experiment: Experiment, dataset: Dataset
+) -> Fleet:
+    clients = {node: member.partition or 0 for node, member in members.items()}
+    return Fleet(grid, clients, experiment.volumes(dataset))
+
+
+def _partitions(experiment: Experiment, member: Member, insisted: bool) -> int:
+    planned, count = experiment.partition.clients, member.partitions or 1
+    if planned != count:
+        flag = f'give flwr run --federation-config "num-supernodes={planned}"'
+        remedy = flag if in_flower_simulation() else f"start them with num-partitions={planned}"
+        if insisted:
+            raise InputError(f"partition.clients is not Flower's number of nodes: {remedy}.")
+        log.info(f"Each of Flower's {count} nodes is a client. For {planned}, {remedy}.")
+    return count
+
+
+def _test_data(experiment: Experiment, device: Member) -> Dataset:
+    """Devices hold the training data. The server tests on what is at data.path, if anything."""
+    if experiment.data.path:
+        return load_data(experiment, unsplit="test")
+    task = device.task
+    if task is None or experiment.eval.split == "validation":
+        raise InputError("eval.split=validation needs data on the server. Set data.path.")
+    log.info("The server has no test data, so the devices evaluate on their own held-out images.")
+    nothing = Images(np.zeros((0, *task.stored_shape), np.uint8), np.zeros(0, np.int64))
+    return Dataset(nothing, nothing, nothing, experiment.data.class_names)

@@ -12,8 +12,10 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedsys.errors import InputError
 
-SUFFIXES = {".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+SUFFIXES = {".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+SUFFIXES |= {".avif", ".gif", ".heic", ".heif"}  # not read, but not to be passed over in silence
 FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found")
 MAX_PIXELS = 80_000_000
 
 
@@ -25,11 +27,15 @@ class File(NamedTuple):
     location: str
     """Where a person would look for it."""
     open: Callable[[], IO[bytes]]
+    stamp: tuple[int, ...] = ()
+    """Changes when the file does."""
 
     @classmethod
     def on_disk(cls, path: Path, root: Path | None = None) -> "File":
         inner = path.relative_to(root or path.parent).as_posix()
-        return cls(PurePosixPath(inner), str(path), lambda: path.open("rb"))
+        status = path.stat() if root and path.exists() else None
+        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else ()
+        return cls(PurePosixPath(inner), str(path), lambda: path.open("rb"), stamp)
 
     @property
     def is_picture(self) -> bool:
@@ -50,7 +56,7 @@ def list_files(root: Path) -> list[File]:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name in SYSTEM_FOLDERS
 
 
 def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
@@ -65,13 +71,17 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def _zipped(path: Path) -> Iterator[File]:
     try:
-        archive = ZipFile(path)
-    except BadZipFile:
+        archive = ZipFile(path, metadata_encoding="utf-8")
+    except UnicodeError:
+        raise InputError(
+            f"The names in {path} are not UTF-8. Unpack it, and give the folder."
+        ) from None
+    except (BadZipFile, NotImplementedError, EOFError):
         raise InputError(f"{path} is damaged, or is not a zip file. Fetch it again.") from None
     for member in archive.infolist():
         if not member.is_dir():
             inner = PurePosixPath(member.filename.replace("\\", "/"))
-            yield File(inner, f"{path}/{inner}", partial(archive.open, member))
+            yield File(inner, f"{path}/{inner}", partial(archive.open, member), (member.CRC,))
 
 
 def read_picture(file: File) -> Image.Image:

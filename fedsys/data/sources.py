@@ -1,52 +1,51 @@
-"""A reader for each data set. Each returns the training images and the test images."""
+"""A reader for each data set."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
 from fedsys.data.arrays import read_shards
 from fedsys.data.cards import card, not_found
+from fedsys.data.decoded import decoded
 from fedsys.data.download import cache_folder, download_failed, fetch
-from fedsys.data.fire import fire
-from fedsys.data.images import Images, Splits
-from fedsys.data.pictures import list_files, read_picture, resized, resized_all
+from fedsys.data.folders import fire, folder
+from fedsys.data.images import Images, Request, Splits
+from fedsys.data.pictures import list_files, resized_all
+from fedsys.errors import InputError
 
 
-def digits(path: Path | None, side: int) -> Splits:
+def digits(request: Request) -> Splits:
     from sklearn.datasets import load_digits  # slow to import
 
-    if path:
-        raise not_found("digits", path)
+    if request.path:
+        raise InputError(
+            f"The digits are built in, and {request.path} is not read for them. "
+            "For your own pictures, set data.name=folder."
+        )
     bunch = load_digits()
     pixels = np.round(bunch.images * (255 / 16)).astype(np.uint8)[..., None]
-    images = Images(resized_all(pixels, side), bunch.target.astype(np.int64))
+    images = Images(resized_all(pixels, request.side), bunch.target.astype(np.int64))
     return Splits(*images.split(0.2, "test"))
 
 
-def belgiumts(path: Path | None, side: int) -> Splits:
-    path = path or fetch(card("belgiumts").downloads, cache_folder("belgiumts"))
-    pictures = [file for file in list_files(path) if file.is_picture]
-
-    def read(split: str) -> Images:
-        # The annotation files add nothing: the folder is the class, and the name has the pole.
-        files = [
-            file
-            for file in pictures
-            if file.path.parent.parent.name.lower() == split and file.path.parent.name.isdecimal()
-        ]
-        if not files:
+def belgiumts(request: Request) -> Splits:
+    path = request.path or fetch(card("belgiumts").downloads, cache_folder("belgiumts"))
+    # The annotation files add nothing: the folder is the class, and the name has the pole.
+    files = [f for f in list_files(path) if f.is_picture and f.path.parent.name.isdecimal()]
+    splits = np.array([file.path.parent.parent.name.lower() for file in files])
+    for split in ("training", "testing"):
+        if split not in splits:
             raise not_found("belgiumts", path, f"{split} images")
-        return Images(
-            np.stack([resized(read_picture(file), side) for file in files]),
-            np.array([int(file.path.parent.name) for file in files]),
-            np.array([file.path.stem.split("_")[0] for file in files]),
-        )
+    pixels, problems = decoded(path, files, request.side)
+    if any(problems):
+        raise InputError(f"{next(filter(None, problems))} Fetch the data again.")
+    labels = np.array([int(file.path.parent.name) for file in files])
+    images = Images(pixels, labels, np.array([file.path.stem.split("_")[0] for file in files]))
+    return Splits(images[splits == "training"], images[splits == "testing"])
 
-    return Splits(read("training"), read("testing"))
 
-
-def cifar10(path: Path | None, side: int) -> Splits:
+def cifar10(request: Request) -> Splits:
+    path, side = request.path, request.side
     if path and (shards := sorted(path.glob("[!.]*.npz"))):
         train, test = (
             [s for s in shards if split in s.name.lower()] for split in ("train", "test")
@@ -70,9 +69,10 @@ def cifar10(path: Path | None, side: int) -> Splits:
     return Splits(train_set, test_set)
 
 
-SOURCES: dict[str, Callable[[Path | None, int], Splits]] = {
+SOURCES: dict[str, Callable[[Request], Splits]] = {
     "digits": digits,
     "belgiumts": belgiumts,
     "cifar10": cifar10,
     "fire": fire,
+    "folder": folder,
 }

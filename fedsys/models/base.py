@@ -17,6 +17,17 @@ class Task(NamedTuple):
     channels: int
     side: int
     classes: int
+    frames: int = 0
+    """The time steps of an event camera's sample. 0 for a picture."""
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        picture = (self.channels, self.side, self.side)
+        return (self.frames, *picture) if self.frames else picture
+
+    @property
+    def stored_shape(self) -> tuple[int, ...]:
+        return self.input_shape if self.frames else (self.side, self.side, self.channels)
 
 
 class Model(Settings):

@@ -66,7 +66,7 @@ class SemanticModel(Model):
     kind: ClassVar[Kind] = "semantic"
     features: int = Field(8, ge=1, le=4096)
     """L, the number of semantic features."""
-    symbols: int = Field(16, ge=1, le=4096)
+    symbols: int = Field(16, ge=2, le=4096)
     """The real symbols that are sent for one picture."""
     channel: Fading = "awgn"
     """The channel that they cross, in training and in evaluation."""

@@ -15,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from fedsys.errors import InputError
+from fedsys.paths import expanded
 from fedsys.updates import State
 
 FORMAT = 1
@@ -40,7 +41,7 @@ class RunFolder:
         """A new run in `out`, or else under runs/. Nothing that is there is ever overwritten."""
         try:
             out = out or fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}"))
-            folder = cls(out.expanduser().absolute())
+            folder = cls(expanded(out).absolute())
             folder.path.mkdir(parents=True, exist_ok=True)
             if taken := [item for item in CONTENTS if (folder.path / item).exists()]:
                 raise InputError(

@@ -6,20 +6,23 @@ import numpy as np
 
 
 def classification(labels: np.ndarray, predictions: np.ndarray, classes: int) -> dict[str, Any]:
+    counts = np.bincount(labels * classes + predictions, minlength=classes**2)
+    return from_confusion(counts.reshape(classes, classes))
+
+
+def from_confusion(confusion: np.ndarray) -> dict[str, Any]:
     """With two classes, the second is the positive one. With more, each metric is the mean of
     one class against the rest, over the classes that have images. 0/0 counts as 0.
     """
-    confusion = np.bincount(labels * classes + predictions, minlength=classes**2)
-    confusion = confusion.reshape(classes, classes)
     hits, actual, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
-    negatives = len(labels) - actual
-    counted = [1] if classes == 2 else np.flatnonzero(actual)
+    negatives = actual.sum() - actual
+    counted = [1] if len(confusion) == 2 else np.flatnonzero(actual)
 
     def mean_ratio(part: np.ndarray, whole: np.ndarray) -> float:
         return float((part / np.maximum(whole, 1))[counted].mean())
 
     return {
-        "accuracy": int(hits.sum()) / len(labels),
+        "accuracy": int(hits.sum()) / int(actual.sum()),
         "precision": mean_ratio(hits, predicted),
         "recall": mean_ratio(hits, actual),
         "specificity": mean_ratio(negatives - (predicted - hits), negatives),

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fedsys.data.images import as_input
 from fedsys.data.pictures import resized
+from fedsys.errors import InputError
 from fedsys.models import Task
 from fedsys.semantic.esc import SLOPE, Explainable, explain
 from fedsys.semantic.overlay import overlay
@@ -32,6 +33,8 @@ class Classifier(NamedTuple):
 
     def input(self, picture: Image.Image) -> Tensor:
         """The picture as training would have seen it."""
+        if self.task.frames:
+            raise InputError("This model takes event frames, not pictures. Use fedsys evaluate.")
         pixels = resized(picture.convert("RGB" if self.task.channels == 3 else "L"), self.task.side)
         return as_input(pixels[np.newaxis], next(self.model.parameters()).device)
 

@@ -58,7 +58,8 @@ class Recorder:
     def finish(self, metrics: dict[str, Any], split: str) -> None:
         totals = self.totals | {"seconds": time.monotonic() - self._started}
         self.folder.save_summary({"split": split, "metrics": metrics, "totals": totals})
-        log.info("On the %s images: %s", split, describe(metrics))
+        scores = describe(metrics) if "loss" in metrics else "no device sent a score"
+        log.info("On the %s images: %s", split, scores)
         log.info("The run is in %s", self.folder.path)
 
     def _show_progress(self, metrics: dict[str, Any]) -> None:

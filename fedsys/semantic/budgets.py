@@ -1,7 +1,8 @@
 """How much each device is asked to do under ACT."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from statistics import median_low
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
@@ -10,6 +11,8 @@ from fedsys.semantic.delay import Device, Work
 from fedsys.settings import PositiveShare, Settings
 
 LEAST_SAMPLES = 2  # one batch that can be normalised
+MAX_SHARE = 31 / 32  # above it, the mask's bit for each weight costs more than freezing saves
+MAX_OVER_MEDIAN = 10
 
 
 class Budget(Settings):
@@ -23,6 +26,22 @@ class Budget(Settings):
     """A cap on the samples that it trains on."""
     first_samples: PositiveInt | None = None
     """The cap in a round in which it trains everything."""
+    first_upload: PositiveShare = 1.0
+    """The share, of the largest changes, that it sends in such a round."""
+
+
+def by_clusters(
+    volumes: Mapping[int, int], clusters: int, fisher_samples: int
+) -> dict[int, Budget]:
+    """The paper's budgets. A volume is a claim, and one huge claim must not freeze all the rest."""
+    limit = MAX_OVER_MEDIAN * median_low(volumes.values() or [0])
+    shares = cluster_shares([min(volume, limit) for volume in volumes.values()], clusters)
+    return {
+        device: Budget(share=share, fisher_samples=fisher_samples)
+        if share < MAX_SHARE
+        else Budget()
+        for device, share in zip(volumes, shares, strict=True)
+    }
 
 
 def cluster_shares(volumes: Sequence[int], clusters: int) -> list[float]:
@@ -73,14 +92,24 @@ def within_deadline(
     shares = [percent / 100 for percent in range(99, 0, -1) if percent / 100 > least_share]
     fitting = bisect_left(shares, True, key=lambda share: device.delay(work(share)) <= deadline)
     share = [*shares, least_share][fitting]
-    fisher = int(work(share).fisher_samples) if share < 1 else 0
+    # If need be, the first round sends only that share too. Under a codec that makes little of
+    # a smaller share, it can be quicker to freeze nothing, and to skip the Fisher information.
+    for chosen, first_upload in [(share, 1.0), (share, share), (1.0, 1.0)]:
+        fisher = int(work(chosen).fisher_samples) if chosen < 1 else 0
+        later = work(chosen)._replace(fisher_samples=fisher)
+        first = work(first_upload)._replace(share=1.0, fisher_samples=fisher)
+        samples, first_samples = (_most_samples(device, w, deadline) for w in (later, first))
+        if min(samples, first_samples) >= LEAST_SAMPLES:
+            return Budget(
+                share=chosen,
+                fisher_samples=fisher,
+                samples=samples,
+                first_samples=first_samples,
+                first_upload=first_upload,
+            )
+    return None
 
-    def samples_at(trained: float) -> int:
-        idle = work(trained)._replace(samples=0, fisher_samples=fisher)
-        each = device.delay(Work(0, 0, samples=1, share=trained))
-        return int((deadline - device.delay(idle)) / each)
 
-    samples, first = samples_at(share), samples_at(1.0)
-    if min(samples, first) < LEAST_SAMPLES:
-        return None
-    return Budget(share=share, fisher_samples=fisher, samples=samples, first_samples=first)
+def _most_samples(device: Device, work: Work, deadline: float) -> int:
+    each = device.delay(Work(0, 0, samples=1, share=work.share))
+    return int((deadline - device.delay(work._replace(samples=0))) / each)

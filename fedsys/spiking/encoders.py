@@ -113,4 +113,15 @@ class Direct(Encoder):
         return (2 * stretch(x) - 1).expand(-1, steps, -1, -1, -1)
 
 
-ENCODERS = (NRFE, Gaussian, Rate, SignedRate, Direct)
+class Frames(Encoder):
+    """No encoder: an event camera's B x T x C x H x W frames are the time steps."""
+
+    name: Literal["none"] = "none"
+
+    def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
+        if x.dim() != 6 or x.shape[2] != steps:
+            raise ValueError(f"Expected frames of B x {steps} x C x H x W.")
+        return x[:, 0]
+
+
+ENCODERS = (NRFE, Gaussian, Rate, SignedRate, Direct, Frames)

@@ -12,6 +12,7 @@ from fedsys.updates.layout import State
 from fedsys.updates.wire import to_tensor
 
 Record = TypeVar("Record", ArrayRecord, MetricRecord)
+LARGEST = 3.5e38  # just over any float32
 
 
 def only(records: Mapping[str, Record], kind: str) -> Record:
@@ -53,13 +54,21 @@ def checked_count(count: object, limit: int) -> int:
     return int(count)
 
 
-def checked_metrics(metrics: MetricRecord, names: tuple[str, ...]) -> dict[str, float]:
-    """Those of `names` that the client reports."""
+def checked_metrics(metrics: MetricRecord, max_samples: float = LARGEST) -> dict[str, float]:
+    """The metrics that the server reads, of those that the client reports."""
+    ranges = {
+        "samples": (0, max_samples),
+        "fisher_samples": (0, max_samples),
+        "trained_share": (0, 1),
+        "train_seconds": (0, LARGEST),
+        "train_loss": (-LARGEST, LARGEST),
+        "loss": (-LARGEST, LARGEST),
+    }
     reported = {}
-    for name in names:
+    for name, (low, high) in ranges.items():
         value = metrics.get(name)
-        if isinstance(value, int | float) and 0 <= value < 1e39:
+        if isinstance(value, int | float) and low <= value <= high:
             reported[name] = value
         elif value is not None:
-            raise Rejected(f"its {name} is {value!r:.40}, not a finite number of 0 or more")
+            raise Rejected(f"its {name} is {value!r:.40}, not a number from {low:g} to {high:g}")
     return reported

@@ -20,7 +20,6 @@ TRAINED = "fedsys-trained"
 DENSE_COPY = "dense-copy"
 """The uncompressed model, which a simulated client adds when a simulated attacker asks for it."""
 MAX_EXAMPLES = 10**9
-REPORTED = ("samples", "train_seconds", "train_loss", "trained_share", "fisher_samples")
 
 
 def codec_in(config: ConfigRecord) -> Codec | None:
@@ -50,7 +49,7 @@ def pack(
 
     if trained is None:
         parts = {PAYLOAD: codec.encode(values, model, rng)}
-    elif codec.sparse:  # it sends no zeros, so it needs no mask
+    elif codec.skips_zeros:
         parts = {PAYLOAD: codec.encode(values * trained, model, rng)}
     else:
         mask = Writer()
@@ -72,12 +71,13 @@ def read_reply(
     codec: Codec | None,
     max_examples: int = MAX_EXAMPLES,
     examples_key: str = "num-examples",
+    max_samples: float = checks.LARGEST,
 ) -> Update:
     """Raises Rejected if anything is wrong with the reply."""
     metrics = checks.only(content.metric_records, "metrics")
     examples = checks.checked_count(metrics.get(examples_key), max_examples)
     delta, statistics = unpack(checks.only(content.array_records, "arrays"), model, codec)
-    return Update(client, examples, delta, statistics, checks.checked_metrics(metrics, REPORTED))
+    return Update(client, examples, delta, statistics, checks.checked_metrics(metrics, max_samples))
 
 
 def unpack(arrays: ArrayRecord, model: GlobalModel, codec: Codec | None) -> tuple[Tensor, State]:
@@ -105,7 +105,7 @@ def _decode(parts: dict[str, bytes], model: GlobalModel, codec: Codec) -> Tensor
     reader, trained = Reader(parts[TRAINED]), torch.zeros(model.size, dtype=torch.bool)
     trained[reader.positions(model.size, at_most=model.size)] = True
     reader.finish()
-    if codec.sparse or not trained.any():
+    if codec.skips_zeros or not trained.any():
         raise Rejected(
             "it has a mask of trained weights that is empty, or that its codec never has"
         )

@@ -13,6 +13,8 @@ from torch import Tensor
 from fedsys.updates.bits import Rejected
 from fedsys.updates.layout import State
 
+CLIENT_FAILED = 2  # Flower's error code for a client that raised
+
 
 def to_record(state: Mapping[str, Tensor]) -> ArrayRecord:
     return ArrayRecord({name: Array(tensor) for name, tensor in state.items()})

@@ -63,6 +63,16 @@ def test_centered_clipping_equals_its_definition(updates, radius):
     assert_close(aggregation.centered_clipping(updates, centre, radius), v, atol=1e-4, rtol=1e-4)
 
 
+def test_an_attacker_on_the_mean_cannot_hold_the_geometric_median():
+    updates = 0.01 * torch.randn(20, 4)
+    updates[0], updates[1] = 1e12, 19e12
+    assert aggregation.geometric_median(updates).abs().max() < 0.1
+
+
+def test_the_trimmed_mean_of_three_still_trims():
+    assert aggregation.TrimmedMean()(torch.tensor([[0.0], [1], [9e9]]), torch.ones(3)).step == 1
+
+
 def test_clipping_and_mixing():
     updates = torch.tensor([[3.0, 4], [0, 1], [0, 2], [0, 0], [60, 80]])
     clipped = torch.tensor([[1.2, 1.6], [0, 1], [0, 2], [0, 0], [1.2, 1.6]])

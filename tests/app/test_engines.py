@@ -1,16 +1,13 @@
 """Runs on Ray. The guard in conftest.py fails each of them if any process calls out."""
 
-import os
-import shutil
 import signal
 import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
-from runs import ROOT, TINY, model_bytes, start_cli, started_by_this_test, words
+from runs import TINY, model_bytes, start_cli, started_by_this_test, words
 
 import fedsys
 
@@ -64,13 +61,11 @@ def test_a_dead_worker_stops_the_run_with_the_cause():
     assert not started_by_this_test()
 
 
-def test_stock_flwr_run_trains_on_its_default_two_nodes(tmp_path, monkeypatch):
+def test_stock_flwr_run_trains_on_its_default_two_nodes(tmp_path, app, monkeypatch):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         monkeypatch.setenv("FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", str(free.getsockname()[1]))
     monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flower"))
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    app = shutil.copytree(ROOT, tmp_path / "app", ignore=shutil.ignore_patterns(".*", "venv"))
     config = f"overrides='{' '.join(words(TINY))}' out='{tmp_path / 'run'}'"
     flower = subprocess.run(
         ["flwr", "run", app, "--stream", "--run-config", config],

@@ -16,7 +16,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import fedsys
 from fedsys.data import Data
 from fedsys.runs.recorder import Recorder
-from fedsys.spiking.encoders import ENCODERS
 
 
 def run(overrides=(), **options):
@@ -32,7 +31,7 @@ def test_the_quickstart_learns_and_its_model_loads(cli):
     assert f"{final['accuracy']:.2%}" in out
     assert out.endswith(f"{Path('my run').absolute()}\n")
 
-    images, labels = Data().load(0).test.tensors()
+    images, labels = Data(image_size=16).load(0).test.tensors()
     hits = fedsys.load("my run")(images).argmax(1) == labels
     assert float(hits.double().mean()) == pytest.approx(final["accuracy"])
 
@@ -80,7 +79,7 @@ def test_a_seed_and_a_saved_config_repeat_a_run_on_any_number_of_workers():
 @pytest.mark.parametrize(
     "overrides",
     [
-        *({"encoder.name": kind().name} for kind in ENCODERS if kind().name != "signed-rate"),
+        *({"encoder.name": name} for name in ("nrfe", "gaussian", "rate", "direct")),
         {"model.name": "cnn"},
         {"model.fused": False},
         {"partition.clients": 1},

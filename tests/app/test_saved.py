@@ -116,6 +116,24 @@ def test_evaluate_repeats_the_run_and_follows_noise_snr_and_data(run, cli):
         assert (code, message in err) == (2, True)
 
 
+def test_evaluate_scores_the_whole_test_set_however_the_run_was_tuned():
+    tuned = {"data.validation": 0.1, "eval.split": "validation", "eval.max_samples": 32}
+    tuned |= {"encoder.name": "nrfe", "train.epochs": 2}
+    first = fedsys.run("quickstart", TINY | tuned, engine="inprocess")
+    result = fedsys.run(first.path / "config.yaml", {"train.batches": 12}, engine="inprocess")
+    assert np.sum(fedsys.evaluate(result)["confusion"]) == 359
+    assert np.sum(fedsys.evaluate(result, whole=True)["confusion"]) == 1797
+    again = fedsys.evaluate(result, "eval.split=validation eval.max_samples=32")
+    assert again["spike_rate/conv1"] == result.metrics["spike_rate/conv1"]
+
+
+def test_a_deadline_helps_a_device_whose_link_is_slow(pictures):
+    shared = {"rounds": 2, "delay.uplink_hz": [1e6, 1e6, 1e3]}
+    deadline = 0.6 * train(pictures, shared | {"act.enabled": False}).metrics["modelled_delay"]
+    rows = read_metrics(train(pictures, shared | {"act.deadline": deadline}))
+    assert all(0.8 * deadline < row["modelled_delay"] <= deadline for row in rows)
+
+
 def test_a_picture_gives_the_same_tensor_in_training_and_in_predict(run, pictures):
     train_images = Data(name="fire", path=pictures, image_size=32).load(0).train.tensors()[0]
     inputs = [
@@ -160,8 +178,8 @@ def test_explain_writes_panels_at_the_pictures_size_that_point_at_the_fire(run, 
 def test_the_commands_serve_every_model(cli, model):
     result = fedsys.run("quickstart", TINY | {"model.name": model}, engine="inprocess")
     draw(0, True).save("colour.png")
-    _, predicted, _ = cli("predict", result.path, "colour.png")
+    predicted = cli("predict", result.path, "colour.png")[1].splitlines()[-1]
     code, explained, _ = cli("explain", result.path, "colour.png")
     assert code == 0
-    assert explained == f"{predicted.rstrip()}\t{result.path / 'explanations' / 'colour'}\n"
+    assert explained == f"{predicted}\t{result.path / 'explanations' / 'colour'}\n"
     assert fedsys.evaluate(result)["loss"] == result.metrics["loss"]

@@ -94,6 +94,14 @@ def test_adaptive_minmax_passes_top_k_whole_and_moves_the_mean_further(seed):
     assert (forged - sent.mean(0)).norm() > 1.1 * (unaware - sent.mean(0)).norm()
 
 
+@pytest.mark.parametrize("spread", [0.1, 0.3, 1])
+def test_adaptive_minmax_keeps_its_bound_where_the_clients_agree(spread):
+    benign = torch.randn(5000) + spread * torch.randn(15, 5000)
+    sent = torch.stack([top(update, 0.1) for update in benign])
+    reach = distances(attacks.adaptive_minmax(benign, 0.1)[None], sent).max()
+    assert float(reach) == pytest.approx(float(distances(sent, sent).max()), rel=1e-4)
+
+
 @given(benign=benign_updates())
 def test_adaptive_minmax_with_no_compression_is_minmax(benign):
     assert_near(attacks.adaptive_minmax(benign, 1.0), attacks.minmax(benign))

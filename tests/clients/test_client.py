@@ -93,6 +93,8 @@ def test_memory_repeats_a_round_from_the_same_state_and_does_not_grow(tmp_path):
     assert memory.recall(10)["seen"] == 9
     assert memory.recall(11)["seen"] == 10
     assert len(list(tmp_path.iterdir())) == 2
+    memory.keep(11, {"seen": torch.tensor(float("nan"))})
+    assert memory.recall(12)["seen"] == 10
 
 
 def test_a_spiking_client_leaves_no_potential_in_spikingjellys_neurons(tmp_path):

@@ -1,11 +1,12 @@
 import torch
 import torch.nn.functional as F
+from torch import nn
 from torch.func import functional_call, grad, vmap
 from torch.testing import assert_close
 
 from clients import freezing
 from clients.ternary import TernaryWeights
-from fedsys.models import CNN, SpikingCNN, Task
+from fedsys.models import SpikingCNN, Task
 from fedsys.spiking.encoders import Direct
 
 IMAGES, LABELS = (
@@ -15,7 +16,9 @@ IMAGES, LABELS = (
 
 
 def test_fisher_equals_torchs_per_sample_gradients():
-    net = CNN(width=0.25).build(Task(3, 8, 3)).eval()
+    net = nn.Sequential(
+        nn.Conv2d(3, 2, 3), nn.BatchNorm2d(2), nn.Flatten(), nn.Linear(72, 3)
+    ).eval()
 
     def loss(weights, image, label):
         return F.cross_entropy(functional_call(net, weights, image[None]), label[None])

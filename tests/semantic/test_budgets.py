@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsys.semantic.budgets import Budget, cluster_shares, k_medoids, within_deadline
+from fedsys.semantic.budgets import Budget, by_clusters, cluster_shares, k_medoids, within_deadline
 from fedsys.semantic.delay import Device, Work
 
 
@@ -56,4 +56,9 @@ def test_a_budget_is_the_most_that_meets_the_deadline(deadline):
 
 def test_a_fast_device_is_left_alone_and_a_hopeless_one_found_out():
     assert within_deadline(DEVICE, work, 4.11, 0.25) == Budget()
-    assert within_deadline(DEVICE, work, 1.2, 0.25) is None
+    assert within_deadline(DEVICE, work, 0.5, 0.25) is None
+
+
+def test_one_huge_claim_does_not_freeze_everyone_else():
+    assert by_clusters({0: 50, 1: 50, 2: 10**9}, 3, 4)[0].share == 0.1
+    assert by_clusters({0: 99, 1: 100}, 3, 4)[0] == Budget()  # a mask would cost more than 1%

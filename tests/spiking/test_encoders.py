@@ -7,6 +7,8 @@ from torch.testing import assert_close
 from fedsys.randomness import Noise
 from fedsys.spiking import encoders
 
+FOR_PICTURES = [kind for kind in encoders.ENCODERS if kind is not encoders.Frames]
+
 
 def encode(encoder, images, steps, training=True):
     """T x B x C x H x W."""
@@ -61,7 +63,7 @@ def test_the_mean_over_time_is_the_image(encoder, expected):
     assert_close(encode(encoder, images, 4000).mean(0), expected(images), atol=0.04, rtol=0)
 
 
-@pytest.mark.parametrize("kind", encoders.ENCODERS)
+@pytest.mark.parametrize("kind", FOR_PICTURES)
 def test_an_image_is_encoded_the_same_in_any_batch_when_evaluating(kind):
     encoder, images = kind().fitted(8, 3, 8, 2), torch.rand(5, 3, 8, 8)
     together = encode(encoder, images, 4, training=False)
@@ -69,6 +71,6 @@ def test_an_image_is_encoded_the_same_in_any_batch_when_evaluating(kind):
     assert encoder.emits_spikes == (set(together.unique().tolist()) <= {-1, 0, 1})
 
 
-@pytest.mark.parametrize("kind", encoders.ENCODERS)
+@pytest.mark.parametrize("kind", FOR_PICTURES)
 def test_a_blank_image_gives_finite_input(kind):
     assert encode(kind().fitted(8, 3, 8, 2), torch.ones(1, 3, 8, 8), 2).isfinite().all()

@@ -29,3 +29,15 @@ def test_a_device_over_d_max_sits_the_round_out(tmp_path):
     assert (metrics["late"], metrics["rejected"], metrics["samples"]) == (1, 0, 8 + 16)
     assert metrics["modelled_delay"] == 60
     assert metrics["bytes_up"] == sum(federation.uploads[:2])
+
+
+def test_an_absurd_claim_of_work_is_dropped_and_does_not_count_as_delay(tmp_path):
+    def boast(replies):
+        replies[0].content["metrics"]["samples"] = 1e30
+        return replies
+
+    inner = FedAvgSNN()
+    strategy = Delayed(inner, DEVICES, CLIENTS)
+    strategy.max_samples = inner.max_samples = 32
+    metrics = Federation(strategy, tmp_path).play(tamper=boast)
+    assert (metrics["rejected"], metrics["modelled_delay"] < 100) == (1, True)

@@ -20,7 +20,7 @@ NODES = [11, 12, 13, 14]
 
 def replies_to(messages, examples=(10, 20, 30, 45)):
     pairs = zip(messages, examples, strict=True)
-    return [answer(message, small_state(count), count) for message, count in pairs]
+    return [answer(message, small_state(abs(count)), count) for message, count in pairs]
 
 
 @given(examples=st.lists(st.integers(1, 1000), min_size=4, max_size=4))
@@ -91,7 +91,11 @@ BAD_ARRAYS = [
 ]
 BAD_METRICS = [
     ("num-examples", count, "claims") for count in (0, -3, 2.5, 10**12, float("nan"), [1], None)
-] + [("train_loss", float("nan"), "train_loss"), ("samples", [1, 2], "samples")]
+] + [
+    ("train_loss", float("nan"), "train_loss"),
+    ("samples", [1, 2], "samples"),
+    ("trained_share", 2, "trained_share"),
+]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +124,15 @@ def test_a_second_answer_does_not_count_twice():
     arrays, metrics = strategy.aggregate_train(1, [*replies, replies[0]])
     assert_close(from_record(arrays), once, rtol=0, atol=0)
     assert metrics["rejected"] == 1
+
+
+def test_flowers_metric_hooks_see_only_the_sound_replies():
+    strategy = FedAvgSNN(train_metrics_aggr_fn=lambda contents, key: {"seen": len(contents)})
+    replies = replies_to(ask(strategy, NODES), (10, 20, 30, -60))
+    for reply in replies:
+        reply.content["metrics"]["train_loss"] = -1.0
+    assert strategy.aggregate_train(1, replies)[1]["seen"] == 3
+    assert strategy.aggregate_evaluate(1, replies)["train_loss"] == pytest.approx(-1)
 
 
 def test_with_only_errors_the_model_stays(caplog):

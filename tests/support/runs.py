@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parents[2]
-TINY = {"rounds": 2, "partition.max_samples": 24, "model.width": 0.25}
+TINY = {"rounds": 2, "partition.max_samples": 24, "model.width": 0.25, "data.image_size": 8}
 
 
 def words(overrides):

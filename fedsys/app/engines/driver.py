@@ -18,7 +18,8 @@ from fedsys.app.config import resolve
 from fedsys.app.engines.ray import end_session
 from fedsys.app.internals import simulate
 from fedsys.app.loop import run_rounds
-from fedsys.app.server import roll_call
+from fedsys.app.roll_call import RollCall
+from fedsys.app.server import simulated_fleet
 from fedsys.errors import InputError, RunError
 from fedsys.hardware import pick_device
 from fedsys.runs import RunFolder
@@ -53,20 +54,22 @@ def main(folder: RunFolder) -> None:
     log.addHandler(reporter)
     log.setLevel(logging.INFO)
     experiment = resolve(folder.config)
-    server = ServerApp()
+    server, nodes = ServerApp(), experiment.partition.clients
 
     @server.main()
     def serve(grid: Grid, context: Context) -> None:
         try:
             dataset = experiment.data.load(experiment.seed)
-            run_rounds(grid, roll_call(grid), experiment, dataset, folder)
+            members = RollCall(grid, experiment.for_nodes(), experiment.deploy).wait_for_all(nodes)
+            run_rounds(
+                simulated_fleet(grid, members, experiment, dataset), experiment, dataset, folder
+            )
             reporter.send(error=None)
         except (InputError, RunError, OSError) as error:
             reporter.send(error=str(error))
         except Exception:
             reporter.send(error=traceback.format_exc())
 
-    nodes = experiment.partition.clients
     workers = min(experiment.worker_count(), experiment.clients_per_round())
     gpus = torch.cuda.device_count() if pick_device(experiment.train.device).type == "cuda" else 0
     # Ray takes a whole GPU or a fraction of one, to four decimals.

@@ -12,8 +12,10 @@ from flwr.serverapp import Grid
 
 from fedsys.app import client
 from fedsys.app.experiment import Experiment
+from fedsys.app.fleet import Fleet
 from fedsys.app.internals import allow_messages
 from fedsys.app.loop import run_rounds
+from fedsys.app.node import holdings
 from fedsys.data import Dataset
 from fedsys.hardware import thread_pool
 from fedsys.runs import RunFolder
@@ -69,8 +71,9 @@ def run(experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:
     pool = thread_pool(experiment.worker_count(), experiment.train.threads)
     try:
         grid = LocalGrid(client.app, experiment.partition.clients, pool)
-        run_rounds(grid, grid.clients, experiment, dataset, folder)
+        fleet = Fleet(grid, grid.clients, experiment.volumes(dataset))
+        run_rounds(fleet, experiment, dataset, folder)
     finally:
         pool.shutdown(cancel_futures=True)
-        client.forget()
+        holdings.cache_clear()
         torch.set_num_threads(threads_before)

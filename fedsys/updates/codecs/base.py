@@ -17,7 +17,9 @@ class Codec(Settings):
 
     name: str
     sparse: ClassVar[bool] = False
-    """It sends only some values, and never a zero."""
+    """Most of what it decodes is zero."""
+    skips_zeros: ClassVar[bool] = False
+    """It sends no value that is zero, so frozen weights need no mask."""
     sends_weights: ClassVar[bool] = False
     """It codes the weights themselves, where others code their change."""
     steps_down: ClassVar[bool] = False

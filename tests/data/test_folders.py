@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fedsys.data import Data
+from fedsys.data import Data, decoded
 from fedsys.errors import InputError
 
 
@@ -87,3 +87,37 @@ def test_the_real_photographs_keep_their_split(real_data):
     dataset = load(real_data("fire/fire-96.zip"))
     assert (len(dataset.train), len(dataset.test), dataset.skipped) == (2593, 649, ())
     assert dataset.train.labels.sum() + dataset.test.labels.sum() == 1600
+
+
+def own(path="data", **settings):
+    return Data(name="folder", path=Path(path), image_size=8, **settings).load(0, "train")
+
+
+def test_class_folders_match_whatever_their_case_or_accents():
+    write("TRAIN/Arre\u0302t/a.PNG", "TRAIN/停止/deep/a.Bmp", "Test/arrêt/a.tif", "val/停止/a.ppm")
+    for clutter in (".DS_Store", "TRAIN/停止/Thumbs.db", "TRAIN/停止/._a.png", "__MACOSX/x/a.png"):
+        Path("data", clutter).parent.mkdir(parents=True, exist_ok=True)
+        Path("data", clutter).write_text("not a picture")
+    for dataset in (own(), own(shutil.make_archive("mine", "zip", "data"))):
+        assert (dataset.classes, dataset.skipped) == (("Arrêt", "停止"), ())
+        assert (contents(dataset.train), contents(dataset.test)) == ({0: 0, 1: 1, 3: 1}, {2: 0})
+
+
+def test_data_classes_number_a_lone_folder_rightly_and_name_what_is_left_out():
+    write("dog/puppies/a.png")
+    assert contents(own(classes=["cat", "Dog"]).train) == {0: 1}
+    write("dog/puppies/a.png", "dgo/a.png", "loose.png", "dog/moving.gif")
+    dataset = own(classes=["cat", "Dog"])
+    assert contents(dataset.train) == {0: 1}
+    assert all(any(name in r for r in dataset.skipped) for name in ("dgo/", "loose", "moving"))
+
+
+def test_pictures_are_decoded_once_until_one_changes(monkeypatch):
+    write("a/1.png", "b/1.png")
+    Path("data/b/torn.png").touch()
+    first = own()
+    with monkeypatch.context() as patch:
+        patch.setattr(decoded, "read_picture", None)
+        assert (contents(own().train), own().skipped) == (contents(first.train), first.skipped)
+    Image.new("RGB", (20, 10), (77,) * 3).save("data/a/1.png")
+    assert contents(own().train) == {77: 0, 1: 1}

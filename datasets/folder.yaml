@@ -1,0 +1,9 @@
+title: Your own pictures or arrays
+source: data.path
+layout: >-
+  A folder or zip with a folder for each class, with or without train/ and test/ around those; or
+  an .npz with x and y, or with x_train, y_train, x_test and y_test.
+image_size: 32
+classes: []
+credit: Yours.
+terms: Yours.

@@ -1,0 +1,29 @@
+"""What a node says of itself, and how long the server waits for it."""
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from fedsys.models import Task
+from fedsys.settings import Settings
+from fedsys.updates.packing import MAX_EXAMPLES
+
+
+class Deployment(Settings):
+    timeout: PositiveFloat = 600.0
+    """The seconds that the server waits for real nodes: to join at the start, and in each round."""
+    min_replies: PositiveInt = 1
+    """A round with fewer usable replies leaves the model as it was."""
+
+
+class Member(Settings):
+    """A device with a name and data of its own, or a numbered part of the experiment's data."""
+
+    name: str = Field("", pattern=r"^[^\x00-\x1f\x7f]{0,200}$")
+    partition: NonNegativeInt | None = None
+    partitions: int | None = Field(None, ge=1, le=100_000)
+    examples: int = Field(0, ge=0, le=MAX_EXAMPLES)
+    skipped: NonNegativeInt = 0
+    task: Task | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name or f"partition {self.partition}"

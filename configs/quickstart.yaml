@@ -1,5 +1,5 @@
-# A spiking federation on scikit-learn's digits: under a minute, with no download.
-rounds: 8
+# A spiking federation on scikit-learn's digits: about a minute, with no download.
+rounds: 6
 data:
   name: digits
   image_size: 16

@@ -3,8 +3,9 @@
 import json
 import sys
 from collections.abc import Iterator
+from io import TextIOWrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -146,6 +147,8 @@ def _one_line(path: Path) -> str:
 
 
 def main() -> None:
+    # µ, κ or a picture's name must not end a run on a terminal that cannot show it.
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         cli()
     except (fedsys.InputError, fedsys.RunError, OSError) as error:

@@ -1,5 +1,6 @@
 """The ClientApp."""
 
+import json
 import logging
 
 from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
@@ -7,7 +8,6 @@ from flwr.clientapp import ClientApp
 
 from fedsys.app.experiment import task_of
 from fedsys.app.internals import in_flower_simulation, keep_ray_private
-from fedsys.app.members import Member
 from fedsys.app.node import Node, forget_old_runs, is_simulated
 from fedsys.errors import InputError
 from fedsys.hardware import pick_device, thread_pool
@@ -24,13 +24,16 @@ app = ClientApp()
 
 @app.query()
 def introduce(message: Message, context: Context) -> Message:
-    """Say who this is. A real node also reads its data, and says how much it holds."""
+    """Say who this is. A real node also reads its data, and says how much it holds.
+
+    The server reads the answer as a `Member`.
+    """
     own = context.node_config
-    member = Member.model_construct(
-        name=str(own.get("client-name", "")),
-        partition=own.get("partition-id"),
-        partitions=own.get("num-partitions"),
-    )
+    member: dict[str, object] = {
+        "name": str(own.get("client-name", "")),
+        "partition": own.get("partition-id"),
+        "partitions": own.get("num-partitions"),
+    }
     if not is_simulated(context):
         forget_old_runs(context)
         try:
@@ -40,9 +43,10 @@ def introduce(message: Message, context: Context) -> Message:
         dataset = node.held.dataset
         for reason in dataset.skipped:  # file names stay in the device's own log
             log.warning("Skipped: %s", reason)
-        stock = {"examples": len(node.images), "skipped": len(dataset.skipped)}
-        member = member.model_copy(update=stock | {"task": task_of(dataset)})
-    answer = ConfigRecord({"json": member.model_dump_json()})
+        member.update(
+            examples=len(node.images), skipped=len(dataset.skipped), task=task_of(dataset)
+        )
+    answer = ConfigRecord({"json": json.dumps(member)})
     return Message(RecordDict({"member": answer}), reply_to=message)
 
 

@@ -82,7 +82,7 @@ class DeployedFleet(Fleet):
                 if message := awaited.pop(reply.metadata.reply_to_message_id, None):
                     # An error may come from the SuperLink, in its own name and not the node's.
                     answer = reply.error if reply.has_error() else reply.content
-                    replies.append(Message(answer, reply_to=message))  # type: ignore[arg-type]
+                    replies.append(Message(answer, reply_to=message))
         silence = f"no reply within deploy.timeout, {self.settings.timeout:g} s"
         return replies + [
             Message(Error(CLIENT_FAILED, silence), reply_to=m) for m in awaited.values()

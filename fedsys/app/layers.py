@@ -40,8 +40,6 @@ def read_file(path: Path) -> Layer:
         root = _compose(path.read_bytes(), str(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if root is None:
-        return {}
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} must hold `key: value` lines, as the presets do.")
     layer: Layer = {}

@@ -1,6 +1,6 @@
 """What a node says of itself, and how long the server waits for it."""
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from fedsys.models import Task
 from fedsys.settings import Settings
@@ -23,6 +23,13 @@ class Member(Settings):
     examples: int = Field(0, ge=0, le=MAX_EXAMPLES)
     skipped: NonNegativeInt = 0
     task: Task | None = None
+
+    @field_validator("task")
+    @classmethod
+    def _could_be_built(cls, task: Task | None) -> Task | None:
+        if task and not (min(task[:3]) > 0 and max(task) <= 1024 and task.frames >= 0):
+            raise ValueError("no network fits it")
+        return task
 
     @property
     def title(self) -> str:

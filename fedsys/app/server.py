@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 from flwr.app import Context
@@ -20,6 +21,7 @@ from fedsys.app.start import load_data, start
 from fedsys.app.terminal import showing_progress
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
+from fedsys.models import Task
 
 log = logging.getLogger("fedsys")
 app = ServerApp()
@@ -36,7 +38,7 @@ def main(grid: Grid, context: Context) -> None:
         first = min(members.values(), key=lambda member: member.title)
 
         if first.name:
-            dataset = _test_data(experiment, first)
+            dataset = _test_data(experiment, mode(member.task for member in members.values()))
         else:
             count = _partitions(experiment, first, "partition.clients" in overrides)
             experiment = assemble(read_file(path), overrides | {"partition.clients": count})
@@ -71,12 +73,13 @@ def _partitions(experiment: Experiment, member: Member, insisted: bool) -> int:
     return count
 
 
-def _test_data(experiment: Experiment, device: Member) -> Dataset:
+def _test_data(experiment: Experiment, task: Task | None) -> Dataset:
     """Devices hold the training data. The server tests on what is at data.path, if anything."""
     if experiment.data.path:
         return load_data(experiment, unsplit="test")
-    task = device.task
-    if task is None or experiment.eval.split == "validation":
+    if task is None:
+        raise InputError("The devices did not say what their data is. Check their --node-config.")
+    if experiment.eval.split == "validation":
         raise InputError("eval.split=validation needs data on the server. Set data.path.")
     log.info("The server has no test data, so the devices evaluate on their own held-out images.")
     nothing = Images(np.zeros((0, *task.stored_shape), np.uint8), np.zeros(0, np.int64))

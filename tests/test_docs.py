@@ -1,0 +1,23 @@
+import re
+import runpy
+
+import pytest
+from runs import ROOT
+
+from fedsys.app.config import resolve
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_settings_page_is_up_to_date():
+    page = runpy.run_path(str(ROOT / "docs" / "make_settings.py"))["page"]()
+    assert page == (ROOT / "docs" / "settings.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_commands_resolve(page):
+    text = page.read_text("utf-8").replace("\\\n", " ")
+    for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+        assert (page.parent / target).exists()
+    for preset, rest in re.findall(r"fedsys run ([a-z-]+)(?=[ \n`])([^\n`#]*)", text):
+        assert resolve(preset, [word for word in rest.split() if "=" in word]).rounds

@@ -1,5 +1,5 @@
 # The byzantine preset at laptop size: a quarter of the width, and four time steps.
-rounds: 210
+rounds: 300
 data:
   name: cifar10
   image_size: 32
@@ -26,4 +26,4 @@ aggregator:
   name: mean
   weights: equal
 eval:
-  every: 105
+  every: 150

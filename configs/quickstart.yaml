@@ -1,5 +1,5 @@
 # A spiking federation on scikit-learn's digits: about a minute, with no download.
-rounds: 6
+rounds: 15
 data:
   name: digits
   image_size: 16

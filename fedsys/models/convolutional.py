@@ -12,6 +12,7 @@ from fedsys.models.twin import NormReLU, TwinNet
 from fedsys.spiking import BNTTLIF, Neuron
 from fedsys.spiking.encoders import Encoder
 from fedsys.spiking.network import Layer, SpikingNet
+from fedsys.spiking.synapses import SpikeConv2d
 
 
 class Architecture(NamedTuple):
@@ -42,7 +43,7 @@ class Convolutional(Model):
         layers = []
         for block in blocks:
             for position, width in enumerate(map(self._scaled, block), 1):
-                convolution = nn.Conv2d(channels, width, 3, padding=1, bias=False)
+                convolution = self.convolution(channels, width, first=not layers)
                 layers.append(Layer(convolution, neurons(width), pool=position == len(block)))
                 channels = width
         hidden = self._scaled(hidden)
@@ -53,6 +54,9 @@ class Convolutional(Model):
             for synapses in [layer.synapses for layer in layers] + [readout]:
                 nn.init.xavier_uniform_(synapses.weight, gain)
         return layers, readout
+
+    def convolution(self, channels: int, outputs: int, first: bool) -> nn.Conv2d:
+        return nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
 
     def _scaled(self, width: int) -> int:
         return max(1, round(width * self.width))
@@ -69,7 +73,12 @@ class Spiking(Convolutional):
     alpha: float = Field(0.3, gt=0)
     """α, the height of the surrogate gradient."""
     fused: bool = True
-    """Use the fused block on the CPU. Off, plain SpikingJelly runs everywhere."""
+    """Use the fused CPU kernels. Off, plain SpikingJelly and torch run everywhere."""
+
+    def convolution(self, channels: int, outputs: int, first: bool) -> nn.Conv2d:
+        if self.fused and not first:  # an encoder's output is too dense to gain
+            return SpikeConv2d(channels, outputs)
+        return super().convolution(channels, outputs, first)
 
     def build(self, task: Task, encoder: Encoder | None = None) -> SpikingNet:
         if encoder is None:

@@ -1,0 +1,25 @@
+"""A convolution whose inputs are spikes."""
+
+import torch
+from torch import Tensor, nn
+
+
+class SpikeConv2d(nn.Conv2d):
+    """3 x 3, padded, with no bias. It gives nn.Conv2d's result, and is faster on sparse input.
+
+    Torch's own convolution serves on a GPU, in bf16, and for outputs that are no multiple of 32.
+    """
+
+    def __init__(self, channels: int, outputs: int) -> None:
+        super().__init__(channels, outputs, 3, padding=1, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        plain_floats = input.dtype == self.weight.dtype == torch.float32
+        if input.is_cpu and plain_floats and not torch.is_autocast_enabled("cpu"):
+            from fedsys.spiking import convolution  # numba is slow to import
+
+            # The kernels check no bounds, so a wrong shape goes to torch, which names it.
+            fits = input.dim() == 4 and input.shape[1] == self.weight.shape[1] and input.numel()
+            if fits and len(self.weight) % convolution.WIDTH == 0:
+                return convolution.ConvolveSpikes.apply(input, self.weight)
+        return super().forward(input)

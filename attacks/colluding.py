@@ -111,7 +111,7 @@ def _std(benign: Tensor, centre: Tensor) -> Tensor:
 
 def _top_mask(values: Tensor, kappa: float) -> Tensor:
     mask = torch.zeros_like(values, dtype=torch.bool)
-    mask[largest(values.float().numpy(force=True), kappa)] = True
+    mask[largest(values.detach().float(), kappa)] = True
     return mask
 
 

@@ -141,5 +141,4 @@ class AdaptiveMinMax(Pushing):
         return colluding.adaptive_minmax(benign, kappa, self.direction)
 
 
-LOCAL_ATTACKS = (Noise, SignFlip, LabelFlip)
-ATTACKS = (NoAttack, *LOCAL_ATTACKS, ALIE, IPM, MinMax, MinSum, AdaptiveMinMax)
+ATTACKS = (NoAttack, Noise, SignFlip, LabelFlip, ALIE, IPM, MinMax, MinSum, AdaptiveMinMax)

@@ -13,15 +13,16 @@ from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from attacks.settings import LOCAL_ATTACKS, LocalAttack
+from attacks.settings import ATTACKS, LocalAttack
 from clients import freezing
 from clients.batches import batch_stream, capped
+from clients.graphs import graph_of
 from clients.memory import Memory
 from clients.sgd import SGD
 from clients.ternary import TernaryWeights
 from clients.training import Training
 from fedsys.data import Images
-from fedsys.hardware import autocast, pick_device
+from fedsys.hardware import autocast, moved, pick_device
 from fedsys.randomness import numpy_generator, torch_generator
 from fedsys.semantic.budgets import Budget
 from fedsys.settings import parse
@@ -29,7 +30,7 @@ from fedsys.updates import GlobalModel, State
 from fedsys.updates.broadcast import receive
 from fedsys.updates.codecs import Codec, TernaryCodec
 from fedsys.updates.packing import DENSE_COPY, codec_in, pack
-from fedsys.updates.wire import to_record
+from fedsys.updates.wire import device_of, to_record
 
 
 class Orders(NamedTuple):
@@ -42,11 +43,12 @@ class Orders(NamedTuple):
 
     @classmethod
     def of(cls, config: ConfigRecord) -> "Orders":
+        local = [kind for kind in ATTACKS if issubclass(kind, LocalAttack)]
         return cls(
             cast(int, config["server-round"]),
             codec_in(config),
             Budget.model_validate_json(str(config.get("budget", "{}"))),
-            parse(LOCAL_ATTACKS, str(config["attack"])) if "attack" in config else None,
+            parse(local, str(config["attack"]), LocalAttack) if "attack" in config else None,
         )
 
 
@@ -67,6 +69,10 @@ class Client:
     rounds: int = 1
     simulated: bool = False
 
+    @property
+    def device(self) -> torch.device:
+        return pick_device(self.training.device)
+
     def train(self, message: Message) -> Message:
         """Answer a train message: receive, freeze, train, and pack the reply."""
         started = time.perf_counter()
@@ -76,24 +82,26 @@ class Client:
         )
         orders = Orders.of(config)
         key = (self.seed, orders.round, self.number)
-        remembered = self.memory.recall(orders.round)
+        home = device_of(arrays)  # where the server has its model, and wants the update
+        remembered = moved(self.memory.recall(orders.round), home)
 
-        start = receive(arrays, orders.codec, orders.round, remembered, self._state())
-        self.model.to(pick_device(self.training.device)).load_state_dict(start.state)
+        start = receive(arrays, orders.codec, orders.round, remembered, self._state(home))
+        self.model.to(self.device).load_state_dict(start.state)
         trained = None
         if orders.budget.share < 1 and "fisher" in remembered:
             known = remembered["fisher"], remembered["local"]
             trained = freezing.trainable(*known, start.flat, orders.budget.share)
 
         metrics = self._fit(orders, start, trained, remembered)
-        local = self._state()
+        local = self._state(home)
         if trained is not None:  # a learnt ternary scale would reach the frozen weights too
             local |= start.unflatten(torch.where(trained, start.flatten(local), start.flat))
         metrics["fisher_samples"] = min(orders.budget.fisher_samples, len(self.data))
         if orders.budget.fisher_samples:
             remembered |= {"fisher": self._fisher(orders, start), "local": start.flatten(local)}
         if orders.attack:
-            update, generator = start.flatten(local) - start.flat, torch_generator(*key, "attack")
+            update = start.flatten(local) - start.flat
+            generator = torch_generator(*key, "attack", device=home)
             local |= start.unflatten(start.flat + orders.attack.update(update, generator))
 
         if trained is None and orders.budget.first_upload < 1:
@@ -119,7 +127,7 @@ class Client:
     def _fit(
         self, orders: Orders, start: GlobalModel, trained: Tensor | None, remembered: State
     ) -> MetricRecord:
-        training, device = self.training, pick_device(self.training.device)
+        training, device = self.training, self.device
         weights, ternary = self._weights(start), TernaryWeights({}, 0)
         if isinstance(orders.codec, TernaryCodec):
             latent = {name: weights[name] for name in start.inner_layers}
@@ -129,6 +137,15 @@ class Client:
         optimiser = SGD(learnt, training, rate, remembered.get("momentum"), trained)
         generator = torch_generator(self.seed, orders.round, self.number, "train", device=device)
         cap = orders.budget.first_samples if trained is None else orders.budget.samples
+        # A graph cannot follow what changes from one client to the next.
+        graphed = training.cuda_graphs and device.type == "cuda"
+        graphed &= not ternary.latent and not orders.attack
+
+        def loss_of(images: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
+            with autocast(device, training.precision):
+                logits = self.logits(images, generator, ternary())
+                targets = orders.attack.labels(labels, logits.shape[1]) if orders.attack else labels
+                return F.cross_entropy(logits, targets, label_smoothing=training.label_smoothing)
 
         samples, total_loss = 0, torch.zeros((), device=device)
         self.model.train()
@@ -137,11 +154,11 @@ class Client:
             if training.flip:
                 mirrored = torch.rand(len(batch), generator=generator, device=device) < 0.5
                 images[mirrored] = images[mirrored].flip(-1)
-            with autocast(device, training.precision):
-                logits = self.logits(images, generator, ternary())
-                targets = orders.attack.labels(labels, logits.shape[1]) if orders.attack else labels
-                loss = F.cross_entropy(logits, targets, label_smoothing=training.label_smoothing)
-            loss.backward()
+            if graphed and len(batch) == training.batch_size:
+                loss = graph_of(self.model, loss_of, images, labels)(images, labels, generator)
+            else:
+                loss = loss_of(images, labels, generator)
+                loss.backward()
             optimiser.step()
             samples += len(batch)
             total_loss += len(batch) * loss.detach()
@@ -168,10 +185,7 @@ class Client:
         return islice(batch_stream(len(self.data), self.training.batch_size, place, *key), steps)
 
     def _fisher(self, orders: Orders, start: GlobalModel) -> Tensor:
-        key, device = (
-            (self.seed, orders.round, self.number, "fisher"),
-            pick_device(self.training.device),
-        )
+        key, device = (self.seed, orders.round, self.number, "fisher"), self.device
         picks = numpy_generator(*key).permutation(len(self.data))[: orders.budget.fisher_samples]
         generator = torch_generator(*key, device=device)
         self.model.eval()
@@ -179,11 +193,11 @@ class Client:
             lambda image: self.logits(image, generator, {}),
             list(self._weights(start).values()),
             *self.data[picks].tensors(device),
-        )
+        ).to(start.flat.device)
 
     def _weights(self, layout: GlobalModel) -> State:
         state = self.model.state_dict(keep_vars=True)
         return {name: state[name] for name in layout.weights}
 
-    def _state(self) -> State:
-        return {name: array.cpu() for name, array in self.model.state_dict().items()}
+    def _state(self, device: torch.device) -> State:
+        return moved(self.model.state_dict(), device)

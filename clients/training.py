@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from clients.batches import batches_per_epoch
 from fedsys.hardware import Device, Precision
@@ -15,6 +15,8 @@ class Training(Settings):
     """SGD's learning rate."""
     schedule: Literal["constant", "cosine"] = "constant"
     """Cosine lowers the rate from `lr` in round 1 towards zero after the last."""
+    earlier_ends: tuple[PositiveInt, ...] | None = None
+    """Set when a resumed run's `rounds` is raised. A round follows the first cosine that has it."""
     momentum: float = Field(0.0, ge=0, lt=1)
     """Each client keeps its own from round to round."""
     weight_decay: float = Field(0.0, ge=0, le=1)
@@ -33,11 +35,14 @@ class Training(Settings):
     """Of convolutions in training. Auto is bf16 where the hardware has it natively."""
     device: Device = "auto"
     """Auto is CUDA when there is a GPU."""
+    cuda_graphs: bool = False
+    """On CUDA, replay each full batch's passes as one recorded graph. Untested on a GPU."""
     threads: int = Field(1, ge=1, le=1024)
     """Torch's threads for each client. The last bits of a result depend on it."""
 
     def idle(self) -> dict[str, str]:
-        return {"epochs": "batches"} if self.batches else {}
+        idle = {"epochs": "batches"} if self.batches else {}
+        return idle | ({"earlier_ends": "schedule"} if self.schedule == "constant" else {})
 
     def steps(self, examples: int) -> int:
         """The batches of a round, for a client that holds so many images."""
@@ -51,5 +56,6 @@ class Training(Settings):
 
     def rate(self, server_round: int, rounds: int) -> float:
         if self.schedule == "cosine":
-            return self.lr * (1 + math.cos(math.pi * (server_round - 1) / rounds)) / 2
+            end = next((end for end in self.earlier_ends or () if server_round <= end), rounds)
+            return self.lr * (1 + math.cos(math.pi * (server_round - 1) / end)) / 2
         return self.lr

@@ -25,3 +25,5 @@ aggregator:
   weights: equal
 eval:
   every: 50
+checkpoint:
+  every: 50

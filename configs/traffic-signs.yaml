@@ -24,3 +24,5 @@ strategy:
   fraction: 0.5
 eval:
   every: 5
+checkpoint:
+  every: 1

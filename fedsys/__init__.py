@@ -1,15 +1,24 @@
 """Federated spiking and semantic learning for edge devices, on Flower."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fedsys.errors import InputError, RunError
 
-__all__ = ["InputError", "RunError", "evaluate", "load", "run"]
+__all__ = ["InputError", "RunError", "evaluate", "load", "report", "run", "sweep"]
+
+if TYPE_CHECKING:
+    from fedsys.app.api import run
+    from fedsys.app.saved import evaluate, load
+    from fedsys.app.studies.report import report
+    from fedsys.app.studies.sweep import sweep
+
+_HOMES = {"run": "api", "evaluate": "saved", "load": "saved"}
+_HOMES |= {"sweep": "studies.sweep", "report": "studies.report"}
 
 
 def __getattr__(name: str) -> Any:
     # On first use only, so that fedsys.spiking and its like import without Flower.
-    if name in __all__:
-        return getattr(import_module("fedsys.app.api"), name)
+    if name in _HOMES:
+        return getattr(import_module(f"fedsys.app.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'fedsys' has no attribute {name!r}")

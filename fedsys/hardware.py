@@ -3,10 +3,12 @@
 import ctypes
 import os
 import platform
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from fedsys.errors import InputError
 
@@ -20,6 +22,10 @@ def pick_device(device: Device) -> torch.device:
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
+def moved(state: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+    return {name: tensor.to(device) for name, tensor in state.items()}
+
+
 def has_native_bf16(device: torch.device) -> bool:
     """Whether bf16 runs in hardware. Emulated, it is many times slower than fp32."""
     if device.type == "cuda":
@@ -31,7 +37,7 @@ def has_native_bf16(device: torch.device) -> bool:
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     """Run convolutions and matrix products in bf16, if asked. Weights stay in fp32."""
     bf16 = precision == "bf16" or (precision == "auto" and has_native_bf16(device))
-    return torch.autocast(device.type, torch.bfloat16, enabled=bf16)
+    return torch.autocast(device.type, torch.bfloat16, bf16, cache_enabled=False)
 
 
 def cores() -> int:

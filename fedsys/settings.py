@@ -6,6 +6,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedsys.parts import is_own, own_part
+
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]
 
@@ -25,9 +27,11 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
-def parse(kinds: Iterable[type[S]], text: str) -> S:
-    """The settings that a message holds as JSON: those among `kinds` that have its name."""
+def parse(kinds: Iterable[type[S]], text: str, base: type[S] | None = None) -> S:
+    """The settings that a message holds as JSON: one of `kinds`, or a user's own `base`."""
     values = json.loads(text)
+    if base and is_own(values["name"]):
+        return own_part(values["name"], base)(**values)
     return {kind.model_fields["name"].default: kind for kind in kinds}[values["name"]](**values)
 
 

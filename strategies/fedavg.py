@@ -51,12 +51,13 @@ class FedAvgSNN(FedAvg):
         self.seed, self.clients, self.max_examples = seed, clients or {}, max_examples
         self.min_replies, self.max_samples = min_replies, checks.LARGEST
         self.custom_metrics = options.get("train_metrics_aggr_fn")
+        self.asked: list[int] = []
         self.last_step: Tensor | None = None
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        if server_round == 1:
+        if not self.asked:
             for caveat in self.caveats():
                 log.warning("Warning: %s", caveat)
         self.model = GlobalModel(from_record(arrays))
@@ -108,6 +109,13 @@ class FedAvgSNN(FedAvg):
                     checks.checked_count(metrics.get(self.weighted_by_key), self.max_examples)
                 sound.append(reply)
         return super().aggregate_evaluate(server_round, sound)
+
+    def state_dict(self) -> State:
+        """What it carries from one round to the next."""
+        return {} if self.last_step is None else {"last_step": self.last_step}
+
+    def load_state_dict(self, state: State) -> None:
+        self.last_step = state.get("last_step")
 
     def caveats(self) -> Iterator[str]:
         if self.codec and self.codec.sparse and self.aggregator.by_coordinate:

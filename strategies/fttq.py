@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedsys.randomness import numpy_generator
 from fedsys.updates import State, Update
-from fedsys.updates.broadcast import broadcast
+from fedsys.updates.broadcast import as_steps, broadcast, steps_in
 from fedsys.updates.codecs import TernaryCodec
 from strategies.fedavg import FedAvgSNN
 
@@ -38,6 +38,13 @@ class FTTQ(FedAvgSNN):
         yield from super().caveats()
         if self.validate is None:
             yield "with no data.validation, FTTQ never falls back to float weights."
+
+    def state_dict(self) -> State:
+        return super().state_dict() | as_steps(self.ternary)
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.ternary = steps_in(state)
 
     def download(self, server_round: int, node: int, arrays: ArrayRecord) -> ArrayRecord:
         return broadcast(self.ternary, self.model) if self.ternary else arrays

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import torch
 from flwr.app import ArrayRecord
 from torch import Tensor
 
 from fedsys.randomness import numpy_generator
 from fedsys.updates import State, Update
-from fedsys.updates.broadcast import broadcast
+from fedsys.updates.broadcast import as_steps, broadcast, steps_in
 from fedsys.updates.codecs import STCCodec
 from strategies.fedavg import FedAvgSNN
 
@@ -29,6 +30,16 @@ class STC(FedAvgSNN):
         self.steps: dict[int, bytes] = {}
         self.holds: dict[int, int] = {}
         """For each client, the round whose starting model it is known to hold."""
+
+    def state_dict(self) -> State:
+        holds = torch.tensor(list(self.holds.items()), dtype=torch.uint64)
+        own = {"residual": torch.as_tensor(self.residual), "holds": holds}
+        return super().state_dict() | own | as_steps(self.steps)
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.residual, self.holds = state["residual"], dict(state["holds"].tolist())
+        self.steps = steps_in(state)
 
     def download(self, server_round: int, node: int, arrays: ArrayRecord) -> ArrayRecord:
         # Forgotten until it answers, so that a client that fails gets the whole model next time.

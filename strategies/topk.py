@@ -24,6 +24,6 @@ class TopK(FedAvgSNN):
         metrics = super().report(updates)
         pieces = (update.delta.split(self.model.sizes) for update in updates)
         for name, sent in zip(self.model.weights, zip(*pieces, strict=True), strict=bool(updates)):
-            kept = sum(int(piece.count_nonzero()) for piece in sent)
+            kept = int(sum(piece.count_nonzero() for piece in sent))
             metrics[f"kept/{name}"] = kept / max(1, sum(map(len, sent)))
         return metrics

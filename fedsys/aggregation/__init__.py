@@ -1,9 +1,11 @@
 """Rules that turn an n x d matrix of updates into one, and their settings."""
 
 from fedsys.aggregation.aggregators import (
+    Aggregate,
     Aggregator,
     CenteredClipping,
     GeometricMedian,
+    Inputs,
     Krum,
     Mean,
     Median,
@@ -25,9 +27,11 @@ from fedsys.aggregation.rules import (
 AGGREGATORS = (Mean, Median, TrimmedMean, Krum, MultiKrum, GeometricMedian, CenteredClipping)
 
 __all__ = [
+    "Aggregate",
     "Aggregator",
     "CenteredClipping",
     "GeometricMedian",
+    "Inputs",
     "Krum",
     "Mean",
     "Median",

@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
-COLUMNS_AT_ONCE = 4096  # so that a slice of every update stays in cache
+
+def columns(matrix: Tensor) -> tuple[Tensor, ...]:
+    """In slices: on a CPU, narrow enough to stay in cache; on a GPU, wide enough to fill it."""
+    return matrix.split(4096 if matrix.is_cpu else 1 << 20, 1)
 
 
 def gram(*blocks: Tensor) -> Tensor:
@@ -14,7 +17,7 @@ def gram(*blocks: Tensor) -> Tensor:
     matrices = [torch.atleast_2d(block) for block in blocks]
     count = sum(map(len, matrices))
     products = matrices[0].new_zeros(count, count, dtype=torch.float64)
-    for slices in zip(*(matrix.split(COLUMNS_AT_ONCE, 1) for matrix in matrices), strict=True):
+    for slices in zip(*map(columns, matrices), strict=True):
         rows = torch.cat(slices).double()
         products.addmm_(rows, rows.T)
     return products

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.aggregation.geometry import COLUMNS_AT_ONCE, distances_from, gram, squared_distances
+from fedsys.aggregation.geometry import columns, distances_from, gram, squared_distances
 
 
 def mean(updates: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -22,10 +22,10 @@ def trimmed_mean(updates: Tensor, malicious: int) -> Tensor:
     if not 0 <= 2 * malicious < len(updates):
         raise ValueError(f"Cannot trim {malicious} from each end of {len(updates)} updates.")
     means = []
-    for columns in updates.detach().split(COLUMNS_AT_ONCE, 1):
+    for part in columns(updates.detach()):
         # NumPy sorts short rows in vector registers, many times faster than torch on a CPU.
-        rows = columns.T.contiguous()
-        ranked = rows.sort().values if rows.is_cuda else torch.from_numpy(np.sort(rows.numpy()))
+        rows = part.T.contiguous()
+        ranked = torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
         means.append(mean(ranked.T[malicious : len(updates) - malicious]))
     return torch.cat(means)
 

@@ -1,20 +1,18 @@
-"""What `import fedsys` offers."""
+"""`fedsys.run`."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedsys.app.config import resolve
 from fedsys.app.engines import inprocess, ray
-from fedsys.app.layers import Overrides
-from fedsys.app.saved import evaluate, load
-from fedsys.app.start import load_data, start
+from fedsys.app.layers import Overrides, find_config
+from fedsys.app.start import load_data, out_folder, started
 from fedsys.app.terminal import showing_progress
-from fedsys.errors import unknown
+from fedsys.errors import InputError, unknown
 
-__all__ = ["evaluate", "load", "run"]
-
-ENGINES = {"ray": ray.run, "inprocess": inprocess.run}
+ENGINES = ("ray", "inprocess")
 
 
 @dataclass(frozen=True)
@@ -35,17 +33,31 @@ def run(
     *,
     out: str | Path | None = None,
     engine: str = "ray",
+    resume: bool = False,
+    ray_address: str | None = None,
 ) -> Result:
     """Run a preset or a YAML file, with overrides such as {"rounds": 2} or ["rounds=2"].
 
-    Raises InputError before round 1, or RunError after it.
+    With `resume`, the run in `out` goes on from its last checkpoint. Raises InputError before
+    round 1, or RunError after it.
     """
     if engine not in ENGINES:
         raise unknown("engine", engine, ENGINES)
-    experiment = resolve(preset_or_path, overrides or ())
+    if ray_address and engine != "ray":
+        raise InputError("--ray-address is for the ray engine. Leave out one of the two.")
+    config = find_config(preset_or_path)
+    folder, experiment = out_folder(config, out, resume), resolve(config, overrides or ())
+    if engine == "ray" and (ray_address := ray_address or os.environ.get("RAY_ADDRESS")):
+        ray.check_address(ray_address)
+
     with showing_progress():
-        dataset, name = load_data(experiment), Path(preset_or_path).stem
+        dataset = load_data(experiment)
         volumes = experiment.volumes(dataset)
-        experiment, folder = start(experiment, dataset, volumes, name, Path(out) if out else None)
-        ENGINES[engine](experiment, dataset, folder)
+        with started(experiment, dataset, volumes, config.stem, folder, resume) as (plan, folder):
+            if folder.finished:
+                pass
+            elif engine == "ray":
+                ray.run(folder, ray_address)
+            else:
+                inprocess.run(plan, dataset, folder)
     return Result(folder.path, folder.summary()["metrics"])

@@ -11,7 +11,7 @@ from fedsys.app.experiment import Experiment
 from fedsys.errors import InputError
 from fedsys.models import Task
 from fedsys.semantic.delay import count_operations
-from fedsys.updates import GlobalModel
+from fedsys.updates import GlobalModel, State
 from strategies import ACT, Attacked
 from strategies.delayed import Delayed
 from strategies.metered import Metered
@@ -30,12 +30,8 @@ class Assembly:
         clients: Mapping[int, int],
         validate: Validate | None = None,
     ) -> None:
-        self.experiment, self.clients = experiment, clients
-        seed, count, least = (
-            experiment.seed,
-            experiment.partition.clients,
-            experiment.deploy.min_replies,
-        )
+        self.experiment, self.clients, seed = experiment, clients, experiment.seed
+        count, least = experiment.partition.clients, experiment.deploy.min_replies
         if least > count:
             raise InputError(f"deploy.min_replies is over the {count} clients. Lower it.")
         experiment.aggregator.check(experiment.clients_per_round())
@@ -59,6 +55,14 @@ class Assembly:
         if isinstance(attack := experiment.attack, Attack):
             attackers = attack.attackers(count, seed)
             self.strategy = Attacked(self.strategy, attack, attackers, seed=seed, clients=clients)
+
+    def state_dict(self) -> State:
+        delay = torch.tensor(self.delayed.total, dtype=torch.float64)
+        return self.base.state_dict() | {"total_delay": delay}
+
+    def load_state_dict(self, state: State) -> None:
+        self.base.load_state_dict(state)
+        self.delayed.total = float(state["total_delay"])
 
     def fit(self, volumes: Mapping[int, int], strict: bool = False) -> None:
         """Set what follows from the clients' volumes: at the start, and when a device joins."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 import fedsys
-from fedsys.paths import expanded
+from fedsys.files import expanded
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -24,6 +24,9 @@ Pictures = Annotated[list[Path], typer.Argument(metavar="IMAGE...", readable=Fal
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as rounds=20.")
 ]
+RayAddress = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster that is running.")
+]
 
 
 @cli.command()
@@ -34,9 +37,38 @@ def run(
         Path | None, typer.Option(help="The run folder. By default a new one under runs/.")
     ] = None,
     engine: Annotated[str, typer.Option(help="ray or inprocess.")] = "ray",
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the last checkpoint in --out.")
+    ] = False,
+    ray_address: RayAddress = None,
 ) -> None:
     """Train a federation."""
-    fedsys.run(preset, overrides, out=out, engine=engine)
+    fedsys.run(preset, overrides, out=out, engine=engine, resume=resume, ray_address=ray_address)
+
+
+@cli.command()
+def sweep(
+    study: Annotated[str, typer.Argument(metavar="STUDY|FILE.yaml", help="See `fedsys list`.")],
+    overrides: Overrides = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Gets a folder for each run. By default runs/STUDY.")
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(min=1, help="Runs at once. By default one for each core or GPU.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs.")] = False,
+    ray_address: RayAddress = None,
+) -> None:
+    """Run every variant and seed of a study, or what is left of them, and tabulate the results."""
+    fedsys.sweep(study, overrides, out=out, jobs=jobs, dry_run=dry_run, ray_address=ray_address)
+
+
+@cli.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+) -> None:
+    """Write report.html, and its figures as PDF and SVG, into the first DIR."""
+    print(f"The report is {fedsys.report(*folders)}")
 
 
 @cli.command()
@@ -151,6 +183,9 @@ def main() -> None:
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         cli()
-    except (fedsys.InputError, fedsys.RunError, OSError) as error:
+    except OSError as error:
+        print(f"Error: {error}. Once that is mended, a run goes on by --resume.", file=sys.stderr)
+        sys.exit(1)
+    except (fedsys.InputError, fedsys.RunError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, fedsys.InputError) else 1)

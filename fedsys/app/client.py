@@ -7,8 +7,8 @@ from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, Record
 from flwr.clientapp import ClientApp
 
 from fedsys.app.experiment import task_of
-from fedsys.app.internals import in_flower_simulation, keep_ray_private
-from fedsys.app.node import Node, forget_old_runs, is_simulated
+from fedsys.app.internals import in_flower_simulation, keep_ray_private, quicken_simulation
+from fedsys.app.nodes.node import Node, forget_old_runs, is_simulated
 from fedsys.errors import InputError
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.runs.evaluation import score
@@ -17,6 +17,7 @@ from fedsys.updates.wire import CLIENT_FAILED, from_record
 # Flower's simulation imports this module just before it starts Ray.
 if in_flower_simulation():
     keep_ray_private()
+    quicken_simulation()
 
 log = logging.getLogger("fedsys")
 app = ClientApp()

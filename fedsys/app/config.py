@@ -5,16 +5,21 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fedsys.app.experiment import SECTIONS, Experiment
-from fedsys.app.layers import Layer, Overrides, find_config, read_file, read_overrides
+from fedsys.app.experiment import BASES, SECTIONS, Experiment
+from fedsys.app.layers import Layer, Overrides, find_config, flatten, read_config, read_overrides
 from fedsys.errors import InputError, unknown
+from fedsys.parts import is_own, own_part
 from fedsys.settings import S, Settings
 
 Chosen = dict[str, type[Settings]]
 
 
 def resolve(preset_or_path: str | Path, overrides: Overrides = ()) -> Experiment:
-    return assemble(read_file(find_config(preset_or_path)), read_overrides(overrides))
+    return assemble(*read_config(find_config(preset_or_path)), read_overrides(overrides))
+
+
+def changed(experiment: Experiment, layer: Layer) -> Experiment:
+    return assemble(flatten(experiment.as_config()), layer)
 
 
 def assemble(*layers: Layer) -> Experiment:
@@ -29,7 +34,7 @@ def assemble(*layers: Layer) -> Experiment:
         layer = {k: v for k, v in layer.items() if k not in SECTIONS or v is not None}
         values |= layer
         chosen = _choose(values)
-        read = _keys({section: (settings,) for section, settings in chosen.items()})
+        read = _read_by(chosen)
         if unread := [key for key in layer if key not in read]:
             raise _unread(unread[0], chosen)
         values = {key: value for key, value in values.items() if key in read}
@@ -37,6 +42,14 @@ def assemble(*layers: Layer) -> Experiment:
     for name, settings in sections.items():
         _refuse_idle(name, settings, layers)
     return _build(Experiment, "", values | sections)
+
+
+def read_keys(*layers: Layer) -> set[str]:
+    """The keys that something reads, once these layers have chosen the parts."""
+    values = {key: value for layer in layers for key, value in layer.items()}
+    chosen = _choose(values)
+    sections = {name: _build(kind, f"{name}.", values) for name, kind in chosen.items()}
+    return _read_by(chosen) - {f"{name}.{key}" for name, s in sections.items() for key in s.idle()}
 
 
 def selector(settings: type[Settings]) -> tuple[str, Any]:
@@ -51,7 +64,9 @@ def _choose(values: Layer) -> Chosen:
         field, default = selector(kinds[0])
         by_name = {selector(kind)[1]: kind for kind in kinds}
         name = values.get(f"{section}.{field}", default)
-        if len(kinds) == 1:
+        if section in BASES and is_own(name):
+            by_name[name] = own_part(str(name), *BASES[section])
+        elif len(kinds) == 1:
             name = default
         elif isinstance(default, bool):  # a switch, spelled in any way that pydantic knows
             name = getattr(_build(kinds[0], f"{section}.", values), field)
@@ -61,6 +76,10 @@ def _choose(values: Layer) -> Chosen:
     if getattr(chosen["model"], "kind", None) != "spiking":
         del chosen["encoder"]
     return chosen
+
+
+def _read_by(chosen: Chosen) -> set[str]:
+    return _keys({section: (settings,) for section, settings in chosen.items()})
 
 
 def _keys(sections: dict[str, tuple[type[Settings], ...]]) -> set[str]:
@@ -78,7 +97,7 @@ def _unread(key: str, chosen: Chosen) -> InputError:
         example = f"{key}.{selector(SECTIONS[key][0])[0]}"
         return InputError(f"{key} is a section. Set one of its keys, such as {example}.")
     if key not in _keys(SECTIONS):
-        return unknown("key", key, _keys(SECTIONS))
+        return unknown("key", key, _keys(SECTIONS) | _read_by(chosen))
     section = key.split(".")[0]
     deciding = section if section in chosen else "model"
     field, name = selector(chosen[deciding])
@@ -109,5 +128,9 @@ def _build(kind: type[S], prefix: str, values: Layer) -> S:
         meant = (e for e in errors.errors() if not e["type"].endswith("_type"))
         error = next(meant, errors.errors()[0])
         problem = error["msg"].replace("Input", "it").removeprefix("Value error, ")
+        if not error["loc"]:
+            raise InputError(f"{prefix.rstrip('.')}: {problem}.") from None
         key = f"{prefix}{error['loc'][0]}"
+        if error["type"] == "missing":
+            raise InputError(f"{key} has no default. Set it.") from None
         raise InputError(f"{key} cannot be {error['input']!r:.80}: {problem}.") from None

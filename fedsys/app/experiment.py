@@ -11,20 +11,24 @@ from flwr.app import ConfigRecord
 from pydantic import Field, model_validator
 from torch import nn
 
-from attacks.settings import ATTACKS, Attack, NoAttack
+from attacks.settings import ATTACKS, Attack, CollusiveAttack, LocalAttack, NoAttack
 from clients import Training
 from fedsys.aggregation import AGGREGATORS, Aggregator
-from fedsys.app.members import Deployment
+from fedsys.app.nodes.members import Deployment
 from fedsys.data import Data, Dataset
 from fedsys.data.partitions import PARTITIONS, Partition
 from fedsys.errors import InputError
 from fedsys.hardware import cores, pick_device
 from fedsys.models import MODELS, Model, Task
+from fedsys.parts import project
 from fedsys.randomness import seed_of
+from fedsys.runs.checkpoint import Checkpointing
 from fedsys.runs.evaluation import Evaluation
+from fedsys.runs.folder import RunFolder
 from fedsys.semantic import DelayModel
-from fedsys.settings import Settings
+from fedsys.settings import PositiveShare, Settings
 from fedsys.spiking.encoders import ENCODERS, Encoder
+from fedsys.updates import State
 from strategies.planning import ACTSettings, NoACT
 from strategies.settings import STRATEGIES, StrategySettings
 
@@ -41,7 +45,16 @@ SECTIONS: dict[str, tuple[type[Settings], ...]] = {
     "attack": ATTACKS,
     "aggregator": AGGREGATORS,
     "eval": (Evaluation,),
+    "checkpoint": (Checkpointing,),
     "deploy": (Deployment,),
+}
+# The sections that take a part of the user's own, and what such a part extends.
+BASES: dict[str, tuple[type[Settings], ...]] = {
+    "data": (Data,),
+    "model": (Model,),
+    "encoder": (Encoder,),
+    "attack": (LocalAttack, CollusiveAttack),
+    "aggregator": (Aggregator,),
 }
 _global_generator = threading.Lock()  # torch's layers draw their weights from it
 
@@ -52,7 +65,9 @@ class Experiment(Settings):
     rounds: int = Field(10, ge=1, le=10_000_000)
     """The number of rounds."""
     workers: int | None = Field(None, ge=1, le=4096)
-    """Clients that train at once: by default, what the cores allow. No result depends on it."""
+    """Clients that train at once: by default, one for each core or GPU. No result depends on it."""
+    gpus_per_worker: PositiveShare | None = None
+    """On Ray, the share of a GPU that each worker takes. By default they share this host's."""
 
     data: Data
     partition: Partition
@@ -65,6 +80,7 @@ class Experiment(Settings):
     attack: Attack | NoAttack
     aggregator: Aggregator
     eval: Evaluation
+    checkpoint: Checkpointing
     deploy: Deployment
 
     @model_validator(mode="after")
@@ -85,7 +101,15 @@ class Experiment(Settings):
         return config
 
     def worker_count(self) -> int:
-        return self.workers or max(1, cores() // self.train.threads)
+        return self.workers or self._gpus() or max(1, cores() // self.train.threads)
+
+    def worker_resources(self, workers: int) -> dict[str, float]:
+        """What each takes of Ray's. That is a whole GPU or a fraction of one, to four decimals."""
+        shared = self._gpus() and 10_000 // -(-workers // self._gpus()) / 10_000
+        return {"num_cpus": self.train.threads, "num_gpus": self.gpus_per_worker or shared}
+
+    def _gpus(self) -> int:
+        return torch.cuda.device_count() if pick_device(self.train.device).type == "cuda" else 0
 
     def shares(self, dataset: Dataset) -> list[np.ndarray]:
         return self.partition.shares(dataset.train.labels, self.seed)
@@ -93,9 +117,28 @@ class Experiment(Settings):
     def volumes(self, dataset: Dataset) -> dict[int, int]:
         return dict(enumerate(map(len, self.shares(dataset))))
 
-    def for_nodes(self, memory: Path | None = None) -> ConfigRecord:
+    def describe_data(self, dataset: Dataset) -> dict[str, Any]:
+        """For the summary. Devices with their own pictures do not say what classes they hold."""
+        about: dict[str, Any] = {"data": dataset.fingerprint(), "classes": dataset.classes}
+        if dataset.train:
+            labels = (dataset.train.labels[share] for share in self.shares(dataset))
+            counts = [np.bincount(own, minlength=len(dataset.classes)) for own in labels]
+            about["class_counts"] = np.array(counts).tolist()
+        return about
+
+    def for_nodes(
+        self, memory: Path | None = None, run: int = 0, checkpoint: int = 0
+    ) -> ConfigRecord:
         """What goes with every message. Simulated clients keep their state under `memory`."""
-        return ConfigRecord({"experiment": json.dumps(self.as_config()), "memory": str(memory)})
+        paths = {"memory": str(memory), "project": str(project())}
+        return ConfigRecord(
+            {
+                "experiment": json.dumps(self.as_config()),
+                "run": run,
+                "checkpoint": checkpoint,
+                **paths,
+            }
+        )
 
     def network(self, task: Task) -> nn.Module:
         """A network for the task, with random weights from the seed."""
@@ -107,11 +150,24 @@ class Experiment(Settings):
             torch.default_generator.manual_seed(seed_of(self.seed, "weights"))
             return self.model.build(task, encoder)
 
-    def initial_network(self, task: Task) -> nn.Module:
-        """The network of round 1, on its device."""
+    def initial_state(self, dataset: Dataset) -> State:
+        """The weights of round 1: random, pretrained, or an earlier run's."""
+        task = task_of(dataset)
         network = self.network(task)
-        self.model.initialise(network)
-        return network.to(pick_device(self.train.device))
+        if self.model.init is None:
+            self.model.initialise(network)
+            return dict(network.state_dict())
+        state, (earlier, about) = network.state_dict(), RunFolder(self.model.init).load_model()
+        if tuple(about["classes"]) != dataset.classes:  # what depends on them starts afresh
+            wider = self.network(task._replace(classes=task.classes + 1)).state_dict()
+            earlier |= {name: t for name, t in state.items() if t.shape != wider[name].shape}
+        for name in [*state, *earlier]:
+            if name not in state or name not in earlier or state[name].shape != earlier[name].shape:
+                raise InputError(
+                    f"model.init: {self.model.init} is another network ({name} does not fit). "
+                    "Give this run its model settings and its data.image_size."
+                )
+        return earlier
 
 
 def task_of(dataset: Dataset) -> Task:

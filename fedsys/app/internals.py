@@ -2,6 +2,10 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from functools import partial
+from threading import Event
 from typing import Any
 
 from flwr.clientapp import ClientApp
@@ -31,6 +35,26 @@ def keep_ray_private() -> None:
     services.start_api_server = lambda *args, **kwargs: (None, None)
 
 
+def quicken_simulation() -> None:
+    """Have Flower's simulation hand out messages at once, in the order in which they were pushed.
+
+    Its own dispatcher wakes every tenth of a second, and holds each node against each message. Its
+    pool of threads would also keep at most 32 of a cluster's workers busy.
+    """
+    from flwr.server.superlink.fleet.vce import vce_api
+
+    def dispatch(state: Any, queue: Any, nodes_mapping: Any, f_stop: Event) -> None:
+        while not f_stop.wait(0.005):
+            for message in list(state.message_ins_store.values()):
+                if not message.metadata.delivered_at:
+                    message.metadata.delivered_at = datetime.now(UTC).isoformat()
+                    queue.put(message)
+
+    vars(vce_api).update(
+        add_messages_to_queue=dispatch, ThreadPoolExecutor=partial(ThreadPoolExecutor, 100_000)
+    )
+
+
 def in_flower_simulation() -> bool:
     """Flower tells an app nothing of its runtime, but imports this only in order to simulate."""
     return "flwr.simulation" in sys.modules
@@ -42,7 +66,7 @@ def allow_messages() -> None:
 
 
 def simulate(
-    server: ServerApp, client: ClientApp, nodes: int, workers: int, gpus_per_worker: float
+    server: ServerApp, client: ClientApp, nodes: int, workers: int, resources: dict[str, float]
 ) -> None:
     """Run both apps on Flower's Ray engine, until the server returns.
 
@@ -51,13 +75,14 @@ def simulate(
     keep_ray_private()
     from flwr.simulation import run_simulation
 
-    own_ray: dict[str, Any] = {"address": "local", "num_cpus": workers}
+    quicken_simulation()
+    own_ray: dict[str, Any] = {"address": "local", "num_cpus": workers * resources["num_cpus"]}
     run_simulation(
         server,
         client,
         nodes,
         backend_config={
             "init_args": {} if "RAY_ADDRESS" in os.environ else own_ray,
-            "client_resources": {"num_cpus": 1, "num_gpus": gpus_per_worker},
+            "client_resources": resources,
         },
     )

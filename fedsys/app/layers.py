@@ -6,6 +6,7 @@ and `no` or `007` a name where one is wanted.
 
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,45 +14,84 @@ import yaml
 
 from fedsys.bundled import bundled
 from fedsys.errors import InputError, unknown
-from fedsys.paths import expanded
+from fedsys.files import expanded
 
 Layer = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
 MAX_BYTES = 65_536
+FOLDERS = {"preset": "configs", "study": "configs/studies"}
+PATH_KEYS = (".path", "model.init")
 NULLS = ("", "~", "null", "Null", "NULL")
 
 
-def find_config(preset_or_path: str | Path) -> Path:
-    presets, path = bundled("configs"), expanded(preset_or_path)
-    if isinstance(preset_or_path, str) and preset_or_path in presets:
-        return presets[preset_or_path]
+def find_config(preset_or_path: str | Path, what: str = "preset", start: Path = Path()) -> Path:
+    """A preset or a study by its name, or else a file."""
+    names, path = bundled(FOLDERS[what]), start / expanded(preset_or_path)
+    if isinstance(preset_or_path, str) and preset_or_path in names:
+        return names[preset_or_path]
     if path.is_file():
         return path
-    if path.suffix or path.is_dir() or len(path.parts) > 1:
-        raise InputError(f"There is no config file {path}. Give a YAML file, or a preset's name.")
-    raise unknown("preset", str(preset_or_path), presets)
+    if path.suffix or path.is_dir() or len(Path(preset_or_path).parts) > 1:
+        raise InputError(f"There is no config file {path}. Give a YAML file, or a {what}'s name.")
+    raise unknown(what, str(preset_or_path), names)
 
 
-def read_file(path: Path) -> Layer:
-    """A relative `data.path` in a file starts from that file's folder."""
+def read_config(path: Path) -> list[Layer]:
+    """The file's layer, after those of what it extends."""
+    return with_bases(to_layer(read_yaml(path), path), path)
+
+
+def with_bases(layer: Layer, path: Path) -> list[Layer]:
+    layers, seen = [layer], [path.resolve()]
+    while base := layers[0].pop("extends", None):
+        path = find_config(str(base), start=path.parent)
+        if path.resolve() in seen:
+            raise InputError(f"{path} extends itself, directly or through another file.")
+        seen.append(path.resolve())
+        layers.insert(0, to_layer(read_yaml(path), path))
+    return layers
+
+
+def read_yaml(path: Path) -> yaml.MappingNode:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a config.")
-        root = _compose(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a config.")
+    root = _compose(text, str(path))
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path} must hold `key: value` lines, as the presets do.")
+    return root
+
+
+def to_layer(mapping: yaml.MappingNode, path: Path) -> Layer:
+    """A relative path in a file starts from that file's folder."""
     layer: Layer = {}
-    for key, node, line in _entries(root):
-        if key in layer:
-            raise InputError(f"{path}, line {line}: {key} is set twice. Remove one.")
-        layer[key] = _value(node, f"{path}, line {line}: {key}")
+    for key, node, where in entries(mapping, path):
+        inner = isinstance(node, yaml.MappingNode)
+        for name, value, place in entries(node, path, f"{key}.") if inner else [(key, node, where)]:
+            if name in layer:
+                raise InputError(f"{place} is set twice. Remove one.")
+            layer[name] = _value(value, place)
     return _anchored(layer, path.parent)
 
 
+def entries(mapping: Any, path: Path, prefix: str = "") -> Iterator[tuple[str, yaml.Node, str]]:
+    """Each key with its value, and with the words that tell a user where it stands."""
+    seen = set()
+    for key, node in mapping.value:
+        name = prefix + (key.value if isinstance(key, yaml.ScalarNode) else "?")
+        where = f"{path}, line {key.start_mark.line + 1}: {name}"
+        if name in seen:
+            raise InputError(f"{where} is set twice. Remove one.")
+        seen.add(name)
+        yield name, node, where
+
+
 def read_overrides(overrides: Overrides) -> Layer:
-    """A relative `data.path` among them starts from the working directory."""
+    """A relative path among them starts from the working directory."""
     if isinstance(overrides, Mapping):
         return _anchored(flatten(overrides), Path.cwd())
     layer: Layer = {}
@@ -82,12 +122,14 @@ def _words(line: str) -> list[str]:
 
 
 def _anchored(layer: Layer, folder: Path) -> Layer:
-    return {
-        key: str((folder / expanded(value)).resolve())
-        if key.endswith(".path") and isinstance(value, str | Path)
-        else value
-        for key, value in layer.items()
-    }
+    def whole(path: Any) -> Any:
+        if isinstance(path, list):
+            return list(map(whole, path))
+        return (
+            str((folder / expanded(path)).resolve()) if isinstance(path, str | PathLike) else path
+        )
+
+    return {key: whole(value) if key.endswith(PATH_KEYS) else value for key, value in layer.items()}
 
 
 def _compose(text: bytes | str, source: str) -> yaml.Node | None:
@@ -102,16 +144,6 @@ def _compose(text: bytes | str, source: str) -> yaml.Node | None:
     except RecursionError:
         raise InputError(f"{source} is nested too deeply for a config.") from None
     return node
-
-
-def _entries(mapping: yaml.MappingNode, prefix: str = "") -> Iterator[tuple[str, yaml.Node, int]]:
-    """Each dotted key with its value and line. Keys have two levels at most."""
-    for key, node in mapping.value:
-        name = prefix + (key.value if isinstance(key, yaml.ScalarNode) else "?")
-        if isinstance(node, yaml.MappingNode) and not prefix:
-            yield from _entries(node, f"{name}.")
-        else:
-            yield name, node, key.start_mark.line + 1
 
 
 def _value(node: yaml.Node | None, where: str) -> Any:

@@ -1,88 +1,89 @@
 """The round loop. Every experiment runs through it, on every engine and on real devices."""
 
 import math
-import shutil
 from typing import Any
 
 from fedsys.app.assembly import Assembly
-from fedsys.app.device_scores import score_on_devices
+from fedsys.app.examiner import Examiner
 from fedsys.app.experiment import Experiment, task_of
-from fedsys.app.fleet import Fleet
+from fedsys.app.nodes.fleet import Fleet
 from fedsys.data import Dataset
 from fedsys.errors import RunError
-from fedsys.hardware import keep_freed_memory, thread_pool
-from fedsys.runs import RunFolder
-from fedsys.runs.evaluation import score
-from fedsys.runs.panels import Classifier
+from fedsys.hardware import keep_freed_memory, moved, pick_device, thread_pool
+from fedsys.runs.checkpoint import Checkpoint
+from fedsys.runs.folder import RunFolder
 from fedsys.runs.recorder import Recorder
-from fedsys.updates import Rejected, State
+from fedsys.semantic.delay import objective
+from fedsys.updates import Rejected
 from fedsys.updates.checks import is_finite
 from fedsys.updates.wire import from_record, to_record
 
 MAX_EMPTY_ROUNDS = 3
-DELAY_WEIGHT = 1e-3  # in XSFL's objective: loss + weight · total delay
 
 
 def run_rounds(fleet: Fleet, experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:
-    """Train on the fleet, and fill `folder`."""
+    """Train on the fleet and fill `folder`, from its checkpoint if it has one."""
     keep_freed_memory()
-    task, rounds, empty_rounds = task_of(dataset), experiment.rounds, 0
-    model = experiment.initial_network(task)
-    arrays, config = to_record(model.state_dict()), experiment.for_nodes(folder.clients)
-
-    def validate(state: State) -> float:
-        model.load_state_dict(state)
-        return score(model, dataset.validation, pool)["accuracy"]
-
-    def evaluate() -> dict[str, Any]:
-        if not dataset.test:
-            return score_on_devices(fleet, arrays, config, task.classes)
-        model.load_state_dict(state)
-        if experiment.model.kind == "semantic":
-            classifier = Classifier(model.eval(), task, dataset.classes)
-            recorder.show_heatmaps(number, classifier, experiment.eval.images(dataset))
-        return experiment.eval(model, dataset, pool)
-
-    parts = Assembly(
-        experiment, task, model, fleet.clients, validate if dataset.validation else None
+    task, rounds = task_of(dataset), experiment.rounds
+    saved = Checkpoint.load(folder) or Checkpoint(
+        dataset.fingerprint(), experiment.initial_state(dataset)
     )
+    model = experiment.network(task).to(pick_device(experiment.train.device))
+    model.load_state_dict(saved.model)
+    state = moved(model.state_dict(), fleet.device)
+    arrays, empty_rounds, first = to_record(state), saved.empty_rounds, saved.round + 1
+    fleet.rewind(folder.clients, saved.round)
+
     with (
-        Recorder(folder, rounds) as recorder,
+        Recorder(folder, rounds, saved) as recorder,
         thread_pool(experiment.worker_count(), experiment.train.threads) as pool,
     ):
-        for number in range(1, rounds + 1):
-            if fleet.gather() or number == 1:
+        examiner = Examiner(model, experiment, dataset, fleet, pool)
+        parts = Assembly(experiment, task, model, fleet.clients, examiner.validator())
+        if saved.round:
+            parts.load_state_dict(moved(saved.strategy, fleet.device))
+
+        for number in range(first, rounds + 1):
+            # Sample the clients, and have them train.
+            if fleet.gather() or number == first:
                 parts.fit(fleet.volumes)
-            messages = list(parts.strategy.configure_train(number, arrays, config, fleet.grid))
-            # Longest first, so that no worker is left alone with a big client at the end.
-            messages.sort(key=lambda m: -fleet.volumes[fleet.clients[m.metadata.dst_node_id]])
-            replies = fleet.exchange(messages)
+            config = experiment.for_nodes(folder.clients, saved.run, saved.round)
+            messages = parts.strategy.configure_train(number, arrays, config, fleet.grid)
+            replies = fleet.exchange(list(messages))
+
+            # Check and decode their replies, aggregate them, and apply the step.
             try:
                 aggregated, reported = parts.strategy.aggregate_train(number, replies)
             except Rejected:  # by the server's own codec, of the server's own step
                 raise diverged(number, "its step") from None
-            metrics: dict[str, Any] = {"round": number, **(reported or {})}
-
             empty_rounds = 0 if aggregated else empty_rounds + 1
             arrays = aggregated or arrays
             state = from_record(arrays)
             if not all(map(is_finite, state.values())):
                 raise diverged(number, "its weights")
 
+            # Evaluate and record.
+            metrics: dict[str, Any] = {"round": number, **(reported or {})}
+            heatmaps = None
             if number % experiment.eval.every == 0 or number == rounds:
-                metrics |= evaluate()
-            if "loss" in metrics:
-                if not math.isfinite(metrics["loss"]):
-                    raise diverged(number, "its loss")
-                delay = metrics["modelled_total_delay"]
-                metrics["modelled_objective"] = metrics["loss"] + DELAY_WEIGHT * delay
-            recorder.record(metrics)
-            if empty_rounds == min(MAX_EMPTY_ROUNDS, rounds):
+                metrics |= examiner.metrics(state, config)
+                heatmaps = examiner.heatmaps()
+            if not math.isfinite(metrics.get("loss", 0)):
+                raise diverged(number, "its loss")
+            recorder.record(metrics | objective(metrics), heatmaps)
+            if empty_rounds >= min(MAX_EMPTY_ROUNDS, rounds):
                 raise nothing_to_aggregate(empty_rounds, metrics, folder)
 
-        shutil.rmtree(folder.clients, ignore_errors=True)
+            # Checkpoint: the server's file goes last, once all that it refers to is on the disk.
+            if number % experiment.checkpoint.every == 0 or number == rounds:
+                with fleet.checkpointing(folder.clients, saved.round, number):
+                    saved.round, saved.empty_rounds = number, empty_rounds
+                    saved.model, saved.strategy = state, parts.state_dict()
+                    saved.board_bytes = recorder.secure()
+                    saved.save(folder)
+
         folder.save_model(state, task._asdict() | {"classes": dataset.classes})
-        recorder.finish(metrics, experiment.eval.split if dataset.test else "held-out")
+        recorder.finish(examiner.split, experiment.describe_data(dataset))
 
 
 def diverged(number: int, what: str) -> RunError:

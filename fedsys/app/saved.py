@@ -7,18 +7,17 @@ from typing import Any
 from PIL import Image
 from torch import nn
 
-from fedsys.app.config import assemble
+from fedsys.app.config import assemble, changed
 from fedsys.app.experiment import Experiment, task_of
-from fedsys.app.layers import Layer, Overrides, flatten, read_file, read_overrides
+from fedsys.app.layers import Layer, Overrides, read_overrides, read_yaml, to_layer
 from fedsys.app.start import load_data
 from fedsys.app.terminal import showing_progress
 from fedsys.data import Images
 from fedsys.errors import InputError
+from fedsys.files import expanded
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.models import Task
-from fedsys.paths import expanded
-from fedsys.runs import RunFolder
-from fedsys.runs.folder import fresh_folder
+from fedsys.runs.folder import RunFolder, fresh_folder
 from fedsys.runs.panels import Classifier
 
 Run = str | PathLike[str]
@@ -42,13 +41,16 @@ def load(run: Run) -> nn.Module:
 
 
 def open_run(run: Run, overrides: Layer | None = None) -> tuple[Classifier, Experiment]:
+    """Of the user's own parts it imports the model and the encoder; with `overrides`, the data."""
     folder = RunFolder(expanded(run))
     state, saved = folder.load_model()
     task = Task(saved["channels"], saved["side"], len(saved["classes"]), saved["frames"])
-    config, overrides = read_file(folder.config), overrides or {}
+    unneeded = ("attack.", "aggregator.", *(("data.", "eval.") if overrides is None else ()))
+    config = to_layer(read_yaml(folder.config), folder.config)
+    config = {key: value for key, value in config.items() if not key.startswith(unneeded)}
     # Other data gets the size and the labels that the model was trained on.
     config |= {"data.image_size": task.side, "data.classes": saved["classes"]}
-    experiment = assemble(config, {"data.name": config.get("data.name")}, overrides)
+    experiment = assemble(config, {"data.name": config.get("data.name", "folder")}, overrides or {})
     model = experiment.network(task)
     try:
         model.load_state_dict(state)
@@ -75,7 +77,7 @@ def evaluate(
     classifier, experiment = open_run(run, afresh | layer)
     if whole:  # the training images are to be scored too, under the same noise
         everything = {"data.train_noise": experiment.data.test_noise, "data.validation": 0}
-        experiment = assemble(flatten(experiment.as_config()), everything | {"eval.split": "test"})
+        experiment = changed(experiment, everything | {"eval.split": "test"})
     with showing_progress():
         dataset = load_data(experiment, "test" if whole else "split")
     if task_of(dataset) != classifier.task or dataset.classes != classifier.classes:
@@ -92,12 +94,7 @@ def evaluate(
 
 def save_panels(classifier: Classifier, picture: Image.Image, folder: Path, slope: float) -> Path:
     """Write the panels into `folder`, or beside it if it is taken. Returns where they are."""
-    try:
-        folder = fresh_folder(folder)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write in {folder.parent}: {error.strerror}. Choose another --out."
-        ) from None
-    for name, panel in classifier.panels(picture, slope):
+    panels, folder = list(classifier.panels(picture, slope)), fresh_folder(folder)
+    for name, panel in panels:
         panel.save(folder / f"{name}.png")
     return folder

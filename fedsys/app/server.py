@@ -1,23 +1,22 @@
 """The ServerApp that `flwr run` starts, on simulated nodes or on real ones."""
 
 import logging
-from pathlib import Path
 from statistics import mode
 
 import numpy as np
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedsys.app.config import assemble
-from fedsys.app.deployed import DeployedFleet
+from fedsys.app.config import resolve
 from fedsys.app.experiment import Experiment, task_of
-from fedsys.app.fleet import Fleet
 from fedsys.app.internals import in_flower_simulation
-from fedsys.app.layers import find_config, read_file, read_overrides
+from fedsys.app.layers import find_config, read_overrides
 from fedsys.app.loop import run_rounds
-from fedsys.app.members import Member
-from fedsys.app.roll_call import RollCall
-from fedsys.app.start import load_data, start
+from fedsys.app.nodes.deployed import DeployedFleet
+from fedsys.app.nodes.fleet import Fleet
+from fedsys.app.nodes.members import Member
+from fedsys.app.nodes.roll_call import RollCall
+from fedsys.app.start import load_data, out_folder, started
 from fedsys.app.terminal import showing_progress
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
@@ -30,9 +29,10 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     preset, words, out = (str(context.run_config[key]) for key in ("preset", "overrides", "out"))
+    resume = str(context.run_config["resume"]).lower() == "true"
     with showing_progress():
         path, overrides = find_config(preset), read_overrides(words)
-        experiment = assemble(read_file(path), overrides)
+        folder, experiment = out_folder(path, out, resume), resolve(path, overrides)
         roll_call = RollCall(grid, experiment.for_nodes(), experiment.deploy)
         members = roll_call.wait_for_all(experiment.partition.clients)
         first = min(members.values(), key=lambda member: member.title)
@@ -41,7 +41,7 @@ def main(grid: Grid, context: Context) -> None:
             dataset = _test_data(experiment, mode(member.task for member in members.values()))
         else:
             count = _partitions(experiment, first, "partition.clients" in overrides)
-            experiment = assemble(read_file(path), overrides | {"partition.clients": count})
+            experiment = resolve(path, overrides | {"partition.clients": count})
             dataset = load_data(experiment)
         if in_flower_simulation():
             fleet = simulated_fleet(grid, members, experiment, dataset)
@@ -49,10 +49,12 @@ def main(grid: Grid, context: Context) -> None:
             capacity = experiment.partition.clients
             fleet = DeployedFleet(roll_call, capacity, task_of(dataset), named=bool(first.name))
             fleet.gather()
-        experiment, folder = start(
-            experiment, dataset, fleet.volumes, path.stem, Path(out) if out else None
-        )
-        run_rounds(fleet, experiment, dataset, folder)
+        with started(experiment, dataset, fleet.volumes, path.stem, folder, resume) as (
+            plan,
+            folder,
+        ):
+            if not folder.finished:
+                run_rounds(fleet, plan, dataset, folder)
 
 
 def simulated_fleet(
@@ -76,7 +78,8 @@ def _partitions(experiment: Experiment, member: Member, insisted: bool) -> int:
 def _test_data(experiment: Experiment, task: Task | None) -> Dataset:
     """Devices hold the training data. The server tests on what is at data.path, if anything."""
     if experiment.data.path:
-        return load_data(experiment, unsplit="test")
+        dataset = load_data(experiment, unsplit="test")
+        return dataset._replace(train=dataset.train[:0])
     if task is None:
         raise InputError("The devices did not say what their data is. Check their --node-config.")
     if experiment.eval.split == "validation":

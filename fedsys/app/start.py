@@ -3,19 +3,22 @@
 import logging
 import shlex
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
 from attacks.settings import Attack
 from fedsys.app.assembly import Assembly
-from fedsys.app.config import assemble
+from fedsys.app.config import changed
 from fedsys.app.experiment import Experiment, task_of
-from fedsys.app.layers import flatten
+from fedsys.app.resume import continued
 from fedsys.data import Dataset
 from fedsys.errors import InputError
+from fedsys.files import expanded
 from fedsys.hardware import pick_device
-from fedsys.models import Task
-from fedsys.runs import RunFolder
+from fedsys.runs.folder import RunFolder, cannot_write, fresh_folder, locked
 
 log = logging.getLogger("fedsys")
 
@@ -30,37 +33,88 @@ def load_data(experiment: Experiment, unsplit: Literal["split", "test"] = "split
     return dataset
 
 
-def start(
-    experiment: Experiment, dataset: Dataset, volumes: dict[int, int], name: str, out: Path | None
-) -> tuple[Experiment, RunFolder]:
-    """Raises InputError, and leaves no folder, if the experiment cannot run on this data."""
-    task, device = task_of(dataset), pick_device(experiment.train.device)
-    experiment = _fitted_to_frames(experiment, task)
-    model = experiment.initial_network(task)
-    Assembly(experiment, task, model, {number: number for number in volumes}).fit(
-        volumes, strict=True
-    )
-    folder = RunFolder.create(out, name, experiment.as_config())
-
-    weights = sum(weight.numel() for weight in model.parameters())
-    log.info(
-        f"{experiment.model.name} ({weights:,} parameters) on {experiment.data.name}: "
-        f"{len(volumes)} client(s) with {sum(volumes.values()):,} images, {device.type}"
-    )
-    if isinstance(attack := experiment.attack, Attack):
-        attackers = sorted(attack.attackers(experiment.partition.clients, experiment.seed))
-        log.info("Attackers (%s): clients %s", attack.name, attackers)
-    log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder.path)))
-    return experiment, folder
+def out_folder(config: Path, out: str | Path | None, resume: bool) -> RunFolder | None:
+    """The folder that the user has chosen, if any."""
+    if resume and not out:
+        if config != RunFolder(config.parent).config:
+            raise InputError("To resume, give the run's folder as --out.")
+        out = config.parent
+    folder = RunFolder(expanded(out).absolute()) if out else None
+    if folder and not resume:
+        _refuse_taken(folder)
+    return folder
 
 
-def _fitted_to_frames(experiment: Experiment, task: Task) -> Experiment:
-    if not task.frames:
+def fitted(experiment: Experiment, dataset: Dataset) -> Experiment:
+    """With the settings that event frames leave no choice in."""
+    frames = task_of(dataset).frames
+    if not frames:
         if experiment.encoder and experiment.encoder.name == "none":
             raise InputError("encoder.name=none is for event frames. Pictures need an encoder.")
         return experiment
     if experiment.model.kind != "spiking":
         raise InputError("Event frames need a spiking network. Set model.name=spiking-cnn.")
-    log.info("Event frames go in as they are: encoder.name=none model.steps=%d", task.frames)
-    frames = {"encoder.name": "none", "model.steps": task.frames}
-    return assemble(flatten(experiment.as_config()), frames)
+    log.info("Event frames go in as they are: encoder.name=none model.steps=%d", frames)
+    return changed(experiment, {"encoder.name": "none", "model.steps": frames})
+
+
+def check(experiment: Experiment, dataset: Dataset, volumes: dict[int, int], fresh: bool) -> int:
+    """Raises InputError if the parts do not fit together. Returns the number of weights."""
+    task = task_of(dataset)
+    model = experiment.network(task)
+    if fresh:
+        experiment.initial_state(dataset)
+    parts = Assembly(experiment, task, model, {number: number for number in volumes})
+    parts.fit(volumes, strict=True)
+    return parts.start.size
+
+
+@contextmanager
+def started(
+    experiment: Experiment,
+    dataset: Dataset,
+    volumes: dict[int, int],
+    name: str,
+    folder: RunFolder | None,
+    resume: bool,
+) -> Iterator[tuple[Experiment, RunFolder]]:
+    """The experiment as it will run, and its folder, locked. A mistake leaves no new folder."""
+    experiment, device = fitted(experiment, dataset), pick_device(experiment.train.device)
+    weights = check(experiment, dataset, volumes, not (folder and folder.checkpoint.exists()))
+    folder = folder or RunFolder(
+        fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")).absolute()
+    )
+    with locked(folder.path):
+        if resume and folder.config.exists():
+            experiment, done = continued(experiment, dataset, folder)
+            log.info("Resuming after round %d of %d.", done, experiment.rounds)
+            if done < experiment.rounds:
+                folder.reopen()
+        else:
+            _refuse_taken(folder)
+        if not folder.finished:
+            try:
+                folder.save_config(experiment.as_config())
+            except OSError as error:
+                raise cannot_write(folder.path, error) from None
+
+        log.info(
+            f"{experiment.model.name} ({weights:,} parameters) on {experiment.data.name}: "
+            f"{len(volumes)} client(s) with {sum(volumes.values()):,} images, {device.type}"
+        )
+        if isinstance(attack := experiment.attack, Attack):
+            attackers = sorted(attack.attackers(experiment.partition.clients, experiment.seed))
+            log.info("Attackers (%s): clients %s", attack.name, attackers)
+        if folder.finished:
+            log.info("The run in %s has finished. To go further, raise rounds.", folder.path)
+        else:
+            log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder.path)))
+        yield experiment, folder
+
+
+def _refuse_taken(folder: RunFolder) -> None:
+    if taken := folder.contents():
+        raise InputError(
+            f"{folder.path} already holds a run ({taken[0]}). Choose another --out"
+            + (", or go on with it by --resume." if folder.config.exists() else ".")
+        )

@@ -1,5 +1,6 @@
 """Images and event-camera frames stored as NumPy arrays."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,12 @@ from fedsys.errors import InputError
 
 
 def read_npz(path: Path, side: int) -> Splits:
-    """One file: x and y, or x_train and y_train, with or without x_test and y_test."""
-    arrays = _arrays(path)
+    return from_arrays(path, _arrays(path), side)
+
+
+def from_arrays(path: Path | str, arrays: Mapping[str, np.ndarray], side: int) -> Splits:
+    """x and y, or x_train and y_train, with or without x_test and y_test."""
+    arrays = {name: np.asarray(array) for name, array in arrays.items()}
     train = _images(path, arrays, "" if "x" in arrays else "_train", side)
     has_test = "x_test" in arrays or "y_test" in arrays
     return Splits(train, _images(path, arrays, "_test", side) if has_test else train[:0])
@@ -33,7 +38,7 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} cannot be read as .npz: {error}. Fetch it again.") from None
 
 
-def _images(path: Path, arrays: dict[str, np.ndarray], suffix: str, side: int) -> Images:
+def _images(path: Path | str, arrays: Mapping[str, np.ndarray], suffix: str, side: int) -> Images:
     x_name, y_name = f"x{suffix}", f"y{suffix}"
     if x_name not in arrays or y_name not in arrays:
         raise InputError(f"{path} needs {x_name} and {y_name}. It has: {', '.join(arrays)}.")

@@ -7,6 +7,7 @@ import yaml
 
 from fedsys.bundled import bundled
 from fedsys.errors import InputError, unknown
+from fedsys.parts import is_own
 from fedsys.settings import Settings
 
 
@@ -29,6 +30,7 @@ class Card(Settings):
 
 @cache
 def card(name: str) -> Card:
+    name = "folder" if is_own(name) else name
     cards = bundled("datasets")
     if name not in cards:
         raise unknown("data.name", name, cards)

@@ -1,17 +1,21 @@
 """From the data settings to training, validation and test images."""
 
+from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
 
+import numpy as np
 from pydantic import Field, field_validator
 
-from fedsys.data.arrays import read_npz
+from fedsys.data.arrays import from_arrays, read_npz
 from fedsys.data.cards import card
 from fedsys.data.corruptions import salt_and_pepper
 from fedsys.data.folders import same
 from fedsys.data.images import Images, Request, Splits
 from fedsys.data.sources import SOURCES
 from fedsys.errors import InputError
+from fedsys.parts import is_own
 from fedsys.randomness import numpy_generator
 from fedsys.settings import Settings, Share
 
@@ -26,10 +30,17 @@ class Dataset(NamedTuple):
     classes: tuple[str, ...]
     skipped: tuple[str, ...] = ()
 
+    def fingerprint(self) -> str:
+        digest = sha256(ascii(self.classes).encode())
+        for images in (self.train, self.validation, self.test):
+            digest.update(np.ascontiguousarray(images.pixels).data)
+            digest.update(np.ascontiguousarray(images.labels).data)
+        return digest.hexdigest()
+
 
 class Data(Settings):
     name: str = "digits"
-    """A data set with a card in datasets/, or `folder` for your own."""
+    """A data set with a card in datasets/, `folder` for your own pictures, or `module:Class`."""
     path: Path | None = None
     """A file or folder in a layout that the card names. Without it, the data is downloaded."""
     classes: ClassNames | None = None
@@ -93,11 +104,19 @@ class Data(Settings):
             skipped=skipped,
         )
 
+    def arrays(self) -> Mapping[str, np.ndarray] | None:
+        """For a data set of your own to override: the arrays that an .npz would hold."""
+        return None
+
     def _read(self) -> Splits:
         side = self.image_size or card(self.name).image_size
         try:
             if self.path:
                 self.path.stat()
+            if (arrays := self.arrays()) is not None:
+                return from_arrays(self.name, arrays, side)
+            if is_own(self.name):
+                raise InputError(f"{self.name} has to define arrays. See docs/extending.md.")
             if self.path and self.path.suffix.lower() == ".npz":
                 return read_npz(self.path, side)
             return SOURCES[self.name](Request(self.name, self.path, side, self.class_names))

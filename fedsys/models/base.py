@@ -1,6 +1,7 @@
 """What every model has in common."""
 
 from abc import abstractmethod
+from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
 
 from torch import nn
@@ -38,6 +39,8 @@ class Model(Settings):
     """
 
     name: str
+    init: Path | None = None
+    """A finished run to start from. If its classes differ, the last layer starts afresh."""
     kind: ClassVar[Kind] = "conventional"
 
     @abstractmethod

@@ -73,7 +73,9 @@ class Spiking(Convolutional):
     alpha: float = Field(0.3, gt=0)
     """α, the height of the surrogate gradient."""
     fused: bool = True
-    """Use the fused CPU kernels. Off, plain SpikingJelly and torch run everywhere."""
+    """On the CPU, use the fused kernels in place of plain SpikingJelly and torch."""
+    triton: bool = False
+    """On CUDA, use the fused Triton kernels in place of SpikingJelly. Untested on a GPU."""
 
     def convolution(self, channels: int, outputs: int, first: bool) -> nn.Conv2d:
         if self.fused and not first:  # an encoder's output is too dense to gain
@@ -84,7 +86,9 @@ class Spiking(Convolutional):
         if encoder is None:
             raise ValueError(f"{self.name} needs an encoder.")
         neuron = Neuron(self.leak, self.threshold, self.alpha)
-        layers, readout = self.layers(task, lambda n: BNTTLIF(n, self.steps, neuron, self.fused))
+        layers, readout = self.layers(
+            task, lambda width: BNTTLIF(width, self.steps, neuron, self.fused, self.triton)
+        )
         return SpikingNet(encoder, self.steps, layers, readout)
 
 

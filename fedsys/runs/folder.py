@@ -2,122 +2,168 @@
 
 import json
 import platform
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
 from importlib.metadata import distributions
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from fedsys.errors import InputError
-from fedsys.paths import expanded
+from fedsys.files import write_atomically
 from fedsys.updates import State
 
 FORMAT = 1
 LIBRARIES = ("fedsys", "flwr", "ray", "torch", "spikingjelly", "numba", "numpy")
-CONTENTS = (
-    "config.yaml",
-    "metrics.jsonl",
-    "summary.json",
-    "model.safetensors",
-    "tensorboard",
-    "clients",
-    "run.log",
-    "engine.log",
-)
+CONTENTS = ["config.yaml", "metrics.jsonl", "summary.json", "model.safetensors", "sweep.json"]
+CONTENTS += ["tensorboard", "checkpoint", "heatmaps.png", "run.log", "engine.log"]
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
 
-    @classmethod
-    def create(cls, out: Path | None, name: str, config: dict[str, Any]) -> Self:
-        """A new run in `out`, or else under runs/. Nothing that is there is ever overwritten."""
-        try:
-            out = out or fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}"))
-            folder = cls(expanded(out).absolute())
-            folder.path.mkdir(parents=True, exist_ok=True)
-            if taken := [item for item in CONTENTS if (folder.path / item).exists()]:
-                raise InputError(
-                    f"{folder.path} already holds a run ({taken[0]}). Choose another --out."
-                )
-            with folder.config.open("x", encoding="utf-8") as file:  # one of two racers wins
-                yaml.safe_dump(config, file, sort_keys=False, allow_unicode=True)
-        except OSError as error:
-            raise InputError(
-                f"Cannot write {error.filename}: {error.strerror}. Choose another --out."
-            ) from None
-        return folder
-
     @property
     def config(self) -> Path:
         return self.path / "config.yaml"
 
     @property
-    def clients(self) -> Path:
-        """What the clients remember, while the run goes on."""
-        return self.path / "clients"
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
 
-    def append_metrics(self, metrics: dict[str, Any]) -> None:
-        with (self.path / "metrics.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps(metrics) + "\n")
+    @property
+    def heatmaps(self) -> Path:
+        return self.path / "heatmaps.png"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint" / "server.safetensors"
+
+    @property
+    def clients(self) -> Path:
+        """What the simulated clients remember."""
+        return self.path / "checkpoint" / "clients"
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "summary.json").exists()
+
+    def contents(self) -> list[str]:
+        """What a new run would overwrite."""
+        return [name for name in CONTENTS if (self.path / name).exists()]
+
+    def save_config(self, config: dict[str, Any]) -> None:
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        write_atomically(self.config, text.encode())
+
+    def rounds(self) -> list[dict[str, Any]]:
+        """Each round's metrics, without a last line that is still being written."""
+        rows: list[dict[str, Any]] = []
+        lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
+        for number, line in enumerate(lines, 1):
+            try:
+                rows += [json.loads(line)] if line.strip() else []
+            except ValueError:
+                if number < len(lines):
+                    raise InputError(
+                        f"{self.metrics}, line {number} is damaged. Copy it again."
+                    ) from None
+        return rows
 
     def save_model(self, state: State, task: dict[str, Any]) -> None:
         """`task` is what it takes, beside the config, to build the network without its data."""
-        self._write("model.safetensors", save(state, {"task": json.dumps(task)}))
+        save_tensors(self.path / "model.safetensors", state, "task", task)
 
     def load_model(self) -> tuple[State, dict[str, Any]]:
         self.summary()
-        path = self.path / "model.safetensors"
-        try:
-            with safe_open(path, "pt") as file:
-                state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                return state, json.loads((file.metadata() or {})["task"])
-        except (OSError, SafetensorError, KeyError, ValueError) as error:
-            raise InputError(f"{path} is missing or damaged ({error}). Copy it again.") from None
+        return load_tensors(self.path / "model.safetensors", "task")
 
     def save_summary(self, summary: dict[str, Any]) -> None:
         versions = {name: found.version for name in LIBRARIES for found in distributions(name=name)}
         head = {"format": FORMAT, "versions": {"python": platform.python_version()} | versions}
-        self._write("summary.json", json.dumps(head | summary, indent=2).encode() + b"\n")
+        text = json.dumps(head | summary, indent=2) + "\n"
+        write_atomically(self.path / "summary.json", text.encode())
+
+    def reopen(self) -> None:
+        (self.path / "summary.json").unlink(missing_ok=True)
 
     def summary(self) -> dict[str, Any]:
-        path = self.path / "summary.json"
-        try:
-            summary: dict[str, Any] = json.loads(path.read_bytes())
-            newer = summary["format"] > FORMAT
-        except OSError:
+        if not self.finished:
             raise InputError(
                 f"{self.path} holds no finished run: it has no summary.json. Give the folder "
-                "that `fedsys run` named at its end."
-            ) from None
-        except (ValueError, KeyError, TypeError):
-            raise InputError(f"{path} is damaged. Copy it again.") from None
-        if newer:
-            raise InputError(
-                f"{self.path} has format {summary['format']}, and this fedsys reads up to "
-                f"{FORMAT}. Upgrade fedsys."
+                "that `fedsys run` named at its end, or finish the run with --resume."
             )
-        return summary
+        return read_versioned(self.path / "summary.json")
 
-    def _write(self, name: str, data: bytes) -> None:
-        partial = self.path / f".{name}.partial"
-        partial.write_bytes(data)
-        partial.replace(self.path / name)
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        return check_format(path, json.loads(path.read_bytes()))
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged. Copy it again.") from None
+
+
+def check_format(path: Path, fields: dict[str, Any]) -> dict[str, Any]:
+    if fields["format"] > FORMAT:
+        raise InputError(
+            f"{path} has format {fields['format']}, and this fedsys reads up to {FORMAT}. "
+            "Upgrade fedsys."
+        )
+    return fields
+
+
+def save_tensors(path: Path, state: State, key: str, fields: dict[str, Any]) -> None:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    write_atomically(path, save(tensors, {key: json.dumps(fields)}))
+
+
+def load_tensors(path: Path, key: str) -> tuple[State, dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            state = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return state, json.loads((file.metadata() or {})[key])
+    except (OSError, SafetensorError, KeyError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}). Copy it again.") from None
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Make the folder, and be its one writer. The system drops the lock if this process dies."""
+    lock = FileLock(folder / ".lock", timeout=1)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"Another process is writing {folder}. Wait for it, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise cannot_write(folder, error) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def fresh_folder(wanted: Path) -> Path:
     """Make that folder, or the first of NAME-2, NAME-3, ... that nobody else has made."""
-    wanted.parent.mkdir(parents=True, exist_ok=True)
-    for attempt in count(1):
-        path = wanted if attempt == 1 else wanted.with_name(f"{wanted.name}-{attempt}")
-        with suppress(FileExistsError):
-            path.mkdir()
-            break
+    try:
+        wanted.parent.mkdir(parents=True, exist_ok=True)
+        for attempt in count(1):
+            path = wanted if attempt == 1 else wanted.with_name(f"{wanted.name}-{attempt}")
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
+    except OSError as error:
+        raise cannot_write(wanted, error) from None
     return path
+
+
+def cannot_write(folder: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write {folder}: {error.strerror}. Choose another --out.")

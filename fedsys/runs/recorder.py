@@ -1,31 +1,40 @@
 """Reports each round as it ends: to metrics.jsonl, TensorBoard, run.log and the terminal."""
 
+import io
+import json
 import logging
 import time
 from datetime import timedelta
 from typing import Any, Self
 
-import numpy as np
-from PIL import Image
-from torch.utils.tensorboard import SummaryWriter
+from PIL.Image import Image
 
-from fedsys.data import Images
+from fedsys.files import sync, write_atomically
+from fedsys.runs.board import Board
+from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
 from fedsys.runs.metrics import describe
-from fedsys.runs.panels import Classifier
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_LINES = 5
-HEATMAPS = 6
+TOTALS = ("samples", "bytes_up", "bytes_down", "rejected", "round_seconds")
+
+
+class LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk the run stops at its next write, with a message and no traceback."""
 
 
 class Recorder:
-    def __init__(self, folder: RunFolder, rounds: int) -> None:
-        self.folder, self.rounds = folder, rounds
-        self.board = SummaryWriter(str(folder.path / "tensorboard"))
-        self.totals = dict.fromkeys(("samples", "bytes_up", "bytes_down", "rejected"), 0)
-        self._log_file = logging.FileHandler(folder.path / "run.log", encoding="utf-8")
-        self._started = self._warm = self._last_line = time.monotonic()
+    """Goes on from a checkpoint: whatever was recorded after that is dropped."""
+
+    def __init__(self, folder: RunFolder, rounds: int, checkpoint: Checkpoint) -> None:
+        self.folder, self.rounds, self.first = folder, rounds, checkpoint.round + 1
+        kept = (row for row in folder.rounds() if row["round"] <= checkpoint.round)
+        write_atomically(folder.metrics, b"".join(map(_line, kept)))
+        self.board = Board(folder.path / "tensorboard", checkpoint.board_bytes)
+        self._log_file = LogFile(folder.path / "run.log", "a", "utf-8", errors="backslashreplace")
+        self._warm = self._last_line = self._last_round = time.monotonic()
 
     def __enter__(self) -> Self:
         log.addHandler(self._log_file)
@@ -34,39 +43,38 @@ class Recorder:
     def __exit__(self, *error: object) -> None:
         log.removeHandler(self._log_file)
         self._log_file.close()
-        self.board.close()
 
-    def record(self, metrics: dict[str, Any]) -> None:
-        self.folder.append_metrics(metrics)
-        for name, value in metrics.items():
-            if name != "round" and isinstance(value, int | float):
-                self.board.add_scalar(name, value, metrics["round"])
-        self.board.flush()
-        for name in self.totals:
-            self.totals[name] += metrics[name]
+    def record(self, metrics: dict[str, Any], heatmaps: Image | None = None) -> None:
+        now = time.monotonic()
+        metrics["round_seconds"], self._last_round = now - self._last_round, now
+        with self.folder.metrics.open("ab") as file:
+            file.write(_line(metrics))
+        self.board.add_scalars(metrics["round"], metrics)
+        if heatmaps:
+            heatmaps.save(png := io.BytesIO(), "PNG")
+            self.board.add_image(metrics["round"], "esc", png.getvalue(), heatmaps.size)
+            write_atomically(self.folder.heatmaps, png.getvalue(), durably=False)
         self._show_progress(metrics)
 
-    def show_heatmaps(self, number: int, classifier: Classifier, images: Images) -> None:
-        """A few pictures, the same in every round, above their combined ESC maps."""
-        columns = []
-        for pixels in images.thinned(HEATMAPS).pixels:
-            picture = Image.fromarray(pixels.squeeze()).convert("RGB")
-            ((_, panel),) = classifier.panels(picture, features=0)
-            columns.append(np.vstack([np.asarray(picture), np.asarray(panel)]))
-        self.board.add_image("esc", np.hstack(columns), number, dataformats="HWC")
+    def secure(self) -> int:
+        """Make the records outlast a power cut. Returns the length of TensorBoard's file."""
+        sync(self.folder.metrics)
+        sync(self.board.path)
+        return self.board.path.stat().st_size
 
-    def finish(self, metrics: dict[str, Any], split: str) -> None:
-        totals = self.totals | {"seconds": time.monotonic() - self._started}
-        self.folder.save_summary({"split": split, "metrics": metrics, "totals": totals})
-        scores = describe(metrics) if "loss" in metrics else "no device sent a score"
+    def finish(self, split: str, about: dict[str, Any]) -> None:
+        rows = self.folder.rounds()
+        totals = {name: sum(row[name] for row in rows) for name in TOTALS}
+        self.folder.save_summary({"split": split, "metrics": rows[-1], "totals": totals} | about)
+        scores = describe(rows[-1]) if "loss" in rows[-1] else "no device sent a score"
         log.info("On the %s images: %s", split, scores)
         log.info("The run is in %s", self.folder.path)
 
     def _show_progress(self, metrics: dict[str, Any]) -> None:
         done, now = metrics["round"], time.monotonic()
-        pace = (now - self._warm) / max(done - 1, 1)
-        if done == 1:
-            self._warm = now  # round 1 also starts workers and compiles kernels
+        pace = (now - self._warm) / max(done - self.first, 1)
+        if done == self.first:
+            self._warm = now  # the first round also starts workers and compiles kernels
         elif "accuracy" not in metrics and now - self._last_line < SECONDS_BETWEEN_LINES:
             return
         self._last_line = now
@@ -77,3 +85,7 @@ class Recorder:
         if "accuracy" in metrics:
             parts.append(f"loss {metrics['loss']:.3f}   accuracy {metrics['accuracy']:.1%}")
         log.info("   ".join(parts))
+
+
+def _line(metrics: dict[str, Any]) -> bytes:
+    return json.dumps(metrics).encode() + b"\n"

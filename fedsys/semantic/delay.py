@@ -1,6 +1,7 @@
 """A model of how long a round takes each device (XSFL, Eqs. 8-13). Nothing here is measured."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
 import torch
@@ -91,6 +92,13 @@ class DelayModel(Settings):
             rate(own["downlink_w"], own["downlink_hz"]),
             operations * own["cycles_per_operation"] / own["cpu_hz"],
         )
+
+
+def objective(metrics: Mapping[str, float]) -> dict[str, float]:
+    """XSFL's loss + 1e-3·total delay, for a round that has a loss."""
+    if "loss" not in metrics:
+        return {}
+    return {"modelled_objective": metrics["loss"] + 1e-3 * metrics["modelled_total_delay"]}
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """ESC: where in a picture each semantic feature comes from (XSFL, Eqs. 22-25)."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,7 @@ from torch import Tensor
 SLOPE = 0.1
 
 
+@runtime_checkable
 class Explainable(Protocol):
     """A network in evaluation mode, cut into three."""
 

@@ -1,6 +1,7 @@
 """Spike encoders, the BNTT+LIF block, and energy estimates."""
 
 from fedsys.spiking.block import BNTTLIF
+from fedsys.spiking.encoders import Encoder
 from fedsys.spiking.neuron import Neuron
 
-__all__ = ["BNTTLIF", "Neuron"]
+__all__ = ["BNTTLIF", "Encoder", "Neuron"]

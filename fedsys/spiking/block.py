@@ -1,5 +1,8 @@
 """Batch normalisation through time, followed by LIF neurons."""
 
+from importlib import import_module
+from types import ModuleType
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,16 +18,24 @@ class BNTTLIF(nn.Module):
 
     Time is folded into the batch, step by step: input and output are (T·B) x C or
     (T·B) x C x H x W. Each call starts from rest, so there is no state to reset.
+
+    `fused` chooses our kernels on the CPU, and `triton` on CUDA. Else SpikingJelly serves.
     """
 
     running_mean: Tensor
     running_var: Tensor
 
     def __init__(
-        self, channels: int, steps: int, neuron: Neuron | None = None, fused: bool = True
+        self,
+        channels: int,
+        steps: int,
+        neuron: Neuron | None = None,
+        fused: bool = True,
+        triton: bool = False,
     ) -> None:
         super().__init__()
-        self.steps, self.neuron, self.fused = steps, neuron or Neuron(), fused
+        self.steps, self.neuron = steps, neuron or Neuron()
+        self.fused, self.triton = fused, triton
         self.weight = nn.Parameter(torch.ones(steps, channels))
         self.register_buffer("running_mean", torch.zeros(steps, channels))
         self.register_buffer("running_var", torch.ones(steps, channels))
@@ -36,32 +47,32 @@ class BNTTLIF(nn.Module):
             raise ValueError(f"Expected ({steps}·B) x {channels} [x H x W], got {tuple(x.shape)}")
         # One value per step and channel has no variance: use the running statistics for it.
         from_batch = self.training and x.numel() > self.weight.numel()
-        if self._can_fuse(x):
-            return self._fused(x, from_batch, pool)
+        if kernels := self._kernels(x):
+            return self._fused(kernels, x, from_batch, pool)
         spikes = self._plain(x, from_batch)
         return F.avg_pool2d(spikes, 2) if pool else spikes
 
-    def _can_fuse(self, x: Tensor) -> bool:
-        types_fit = (
-            x.dtype in (torch.float32, torch.bfloat16) and self.weight.dtype == torch.float32
-        )
-        return self.fused and x.device.type == "cpu" and types_fit
+    def _kernels(self, x: Tensor) -> ModuleType | None:
+        """Imported on first use: numba is slow to import, and Triton may be absent."""
+        if x.dtype not in (torch.float32, torch.bfloat16) or self.weight.dtype != torch.float32:
+            return None
+        if self.fused and x.is_cpu:
+            return import_module("fedsys.spiking.fused")
+        return import_module("fedsys.spiking.triton_fused") if self.triton and x.is_cuda else None
 
-    def _fused(self, x: Tensor, from_batch: bool, pool: bool) -> Tensor:
-        from fedsys.spiking import fused  # numba is slow to import, and a GPU never needs it
-
+    def _fused(self, kernels: ModuleType, x: Tensor, from_batch: bool, pool: bool) -> Tensor:
         if x.dim() == 2:
-            return self._fused(x[..., None, None], from_batch, pool).flatten(1)
-        if pool and (x.shape[2] % 2 or x.shape[3] % 2):
-            return F.avg_pool2d(self._fused(x, from_batch, pool=False), 2)
+            return self._fused(kernels, x[..., None, None], from_batch, pool).flatten(1)
+        if pool and (x.shape[2] % 2 or x.shape[3] % 2 or not kernels.POOLS):
+            return F.avg_pool2d(self._fused(kernels, x, from_batch, pool=False), 2)
         x = x.contiguous(memory_format=torch.channels_last)
         mean, var = self.running_mean.clone(), self.running_var
         if from_batch:
-            mean, var = fused.moments(x, self.steps)
+            mean, var = kernels.moments(x, self.steps)
             count = x.numel() // self.weight.numel()
             self.running_mean.lerp_(mean, MOMENTUM)
             self.running_var.lerp_(var * (count / (count - 1)), MOMENTUM)
-        return fused.NormaliseAndFire.apply(
+        return kernels.NormaliseAndFire.apply(
             x, self.weight, mean, (var + EPS).rsqrt(), self.neuron, from_batch, pool
         )
 

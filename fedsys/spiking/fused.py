@@ -10,6 +10,8 @@ from torch.autograd.function import once_differentiable
 from fedsys.spiking import kernels
 from fedsys.spiking.neuron import Neuron
 
+POOLS = True
+
 
 def _rows(x: Tensor, steps: int) -> np.ndarray:
     """A channels-last (T·B) x C x H x W tensor, seen as the kernels' T x (B·H) x (W·C)."""

@@ -7,16 +7,25 @@ from flwr.app import ArrayRecord
 
 from fedsys.updates.codecs import Codec
 from fedsys.updates.layout import GlobalModel, State
-from fedsys.updates.wire import from_bytes, from_record, to_bytes, to_record, to_tensor
+from fedsys.updates.wire import from_bytes, from_record, to_record
 
 STEP = "fedsys-step/"
 COPY, COPY_ROUND = "global", "global-round"
 
 
+def as_steps(payloads: Mapping[int, bytes]) -> State:
+    """What the server coded at the end of each of these rounds, as named arrays."""
+    return {f"{STEP}{number}": from_bytes(payload) for number, payload in payloads.items()}
+
+
+def steps_in(state: State) -> dict[int, bytes]:
+    steps = {name.removeprefix(STEP): t for name, t in state.items() if name.startswith(STEP)}
+    return {int(number): step.numpy(force=True).tobytes() for number, step in steps.items()}
+
+
 def broadcast(payloads: Mapping[int, bytes], model: GlobalModel) -> ArrayRecord:
-    """In place of the named weights: what the server coded at the end of each of these rounds."""
-    steps = {f"{STEP}{number}": from_bytes(payload) for number, payload in payloads.items()}
-    return to_record(steps | model.statistics_of(model.state))
+    """What goes down in place of the named weights."""
+    return to_record(as_steps(payloads) | model.statistics_of(model.state))
 
 
 def receive(
@@ -26,15 +35,13 @@ def receive(
 
     Where the server sends steps, the client keeps in `remembered` the copy that they add to.
     """
-    steps = {int(name.removeprefix(STEP)): name for name in arrays if name.startswith(STEP)}
-    if codec is None or not steps:
-        model = GlobalModel(from_record(arrays))
-    else:
+    state = from_record(arrays)
+    if codec and (steps := steps_in(state)):
         layout = GlobalModel(shapes)
-        coded = {n: codec.decode(to_bytes(name, arrays[name]), layout) for n, name in steps.items()}
+        coded = {number: codec.decode(payload, layout) for number, payload in steps.items()}
         flat = coded[max(coded)] if codec.sends_weights else _caught_up(remembered, coded)
-        statistics = {name: to_tensor(name, arrays[name]) for name in layout.statistics}
-        model = GlobalModel(shapes | layout.unflatten(flat) | statistics)
+        state = shapes | layout.unflatten(flat) | layout.statistics_of(state)
+    model = GlobalModel(state)
     if codec and codec.steps_down:
         remembered |= {COPY: model.flat, COPY_ROUND: torch.tensor(server_round)}
     return model

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TypeVar
 
+import torch
 from flwr.app import Array, ArrayRecord, MetricRecord
 from torch import Tensor
 
@@ -32,8 +33,13 @@ def checked_arrays(arrays: Mapping[str, Array], expected: Mapping[str, Tensor]) 
             raise Rejected(f"{name} has the shape {tuple(tensor.shape)}, not {tuple(model.shape)}")
         if tensor.dtype != model.dtype:
             raise Rejected(f"{name} has the type {tensor.dtype}, not {model.dtype}")
-        check_finite(name, tensor)
-        if name.endswith("running_var") and (tensor < 0).any():
+    # Read all at once, as each look at a value makes the CPU wait for a GPU.
+    filled = {name: tensor for name, tensor in state.items() if tensor.numel()}
+    extremes = [torch.stack(tensor.aminmax()).double() for tensor in filled.values()]
+    for name, (low, high) in zip(filled, extremes and torch.stack(extremes).tolist(), strict=True):
+        if not (math.isfinite(low) and math.isfinite(high)):
+            raise Rejected(f"{name} holds NaN or infinity")
+        if name.endswith("running_var") and low < 0:
             raise Rejected(f"{name} holds a negative variance")
     return state
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,9 +46,6 @@ class Layout:
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         return torch.cat([state[name].detach().flatten() for name in self.weights])
-
-    def pieces(self, flat: np.ndarray) -> list[np.ndarray]:
-        return np.split(flat, np.cumsum(self.sizes[:-1], dtype=int))
 
     def unflatten(self, flat: Tensor) -> State:
         pieces = zip(self.weights, flat.split(self.sizes), self._kinds, strict=True)

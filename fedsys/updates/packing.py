@@ -53,7 +53,7 @@ def pack(
         parts = {PAYLOAD: codec.encode(values * trained, model, rng)}
     else:
         mask = Writer()
-        mask.positions(np.flatnonzero(trained.numpy()))
+        mask.positions(np.flatnonzero(trained.numpy(force=True)))
         payload = codec.encode(values[trained], model.restricted(trained), rng)
         parts = {PAYLOAD: payload, TRAINED: bytes(mask.data)}
 
@@ -102,7 +102,7 @@ def _decode(parts: dict[str, bytes], model: GlobalModel, codec: Codec) -> Tensor
     if TRAINED not in parts:
         values = codec.decode(parts[PAYLOAD], model)
         return values - model.flat if codec.sends_weights else values
-    reader, trained = Reader(parts[TRAINED]), torch.zeros(model.size, dtype=torch.bool)
+    reader, trained = Reader(parts[TRAINED]), torch.zeros_like(model.flat, dtype=torch.bool)
     trained[reader.positions(model.size, at_most=model.size)] = True
     reader.finish()
     if codec.skips_zeros or not trained.any():

@@ -16,8 +16,35 @@ from fedsys.updates.layout import State
 CLIENT_FAILED = 2  # Flower's error code for a client that raised
 
 
+class DeviceArray(Array):
+    """An array that stays on its GPU, for a message that never leaves this process."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor.detach().clone()
+        self.dtype, self.shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
+        self.stype = "numpy.ndarray"
+
+    @property
+    def data(self) -> bytes:  # type: ignore[override]
+        return Array(self.tensor).data
+
+    @property
+    def size(self) -> int:
+        """len(data), with no copy."""
+        header = io.BytesIO()
+        fields = {"descr": np.dtype(self.dtype).str, "fortran_order": False, "shape": self.shape}
+        np.lib.format.write_array_header_1_0(header, fields)
+        return header.tell() + self.tensor.nbytes
+
+
 def to_record(state: Mapping[str, Tensor]) -> ArrayRecord:
-    return ArrayRecord({name: Array(tensor) for name, tensor in state.items()})
+    """Whatever is to reach another process has to be on the CPU."""
+    return ArrayRecord({name: (Array if t.is_cpu else DeviceArray)(t) for name, t in state.items()})
+
+
+def device_of(record: ArrayRecord) -> torch.device:
+    held = (array.tensor.device for array in record.values() if isinstance(array, DeviceArray))
+    return next(held, torch.device("cpu"))
 
 
 def from_record(record: ArrayRecord) -> State:
@@ -26,6 +53,8 @@ def from_record(record: ArrayRecord) -> State:
 
 def to_tensor(name: str, array: Array) -> Tensor:
     """Unlike `Array.numpy()`, this never sets aside more memory than the bytes that came."""
+    if isinstance(array, DeviceArray):
+        return array.tensor
     data = array.data
     try:
         start = 10 + int.from_bytes(data[8:10], "little")
@@ -58,7 +87,7 @@ def to_bytes(name: str, array: Array) -> bytes:
 
 
 def record_size(record: ArrayRecord) -> int:
-    return sum(len(array.data) for array in record.values())
+    return sum(a.size if isinstance(a, DeviceArray) else len(a.data) for a in record.values())
 
 
 def size_of(message: Message) -> int:

@@ -41,7 +41,7 @@ def test_the_run_folder_holds_what_the_docs_say():
     assert result.path.parent == Path("runs").absolute()
     assert {path.name for path in result.path.iterdir()} == {
         *("config.yaml", "metrics.jsonl", "summary.json", "model.safetensors"),
-        *("tensorboard", "run.log"),
+        *("tensorboard", "run.log", "checkpoint", ".lock"),
     }
     rows = read_metrics(result)
     assert [(row["round"], "accuracy" in row) for row in rows] == [(1, False), (2, True), (3, True)]
@@ -55,7 +55,7 @@ def test_the_run_folder_holds_what_the_docs_say():
 def test_curves_can_be_read_while_the_run_goes_on(monkeypatch):
     record, seen = Recorder.record, []
 
-    def record_and_look(recorder, metrics):
+    def record_and_look(recorder, metrics, heatmaps):
         record(recorder, metrics)
         board = EventAccumulator("live/tensorboard").Reload()
         for tag in ("accuracy", "loss", "bytes_up", "spike_rate/conv1", "energy_uj/snn_int"):
@@ -130,14 +130,14 @@ def test_a_validation_split_is_scored_beside_the_test_set_or_in_its_place():
 def test_no_tensor_piles_up_over_the_rounds(monkeypatch):
     record, counts = Recorder.record, []
 
-    def record_and_count(recorder, metrics):
+    def record_and_count(recorder, metrics, heatmaps):
         record(recorder, metrics)
         if metrics["round"] % 4 == 0:
             gc.collect()
             counts.append(sum(type(item) is torch.Tensor for item in gc.get_objects()))
 
     monkeypatch.setattr(Recorder, "record", record_and_count)
-    run({"rounds": 12, "eval.every": 4, "workers": 1})
+    run({"rounds": 12, "eval.every": 4, "workers": 1, "checkpoint.every": 1})
     assert counts[2] <= counts[0]
 
 

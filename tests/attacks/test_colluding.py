@@ -87,7 +87,7 @@ def test_adaptive_minmax_passes_top_k_whole_and_moves_the_mean_further(seed):
     benign = torch.randn(15, 2000) * torch.rand(2000)
     sent = torch.stack([top(update, 0.1) for update in benign])
     forged = attacks.adaptive_minmax(benign, 0.1)
-    assert np.array_equal(largest(forged.numpy(), 0.1), forged.nonzero()[:, 0])
+    assert np.array_equal(largest(forged, 0.1), forged.nonzero()[:, 0])
     bound = float(distances(sent, sent).max())
     assert float(distances(forged[None], sent).max()) == pytest.approx(bound, rel=1e-5)
     unaware = top(attacks.minmax(sent), 0.1)

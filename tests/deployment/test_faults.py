@@ -12,8 +12,9 @@ from PIL import Image
 from runs import model_bytes, read_metrics
 
 import fedsys
-from fedsys.app import client, deployed, node, roll_call, server
+from fedsys.app import client, server
 from fedsys.app.config import resolve
+from fedsys.app.nodes import deployed, node, roll_call
 from fedsys.data import Data
 
 SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
@@ -77,9 +78,10 @@ class Site:
     def pull_messages(self, ids):
         return [self.replies.pop(id_) for id_ in ids if id_ in self.replies]
 
-    def run(self, overrides, preset="quickstart"):
+    def run(self, overrides, resume=False):
         words = f"{SETTINGS} model.stretch=false partition.clients=3 deploy.timeout=0.3 {overrides}"
-        config = {"preset": preset, "overrides": words, "out": str(self.folder / "run")}
+        config = {"preset": "quickstart", "overrides": words, "resume": resume}
+        config["out"] = str(self.folder / "run")
         server.app(self, Context(7, 1, {}, RecordDict(), config))
         return read_metrics(self.folder / "run")
 
@@ -116,7 +118,7 @@ def test_a_servers_test_data_is_its_own_and_no_message_names_a_path_on_a_device(
         with monkeypatch.context() as on_device:
             on_device.setattr(Data, "load", lambda data, *a: read.add(data.path) or load(data, *a))
             id_ = deliver(message)
-        assert not (tmp_path / "run" / "clients").exists()
+        assert not (tmp_path / "run" / "checkpoint" / "clients").exists()
         return id_
 
     site.deliver = watched
@@ -172,7 +174,7 @@ def test_every_strategy_works_with_act_through_a_fault(tmp_path, strategy, capsy
     assert [row["rejected"] for row in rows] == [0, 1, 0, 0]
     assert rows[-1]["train_loss"] < rows[0]["train_loss"]
     assert ("never falls back" in capsys.readouterr().out) == (strategy == "fttq")
-    kept = node.Memory(next(tmp_path.glob("a-0/fedsys/7/*"))).recall(5)
+    kept = node.Memory(next(tmp_path.glob("a-0/fedsys/*/*"))).recall(5)
     assert {"momentum", "fisher", "local"} <= set(kept)
 
 

@@ -4,25 +4,22 @@ import json
 import logging
 import os
 import sys
-import threading
 import traceback
 from pathlib import Path
 from typing import Any
 
-import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedsys.app import client
 from fedsys.app.config import resolve
-from fedsys.app.engines.ray import end_session
+from fedsys.app.engines.child import end_with_parent
 from fedsys.app.internals import simulate
 from fedsys.app.loop import run_rounds
-from fedsys.app.roll_call import RollCall
+from fedsys.app.nodes.roll_call import RollCall
 from fedsys.app.server import simulated_fleet
 from fedsys.errors import InputError, RunError
-from fedsys.hardware import pick_device
-from fedsys.runs import RunFolder
+from fedsys.runs.folder import RunFolder
 
 log = logging.getLogger("fedsys")
 
@@ -42,14 +39,8 @@ class Reporter(logging.Handler):
         self.send(level=record.levelno, text=record.getMessage())
 
 
-def end_with_parent() -> None:
-    os.read(0, 1)  # returns when the parent is gone, even by SIGKILL
-    end_session(os.getpid())
-    os._exit(1)
-
-
 def main(folder: RunFolder) -> None:
-    threading.Thread(target=end_with_parent, daemon=True).start()
+    end_with_parent()
     reporter = Reporter()
     log.addHandler(reporter)
     log.setLevel(logging.INFO)
@@ -71,11 +62,8 @@ def main(folder: RunFolder) -> None:
             reporter.send(error=traceback.format_exc())
 
     workers = min(experiment.worker_count(), experiment.clients_per_round())
-    gpus = torch.cuda.device_count() if pick_device(experiment.train.device).type == "cuda" else 0
-    # Ray takes a whole GPU or a fraction of one, to four decimals.
-    gpus_per_worker = gpus and 10_000 // -(-workers // gpus) / 10_000
     try:
-        simulate(server, client.app, nodes, workers, gpus_per_worker)
+        simulate(server, client.app, nodes, workers, experiment.worker_resources(workers))
     except Exception as error:  # the server's thread would wait for its replies for ever
         cause = error.__cause__.__cause__ if error.__cause__ else None
         reporter.send(error=f"Ray did not start: {cause or error}. See {folder.path}/engine.log")

@@ -10,15 +10,16 @@ from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
+from clients.memory import HeldMemory
 from fedsys.app import client
 from fedsys.app.experiment import Experiment
-from fedsys.app.fleet import Fleet
 from fedsys.app.internals import allow_messages
 from fedsys.app.loop import run_rounds
-from fedsys.app.node import holdings
+from fedsys.app.nodes.fleet import Fleet
+from fedsys.app.nodes.node import holdings
 from fedsys.data import Dataset
-from fedsys.hardware import thread_pool
-from fedsys.runs import RunFolder
+from fedsys.hardware import pick_device, thread_pool
+from fedsys.runs.folder import RunFolder
 
 FIRST_NODE = 2  # Flower's server is node 1
 
@@ -65,15 +66,26 @@ class LocalGrid(Grid):
     run = property(_no_superlink)
 
 
+class LocalFleet(Fleet):
+    """Models and updates stay on the GPU, and what the clients remember stays off the disk."""
+
+    memory = HeldMemory
+
+    def deliver(self, messages: list[Message]) -> list[Message]:
+        return list(self.grid.send_and_receive(messages))
+
+
 def run(experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:
     threads_before = torch.get_num_threads()
     torch.set_num_threads(experiment.train.threads)
     pool = thread_pool(experiment.worker_count(), experiment.train.threads)
     try:
         grid = LocalGrid(client.app, experiment.partition.clients, pool)
-        fleet = Fleet(grid, grid.clients, experiment.volumes(dataset))
+        fleet = LocalFleet(grid, grid.clients, experiment.volumes(dataset))
+        fleet.device = pick_device(experiment.train.device)
         run_rounds(fleet, experiment, dataset, folder)
     finally:
         pool.shutdown(cancel_futures=True)
         holdings.cache_clear()
+        HeldMemory.drop(folder.clients)
         torch.set_num_threads(threads_before)

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from typing import ClassVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fedsys.settings import Settings
@@ -30,7 +29,7 @@ class Codec(Settings):
 
     def encode(self, update: Tensor, model: GlobalModel, rng: np.random.Generator) -> bytes:
         writer = Writer()
-        self.write(writer, update.float().numpy(force=True), model, rng)
+        self.write(writer, update.detach().float(), model, rng)
         return bytes(writer.data)
 
     def decode(self, payload: bytes, model: GlobalModel) -> Tensor:
@@ -38,15 +37,15 @@ class Codec(Settings):
         reader = Reader(payload)
         update = self.read(reader, model)
         reader.finish()
-        return torch.from_numpy(update).to(model.flat)
+        return update.to(model.flat)
 
     @abstractmethod
     def write(
-        self, writer: Writer, update: np.ndarray, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
     ) -> None: ...
 
     @abstractmethod
-    def read(self, reader: Reader, model: GlobalModel) -> np.ndarray: ...
+    def read(self, reader: Reader, model: GlobalModel) -> Tensor: ...
 
 
 class LossyCodec(Codec):

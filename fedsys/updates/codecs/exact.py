@@ -3,6 +3,8 @@
 from typing import Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codecs.base import Codec
@@ -15,9 +17,9 @@ class ExactCodec(Codec):
     name: Literal["exact"] = "exact"
 
     def write(
-        self, writer: Writer, update: np.ndarray, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
     ) -> None:
-        writer.floats(update)
+        writer.floats(update.numpy(force=True))
 
-    def read(self, reader: Reader, model: GlobalModel) -> np.ndarray:
-        return reader.floats(model.size)
+    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+        return torch.from_numpy(reader.floats(model.size))

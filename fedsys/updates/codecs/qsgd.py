@@ -4,7 +4,9 @@ from itertools import accumulate, pairwise
 from typing import ClassVar, Literal
 
 import numpy as np
+import torch
 from pydantic import Field
+from torch import Tensor
 
 from fedsys.updates.bits import Reader, Rejected, Writer
 from fedsys.updates.codecs.base import LossyCodec
@@ -25,20 +27,20 @@ class QSGDCodec(LossyCodec):
     skips_zeros: ClassVar[bool] = True
 
     def write(
-        self, writer: Writer, update: np.ndarray, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
     ) -> None:
-        starts, lengths = self._buckets(model)
-        norms = np.sqrt(np.add.reduceat(np.square(update, dtype=np.float64), starts))
+        values, (starts, lengths) = update.numpy(force=True), self._buckets(model)
+        norms = np.sqrt(np.add.reduceat(np.square(values, dtype=np.float64), starts))
         writer.floats(norms)
         with np.errstate(invalid="ignore"):  # 0/0; or NaN, which the norm already reports
-            exact = np.nan_to_num(self.levels * np.abs(update) / np.repeat(norms, lengths))
+            exact = np.nan_to_num(self.levels * np.abs(values) / np.repeat(norms, lengths))
         levels = np.minimum(exact + rng.random(len(exact)), self.levels).astype(np.int64)
         sent = np.flatnonzero(levels)
         writer.positions(sent)
-        writer.flags(update[sent] < 0)
+        writer.flags(values[sent] < 0)
         writer.naturals(levels[sent] - 1)
 
-    def read(self, reader: Reader, model: GlobalModel) -> np.ndarray:
+    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
         starts, lengths = self._buckets(model)
         norms, sent = reader.floats(len(starts)), reader.positions(model.size, model.size)
         negative = reader.flags(len(sent))
@@ -47,7 +49,7 @@ class QSGDCodec(LossyCodec):
             raise Rejected("the payload holds a level that is out of range")
         update = np.zeros(model.size, np.float32)
         update[sent] = np.where(negative, -levels, levels) / self.levels
-        return update * np.repeat(norms, lengths)
+        return torch.from_numpy(update * np.repeat(norms, lengths))
 
     def _buckets(self, model: GlobalModel) -> tuple[np.ndarray, np.ndarray]:
         edges = pairwise(accumulate(model.sizes, initial=0))

@@ -3,11 +3,13 @@
 from typing import ClassVar, Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedsys.settings import PositiveShare
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codecs.base import LossyCodec
-from fedsys.updates.codecs.topk import budget, largest
+from fedsys.updates.codecs.topk import budget, largest, scattered
 from fedsys.updates.layout import GlobalModel
 
 
@@ -24,27 +26,25 @@ class STCCodec(LossyCodec):
     steps_down: ClassVar[bool] = True
 
     def write(
-        self, writer: Writer, update: np.ndarray, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
     ) -> None:
-        for tensor in model.pieces(update):
+        for tensor in update.split(model.sizes):
             write_ternary(writer, tensor, largest(tensor, self.sparsity))
 
-    def read(self, reader: Reader, model: GlobalModel) -> np.ndarray:
-        tensors = [read_ternary(reader, size, budget(self.sparsity, size)) for size in model.sizes]
-        return np.concatenate(tensors)
+    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+        tensors = model.flat.split(model.sizes)
+        return torch.cat([read_ternary(reader, t, budget(self.sparsity, len(t))) for t in tensors])
 
 
-def write_ternary(writer: Writer, tensor: np.ndarray, kept: np.ndarray) -> None:
+def write_ternary(writer: Writer, tensor: Tensor, kept: Tensor) -> None:
     """μ·sign(x) at the positions `kept`, where μ is their mean magnitude."""
-    values = tensor[kept]
-    writer.positions(kept)
+    values = tensor[kept].numpy(force=True)
+    writer.positions(kept.numpy(force=True))
     writer.flags(values < 0)
     writer.floats(np.abs(values).sum(dtype=np.float64, keepdims=True) / max(len(values), 1))
 
 
-def read_ternary(reader: Reader, size: int, at_most: int) -> np.ndarray:
-    kept = reader.positions(size, at_most)
+def read_ternary(reader: Reader, like: Tensor, at_most: int) -> Tensor:
+    kept = reader.positions(len(like), at_most)
     negative, magnitude = reader.flags(len(kept)), reader.floats(1)
-    tensor = np.zeros(size, np.float32)
-    tensor[kept] = np.where(negative, -magnitude, magnitude)
-    return tensor
+    return scattered(np.where(negative, -magnitude, magnitude), kept, like)

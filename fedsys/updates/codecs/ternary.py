@@ -3,7 +3,9 @@
 from typing import ClassVar, Literal
 
 import numpy as np
+import torch
 from pydantic import Field
+from torch import Tensor
 
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codecs.base import Codec
@@ -23,19 +25,21 @@ class TernaryCodec(Codec):
     sends_weights: ClassVar[bool] = True
 
     def write(
-        self, writer: Writer, update: np.ndarray, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
     ) -> None:
-        for name, tensor in zip(model.weights, model.pieces(update), strict=True):
+        for name, tensor in zip(model.weights, update.split(model.sizes), strict=True):
             if name in model.inner_layers:
-                magnitudes = np.abs(tensor)
-                small = magnitudes <= self.threshold * magnitudes.max(initial=0)
-                write_ternary(writer, tensor, np.flatnonzero(~small))
+                magnitudes = tensor.abs()
+                small = magnitudes <= self.threshold * (magnitudes.max() if len(tensor) else 0)
+                write_ternary(writer, tensor, (~small).nonzero()[:, 0])
             else:
-                writer.floats(tensor)
+                writer.floats(tensor.numpy(force=True))
 
-    def read(self, reader: Reader, model: GlobalModel) -> np.ndarray:
+    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
         tensors = [
-            read_ternary(reader, size, size) if name in model.inner_layers else reader.floats(size)
-            for name, size in zip(model.weights, model.sizes, strict=True)
+            read_ternary(reader, like, len(like))
+            if name in model.inner_layers
+            else torch.from_numpy(reader.floats(len(like))).to(like)
+            for name, like in zip(model.weights, model.flat.split(model.sizes), strict=True)
         ]
-        return np.concatenate(tensors)
+        return torch.cat(tensors)

@@ -3,6 +3,8 @@
 from typing import ClassVar, Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedsys.settings import PositiveShare
 from fedsys.updates.bits import Reader, Writer
@@ -14,16 +16,29 @@ def budget(share: float, size: int) -> int:
     return max(1, round(share * size))
 
 
-def largest(values: np.ndarray, share: float) -> np.ndarray:
+def largest(values: Tensor, share: float) -> Tensor:
     """The positions, in order, of the largest `share` of float32 magnitudes. Zeros are left out."""
     count = budget(share, len(values))
     # Without its sign, a float's bits sort as its magnitude does, with NaN on top: a model that
     # has diverged is sent, and seen.
-    magnitudes = values.view(np.int32) & 0x7FFFFFFF
-    least = np.partition(magnitudes, -count)[-count]
-    positions = np.flatnonzero(magnitudes >= max(least, 1))
-    ties = np.flatnonzero(magnitudes[positions] == least)
-    return np.delete(positions, ties[: max(0, len(positions) - count)])
+    magnitudes = values.view(torch.int32) & 0x7FFFFFFF
+    if magnitudes.is_cpu:  # where NumPy is several times faster
+        least = int(np.partition(magnitudes.numpy(), -count)[-count])
+        positions = torch.from_numpy(np.flatnonzero(magnitudes.numpy() >= max(least, 1)))
+    else:
+        least = int(magnitudes.topk(count, sorted=False).values.min())
+        positions = (magnitudes >= max(least, 1)).nonzero()[:, 0]
+    if (surplus := len(positions) - count) > 0:
+        ties = magnitudes[positions] == least
+        positions = positions[~ties | (ties.cumsum(0) > surplus)]
+    return positions
+
+
+def scattered(values: np.ndarray, positions: np.ndarray, like: Tensor) -> Tensor:
+    """Zero but for these values. Only they cross to the device that `like` is on."""
+    flat = torch.zeros_like(like)
+    flat[torch.from_numpy(positions).to(like.device)] = torch.from_numpy(values).to(like)
+    return flat
 
 
 class TopKCodec(LossyCodec):
@@ -36,14 +51,12 @@ class TopKCodec(LossyCodec):
     skips_zeros: ClassVar[bool] = True
 
     def write(
-        self, writer: Writer, update: np.ndarray, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
     ) -> None:
         positions = largest(update, self.kappa)
-        writer.positions(positions)
-        writer.floats(update[positions])
+        writer.positions(positions.numpy(force=True))
+        writer.floats(update[positions].numpy(force=True))
 
-    def read(self, reader: Reader, model: GlobalModel) -> np.ndarray:
+    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
         positions = reader.positions(model.size, at_most=budget(self.kappa, model.size))
-        update = np.zeros(model.size, np.float32)
-        update[positions] = reader.floats(len(positions))
-        return update
+        return scattered(reader.floats(len(positions)), positions, model.flat)

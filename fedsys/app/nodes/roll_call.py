@@ -8,9 +8,9 @@ from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 from pydantic import ValidationError
 
-from fedsys.app.fleet import check_worker
 from fedsys.app.internals import in_flower_simulation
-from fedsys.app.members import Deployment, Member
+from fedsys.app.nodes.fleet import check_worker
+from fedsys.app.nodes.members import Deployment, Member
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_NOTES = 20

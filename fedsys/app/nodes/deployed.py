@@ -4,9 +4,9 @@ import logging
 
 from flwr.app import Error, Message
 
-from fedsys.app.fleet import Fleet
-from fedsys.app.members import Member
-from fedsys.app.roll_call import RollCall, Waiting, listed
+from fedsys.app.nodes.fleet import Fleet
+from fedsys.app.nodes.members import Member
+from fedsys.app.nodes.roll_call import RollCall, Waiting, listed
 from fedsys.models import Task
 from fedsys.updates.wire import CLIENT_FAILED
 
@@ -68,7 +68,7 @@ class DeployedFleet(Fleet):
     def title(self, node: int) -> str:
         return self.roll_call.members[node].title
 
-    def exchange(self, messages: list[Message]) -> list[Message]:
+    def deliver(self, messages: list[Message]) -> list[Message]:
         """A reply for each message: an error, where none came in time.
 
         Only these messages' replies are pulled, so a late one never counts in another round.

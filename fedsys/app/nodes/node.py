@@ -15,14 +15,16 @@ from flwr.app import ConfigRecord, Context
 from torch import nn
 
 from clients import Client, Memory, SemanticClient, SpikingClient
+from clients.memory import HeldMemory
 from fedsys.app.config import assemble
 from fedsys.app.experiment import task_of
 from fedsys.app.internals import in_flower_simulation
 from fedsys.app.layers import flatten
 from fedsys.data import Images
 from fedsys.errors import InputError
+from fedsys.files import expanded
 from fedsys.hardware import keep_freed_memory
-from fedsys.paths import expanded
+from fedsys.parts import look_in
 from fedsys.randomness import seed_of
 
 CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}
@@ -68,13 +70,18 @@ class Node(NamedTuple):
     number: int
     """Keys its random draws."""
     images: Images
-    memory: Path
+    memory: Memory
     simulated: bool
 
     @classmethod
     def of(cls, config: ConfigRecord, context: Context) -> "Node":
         own, simulated = context.node_config, is_simulated(context)
         path = _own_path(own)
+        if simulated:  # only a simulation shares a disk with its server, and is told of paths
+            look_in(Path(str(config["project"])))
+            states = Path(str(config["memory"]))
+        else:
+            states = _state_root(own) / f"{config['run']:d}"
         with _loading:
             held = holdings(str(config["experiment"]), path, own.get("num-partitions"))
         if path:
@@ -83,11 +90,9 @@ class Node(NamedTuple):
         else:
             number = cast(int, own["partition-id"])
             images = held.dataset.train[held.shares[number]]
-        # Only a simulation shares a disk with its server, and so may be told where to write.
-        states = (
-            Path(str(config["memory"])) if simulated else _state_root(own) / str(context.run_id)
-        )
-        return cls(held, number, images, states / str(number), simulated)
+        kind = HeldMemory if "inprocess" in own else Memory
+        memory = kind(states / str(number), cast(int, config["checkpoint"]))
+        return cls(held, number, images, memory, simulated)
 
     def client(self) -> Client:
         e = self.held.experiment
@@ -95,7 +100,7 @@ class Node(NamedTuple):
             self.held.network(),
             self.images,
             e.train,
-            Memory(self.memory),
+            self.memory,
             self.number,
             e.seed,
             e.rounds,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
 
-from fedsys.app.fleet import Fleet
+from fedsys.app.nodes.fleet import Fleet
 from fedsys.runs.metrics import from_confusion
 from fedsys.updates import Rejected, checks
 from fedsys.updates.packing import MAX_EXAMPLES

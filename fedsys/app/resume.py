@@ -1,0 +1,60 @@
+"""Whether an experiment may go on in the folder of an earlier start."""
+
+import logging
+
+from fedsys.app.config import changed, resolve
+from fedsys.app.experiment import Experiment
+from fedsys.app.layers import flatten
+from fedsys.data import Dataset
+from fedsys.errors import InputError
+from fedsys.runs.checkpoint import Checkpoint
+from fedsys.runs.folder import RunFolder
+
+log = logging.getLogger("fedsys")
+HARMLESS = {"workers", "gpus_per_worker", "checkpoint.every", "eval.every", "deploy.timeout"}
+HARMLESS |= {"data.path"}  # the data may move: its fingerprint is what counts
+
+
+def continued(
+    experiment: Experiment, dataset: Dataset, folder: RunFolder
+) -> tuple[Experiment, int]:
+    """The experiment to go on with, and the rounds that are done. It writes nothing."""
+    summary = folder.summary() if folder.finished else None  # a newer format is named first
+    saved, earlier = Checkpoint.load(folder), resolve(folder.config)
+    _refuse_changes(earlier, experiment, folder)
+    done = saved.round if saved else 0
+    if summary and not saved:
+        if experiment.rounds > earlier.rounds:
+            raise InputError(
+                f"{folder.path} has no checkpoint left to go on from. Start a new run from its "
+                "model, with model.init."
+            )
+        done = earlier.rounds
+    known = saved.data if saved else summary and summary["data"]
+    if known and known != dataset.fingerprint():
+        raise InputError(f"Cannot resume {folder.path}: data.path holds other data than it did.")
+
+    ends = earlier.train.earlier_ends or ()
+    if done and experiment.rounds > earlier.rounds and "earlier_ends" not in earlier.train.idle():
+        ends = (*ends, earlier.rounds)
+        log.warning(
+            f"Up to round {earlier.rounds} the learning rate keeps to its schedule, so the result "
+            f"is not that of a run that was started with rounds={experiment.rounds}."
+        )
+    return changed(experiment, {"train.earlier_ends": ends}) if ends else experiment, done
+
+
+def _refuse_changes(earlier: Experiment, experiment: Experiment, folder: RunFolder) -> None:
+    before, now = flatten(earlier.as_config()), flatten(experiment.as_config())
+    allowed = HARMLESS | ({"rounds"} if experiment.rounds >= earlier.rounds else set())
+    if not experiment.train.earlier_ends:
+        allowed.add("train.earlier_ends")
+    if changes := [
+        f"{key} was {before[key]} and is now {now[key]}"
+        for key in before
+        if key in now and key not in allowed and before[key] != now[key]
+    ]:
+        raise InputError(
+            f"Cannot resume {folder.path}: {'; '.join(changes)}. That would alter the result. "
+            "Undo it, or choose another --out."
+        )

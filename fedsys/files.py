@@ -1,0 +1,39 @@
+"""Paths as people type them, and writes that are whole or absent."""
+
+import os
+from pathlib import Path
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With ~ expanded. Unlike Path.expanduser, it leaves ~name alone if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def write_atomically(path: Path, data: bytes, durably: bool = True) -> None:
+    """A reader, or a crash, meets the old file or the new one. So does a power cut, `durably`."""
+    partial = path.with_name(".partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            if durably:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    if durably:
+        _flush(path.parent)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, and its name, are on the disk."""
+    _flush(path)
+    _flush(path.parent)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,40 @@
+"""TensorBoard's event file.
+
+Torch's writer has a thread and starts a file each time. This one writes at once and goes on
+with the same file, which a resumed run can therefore cut back to its checkpoint.
+"""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+
+class Board:
+    def __init__(self, folder: Path, keep_bytes: int) -> None:
+        folder.mkdir(exist_ok=True)
+        self.path = folder / "events.out.tfevents.fedsys"
+        with self.path.open("ab") as file:
+            kept = file.truncate(min(keep_bytes, file.tell()))
+        if not kept:
+            self._write(file_version="brain.Event:2")
+
+    def add_scalars(self, step: int, metrics: Mapping[str, Any]) -> None:
+        values = [
+            Summary.Value(tag=name, simple_value=value)
+            for name, value in metrics.items()
+            if name != "round" and isinstance(value, int | float)
+        ]
+        self._write(step=step, summary=Summary(value=values))
+
+    def add_image(self, step: int, tag: str, png: bytes, size: tuple[int, int]) -> None:
+        image = Summary.Image(width=size[0], height=size[1], colorspace=3, encoded_image_string=png)
+        self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+
+    def _write(self, **fields: Any) -> None:
+        with self.path.open("ab") as file:
+            RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())

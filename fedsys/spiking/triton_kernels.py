@@ -1,0 +1,91 @@
+"""The BNTT+LIF block for CUDA, in Triton: the same equations as in `kernels`.
+
+Activations are T x M x C, channels last. A program takes a tile of pixels and channels through
+all T steps, with its membranes in registers. Sums over pixels leave as one part for each tile,
+and torch adds those up, as atomic additions would come in any order.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _tile(pixels, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr):
+    """This program's channels, its places within one time step, and which of those exist."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    channel = tl.program_id(1) * LANES + tl.arange(0, LANES)[None, :]
+    return channel, row * C + channel, (row < pixels) & (channel < C)
+
+
+@triton.jit
+def _store_parts(parts, t, first, second, channel, T: tl.constexpr, C: tl.constexpr):
+    """Two sums over the tile's pixels, into tiles x 2 x T x C."""
+    own = parts + (tl.program_id(0).to(tl.int64) * 2 * T + t) * C + channel
+    tl.store(own, tl.sum(first, 0, keep_dims=True), channel < C)
+    tl.store(own + T * C, tl.sum(second, 0, keep_dims=True), channel < C)
+
+
+@triton.jit
+def moments(
+    x, parts, pixels, T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr
+):
+    """Σd and Σd², where d is x less its first pixel, so that E[d²] - E[d]² does not cancel."""
+    channel, place, exists = _tile(pixels, C, ROWS, LANES)
+    for t in range(T):
+        first = tl.load(x + channel, channel < C, 0).to(tl.float32)
+        d = tl.where(exists, tl.load(x + place, exists, 0).to(tl.float32) - first, 0)
+        _store_parts(parts, t, d, d * d, channel, T, C)
+        x += pixels * C
+
+
+@triton.jit
+def forward(
+    x, mean, gain, spikes, surrogates, leak, threshold, alpha, pixels,
+    T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
+):  # fmt: skip
+    """u_t = λ·v_(t-1) + gain_t·(x_t - μ_t). With `surrogates`, it keeps ∂s/∂u there."""
+    channel, place, exists = _tile(pixels, C, ROWS, LANES)
+    v = tl.zeros((ROWS, LANES), tl.float32)
+    for t in range(T):
+        centred = tl.load(x + place, exists, 0) - tl.load(mean + t * C + channel, channel < C, 0)
+        u = leak * v + tl.load(gain + t * C + channel, channel < C, 0) * centred
+        fired = (u >= threshold).to(tl.float32)
+        v = u - threshold * fired
+        tl.store(spikes + place, fired, exists)
+        if surrogates is not None:
+            nearness = tl.maximum(1 - tl.abs(u - threshold) / threshold, 0)
+            tl.store(surrogates + place, alpha * nearness, exists)
+        place += pixels * C
+
+
+@triton.jit
+def backward(
+    x, mean, gain, surrogates, grad_spikes, grad_x, parts, leak, pixels,
+    T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
+):  # fmt: skip
+    """δ_t = ∂L/∂s_t·∂s/∂u + λ·δ_(t+1). It writes gain·δ, and the parts of Σδ and Σδ·(x - μ)."""
+    channel, place, exists = _tile(pixels, C, ROWS, LANES)
+    delta = tl.zeros((ROWS, LANES), tl.float32)
+    for back in range(T):
+        t = T - 1 - back
+        at = place + tl.cast(pixels, tl.int64) * C * t
+        slope = tl.load(surrogates + at, exists, 0).to(tl.float32)
+        delta = tl.load(grad_spikes + at, exists, 0) * slope + leak * delta
+        tl.store(grad_x + at, tl.load(gain + t * C + channel, channel < C, 0) * delta, exists)
+        centred = tl.load(x + at, exists, 0) - tl.load(mean + t * C + channel, channel < C, 0)
+        _store_parts(parts, t, delta, delta * centred, channel, T, C)
+
+
+@triton.jit
+def through_statistics(
+    x, mean, offset, tilt, grad_x, pixels,
+    T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
+):  # fmt: skip
+    """μ and σ depend on x too: ∂L/∂x loses offset_t + tilt_t·(x_t - μ_t)."""
+    channel, place, exists = _tile(pixels, C, ROWS, LANES)
+    for t in range(T):
+        own = t * C + channel
+        centred = tl.load(x + place, exists, 0) - tl.load(mean + own, channel < C, 0)
+        lost = tl.load(offset + own, channel < C, 0) + tl.load(tilt + own, channel < C, 0) * centred
+        tl.store(grad_x + place, tl.load(grad_x + place, exists, 0) - lost, exists)
+        place += pixels * C

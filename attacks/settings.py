@@ -141,4 +141,5 @@ class AdaptiveMinMax(Pushing):
         return colluding.adaptive_minmax(benign, kappa, self.direction)
 
 
-ATTACKS = (NoAttack, Noise, SignFlip, LabelFlip, ALIE, IPM, MinMax, MinSum, AdaptiveMinMax)
+LOCAL_ATTACKS: tuple[type[LocalAttack], ...] = (Noise, SignFlip, LabelFlip)
+ATTACKS = (NoAttack, *LOCAL_ATTACKS, ALIE, IPM, MinMax, MinSum, AdaptiveMinMax)

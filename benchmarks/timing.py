@@ -3,6 +3,7 @@
 import statistics
 import time
 
+import numpy as np
 import torch
 
 
@@ -13,6 +14,8 @@ def interleave(jobs, repeats):
         for name, job in jobs.items():
             start = time.perf_counter()
             job()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
             seconds[name].append(time.perf_counter() - start)
     return {name: times[1:] for name, times in seconds.items()}
 
@@ -31,4 +34,14 @@ def milliseconds(times):
 def machine():
     cpu = torch.cpu.get_capabilities()["cpu_name"]
     instructions = torch.backends.cpu.get_cpu_capability()
-    return f"{cpu}, {instructions}, {torch.get_num_threads()} thread, torch {torch.__version__}"
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{cpu}, {instructions}{gpu}, torch {torch.__version__}"
+
+
+def noise_file(folder, experiment, count=2000):
+    """Random pictures in place of the experiment's data."""
+    rng, side = np.random.default_rng(0), experiment.data.image_size
+    labels = np.arange(count) % len(experiment.data.class_names)
+    pixels = rng.integers(256, size=(count, side, side, 3), dtype=np.uint8)
+    np.savez(folder / "noise.npz", x=pixels, y=labels)
+    return folder / "noise.npz"

@@ -13,7 +13,7 @@ from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from attacks.settings import ATTACKS, LocalAttack
+from attacks.settings import LOCAL_ATTACKS, LocalAttack
 from clients import freezing
 from clients.batches import batch_stream, capped
 from clients.graphs import graph_of
@@ -43,12 +43,13 @@ class Orders(NamedTuple):
 
     @classmethod
     def of(cls, config: ConfigRecord) -> "Orders":
-        local = [kind for kind in ATTACKS if issubclass(kind, LocalAttack)]
         return cls(
             cast(int, config["server-round"]),
             codec_in(config),
             Budget.model_validate_json(str(config.get("budget", "{}"))),
-            parse(local, str(config["attack"]), LocalAttack) if "attack" in config else None,
+            parse(LOCAL_ATTACKS, str(config["attack"]), LocalAttack)
+            if "attack" in config
+            else None,
         )
 
 

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from inspect import isabstract
 from itertools import accumulate
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from pydantic import BaseModel, create_model
 
@@ -46,7 +46,7 @@ def own_part(reference: str, *bases: type[Part]) -> type[Part]:
         found = _loaded[reference] = create_model(
             found.__name__, __base__=found, name=(str, reference)
         )
-    return found
+    return cast(type[Part], found)
 
 
 def _import(reference: str) -> object:
@@ -73,8 +73,8 @@ def _check_origin(reference: str, module: str) -> None:
             f"Cannot import {reference}: {module} is neither installed nor in {project()}. Work "
             "in the folder that holds it, which must not be a run's, or set FEDSYS_PROJECT to that."
         )
-    for place in spec.submodule_search_locations or [spec.origin] * spec.has_location:
-        if _holds_results(Path(str(place))):
+    for place in spec.submodule_search_locations or [str(spec.origin)] * spec.has_location:
+        if _holds_results(Path(place)):
             raise InputError(
                 f"{reference} would run {place}, and no code is run from a run's folder. "
                 "If you trust it, copy it into your project."

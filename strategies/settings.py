@@ -5,9 +5,8 @@ from typing import Any, ClassVar, Literal
 
 from fedsys.settings import PositiveShare, Settings, Share
 from fedsys.updates import State
-from fedsys.updates.codecs import QSGDCodec, STCCodec, TernaryCodec, TopKCodec
+from fedsys.updates.codecs import CODECS, Codec, ExactCodec, STCCodec, TernaryCodec, TopKCodec
 from strategies.fedavg import FedAvgSNN
-from strategies.fedpaq import FedPAQ
 from strategies.fttq import FTTQ
 from strategies.stc import STC
 from strategies.topk import TopK
@@ -46,12 +45,6 @@ class STCSettings(STCCodec, StrategySettings):
     builds = STC
 
 
-class FedPAQSettings(QSGDCodec, StrategySettings):
-    """Clients send their update through an unbiased stochastic quantiser."""
-
-    builds = FedPAQ
-
-
 class FTTQSettings(TernaryCodec, StrategySettings):
     """Clients train through ternary weights, which go up and down."""
 
@@ -65,4 +58,23 @@ class FTTQSettings(TernaryCodec, StrategySettings):
         )
 
 
-STRATEGIES = (FedAvgSettings, TopKSettings, STCSettings, FedPAQSettings, FTTQSettings)
+def averaging_with(codec: type[Codec]) -> type[StrategySettings]:
+    """The settings of federated averaging with a codec that needs nothing more of the server."""
+
+    class Coded(codec, StrategySettings):  # type: ignore[valid-type, misc]
+        __doc__ = codec.__doc__
+
+        def build(self, validate: Validate | None, **options: Any) -> FedAvgSNN:
+            coder = codec(**self.model_dump(exclude={"fraction"}))
+            return FedAvgSNN(codec=coder, fraction_train=self.fraction, **options)
+
+    return Coded
+
+
+STRATEGIES: tuple[type[StrategySettings], ...]
+STRATEGIES = (FedAvgSettings, TopKSettings, STCSettings, FTTQSettings)
+STRATEGIES += tuple(
+    averaging_with(codec)
+    for codec in CODECS
+    if codec is not ExactCodec and not any(issubclass(own, codec) for own in STRATEGIES)
+)

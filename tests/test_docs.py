@@ -21,3 +21,11 @@ def test_links_lead_somewhere_and_commands_resolve(page):
         assert (page.parent / target).exists()
     for preset, rest in re.findall(r"fedsys run ([a-z-]+)(?=[ \n`])([^\n`#]*)", text):
         assert resolve(preset, [word for word in rest.split() if "=" in word]).rounds
+
+
+@pytest.mark.parametrize(
+    ("page", "example"), [("extending", "own_attack"), ("byzantine", "topk_app")]
+)
+def test_a_page_shows_the_example_that_the_tests_run(page, example):
+    code = (ROOT / "examples" / f"{example}.py").read_text("utf-8")
+    assert code[code.index("import torch") :] in (ROOT / "docs" / f"{page}.md").read_text("utf-8")

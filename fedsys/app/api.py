@@ -7,10 +7,12 @@ from typing import Any
 
 from fedsys.app.config import resolve
 from fedsys.app.engines import inprocess, ray
+from fedsys.app.experiment import Experiment
 from fedsys.app.layers import Overrides, find_config
 from fedsys.app.start import load_data, out_folder, started
 from fedsys.app.terminal import showing_progress
 from fedsys.errors import InputError, unknown
+from fedsys.runs.folder import RunFolder
 
 ENGINES = ("ray", "inprocess")
 
@@ -50,14 +52,23 @@ def run(
     if engine == "ray" and (ray_address := ray_address or os.environ.get("RAY_ADDRESS")):
         ray.check_address(ray_address)
 
+    return run_experiment(experiment, config.stem, folder, resume, engine, ray_address)
+
+
+def run_experiment(
+    experiment: Experiment,
+    name: str,
+    folder: RunFolder | None,
+    resume: bool,
+    engine: str = "inprocess",
+    ray_address: str | None = None,
+) -> Result:
     with showing_progress():
         dataset = load_data(experiment)
         volumes = experiment.volumes(dataset)
-        with started(experiment, dataset, volumes, config.stem, folder, resume) as (plan, folder):
-            if folder.finished:
-                pass
-            elif engine == "ray":
+        with started(experiment, dataset, volumes, name, folder, resume) as (plan, folder):
+            if not folder.finished and engine == "ray":
                 ray.run(folder, ray_address)
-            else:
+            elif not folder.finished:
                 inprocess.run(plan, dataset, folder)
     return Result(folder.path, folder.summary()["metrics"])

@@ -9,10 +9,9 @@ from fedsys.data.cards import card
 
 
 def catalogue() -> str:
-    # A preset's first line is a comment that says what it is for.
-    presets = {name: path.read_text("utf-8") for name, path in bundled("configs").items()}
     groups = {
-        "presets": {name: text.removeprefix("# ") for name, text in presets.items()},
+        "presets": _purposes("configs"),
+        "studies": _purposes("configs/studies"),
         "data.name": {name: card(name).title for name in bundled("datasets")},
     }
     for section, kinds in SECTIONS.items():
@@ -20,6 +19,11 @@ def catalogue() -> str:
         if field != "enabled" and len(kinds) > 1:
             groups[f"{section}.{field}"] = {selector(k)[1]: getdoc(k) or "" for k in kinds}
     return "\n\n".join(
-        "\n".join([title, *(f"  {name:19}{text.splitlines()[0]}" for name, text in group.items())])
+        "\n".join([title, *(f"  {name:23}{text.splitlines()[0]}" for name, text in group.items())])
         for title, group in groups.items()
     )
+
+
+def _purposes(folder: str) -> dict[str, str]:
+    """Each file's first line is a comment that says what it is for."""
+    return {name: path.read_text("utf-8")[2:] for name, path in bundled(folder).items()}

@@ -152,7 +152,7 @@ def provision(
 
 @cli.command("list")
 def list_() -> None:
-    """Show the presets, and the names that a config can choose from."""
+    """Show the presets and studies, and the names that a config can choose from."""
     from fedsys.app.catalogue import catalogue
 
     print(catalogue())

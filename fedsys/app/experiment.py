@@ -18,7 +18,7 @@ from fedsys.app.nodes.members import Deployment
 from fedsys.data import Data, Dataset
 from fedsys.data.partitions import PARTITIONS, Partition
 from fedsys.errors import InputError
-from fedsys.hardware import cores, pick_device
+from fedsys.hardware import cores, gpu_share, pick_device
 from fedsys.models import MODELS, Model, Task
 from fedsys.parts import project
 from fedsys.randomness import seed_of
@@ -104,8 +104,7 @@ class Experiment(Settings):
         return self.workers or self._gpus() or max(1, cores() // self.train.threads)
 
     def worker_resources(self, workers: int) -> dict[str, float]:
-        """What each takes of Ray's. That is a whole GPU or a fraction of one, to four decimals."""
-        shared = self._gpus() and 10_000 // -(-workers // self._gpus()) / 10_000
+        shared = self._gpus() and gpu_share(workers, self._gpus())
         return {"num_cpus": self.train.threads, "num_gpus": self.gpus_per_worker or shared}
 
     def _gpus(self) -> int:

@@ -66,7 +66,7 @@ def allow_messages() -> None:
 
 
 def simulate(
-    server: ServerApp, client: ClientApp, nodes: int, workers: int, resources: dict[str, float]
+    server: ServerApp, client: ClientApp, nodes: int, workers: int, resources: dict[str, Any]
 ) -> None:
     """Run both apps on Flower's Ray engine, until the server returns.
 

@@ -40,7 +40,7 @@ class Convolutional(Model):
         channels, side = task.channels, task.side // 2 ** len(blocks)
         if not side:
             raise InputError(f"{self.name} needs a data.image_size of {2 ** len(blocks)} or more.")
-        layers = []
+        layers: list[Layer] = []
         for block in blocks:
             for position, width in enumerate(map(self._scaled, block), 1):
                 convolution = self.convolution(channels, width, first=not layers)

@@ -15,13 +15,16 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 
 class Board:
-    def __init__(self, folder: Path, keep_bytes: int) -> None:
+    def __init__(self, folder: Path, keep_bytes: int = 0, name: str = "fedsys") -> None:
         folder.mkdir(exist_ok=True)
-        self.path = folder / "events.out.tfevents.fedsys"
+        self.path = folder / f"events.out.tfevents.{name}"
         with self.path.open("ab") as file:
             kept = file.truncate(min(keep_bytes, file.tell()))
         if not kept:
             self._write(file_version="brain.Event:2")
+
+    def add(self, summary: Summary, step: int = 0) -> None:
+        self._write(step=step, summary=summary)
 
     def add_scalars(self, step: int, metrics: Mapping[str, Any]) -> None:
         values = [
@@ -29,11 +32,11 @@ class Board:
             for name, value in metrics.items()
             if name != "round" and isinstance(value, int | float)
         ]
-        self._write(step=step, summary=Summary(value=values))
+        self.add(Summary(value=values), step)
 
     def add_image(self, step: int, tag: str, png: bytes, size: tuple[int, int]) -> None:
         image = Summary.Image(width=size[0], height=size[1], colorspace=3, encoded_image_string=png)
-        self._write(step=step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+        self.add(Summary(value=[Summary.Value(tag=tag, image=image)]), step)
 
     def _write(self, **fields: Any) -> None:
         with self.path.open("ab") as file:

@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field, fields
-from typing import Self
+from typing import Any, Self
 
 from pydantic import PositiveInt
 
@@ -44,7 +44,7 @@ class Checkpoint:
             return None
         tensors, rest = load_tensors(folder.checkpoint, "checkpoint")
         del check_format(folder.checkpoint, rest)["format"]
-        states: dict[str, State] = {of: {} for of in TENSORS}
+        states: dict[str, Any] = {of: {} for of in TENSORS}
         for key, tensor in tensors.items():
             of, _, name = key.partition("/")
             states[of][name] = tensor

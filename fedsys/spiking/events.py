@@ -90,7 +90,7 @@ def weight_gradient(starts: Array, places: Array, values: Array, grad: Array, ou
                         store(
                             padded, target + column * WIDTH, load(grad, source + column * outputs)
                         )
-            for c in range(channels):
+            for c in range(channels):  # type: ignore[assignment]
                 for i in range(3):
                     w = ((block * channels + c) * 3 + i) * 3 * WIDTH
                     left, middle, right = (

@@ -2,5 +2,3 @@
 
 from fedsys.updates.bits import Rejected
 from fedsys.updates.layout import GlobalModel, Layout, State, Update
-
-__all__ = ["GlobalModel", "Layout", "Rejected", "State", "Update"]

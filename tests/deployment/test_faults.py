@@ -16,6 +16,7 @@ from fedsys.app import client, server
 from fedsys.app.config import resolve
 from fedsys.app.nodes import deployed, node, roll_call
 from fedsys.data import Data
+from fedsys.runs.recorder import Recorder
 
 SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
 COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}
@@ -192,3 +193,22 @@ def test_a_device_imports_nothing_that_only_a_server_needs():
     heavy = {"ray", "sklearn", "tensorboard", "matplotlib", "torchvision", "spikingjelly", "numba"}
     script = f"import sys, fedsys.app.client; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_a_restarted_server_resumes_with_what_the_devices_knew(tmp_path, monkeypatch):
+    settings = "rounds=6 checkpoint.every=2 strategy.name=stc act.enabled=true"
+    for name in ("unbroken", "broken"):
+        (tmp_path / name).mkdir()
+    Site(tmp_path / "unbroken").run(settings)
+    site, record = Site(tmp_path / "broken"), Recorder.record
+
+    def record_and_stop(recorder, metrics, heatmaps):
+        record(recorder, metrics, heatmaps)
+        if metrics["round"] == 4:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(Recorder, "record", record_and_stop)
+        site.run(settings)
+    assert [row["rejected"] for row in site.run(settings, resume=True)] == [0] * 6
+    assert model_bytes(tmp_path / "broken" / "run") == model_bytes(tmp_path / "unbroken" / "run")

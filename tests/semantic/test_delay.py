@@ -29,7 +29,7 @@ def test_settings_can_differ_by_device():
         model.devices(3, operations=1)
 
 
-@pytest.mark.parametrize("settings", [Semantic(), CNN(), SpikingCNN(steps=3)])
+@pytest.mark.parametrize("settings", [Semantic(), CNN(), SpikingCNN(steps=3, fused=False)])
 def test_operations_equal_torchs_count(settings):
     net, image = settings.build(Task(3, 32, 2), Rate()).eval(), torch.rand(3, 32, 32)
     with FlopCounterMode(display=False) as counter:

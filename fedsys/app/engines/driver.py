@@ -1,19 +1,14 @@
-"""The process that runs Flower's Ray engine: `python -m fedsys.app.engines.driver RUN_FOLDER`."""
+"""The process that runs Flower's Ray engine."""
 
-import json
 import logging
-import os
-import sys
 import traceback
-from pathlib import Path
-from typing import Any
 
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedsys.app import client
 from fedsys.app.config import resolve
-from fedsys.app.engines.child import end_with_parent
+from fedsys.app.engines.child import Parent
 from fedsys.app.internals import simulate
 from fedsys.app.loop import run_rounds
 from fedsys.app.nodes.roll_call import RollCall
@@ -24,25 +19,9 @@ from fedsys.runs.folder import RunFolder
 log = logging.getLogger("fedsys")
 
 
-class Reporter(logging.Handler):
-    """Has standard output to itself. Whatever Flower and Ray print goes to standard error."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._pipe = os.fdopen(os.dup(1), "w")
-        os.dup2(2, 1)
-
-    def send(self, **report: Any) -> None:
-        print(json.dumps(report), file=self._pipe, flush=True)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.send(level=record.levelno, text=record.getMessage())
-
-
-def main(folder: RunFolder) -> None:
-    end_with_parent()
-    reporter = Reporter()
-    log.addHandler(reporter)
+def main(parent: Parent) -> None:
+    folder = RunFolder(parent.folder)
+    log.addHandler(parent)
     log.setLevel(logging.INFO)
     experiment = resolve(folder.config)
     server, nodes = ServerApp(), experiment.partition.clients
@@ -55,20 +34,20 @@ def main(folder: RunFolder) -> None:
             run_rounds(
                 simulated_fleet(grid, members, experiment, dataset), experiment, dataset, folder
             )
-            reporter.send(error=None)
+            parent.send(error=None)
         except (InputError, RunError, OSError) as error:
-            reporter.send(error=str(error))
+            parent.send(error=str(error))
         except Exception:
-            reporter.send(error=traceback.format_exc())
+            parent.send(error=traceback.format_exc())
 
     workers = min(experiment.worker_count(), experiment.clients_per_round())
     try:
         simulate(server, client.app, nodes, workers, experiment.worker_resources(workers))
     except Exception as error:  # the server's thread would wait for its replies for ever
         cause = error.__cause__.__cause__ if error.__cause__ else None
-        reporter.send(error=f"Ray did not start: {cause or error}. See {folder.path}/engine.log")
+        parent.send(error=f"Ray did not start: {cause or error}. See {folder.path}/engine.log")
         raise
 
 
 if __name__ == "__main__":
-    main(RunFolder(Path(sys.argv[1])))
+    main(Parent())

@@ -1,39 +1,20 @@
 """Starts Flower's Ray engine, and ends all of it whatever happens."""
 
-import json
 import logging
 import socket
-import subprocess
 
-from fedsys.app.engines.child import child
-from fedsys.errors import InputError, RunError
+from fedsys.app.engines.child import reports_of
+from fedsys.errors import InputError
 from fedsys.runs.folder import RunFolder
 
 log = logging.getLogger("fedsys")
 
 
 def run(folder: RunFolder, address: str | None) -> None:
-    """The driver reads the experiment from the folder, and reports in lines of JSON."""
-    engine_log = folder.path / "engine.log"
-    with (
-        engine_log.open("ab") as noise,
-        child(
-            "fedsys.app.engines.driver",
-            folder.path,
-            env={"RAY_ADDRESS": address} if address else {},
-            stdout=subprocess.PIPE,
-            stderr=noise,
-        ) as driver,
-    ):
-        for line in driver.stdout or ():
-            report = json.loads(line)
-            if "level" in report:
-                log.log(report["level"], "%s", report["text"])
-            elif report["error"]:
-                raise RunError(report["error"])
-            else:
-                return
-        raise RunError(f"Flower's Ray engine stopped before the end. See {engine_log}")
+    """The driver reads the experiment from the folder."""
+    with reports_of("fedsys.app.engines.driver", {}, folder.path, address) as reports:
+        for report in reports:
+            log.log(report["level"], "%s", report["text"])
 
 
 def check_address(address: str) -> None:

@@ -81,7 +81,7 @@ class Node(NamedTuple):
             look_in(Path(str(config["project"])))
             states = Path(str(config["memory"]))
         else:
-            states = _state_root(own) / f"{config['run']:d}"
+            states = _state_root(own) / f"{cast(int, config['run']):d}"
         with _loading:
             held = holdings(str(config["experiment"]), path, own.get("num-partitions"))
         if path:

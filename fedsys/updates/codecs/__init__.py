@@ -7,6 +7,4 @@ from fedsys.updates.codecs.stc import STCCodec
 from fedsys.updates.codecs.ternary import TernaryCodec
 from fedsys.updates.codecs.topk import TopKCodec
 
-CODECS = (ExactCodec, TopKCodec, STCCodec, QSGDCodec, TernaryCodec)
-
-__all__ = ["Codec", "ExactCodec", "QSGDCodec", "STCCodec", "TernaryCodec", "TopKCodec"]
+CODECS: tuple[type[Codec], ...] = (ExactCodec, TopKCodec, STCCodec, QSGDCodec, TernaryCodec)

@@ -1,0 +1,55 @@
+"""Every GPU test and benchmark, within eight minutes and with no download.
+
+python benchmarks/gpu.py
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import torch
+from timing import noise_file
+
+from fedsys.app.config import resolve
+from fedsys.runs.folder import RunFolder
+
+FAST = ["model.triton=true", "train.cuda_graphs=true"]
+
+
+def passes(seconds, *arguments):
+    print("\n$ python", *arguments, flush=True)
+    try:
+        command = [sys.executable, *map(str, arguments)]
+        return not subprocess.run(
+            command, cwd=Path(__file__).parents[1], timeout=seconds
+        ).returncode
+    except subprocess.TimeoutExpired:
+        print(f"Stopped after {seconds} s.")
+        return False
+
+
+def full_size_rounds(out, *words):
+    command = ["-m", "fedsys", "run", "byzantine", "--engine=inprocess", f"--out={out}"]
+    passed = passes(60, *command, "rounds=10", *words)
+    if rows := RunFolder(out).rounds()[1:]:
+        print(f"A round takes {median(row['round_seconds'] for row in rows):.2f} s.")
+    return passed
+
+
+def main(scratch):
+    data = f"data.path={noise_file(scratch, resolve('byzantine'))}"
+    return [
+        passes(220, "-m", "pytest", "-q", "-m", "gpu"),
+        passes(120, "benchmarks/training.py", "byzantine"),
+        full_size_rounds(scratch / "default", data),
+        full_size_rounds(scratch / "fast", data, *FAST),
+    ]
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        sys.exit("Torch finds no GPU.")
+    with TemporaryDirectory() as folder:
+        sys.exit(not all(main(Path(folder))))

@@ -1,0 +1,1 @@
+"""Many runs at once: a study is planned, swept, tabulated and reported."""

@@ -1,0 +1,60 @@
+"""The Triton kernels: on a GPU where there is one, and else in Triton's interpreter."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import example, given, settings
+from reference import cases, check_against_reference
+
+from fedsys.spiking import BNTTLIF, Neuron
+
+pytest.importorskip("triton")
+from fedsys.spiking import triton_fused
+
+COMPILE = """
+import triton
+from triton.backends.compiler import GPUTarget
+from fedsys.spiking import triton_kernels as kernels
+
+sizes = {"T": 25, "C": 96, "ROWS": 32, "LANES": 64}
+types = dict.fromkeys(["x", "spikes", "surrogates", "grad_spikes", "grad_x"], "*bf16")
+types |= dict.fromkeys(["leak", "threshold", "alpha"], "fp32") | {"pixels": "i32"}
+types |= dict.fromkeys(sizes, "constexpr")
+for kernel in (kernels.moments, kernels.forward, kernels.backward, kernels.through_statistics):
+    signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
+    source = triton.compiler.ASTSource(kernel, signature, sizes)
+    print(len(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]) > 0)
+"""
+SEVERAL_TILES = (2, 3, 70, (4, 6), True, Neuron(), 1)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU runs the kernels themselves")
+@pytest.mark.parametrize("training", [True, False])
+def test_the_interpreted_kernels_match_spikingjelly(monkeypatch, training):
+    monkeypatch.setattr(BNTTLIF, "_kernels", lambda block, x: triton_fused)
+
+    @settings(max_examples=8)
+    @given(cases())
+    @example(SEVERAL_TILES)
+    def matches(case):
+        check_against_reference(case, training)
+
+    matches()
+
+
+def test_the_kernels_compile_for_an_h100(monkeypatch, tmp_path):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    compiled = subprocess.run([sys.executable, "-c", COMPILE], capture_output=True, text=True)
+    assert compiled.stdout.split() == ["True"] * 4, compiled.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("training", [True, False])
+@settings(max_examples=6)  # each shape is compiled anew
+@given(case=cases())
+def test_the_kernels_match_spikingjelly(case, training, dtype):
+    check_against_reference(case, training, "cuda", dtype, triton=True)

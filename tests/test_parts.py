@@ -1,0 +1,116 @@
+"""Users' own parts, named as module:Class."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from runs import ROOT, TINY, model_bytes
+
+import fedsys
+from fedsys import parts
+
+OWN = """
+import numpy as np
+from attacks import LocalAttack
+from fedsys.aggregation import Aggregate, Aggregator
+from fedsys.data import Data
+from fedsys.spiking import Encoder
+
+class Stripes(Data):
+    count: int = 60
+    def arrays(self):
+        y = np.arange(self.count) % 2
+        x = np.zeros((self.count, 8, 8), np.uint8)
+        x[y == 0, ::2], x[y == 1, :, ::2] = 255, 255
+        return {"x": x, "y": y}
+
+class Threshold(Encoder):
+    level: float = 0.5
+    def encode(self, x, steps, noise):
+        return (x > self.level).float().expand(-1, steps, -1, -1, -1)
+
+class Last(Aggregator):
+    def combine(self, inputs):
+        return Aggregate(inputs.updates[-1], selected=[len(inputs.updates) - 1])
+
+class Lazy(LocalAttack):
+    def update(self, update, generator):
+        return 0 * update
+
+class Unfinished(Aggregator):
+    pass
+"""
+
+
+@pytest.fixture(autouse=True)
+def project(monkeypatch):
+    Path("mine.py").write_text(OWN)
+    for name in ("own_attack", "own_model"):
+        shutil.copy(ROOT / "examples" / f"{name}.py", ".")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    forget()
+
+
+def forget():
+    parts._loaded.clear()
+    for name in ("mine", "own_attack", "own_model", "planted"):
+        sys.modules.pop(name, None)
+
+
+def run(overrides, **options):
+    return fedsys.run("quickstart", overrides, **{"engine": "inprocess"} | options)
+
+
+def test_the_example_model_learns_and_the_example_attack_stops_it():
+    model = {"model.name": "own_model:SpikingMLP", "model.hidden": 32, "rounds": 4}
+    clean = run(model)
+    assert clean.metrics["accuracy"] > 0.8
+    assert fedsys.load(clean).readout.in_features == 32
+    assert run(model | {"attack.name": "own_attack:Saboteur"}).metrics["accuracy"] < 0.4
+
+
+def test_every_kind_of_part_gives_one_model_on_both_engines(subprocesses):
+    overrides = {"data.name": "mine:Stripes", "data.count": 40, "data.image_size": 8, "rounds": 2}
+    overrides |= {"model.name": "own_model:SpikingMLP", "encoder.name": "mine:Threshold"}
+    overrides |= {"attack.name": "mine:Lazy", "aggregator.name": "mine:Last", "workers": 1}
+    here = run(overrides)
+    assert (here.metrics["samples"], here.metrics["selected"]) == (32, [3])
+    assert model_bytes(run(overrides, engine="ray")) == model_bytes(here)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"attack.name": "own_attack:Saboteur", "attack.share": 2}, "attack.share cannot be"),
+        ({"attack.name": "own_attack:Saboteur", "attack.shar": 1}, "Did you mean 'attack.share'"),
+        ({"attack.name": "mine:Last"}, "subclass of LocalAttack or CollusiveAttack"),
+        ({"aggregator.name": "mine:Unfinished"}, "has to define combine"),
+        ({"model.name": "mine:Absent"}, "no attribute 'Absent'"),
+        ({"model.name": "absent:Net"}, "neither installed nor in"),
+        ({"model.name": "../mine.py:Net"}, "with no path"),
+    ],
+)
+def test_a_mistake_is_named(overrides, message):
+    with pytest.raises(fedsys.InputError, match=message):
+        run(overrides)
+
+
+@pytest.mark.parametrize(("cwd", "module"), [("theirs", "planted"), (".", "theirs.planted")])
+def test_no_code_is_run_from_a_run_folder(monkeypatch, cwd, module):
+    folder = run(TINY, out="theirs").path
+    (folder / "planted.py").write_text("raise SystemExit('it ran')")
+    config = folder / "config.yaml"
+    config.write_text(config.read_text().replace("spiking-cnn", f"{module}:Net"))
+    monkeypatch.chdir(cwd)
+    with pytest.raises(fedsys.InputError, match="run's"):
+        fedsys.load(folder)
+    assert fedsys.report(folder).exists()
+
+
+def test_a_model_loads_without_the_attack_that_it_was_trained_under():
+    attacked = run(TINY | {"attack.name": "own_attack:Saboteur"})
+    Path("own_attack.py").unlink()
+    forget()
+    assert fedsys.evaluate(attacked)["loss"] == attacked.metrics["loss"]

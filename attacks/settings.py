@@ -142,4 +142,12 @@ class AdaptiveMinMax(Pushing):
 
 
 LOCAL_ATTACKS: tuple[type[LocalAttack], ...] = (Noise, SignFlip, LabelFlip)
-ATTACKS = (NoAttack, *LOCAL_ATTACKS, ALIE, IPM, MinMax, MinSum, AdaptiveMinMax)
+ATTACKS: tuple[type[Settings], ...] = (
+    NoAttack,
+    *LOCAL_ATTACKS,
+    ALIE,
+    IPM,
+    MinMax,
+    MinSum,
+    AdaptiveMinMax,
+)

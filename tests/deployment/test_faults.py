@@ -197,10 +197,12 @@ def test_a_device_imports_nothing_that_only_a_server_needs():
 
 def test_a_restarted_server_resumes_with_what_the_devices_knew(tmp_path, monkeypatch):
     settings = "rounds=6 checkpoint.every=2 strategy.name=stc act.enabled=true"
-    for name in ("unbroken", "broken"):
-        (tmp_path / name).mkdir()
-    Site(tmp_path / "unbroken").run(settings)
-    site, record = Site(tmp_path / "broken"), Recorder.record
+    unbroken, site = (
+        Site(tmp_path / name).add("a", 10).add("b", 12).add("c", 15)
+        for name in ("unbroken", "broken")
+    )
+    unbroken.run(settings)
+    record = Recorder.record
 
     def record_and_stop(recorder, metrics, heatmaps):
         record(recorder, metrics, heatmaps)

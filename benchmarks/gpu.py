@@ -3,6 +3,7 @@
 python benchmarks/gpu.py
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,12 +19,12 @@ from fedsys.runs.folder import RunFolder
 FAST = ["model.triton=true", "train.cuda_graphs=true"]
 
 
-def passes(seconds, *arguments):
-    print("\n$ python", *arguments, flush=True)
+def passes(seconds, *arguments, **variables):
+    print("\n$", *(f"{k}={v}" for k, v in variables.items()), "python", *arguments, flush=True)
     try:
         command = [sys.executable, *map(str, arguments)]
         return not subprocess.run(
-            command, cwd=Path(__file__).parents[1], timeout=seconds
+            command, cwd=Path(__file__).parents[1], env=os.environ | variables, timeout=seconds
         ).returncode
     except subprocess.TimeoutExpired:
         print(f"Stopped after {seconds} s.")
@@ -41,8 +42,10 @@ def full_size_rounds(out, *words):
 def main(scratch):
     data = f"data.path={noise_file(scratch, resolve('byzantine'))}"
     return [
-        passes(220, "-m", "pytest", "-q", "-m", "gpu"),
-        passes(120, "benchmarks/training.py", "byzantine"),
+        passes(180, "-m", "pytest", "-q", "-m", "gpu"),
+        # Against SpikingJelly's torch back end, and then the best that it finds.
+        passes(80, "benchmarks/training.py", "byzantine", SJ_LIF_CUDA_IMPLEMENTATION="torch"),
+        passes(80, "benchmarks/training.py", "byzantine", SJ_LIF_CUDA_IMPLEMENTATION="auto"),
         full_size_rounds(scratch / "default", data),
         full_size_rounds(scratch / "fast", data, *FAST),
     ]

@@ -21,7 +21,7 @@ def signed_rate(images, steps):
 class StockNet(nn.Module):
     """The experiment's network. Only its sizes come from fedsys."""
 
-    def __init__(self, experiment, task, step_mode, backend="torch"):
+    def __init__(self, experiment, task, step_mode):
         super().__init__()
         model = experiment.model
         self.steps, self.step_mode = model.steps, step_mode
@@ -35,7 +35,6 @@ class StockNet(nn.Module):
                 surrogate_function=surrogate.PiecewiseQuadratic(),
                 detach_reset=True,
                 step_mode=step_mode,
-                backend=backend,
             )
             return norm(model.steps, channels, eps=1e-4), lif
 

@@ -41,8 +41,8 @@ def ours(experiment, task, images, device, folder):
     return job
 
 
-def theirs(experiment, task, images, device, step_mode, backend="torch", bf16=False):
-    net = stock.StockNet(experiment, task, step_mode, backend).to(device)
+def theirs(experiment, task, images, device, step_mode, bf16=False):
+    net = stock.StockNet(experiment, task, step_mode).to(device)
     x, y = images.tensors(torch.device("cpu"))
     return lambda: stock.train(net, x.contiguous(), y, experiment.train, epochs=1, bf16=bf16)
 
@@ -67,15 +67,6 @@ def bare_convolutions(experiment, task, device):
     return job
 
 
-def other_back_ends(*case):
-    for backend in ("triton", "cupy"):
-        try:
-            (job := theirs(*case, "m", backend))()
-            yield f"SpikingJelly, {backend}", job
-        except Exception as error:
-            print(f"SpikingJelly's {backend} back end does not run here: {error!r:.200}")
-
-
 def main(folder):
     torch.set_num_threads(1)
     allow_messages()
@@ -94,7 +85,6 @@ def main(folder):
         jobs["SpikingJelly, bf16"] = theirs(e, *case, "m", bf16=True)
         variants["bf16"] = {}
     if device.type == "cuda":
-        jobs |= dict(other_back_ends(e, *case))
         variants["Triton"] = {"model.triton": True}
         variants["Triton and graphs"] = {"model.triton": True, "train.cuda_graphs": True}
     for name, settings in variants.items():

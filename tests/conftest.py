@@ -2,6 +2,7 @@ import os
 import runpy
 import shutil
 import sys
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
@@ -70,10 +71,13 @@ def subprocesses(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     # A file in the real home could hide Ray's metadata probe from the guard.
     monkeypatch.setenv("HOME", str(tmp_path))
-    yield
-    for process in started_by_this_test():
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
+    # Ray joins whatever cluster its folder names. pytest's folders are too long for its sockets.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as for_ray:
+        monkeypatch.setenv("RAY_TMPDIR", for_ray)
+        yield
+        for process in started_by_this_test():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 @pytest.fixture

@@ -32,7 +32,8 @@ def replies_to(tmp_path):
         node = message.metadata.dst_node_id
         data, model = random_images(8, seed=node), CNN(width=0.125).build(Task(3, 8, 3))
         data.labels[:] = 2 - data.labels if flipped else data.labels
-        client = Client(model, data, Training(), Memory(tmp_path), node, simulated=simulated)
+        training = Training(precision="fp32")  # bf16 gives ties, which two Top-κs break differently
+        client = Client(model, data, training, Memory(tmp_path), node, simulated=simulated)
         return client.train(message)
 
     return lambda messages, **options: [train(message, **options) for message in messages]

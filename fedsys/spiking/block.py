@@ -72,7 +72,7 @@ class BNTTLIF(nn.Module):
             count = x.numel() // self.weight.numel()
             self.running_mean.lerp_(mean, MOMENTUM)
             self.running_var.lerp_(var * (count / (count - 1)), MOMENTUM)
-        return kernels.NormaliseAndFire.apply(
+        return kernels.normalise_and_fire(
             x, self.weight, mean, (var + EPS).rsqrt(), self.neuron, from_batch, pool
         )
 

@@ -6,8 +6,7 @@ vectors of sums stay in registers while a list of events is added to them.
 
 import numpy as np
 
-from fedsys.spiking.kernels import Array, kernel
-from fedsys.spiking.vectors import WIDTH, add_scaled, load, store, zeros
+from fedsys.spiking.vectors import WIDTH, Array, add_scaled, kernel, load, store, zeros
 
 CACHED_PIXELS = 1024  # of one block of gradients: 128 kB, which fits any second-level cache
 

@@ -74,3 +74,6 @@ class NormaliseAndFire(torch.autograd.Function):
             offset, tilt = share * sums, share * grad_weight * inverse_std
             _launch(kernels.through_statistics, steps, x, mean, offset, tilt, grad_x)
         return grad_x, grad_weight, None, None, None, None, None
+
+
+normalise_and_fire = NormaliseAndFire.apply

@@ -1,70 +1,147 @@
-"""A value for numba that is WIDTH floats in vector registers.
+"""Values for numba that are several floats in vector registers, and their arithmetic.
 
-numba keeps arrays in memory, so a sum over events would load and store its total for each one.
-LLVM splits this vector into whatever registers the processor has: AVX2, AVX-512 or NEON.
-Nothing here checks a bound, and the functions serve in compiled code only.
+numba keeps arrays in memory, so a running sum would be loaded and stored for each term, and whether
+it vectorises a loop changes with the processor. LLVM splits these vectors into whatever registers
+there are: AVX2, AVX-512 or NEON. Nothing here checks a bound, and it all serves in compiled code
+only. Positions are flat. An array is float32, or bf16 as its uint16 bits.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, overload, register_model
 
 WIDTH = 32
-_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+"""The floats of a convolution's vector."""
+NARROW = 16
+"""Those of a vector of neurons, which a thin layer can fill too."""
+
+Array = np.ndarray
+kernel = njit(cache=True, nogil=True, error_model="numpy")
+inlined = njit(inline="always")
 
 
 class Vector(types.Type):
-    pass
+    def __init__(self, width: int) -> None:
+        super().__init__(f"float32x{width}")
+        self.width = width
+
+    def of(self, element: ir.Type) -> ir.VectorType:
+        return ir.VectorType(element, self.width)
+
+    def filled(self, builder: Any, value: Any) -> Any:
+        """`value` in every place, unless it is a vector already."""
+        if isinstance(value.type, ir.VectorType):
+            return value
+        alone = builder.insert_element(self.of(FLOAT)(None), value, BITS(0))
+        return builder.shuffle_vector(alone, alone, self.of(BITS)(None))
+
+
+FLOAT, BITS, UPPER_BITS = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, _FLOATS)
+        super().__init__(manager, kind, kind.of(FLOAT))
 
 
-VECTOR = Vector(name=f"float32x{WIDTH}")
+def _pointer(context: Any, builder: Any, array: Any, args: Any, kind: Vector) -> Any:
+    start = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+    return builder.bitcast(start, kind.of(context.get_data_type(array.dtype)).as_pointer())
 
 
-def _pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """To the vector at the flat position args[1] of the float32 array args[0]."""
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), _FLOATS.as_pointer())
+def _makers(kind: Vector) -> tuple[Any, Any]:
+    @intrinsic
+    def zeros(_: Any) -> Any:
+        return kind(), lambda *_: kind.of(FLOAT)(None)
+
+    @intrinsic
+    def load(_: Any, array: Any, position: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            stored = builder.load(_pointer(context, builder, array, args, kind), align=2)
+            if array.dtype == types.float32:
+                return stored
+            bits = builder.shl(builder.zext(stored, kind.of(BITS)), kind.of(BITS)(16))
+            return builder.bitcast(bits, kind.of(FLOAT))
+
+        return kind(array, types.intp), emit
+
+    return zeros, load
 
 
-@intrinsic
-def zeros(_: Any) -> Any:
-    return VECTOR(), lambda *_: ir.Constant(_FLOATS, None)
-
-
-@intrinsic
-def load(_: Any, array: Any, position: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args), align=4)
-
-    return VECTOR(array, types.intp), emit
+zeros, load = _makers(Vector(WIDTH))
+narrow_zeros, narrow_load = _makers(Vector(NARROW))
 
 
 @intrinsic
 def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _pointer(context, builder, signature, args), align=4)
+        value, words = args[2], vector.of(BITS)
+        if array.dtype == types.uint16:  # rounded to the nearest, and ties to even
+            bits = builder.bitcast(value, words)
+            odd = builder.and_(builder.lshr(bits, words(16)), words(1))
+            rounded = builder.add(builder.add(bits, words(0x7FFF)), odd)
+            value = builder.trunc(builder.lshr(rounded, words(16)), vector.of(UPPER_BITS))
+        builder.store(value, _pointer(context, builder, array, args, vector), align=2)
 
-    return types.void(array, types.intp, VECTOR), emit
+    return types.void(array, types.intp, vector), emit
+
+
+def _elementwise(build: Callable[..., Any], *operands: Any) -> Any:
+    """The signature and code of an operation on vectors. A number among them fills a vector."""
+    kind = next(operand for operand in operands if isinstance(operand, Vector))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return build(builder, *(kind.filled(builder, arg) for arg in args))
+
+    return kind(*(kind if operand == kind else types.float32 for operand in operands)), emit
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def build(builder: Any, *args: Any) -> Any:
+        floats = args[0].type
+        kind, title = ir.FunctionType(floats, [floats] * len(args)), f"{name}.v{floats.count}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, title), args)
+
+    return build
 
 
 @intrinsic
 def add_scaled(_: Any, total: Any, factor: Any, vector: Any) -> Any:
-    """total + factor·vector"""
+    """total + factor·vector, in one instruction"""
+    fused = _llvm("llvm.fmuladd")
+    return _elementwise(lambda builder, t, f, v: fused(builder, f, v, t), total, factor, vector)
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)
-        alone = builder.insert_element(ir.Constant(_FLOATS, None), args[1], ir.IntType(32)(0))
-        kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
-        fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f32")
-        return builder.call(fused, [builder.shuffle_vector(alone, alone, first), args[2], args[0]])
 
-    return VECTOR(VECTOR, types.float32, VECTOR), emit
+@intrinsic
+def magnitude(_: Any, vector: Any) -> Any:
+    return _elementwise(_llvm("llvm.fabs"), vector)
+
+
+@intrinsic
+def where_reached(_: Any, vector: Any, level: Any, value: Any) -> Any:
+    """value·[vector ≥ level]"""
+
+    def build(builder: Any, vector: Any, level: Any, value: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">=", vector, level), value, value.type(None))
+
+    return _elementwise(build, vector, level, value)
+
+
+def _define(symbol: Callable[..., Any], build: Callable[..., Any]) -> None:
+    apply = intrinsic(lambda _, a, b: _elementwise(build, a, b))
+
+    @overload(symbol)
+    def on_vectors(a, b):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        return (lambda a, b: apply(a, b)) if Vector in (type(a), type(b)) else None
+
+
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)

@@ -6,15 +6,12 @@ Images are N x H x W x C, with a padding of one. Both channel counts are multipl
 """
 
 import numpy as np
-from numba import njit
 
-from fedsys.spiking.kernels import Array, kernel
-from fedsys.spiking.vectors import WIDTH, add_scaled, load, store, zeros
+from fedsys.spiking.vectors import WIDTH, Array, add_scaled, inlined, kernel, load, store, zeros
 
 G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 TILES = 16  # in hand at once, so that they stay in cache. An even number.
 ROW = 6 * WIDTH
-inlined = njit(inline="always")
 
 
 @inlined

@@ -57,3 +57,10 @@ def test_ternary_weights_pass_gradients_to_the_latent_ones_and_the_scale():
     weights.backward(torch.tensor([[1.0, 2, 3, 4]]))
     assert latent.grad.tolist() == [[1, 2, 3, 4]]
     assert_close(ternary.log_scales["w"].grad, torch.tensor(0.6 * (1 - 2 + 4)))
+
+
+def test_the_ternary_scale_follows_the_latent_weights():
+    latent = torch.tensor([[1.0, -0.5]])
+    ternary = TernaryWeights({"w": latent}, threshold=0.05)
+    latent *= 4
+    assert ternary()["w"].tolist() == [[3, -3]]

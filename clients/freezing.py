@@ -12,10 +12,13 @@ def fisher(
 ) -> Tensor:
     """F = the mean over samples of (∂loss/∂w)², flat. A batch's gradient, squared, is not that."""
     total = weights[0].new_zeros(sum(weight.numel() for weight in weights))
+    pieces = zip(weights, total.split([weight.numel() for weight in weights]), strict=True)
+    learnt, sums = zip(*(piece for piece in pieces if piece[0].requires_grad), strict=True)
     for image, label in zip(images.split(1), labels.split(1), strict=True):
         loss = F.cross_entropy(logits_of(image), label)
-        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
-        total += torch.cat([gradient.flatten() for gradient in gradients]).square()
+        gradients = torch.autograd.grad(loss, learnt, materialize_grads=True)
+        for own, gradient in zip(sums, gradients, strict=True):
+            own += gradient.flatten().square()
     return total / len(labels)
 
 

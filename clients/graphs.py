@@ -1,6 +1,7 @@
 """A training step as a CUDA graph: one launch, where eager torch makes hundreds."""
 
 from collections.abc import Callable, Sequence
+from threading import Lock
 from weakref import WeakKeyDictionary
 
 import torch
@@ -49,10 +50,12 @@ class Graph:
 
 
 _graphs: WeakKeyDictionary[nn.Module, Graph] = WeakKeyDictionary()
+_recording = Lock()  # torch records one graph at a time
 
 
 def graph_of(model: nn.Module, loss_of: Loss, images: Tensor, labels: Tensor) -> Graph:
     """A model has one graph, which all the clients that take turns on that model replay."""
     if model not in _graphs:
-        _graphs[model] = Graph(model, loss_of, images, labels)
+        with _recording:
+            _graphs[model] = Graph(model, loss_of, images, labels)
     return _graphs[model]

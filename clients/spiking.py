@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from clients.client import Client
+from fedsys.spiking.neuron import bring_to_rest
 from fedsys.updates import State
 
 
@@ -16,7 +17,5 @@ class SpikingClient(Client):
 
     def logits(self, images: Tensor, generator: torch.Generator, weights: State) -> Tensor:
         logits = super().logits(images, generator, weights)
-        for module in self.model.modules():
-            if reset := getattr(module, "reset", None):
-                reset()
+        bring_to_rest(self.model)
         return logits

@@ -54,6 +54,8 @@ def _import(reference: str) -> object:
     words = module.split(".")
     if not all(word.isidentifier() and not word.startswith("__") for word in [*words, name]):
         raise InputError(f"{reference!r:.80} should be like my_module:MyClass, with no path.")
+    if words[0] in ("attacks", "clients", "strategies") and (project() / f"{words[0]}.py").exists():
+        raise InputError(f"{words[0]}.py has the name of one of fedsys's packages. Rename it.")
     look_in(project())
     try:
         # A level at a time, as finding a module runs the packages above it.

@@ -5,13 +5,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from runs import ROOT, TINY, model_bytes
+import torch
+from runs import ROOT, TINY, model_bytes, words
 
 import fedsys
 from fedsys import parts
 
 OWN = """
+from typing import Literal
 import numpy as np
+import torch
+from spikingjelly.activation_based.neuron import IFNode
+from fedsys.models import Model
 from attacks import LocalAttack
 from fedsys.aggregation import Aggregate, Aggregator
 from fedsys.data import Data
@@ -40,6 +45,26 @@ class Lazy(LocalAttack):
 
 class Unfinished(Aggregator):
     pass
+
+class Weighted(Aggregator):
+    power: Literal[1, 2] = 1
+    def combine(self, inputs):
+        weights = inputs.examples**self.power
+        return Aggregate(weights / weights.sum() @ inputs.updates)
+
+class Nested(Last):
+    pairs: tuple[tuple[int, int], ...] = ((1, 2),)
+
+class Stateful(torch.nn.Sequential):
+    def forward(self, images, generator=None):
+        return super().forward(images - self.centre)
+
+class Jelly(Model):
+    def build(self, task, encoder):
+        inputs, nn = task.channels * task.side**2, torch.nn
+        net = Stateful(nn.Flatten(), nn.Linear(inputs, 16), IFNode(0.2), nn.Linear(16, 10))
+        net.register_buffer("centre", torch.tensor(0.5))
+        return net
 """
 
 
@@ -87,6 +112,7 @@ def test_every_kind_of_part_gives_one_model_on_both_engines(subprocesses):
         ({"attack.name": "own_attack:Saboteur", "attack.shar": 1}, "Did you mean 'attack.share'"),
         ({"attack.name": "mine:Last"}, "subclass of LocalAttack or CollusiveAttack"),
         ({"aggregator.name": "mine:Unfinished"}, "has to define combine"),
+        ({"aggregator.name": "mine:Nested"}, "not read back.*aggregator.pairs"),
         ({"model.name": "mine:Absent"}, "no attribute 'Absent'"),
         ({"model.name": "absent:Net"}, "neither installed nor in"),
         ({"model.name": "../mine.py:Net"}, "with no path"),
@@ -107,6 +133,25 @@ def test_no_code_is_run_from_a_run_folder(monkeypatch, cwd, module):
     with pytest.raises(fedsys.InputError, match="run's"):
         fedsys.load(folder)
     assert fedsys.report(folder).exists()
+
+
+def test_spikingjellys_neurons_start_every_call_at_rest_and_a_constant_suits_act():
+    overrides = {"model.name": "mine:Jelly", "rounds": 2, "act.enabled": True}
+    one, two = (run(overrides | {"workers": workers}) for workers in (1, 2))
+    assert one.metrics["loss"] == two.metrics["loss"]
+    model, images = fedsys.load(one), torch.rand(4, 1, 16, 16)
+    assert torch.equal(model(images), model(images))
+
+
+def test_a_choice_of_numbers_is_read_from_text_and_a_rule_can_weigh_by_examples():
+    own = run([*words(TINY), "aggregator.name=mine:Weighted", "aggregator.power=2"])
+    assert own.metrics["train_loss"] == pytest.approx(run(TINY).metrics["train_loss"])
+
+
+def test_a_file_that_one_of_our_packages_hides_is_named():
+    Path("attacks.py").write_text(OWN)
+    with pytest.raises(fedsys.InputError, match="Rename"):
+        run({"attack.name": "attacks:Lazy"})
 
 
 def test_a_model_loads_without_the_attack_that_it_was_trained_under():

@@ -47,7 +47,7 @@ class Aggregator(Settings):
             updates = rules.clip_norms(updates, self.clip_norm)
         elif self.before == "nnm":
             updates = rules.mix_neighbours(updates, malicious)
-        return self.combine(Inputs(updates, examples, malicious, previous))
+        return self.combine(Inputs(updates, examples.to(updates), malicious, previous))
 
     @abstractmethod
     def combine(self, inputs: Inputs) -> Aggregate: ...

@@ -1,7 +1,7 @@
 """From layers of settings to a checked experiment."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -121,6 +121,10 @@ def _refuse_idle(section: str, settings: Settings, layers: tuple[Layer, ...]) ->
 
 def _build(kind: type[S], prefix: str, values: Layer) -> S:
     given = {name: values[prefix + name] for name in kind.model_fields if prefix + name in values}
+    for name, value in given.items():
+        if get_origin(choices := kind.model_fields[name].annotation) is Literal:
+            # pydantic would not take the text "3" for the choice 3.
+            given[name] = next((c for c in get_args(choices) if str(c) == str(value)), value)
     try:
         return kind(**given)
     except ValidationError as errors:

@@ -28,6 +28,7 @@ from fedsys.runs.folder import RunFolder
 from fedsys.semantic import DelayModel
 from fedsys.settings import PositiveShare, Settings
 from fedsys.spiking.encoders import ENCODERS, Encoder
+from fedsys.spiking.neuron import bring_to_rest, keeps_potentials
 from fedsys.updates import State
 from strategies.planning import ACTSettings, NoACT
 from strategies.settings import STRATEGIES, StrategySettings
@@ -147,7 +148,10 @@ class Experiment(Settings):
         )
         with _global_generator, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed_of(self.seed, "weights"))
-            return self.model.build(task, encoder)
+            network = self.model.build(task, encoder)
+        if keeps_potentials(network):
+            network.register_forward_hook(bring_to_rest)
+        return network
 
     def initial_state(self, dataset: Dataset) -> State:
         """The weights of round 1: random, pretrained, or an earlier run's."""

@@ -58,6 +58,10 @@ def read_yaml(path: Path) -> yaml.MappingNode:
             text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    return parse_yaml(text, path)
+
+
+def parse_yaml(text: bytes, path: Path) -> yaml.MappingNode:
     if len(text) > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, too large for a config.")
     root = _compose(text, str(path))

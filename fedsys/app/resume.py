@@ -21,20 +21,18 @@ def continued(
     """The experiment to go on with, and the rounds that are done. It writes nothing."""
     summary = folder.summary() if folder.finished else None  # a newer format is named first
     saved, earlier = Checkpoint.load(folder), resolve(folder.config)
-    _refuse_changes(earlier, experiment, folder)
-    done = saved.round if saved else 0
-    if summary and not saved:
-        if experiment.rounds > earlier.rounds:
-            raise InputError(
-                f"{folder.path} has no checkpoint left to go on from. Start a new run from its "
-                "model, with model.init."
-            )
-        done = earlier.rounds
+    done = saved.round if saved else earlier.rounds if summary else 0
+    _refuse_changes(earlier, experiment, folder, _fewest_rounds(earlier, done, folder))
+    if summary and not saved and experiment.rounds > done:
+        raise InputError(
+            f"{folder.path} has no checkpoint left to go on from. Start a new run from its "
+            "model, with model.init."
+        )
     known = saved.data if saved else summary and summary["data"]
     if known and known != dataset.fingerprint():
         raise InputError(f"Cannot resume {folder.path}: data.path holds other data than it did.")
 
-    ends = earlier.train.earlier_ends or ()
+    ends = tuple(end for end in earlier.train.earlier_ends or () if end < experiment.rounds)
     if done and experiment.rounds > earlier.rounds and "earlier_ends" not in earlier.train.idle():
         ends = (*ends, earlier.rounds)
         log.warning(
@@ -44,9 +42,20 @@ def continued(
     return changed(experiment, {"train.earlier_ends": ends}) if ends else experiment, done
 
 
-def _refuse_changes(earlier: Experiment, experiment: Experiment, folder: RunFolder) -> None:
+def _fewest_rounds(earlier: Experiment, done: int, folder: RunFolder) -> int:
+    """The shortest run that the rounds which are done could be the start of."""
+    if done and earlier.train.schedule == "cosine":
+        ends = (*(earlier.train.earlier_ends or ()), earlier.rounds)
+        return min(end for end in ends if end >= done)
+    scored = any(row["round"] == done and "accuracy" in row for row in folder.rounds())
+    return done if scored or done == earlier.rounds else done + 1
+
+
+def _refuse_changes(
+    earlier: Experiment, experiment: Experiment, folder: RunFolder, fewest_rounds: int
+) -> None:
     before, now = flatten(earlier.as_config()), flatten(experiment.as_config())
-    allowed = HARMLESS | ({"rounds"} if experiment.rounds >= earlier.rounds else set())
+    allowed = HARMLESS | ({"rounds"} if experiment.rounds >= fewest_rounds else set())
     if not experiment.train.earlier_ends:
         allowed.add("train.earlier_ends")
     if changes := [

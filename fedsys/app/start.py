@@ -11,14 +11,15 @@ from typing import Literal
 
 from attacks.settings import Attack
 from fedsys.app.assembly import Assembly
-from fedsys.app.config import changed
+from fedsys.app.config import assemble, changed
 from fedsys.app.experiment import Experiment, task_of
+from fedsys.app.layers import parse_yaml, to_layer
 from fedsys.app.resume import continued
 from fedsys.data import Dataset
 from fedsys.errors import InputError
 from fedsys.files import expanded
 from fedsys.hardware import pick_device
-from fedsys.runs.folder import RunFolder, cannot_write, fresh_folder, locked
+from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, locked
 
 log = logging.getLogger("fedsys")
 
@@ -60,6 +61,7 @@ def fitted(experiment: Experiment, dataset: Dataset) -> Experiment:
 
 def check(experiment: Experiment, dataset: Dataset, volumes: dict[int, int], fresh: bool) -> int:
     """Raises InputError if the parts do not fit together. Returns the number of weights."""
+    _refuse_unreadable(experiment)
     task = task_of(dataset)
     model = experiment.network(task)
     if fresh:
@@ -110,6 +112,18 @@ def started(
         else:
             log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder.path)))
         yield experiment, folder
+
+
+def _refuse_unreadable(experiment: Experiment) -> None:
+    """A run whose config.yaml cannot be read back could be neither resumed nor loaded."""
+    path = Path("config.yaml")
+    try:
+        assemble(to_layer(parse_yaml(config_text(experiment.as_config()), path), path))
+    except InputError as error:
+        raise InputError(
+            f"The run's settings would not read back: {error} docs/extending.md says which "
+            "fields a part can have."
+        ) from None
 
 
 def _refuse_taken(folder: RunFolder) -> None:

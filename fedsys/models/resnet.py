@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -22,9 +23,11 @@ class ResNet18(nn.Sequential):
         super().__init__()
         for name, layer in list(resnet18().named_children())[:-2]:
             self.add_module(name, layer)
+        scale = torch.tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
+        self.register_buffer("scale", scale, persistent=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        mean, std = input.new_tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
+        mean, std = self.get_buffer("scale")
         return super().forward((input - mean) / std)
 
 

@@ -15,6 +15,7 @@ from fedsys.runs.metrics import classification
 from fedsys.settings import Settings
 from fedsys.spiking import energy
 from fedsys.spiking.network import SpikingNet
+from fedsys.spiking.neuron import keeps_potentials
 
 BATCH = 32
 ENERGY_IMAGES = 64
@@ -59,7 +60,11 @@ def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:
     def logits_from(start: int) -> Tensor:
         return model(images[start : start + BATCH].tensors(device)[0]).cpu()
 
-    logits = torch.cat(list(pool.map(logits_from, range(0, len(images), BATCH))))
+    starts = range(0, len(images), BATCH)
+    if keeps_potentials(model):  # which threads cannot share
+        logits = torch.cat([pool.submit(logits_from, start).result() for start in starts])
+    else:
+        logits = torch.cat(list(pool.map(logits_from, starts)))
     loss = float(F.cross_entropy(logits, torch.tensor(images.labels)))
     return {"loss": loss} | classification(images.labels, logits.argmax(1).numpy(), logits.shape[1])
 

@@ -59,8 +59,7 @@ class RunFolder:
         return [name for name in CONTENTS if (self.path / name).exists()]
 
     def save_config(self, config: dict[str, Any]) -> None:
-        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-        write_atomically(self.config, text.encode())
+        write_atomically(self.config, config_text(config))
 
     def rounds(self) -> list[dict[str, Any]]:
         """Each round's metrics, without a last line that is still being written."""
@@ -100,6 +99,10 @@ class RunFolder:
                 "that `fedsys run` named at its end, or finish the run with --resume."
             )
         return read_versioned(self.path / "summary.json")
+
+
+def config_text(config: dict[str, Any]) -> bytes:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode()
 
 
 def read_versioned(path: Path) -> dict[str, Any]:

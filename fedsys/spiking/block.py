@@ -34,11 +34,14 @@ class BNTTLIF(nn.Module):
         triton: bool = False,
     ) -> None:
         super().__init__()
-        self.steps, self.neuron = steps, neuron or Neuron()
-        self.fused, self.triton = fused, triton
+        self.neuron, self.fused, self.triton = neuron or Neuron(), fused, triton
         self.weight = nn.Parameter(torch.ones(steps, channels))
         self.register_buffer("running_mean", torch.zeros(steps, channels))
         self.register_buffer("running_var", torch.ones(steps, channels))
+
+    @property
+    def steps(self) -> int:
+        return len(self.weight)
 
     def forward(self, x: Tensor, pool: bool = False) -> Tensor:
         """The spikes, or with `pool` their 2 x 2 averages."""
@@ -77,6 +80,8 @@ class BNTTLIF(nn.Module):
         )
 
     def _plain(self, x: Tensor, from_batch: bool) -> Tensor:
+        if len(x) == self.steps:  # torch's gradient is wrong for one channels-last image
+            x = x.contiguous()
         # Membranes are kept at the weights' precision, also where the convolutions run in bf16.
         steps = x.to(self.weight.dtype).unflatten(0, (self.steps, -1))
         currents = [

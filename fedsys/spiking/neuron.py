@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class Neuron(NamedTuple):
@@ -34,3 +34,15 @@ def fire(currents: Tensor, neuron: Neuron) -> Tensor:
     )(currents)
     # That surrogate peaks at 1/θ, and Eq. 9 at α: scale the gradient and keep the value.
     return spikes.detach() + alpha * threshold * (spikes - spikes.detach())
+
+
+def keeps_potentials(model: nn.Module) -> bool:
+    """As SpikingJelly's own neurons do in a user's model, from one call to the next."""
+    return any(hasattr(module, "reset") for module in model.modules())
+
+
+def bring_to_rest(model: nn.Module, *_: object) -> None:
+    """It can be a forward hook."""
+    for module in model.modules():
+        if reset := getattr(module, "reset", None):
+            reset()

@@ -145,6 +145,18 @@ def test_the_config_of_a_lengthened_cosine_run_repeats_it():
     assert_same_run(lengthened, fedsys.run("run/config.yaml", engine="inprocess"))
 
 
+@pytest.mark.parametrize("schedule", ["constant", "cosine"])
+def test_a_raise_can_be_taken_back(schedule, monkeypatch):
+    settings = {"rounds": 3, "train.schedule": schedule}
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        run("run", settings)
+        patched.setattr(Recorder, "record", lambda *_: 1 / 0)
+        run("run", settings | {"rounds": 2000}, resume=True)
+    with pytest.raises(fedsys.InputError, match="rounds was 2000"):
+        run("run", settings | {"rounds": 2}, resume=True)
+    assert_same_run(run("run", settings, resume=True), run("unbroken", settings))
+
+
 @pytest.mark.parametrize("change", [{"train.lr": 0.2}, {"rounds": 1}, {"attack.name": "ipm"}])
 def test_any_other_change_is_refused_by_name(change):
     before = model_bytes(run("run", {"rounds": 2}))

@@ -48,6 +48,16 @@ def test_one_sample_is_normalised_by_the_running_statistics(use_fused):
     assert torch.equal(block.running_var, torch.ones(3, 4))
 
 
+@pytest.mark.parametrize("use_fused", [True, False])
+def test_one_channels_last_image_gets_the_gradient_of_any_other(use_fused):
+    x, grad = torch.randn(2, 2, 4, 4, 3).movedim(-1, 2)
+    gradients = [
+        torch.autograd.grad(BNTTLIF(3, 2, fused=use_fused)(own.requires_grad_()), own, grad)
+        for own in (x.contiguous(), x.clone())
+    ]
+    assert_close(*gradients)
+
+
 def test_variance_survives_a_large_mean():
     x = (1000 + 0.01 * torch.randn(64, 2, 4, 4)).contiguous(memory_format=torch.channels_last)
     assert_close(

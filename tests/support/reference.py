@@ -78,5 +78,5 @@ def cases(draw):
     size = draw(st.sampled_from([(), (1, 1), (2, 2), (4, 6), (5, 3), (6, 7)]))
     pool = min(size, default=0) > 1 and draw(st.booleans())
     constants = Neuron(draw(st.floats(0.1, 0.99)), draw(st.floats(0.3, 2)), draw(st.floats(0.1, 1)))
-    steps, batch, channels = (draw(st.integers(*span)) for span in [(1, 6), (3, 5), (1, 19)])
+    steps, batch, channels = (draw(st.integers(*span)) for span in [(1, 6), (3, 5), (1, 35)])
     return steps, batch, channels, size, pool, constants, draw(st.integers(0, 10**6))

@@ -49,6 +49,7 @@ class Study(NamedTuple):
 
 def plan(path: Path, overrides: Layer) -> list[Planned]:
     """A run leaves out the keys that it does not read, and runs that are then alike are one."""
+    given = set(overrides)
     study, runs = _read(path, overrides), dict[str, Planned]()
     if (count := len(study.variants) * prod(map(len, study.grid.values()))) > MAX_RUNS:
         raise InputError(f"{path} has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
@@ -64,7 +65,11 @@ def plan(path: Path, overrides: Layer) -> list[Planned]:
         run = Planned(choices, assemble(*study.bases, kept))
         if runs.setdefault(run.name.lower(), run).choices != choices:
             raise InputError(f"{path} has two runs named {run.name}, but for case. Rename one.")
-    for key in sorted(unused.keys() - used):
+    unread = unused.keys() - used
+    if given and unread - given:
+        plan(path, {})  # the file answers for its own keys, also when only a part of it is run
+        unread &= given
+    for key in sorted(unread):
         assemble(*study.bases, unused[key])  # which says why nothing reads it
     return list(runs.values())
 

@@ -15,7 +15,7 @@ from fedsys.app.studies.labels import differing, printable
 from fedsys.app.studies.results import read_all
 from fedsys.app.studies.tables import COLUMNS, table
 from fedsys.errors import InputError
-from fedsys.files import expanded, write_atomically
+from fedsys.files import expanded
 
 
 def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
@@ -44,7 +44,7 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
             runs=runs,
             common={k: v for s in settings for k, v in s.items() if k not in varied},
         )
-        write_atomically(out / "report.html", page.encode(errors="backslashreplace"))
+        (out / "report.html").write_text(page, "utf-8", "backslashreplace")
     except OSError as error:
         raise InputError(f"Cannot write the report into {out}: {error}.") from None
     return out / "report.html"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -41,7 +42,7 @@ class Run:
             folder, to_layer(read_yaml(folder.config), folder.config), folder.rounds(), summary
         )
 
-    @property
+    @cached_property
     def setting(self) -> Layer:
         """All that decides the result, but for the seed."""
         ignored = {"seed", *HARMLESS} - {"data.path"}
@@ -100,7 +101,7 @@ def read_all(folders: Sequence[Path]) -> list[Group]:
     found = dict.fromkeys(path.resolve() for folder in folders for path in _holding(folder))
     sweeps = [path for path in found if (path / MANIFEST).exists()]
     loose = [Run.read(path) for path in found if path not in sweeps and path.parent not in sweeps]
-    groups = [group for path in sweeps for group in read_sweep(path)] + _by_setting(loose)
+    groups = _joined([group for path in sweeps for group in read_sweep(path)] + _by_setting(loose))
     labels = [group.label for group in groups]
     for group in groups:
         if labels.count(group.label) > 1 and group.runs:
@@ -117,16 +118,27 @@ def _holding(folder: Path) -> list[Path]:
     raise InputError(f"{folder} holds no run or sweep. Give the --out of one, or the folder above.")
 
 
-def _by_setting(runs: list[Run]) -> list[Group]:
-    alike: list[list[Run]] = []
-    for run in runs:
-        for others in alike:
-            seeds = [other.config.get("seed") for other in others]
-            if others[0].setting == run.setting and run.config.get("seed") not in seeds:
-                others.append(run)
-                break
+def _joined(groups: list[Group]) -> list[Group]:
+    """With those that hold other seeds of one setting made one."""
+    joined: list[Group] = []
+    for group in groups:
+        if first := next((other for other in joined if _other_seeds(other, group)), None):
+            first.runs += group.runs
+            first.planned += group.planned
         else:
-            alike.append([run])
+            joined.append(group)
+    return joined
+
+
+def _other_seeds(a: Group, b: Group) -> bool:
+    if not a.runs or not b.runs or a.runs[0].setting != b.runs[0].setting:
+        return False
+    seeds = [run.config.get("seed") for run in a.runs + b.runs]
+    return len(set(seeds)) == len(seeds)
+
+
+def _by_setting(runs: list[Run]) -> list[Group]:
+    alike = [group.runs for group in _joined([Group("", {}, [run], 1) for run in runs])]
     labels = told_apart([group[0].setting for group in alike])
     return [
         Group(printable(label if label and len(g) > 1 else g[0].folder.path.name), {}, g, len(g))

@@ -39,6 +39,15 @@ def test_the_command_line_replaces_axes_and_seeds_and_beats_variants():
     assert len(planned(text, "seed=1", "train.lr=9")) == 1
 
 
+def test_a_part_of_a_study_runs_without_the_keys_that_only_the_rest_reads():
+    text = "strategy.kappa: 0.3\ngrid:\n  strategy.name: [fedavg, topk]\n"
+    assert [e.strategy.name for _, e in planned(text, "strategy.name=fedavg")] == ["fedavg"]
+    with pytest.raises(fedsys.InputError, match=r"Nothing reads strategy\.kappa"):
+        planned(text, "strategy.name=fedavg", "strategy.kappa=0.2")
+    with pytest.raises(fedsys.InputError, match="Did you mean"):
+        planned(text.replace("kappa", "kapa"), "strategy.name=fedavg")
+
+
 def test_any_name_gets_a_folder_of_its_own_inside_the_sweep():
     names = ["../up", "a/b", "a_b", "a b", "a,b", "κ", "λ", "x" * 300, "x" * 301, "-rf", "."]
     runs = planned("variants:\n" + "".join(f'  "{name}":\n' for name in names))

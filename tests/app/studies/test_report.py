@@ -50,6 +50,14 @@ def test_seeds_share_a_curve_with_their_mean_and_band():
     assert list(figures["bytes"].lines[0].get_xdata()) == [per_round, 2 * per_round]
 
 
+def test_the_seeds_of_two_sweeps_are_averaged():
+    for seed, sweep in enumerate(["a", "b"]):
+        run(f"{sweep}/only", {"seed": seed})
+        manifest = {"format": 1, "study": "s", "runs": [{"folder": "only", "choices": {}}]}
+        Path(sweep, "sweep.json").write_text(json.dumps(manifest))
+    assert [len(group.finals) for group in read_all([Path("a"), Path("b")])] == [2]
+
+
 def test_the_attack_grid_has_each_defences_worst_case():
     scores = {"mean": [0.2, 0.5, 0.3], "median": [0.9, 0.7, 0.8]}
     for rule, accuracies in scores.items():

@@ -1,10 +1,10 @@
 """The attacks with their settings, and who carries them out."""
 
 from abc import abstractmethod
-from typing import Literal
+from typing import Literal, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from attacks import colluding, local
@@ -37,6 +37,12 @@ class Attack(Settings):
 
 class LocalAttack(Attack):
     """The attacker trains on its own data, and spoils the labels or the update."""
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if (type(self).labels, type(self).update) == (LocalAttack.labels, LocalAttack.update):
+            raise ValueError(f"{self.name} has to define update or labels, or it is no attack")
+        return self
 
     def labels(self, labels: Tensor, classes: int) -> Tensor:
         return labels

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from hashlib import sha256
 from importlib import import_module, invalidate_caches
 from importlib.util import find_spec
 from inspect import isabstract
@@ -11,7 +12,7 @@ from typing import TypeVar, cast
 
 from pydantic import BaseModel, create_model
 
-from fedsys.errors import InputError
+from fedsys.errors import InputError, unknown
 
 Part = TypeVar("Part", bound=BaseModel)
 _loaded: dict[str, type[BaseModel]] = {}
@@ -49,11 +50,18 @@ def own_part(reference: str, *bases: type[Part]) -> type[Part]:
     return cast(type[Part], found)
 
 
+def digest(reference: str) -> str:
+    """Of the module that holds a part, which has been imported."""
+    file = sys.modules[reference.partition(":")[0]].__file__
+    return sha256(Path(file).read_bytes() if file else b"").hexdigest()
+
+
 def _import(reference: str) -> object:
     module, _, name = reference.partition(":")
     words = module.split(".")
-    if not all(word.isidentifier() and not word.startswith("__") for word in [*words, name]):
-        raise InputError(f"{reference!r:.80} should be like my_module:MyClass, with no path.")
+    plain = all(word.isidentifier() and not word.startswith("__") for word in [*words, name])
+    if not plain or module.endswith(".py"):
+        raise InputError(f"{reference!r:.80} should be like module:Class, with no path or .py.")
     if words[0] in ("attacks", "clients", "strategies") and (project() / f"{words[0]}.py").exists():
         raise InputError(f"{words[0]}.py has the name of one of fedsys's packages. Rename it.")
     look_in(project())
@@ -61,7 +69,10 @@ def _import(reference: str) -> object:
         # A level at a time, as finding a module runs the packages above it.
         for level in accumulate(words, "{}.{}".format):
             _check_origin(reference, level)
-        return getattr(import_module(module), name)
+        defined = vars(import_module(module))
+        if name not in defined:
+            raise unknown("class", name, [k for k, v in defined.items() if isinstance(v, type)])
+        return defined[name]
     except InputError:
         raise
     except Exception as error:  # whatever the user's module raises

@@ -43,6 +43,10 @@ class Lazy(LocalAttack):
     def update(self, update, generator):
         return 0 * update
 
+class Misspelt(LocalAttack):
+    def updates(self, update, generator):
+        return 0 * update
+
 class Unfinished(Aggregator):
     pass
 
@@ -113,7 +117,9 @@ def test_every_kind_of_part_gives_one_model_on_both_engines(subprocesses):
         ({"attack.name": "mine:Last"}, "subclass of LocalAttack or CollusiveAttack"),
         ({"aggregator.name": "mine:Unfinished"}, "has to define combine"),
         ({"aggregator.name": "mine:Nested"}, "not read back.*aggregator.pairs"),
-        ({"model.name": "mine:Absent"}, "no attribute 'Absent'"),
+        ({"model.name": "mine:Absent"}, "class 'Absent'"),
+        ({"model.name": "mine.py:Jelly"}, "no path or .py"),
+        ({"attack.name": "mine:Misspelt"}, "define update or labels"),
         ({"model.name": "absent:Net"}, "neither installed nor in"),
         ({"model.name": "../mine.py:Net"}, "with no path"),
     ],
@@ -152,6 +158,14 @@ def test_a_file_that_one_of_our_packages_hides_is_named():
     Path("attacks.py").write_text(OWN)
     with pytest.raises(fedsys.InputError, match="Rename"):
         run({"attack.name": "attacks:Lazy"})
+
+
+def test_a_run_whose_part_has_been_edited_says_so(capsys):
+    overrides = TINY | {"attack.name": "mine:Lazy"}
+    for edit, warned in [("", False), ("", False), ("# edited", True)]:
+        Path("mine.py").write_text(OWN + edit)
+        run(overrides, out="run", resume=True)
+        assert ("mine:Lazy has been edited" in capsys.readouterr().out) == warned
 
 
 def test_a_model_loads_without_the_attack_that_it_was_trained_under():

@@ -20,7 +20,7 @@ from fedsys.data.partitions import PARTITIONS, Partition
 from fedsys.errors import InputError
 from fedsys.hardware import cores, gpu_share, pick_device
 from fedsys.models import MODELS, Model, Task
-from fedsys.parts import project
+from fedsys.parts import digest, is_own, project
 from fedsys.randomness import seed_of
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.runs.evaluation import Evaluation
@@ -100,6 +100,11 @@ class Experiment(Settings):
             if section := getattr(self, name):
                 config[name] = section.model_dump(mode="json", exclude=set(section.idle()))
         return config
+
+    def own_parts(self) -> dict[str, str]:
+        """The user's own parts, each with a digest of its code."""
+        names = (getattr(getattr(self, section), "name", "") for section in BASES)
+        return {name: digest(name) for name in names if is_own(name)}
 
     def worker_count(self) -> int:
         return self.workers or self._gpus() or max(1, cores() // self.train.threads)

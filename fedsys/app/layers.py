@@ -25,12 +25,14 @@ NULLS = ("", "~", "null", "Null", "NULL")
 
 
 def find_config(preset_or_path: str | Path, what: str = "preset", start: Path = Path()) -> Path:
-    """A preset or a study by its name, or else a file."""
+    """A preset or a study by its name, or else a file, or a run's folder."""
     names, path = bundled(FOLDERS[what]), start / expanded(preset_or_path)
     if isinstance(preset_or_path, str) and preset_or_path in names:
         return names[preset_or_path]
     if path.is_file():
         return path
+    if (path / "config.yaml").is_file():
+        return path / "config.yaml"
     if path.suffix or path.is_dir() or len(Path(preset_or_path).parts) > 1:
         raise InputError(f"There is no config file {path}. Give a YAML file, or a {what}'s name.")
     raise unknown(what, str(preset_or_path), names)

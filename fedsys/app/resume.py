@@ -32,6 +32,13 @@ def continued(
     if known and known != dataset.fingerprint():
         raise InputError(f"Cannot resume {folder.path}: data.path holds other data than it did.")
 
+    for part, code in experiment.own_parts().items():
+        if done and folder.parts().get(part, code) != code:
+            log.warning(
+                f"Warning: the module of {part} has been edited since {folder.path} began. "
+                "If that alters the result, delete that folder."
+            )
+
     ends = tuple(end for end in earlier.train.earlier_ends or () if end < experiment.rounds)
     if done and experiment.rounds > earlier.rounds and "earlier_ends" not in earlier.train.idle():
         ends = (*ends, earlier.rounds)

@@ -87,6 +87,7 @@ def started(
         fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")).absolute()
     )
     with locked(folder.path):
+        done = 0
         if resume and folder.config.exists():
             experiment, done = continued(experiment, dataset, folder)
             log.info("Resuming after round %d of %d.", done, experiment.rounds)
@@ -94,9 +95,13 @@ def started(
                 folder.reopen()
         else:
             _refuse_taken(folder)
+            if resume:
+                log.info("There is nothing to resume in %s, so it starts at round 1.", folder.path)
         if not folder.finished:
             try:
                 folder.save_config(experiment.as_config())
+                if not done and (own := experiment.own_parts()):
+                    folder.save_parts(own)
             except OSError as error:
                 raise cannot_write(folder.path, error) from None
 
@@ -111,7 +116,11 @@ def started(
             log.info("The run in %s has finished. To go further, raise rounds.", folder.path)
         else:
             log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder.path)))
-        yield experiment, folder
+        try:
+            yield experiment, folder
+        except KeyboardInterrupt:
+            log.info("Stopped. To go on: fedsys run %s --resume", shlex.quote(str(folder.path)))
+            raise
 
 
 def _refuse_unreadable(experiment: Experiment) -> None:

@@ -22,7 +22,7 @@ from fedsys.updates import State
 FORMAT = 1
 LIBRARIES = ("fedsys", "flwr", "ray", "torch", "spikingjelly", "numba", "numpy")
 CONTENTS = ["config.yaml", "metrics.jsonl", "summary.json", "model.safetensors", "sweep.json"]
-CONTENTS += ["tensorboard", "checkpoint", "heatmaps.png", "run.log", "engine.log"]
+CONTENTS += ["tensorboard", "checkpoint", "heatmaps.png", "parts.json", "run.log", "engine.log"]
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,15 @@ class RunFolder:
 
     def save_config(self, config: dict[str, Any]) -> None:
         write_atomically(self.config, config_text(config))
+
+    def save_parts(self, digests: dict[str, str]) -> None:
+        write_atomically(
+            self.path / "parts.json", json.dumps({"format": FORMAT} | digests).encode()
+        )
+
+    def parts(self) -> dict[str, str]:
+        path = self.path / "parts.json"
+        return read_versioned(path) if path.exists() else {}
 
     def rounds(self) -> list[dict[str, Any]]:
         """Each round's metrics, without a last line that is still being written."""

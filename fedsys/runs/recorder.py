@@ -67,7 +67,8 @@ class Recorder:
         totals = {name: sum(row[name] for row in rows) for name in TOTALS}
         self.folder.save_summary({"split": split, "metrics": rows[-1], "totals": totals} | about)
         scores = describe(rows[-1]) if "loss" in rows[-1] else "no device sent a score"
-        log.info("On the %s images: %s", split, scores)
+        count = sum(map(sum, rows[-1].get("confusion", ())))
+        log.info("On %s %s images: %s", f"{count:,}", split, scores)
         log.info("The run is in %s", self.folder.path)
 
     def _show_progress(self, metrics: dict[str, Any]) -> None:

@@ -40,6 +40,7 @@ def test_ctrl_c_leaves_no_process():
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
         assert "Traceback" not in process.stderr.read()
+        assert "--resume" in process.stdout.read()
     assert not started_by_this_test()
 
 

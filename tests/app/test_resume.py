@@ -142,7 +142,7 @@ def test_rounds_can_be_raised_and_old_checkpoints_are_cleared():
 def test_the_config_of_a_lengthened_cosine_run_repeats_it():
     run("run", {"rounds": 3, "train.schedule": "cosine"})
     lengthened = run("run", {"train.schedule": "cosine"}, resume=True)
-    assert_same_run(lengthened, fedsys.run("run/config.yaml", engine="inprocess"))
+    assert_same_run(lengthened, fedsys.run("run", engine="inprocess"))
 
 
 @pytest.mark.parametrize("schedule", ["constant", "cosine"])

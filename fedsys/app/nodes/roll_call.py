@@ -75,7 +75,7 @@ class RollCall:
             if len(titles) >= expected or (enough and waiting.seconds > self.settings.timeout):
                 return present
             here = f"{expected - len(titles)} more of {expected} nodes. Here: {listed(titles)}"
-            waiting.sleep(here)
+            waiting.sleep("Ray to start" if in_flower_simulation() else here)
 
 
 def listed(titles: Iterable[str]) -> str:

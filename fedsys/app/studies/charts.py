@@ -33,8 +33,8 @@ class Series(NamedTuple):
     spread: Sequence[float]
 
 
-def lines(series: Sequence[Series], x: str, y: str, log_x: bool = False) -> Figure:
-    """Each with a band of ± its spread."""
+def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
+    """Each with a band of ± its spread. The axis `wide` turns logarithmic if it spans much."""
     figure, axes = _canvas(x, y)
     drawn = []
     for index, one in enumerate(series[:MAX_SERIES]):
@@ -43,12 +43,12 @@ def lines(series: Sequence[Series], x: str, y: str, log_x: bool = False) -> Figu
         drawn += axes.plot(one.x, one.y, ls=dash, color=colour, lw=1.4, marker=marker, ms=3)
         low, high = np.subtract(one.y, one.spread), np.add(one.y, one.spread)
         axes.fill_between(one.x, low, high, color=colour, alpha=0.18, lw=0)
-    if log_x:
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(EngFormatter())
-        low, high = axes.get_xlim()
-        axes.xaxis.set_minor_formatter(EngFormatter() if high < 5 * low else NullFormatter())
-    elif all(float(value).is_integer() for one in series for value in one.x):
+    if wide:
+        values = [value for one in series for value in getattr(one, wide)]
+        if max(values) > 30 * min(values) > 0:
+            axes.set(**{f"{wide}scale": "log"})
+        getattr(axes, f"{wide}axis").set_major_formatter(EngFormatter() if wide == "x" else "{x:g}")
+    if wide != "x" and all(float(value).is_integer() for one in series for value in one.x):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     _legend(axes, drawn, [one.label for one in series])
     return figure

@@ -55,7 +55,8 @@ def attack_grid(groups: Groups) -> Iterator[Exhibit]:
 
 
 def curves(groups: Groups) -> Iterator[Exhibit]:
-    band = "The mean over seeds, with a band of one standard deviation."
+    seeded = any(len(group.runs) > 1 for group in groups)
+    band = "The mean over seeds, with a band of one standard deviation." if seeded else "One seed."
     for name, title, x, metric in [
         ("accuracy", "Accuracy", "round", "accuracy"),
         ("loss", "Loss", "round", "loss"),
@@ -64,7 +65,8 @@ def curves(groups: Groups) -> Iterator[Exhibit]:
     ]:
         if series := [curve for group in groups if (curve := _curve(group, x, metric)).x]:
             along = {"round": "Round", "bytes_up": "Bytes uploaded"}.get(x) or COLUMNS[x].title
-            figure = charts.lines(series, along, COLUMNS[metric].title, log_x=x == "bytes_up")
+            wide = "x" if x == "bytes_up" else "y" if metric == "loss" else ""
+            figure = charts.lines(series, along, COLUMNS[metric].title, wide)
             yield Exhibit(name, title, band + _first(series, charts.MAX_SERIES), figure)
 
 

@@ -168,6 +168,18 @@ def test_too_few_replies_leave_the_model_as_it_was(tmp_path):
     assert rows[0]["loss"] == rows[1]["loss"] != rows[2]["loss"]
 
 
+def test_only_three_empty_rounds_in_a_row_fail_the_run(tmp_path):
+    site = three(tmp_path, lambda name, number: None if number == 3 else "crash")
+    with pytest.raises(fedsys.RunError, match="up to round 6"):
+        site.run("rounds=9")
+
+
+def test_the_largest_client_is_asked_first(tmp_path):
+    site = three(tmp_path)
+    site.run("rounds=1")
+    assert [name for _, name, kind in site.sent if kind == "train"] == ["c", "b", "a"]
+
+
 @pytest.mark.parametrize("strategy", ["topk", "stc", "fedpaq", "fttq"])
 def test_every_strategy_works_with_act_through_a_fault(tmp_path, strategy, capsys):
     site = three(tmp_path, lambda *at: "silent" if at == ("a", 2) else None)

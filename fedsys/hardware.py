@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -24,6 +25,13 @@ def pick_device(device: Device) -> torch.device:
 
 def moved(state: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
     return {name: tensor.to(device) for name, tensor in state.items()}
+
+
+def empty_rows(count: int, like: Tensor) -> Tensor:
+    """A matrix for `count` such vectors. NumPy asks for huge pages, which fill much faster."""
+    if not like.is_cpu:
+        return like.new_empty(count, len(like))
+    return torch.from_numpy(np.empty((count, like.nbytes), np.uint8)).view(like.dtype)
 
 
 def has_native_bf16(device: torch.device) -> bool:

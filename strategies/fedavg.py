@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from flwr.serverapp.strategy import FedAvg
 from torch import Tensor
 
 from fedsys.aggregation import Aggregator, Mean
+from fedsys.hardware import empty_rows
 from fedsys.randomness import numpy_generator
 from fedsys.updates import GlobalModel, Rejected, State, Update, checks
 from fedsys.updates.codecs import Codec
@@ -76,7 +78,12 @@ class FedAvgSNN(FedAvg):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord]:
         replies = list(replies)
-        updates = self.accept(server_round, replies)
+        # Each update goes into its row as it is read, so that only one is ever held twice.
+        matrix = empty_rows(len(self.asked), self.model.flat)
+        updates = [
+            replace(update, delta=matrix[row].copy_(update.delta))
+            for row, update in enumerate(self.accept(server_round, replies))
+        ]
         metrics = self.report(updates)
         metrics["rejected"] = len(replies) - len(updates)
         if len(updates) < self.min_replies:
@@ -89,7 +96,7 @@ class FedAvgSNN(FedAvg):
             metrics.update(
                 self.custom_metrics([contents[c] for c in sorted(sound)], self.weighted_by_key)
             )
-        matrix = torch.stack([update.delta for update in updates])
+        matrix = matrix[: len(updates)]
         self.last_step, selected = self.aggregator(matrix, _examples(updates), self.last_step)
         if selected is not None:
             metrics["selected"] = [updates[row].client for row in selected]
@@ -147,9 +154,9 @@ class FedAvgSNN(FedAvg):
         order = numpy_generator(self.seed, server_round, "sample").permutation(len(nodes))
         return [nodes[position] for position in sorted(order[:count])]
 
-    def accept(self, server_round: int, replies: list[Message]) -> list[Update]:
+    def accept(self, server_round: int, replies: list[Message]) -> Iterator[Update]:
         """The updates that pass every check, in the order of their clients."""
-        updates, awaited = [], set(self.asked)
+        awaited = set(self.asked)
         for reply in sorted(replies, key=lambda reply: self.client(reply.metadata.src_node_id)):
             node = reply.metadata.src_node_id
             try:
@@ -158,11 +165,10 @@ class FedAvgSNN(FedAvg):
                 if node not in awaited:
                     raise Rejected("it was not asked, or has already answered")
                 awaited.remove(node)
-                updates.append(self.read(reply.content, self.client(node)))
+                yield self.read(reply.content, self.client(node))
             except Rejected as reason:
                 client = self.client(node)
                 log.warning("round %d: dropped client %d's reply: %s", server_round, client, reason)
-        return updates
 
     def read(self, content: RecordDict, client: int) -> Update:
         limit, key = self.max_examples, self.weighted_by_key

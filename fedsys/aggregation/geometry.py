@@ -6,7 +6,7 @@ from torch import Tensor
 
 def columns(matrix: Tensor) -> tuple[Tensor, ...]:
     """In slices: on a CPU, narrow enough to stay in cache; on a GPU, wide enough to fill it."""
-    return matrix.split(4096 if matrix.is_cpu else 1 << 20, 1)
+    return matrix.split(1 << 14 if matrix.is_cpu else 1 << 20, 1)
 
 
 def gram(*blocks: Tensor) -> Tensor:
@@ -18,8 +18,10 @@ def gram(*blocks: Tensor) -> Tensor:
     count = sum(map(len, matrices))
     products = matrices[0].new_zeros(count, count, dtype=torch.float64)
     for slices in zip(*map(columns, matrices), strict=True):
-        rows = torch.cat(slices).double()
-        products.addmm_(rows, rows.T)
+        rows = torch.cat(slices).detach().double()
+        # NumPy sees that the product is symmetric, and works out only half of it.
+        array = rows.numpy() if rows.is_cpu else rows
+        products += torch.as_tensor(array @ array.T)
     return products
 
 

@@ -4,11 +4,11 @@
 matrix: they come before a rule.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fedsys.aggregation.geometry import columns, distances_from, gram, squared_distances
+from fedsys.aggregation.sorting import sort_columns
 
 
 def mean(updates: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -21,13 +21,8 @@ def trimmed_mean(updates: Tensor, malicious: int) -> Tensor:
     """For each coordinate, the mean without the `malicious` smallest and largest values."""
     if not 0 <= 2 * malicious < len(updates):
         raise ValueError(f"Cannot trim {malicious} from each end of {len(updates)} updates.")
-    means = []
-    for part in columns(updates.detach()):
-        # NumPy sorts short rows in vector registers, many times faster than torch on a CPU.
-        rows = part.T.contiguous()
-        ranked = torch.from_numpy(np.sort(rows.numpy())) if rows.is_cpu else rows.sort().values
-        means.append(mean(ranked.T[malicious : len(updates) - malicious]))
-    return torch.cat(means)
+    kept = slice(malicious, len(updates) - malicious)
+    return torch.cat([mean(sort_columns(part)[kept]) for part in columns(updates)])
 
 
 def median(updates: Tensor) -> Tensor:

@@ -93,7 +93,7 @@ def unpack(arrays: ArrayRecord, model: GlobalModel, codec: Codec | None) -> tupl
         raise Rejected(f"it is not coded with {codec.name}: the client needs compression_mod")
     else:
         local = checks.checked_arrays(arrays, model.state)
-        update = model.flatten(local).to(model.flat.device) - model.flat
+        update = model.flatten(local).to(model.flat.device).sub_(model.flat)
         statistics = model.statistics_of(local)
     checks.check_finite("the update", update)
     return update, statistics

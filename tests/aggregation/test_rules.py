@@ -14,7 +14,7 @@ from fedsys.errors import InputError
 @st.composite
 def matrices(draw):
     generator = torch.Generator().manual_seed(draw(st.integers(0, 10**6)))
-    count, size = draw(st.integers(5, 21)), draw(st.sampled_from([2, 33, 5000]))
+    count, size = draw(st.integers(5, 21)), draw(st.sampled_from([2, 33, 17000]))
     return torch.randn(count, size, generator=generator) * torch.rand(count, 1, generator=generator)
 
 

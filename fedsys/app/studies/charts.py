@@ -41,7 +41,8 @@ def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
         dash, colour = DASHES[index // len(COLOURS)], COLOURS[index % len(COLOURS)]
         marker = "o" if len(one.x) <= 15 else ""
         drawn += axes.plot(one.x, one.y, ls=dash, color=colour, lw=1.4, marker=marker, ms=3)
-        low, high = np.subtract(one.y, one.spread), np.add(one.y, one.spread)
+        band = np.subtract(one.y, one.spread), np.add(one.y, one.spread)
+        low, high = np.clip(band, 0, 100) if y.endswith("%") else band
         axes.fill_between(one.x, low, high, color=colour, alpha=0.18, lw=0)
     if wide:
         values = [value for one in series for value in getattr(one, wide)]

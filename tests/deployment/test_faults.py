@@ -101,7 +101,8 @@ def three(folder, fault=lambda name, server_round: None):
 
 def test_devices_learn_from_their_own_pictures_and_score_the_model_themselves(tmp_path):
     site = three(tmp_path)
-    rows = site.run("rounds=12 eval.every=12 train.batch_size=4")
+    # At the preset's rate so few images give a score that swings with the processor's rounding.
+    rows = site.run("rounds=12 eval.every=12 train.batch_size=4 train.lr=0.01")
     assert np.sum(rows[-1]["confusion"], 1).tolist() == [3, 7, 7]
     assert rows[-1]["accuracy"] == 1
     assert [kind for number, name, kind in site.sent if (number, name) == (2, "a")] == ["train"]

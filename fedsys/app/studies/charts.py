@@ -45,12 +45,15 @@ def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
         low, high = np.clip(band, 0, 100) if y.endswith("%") else band
         axes.fill_between(one.x, low, high, color=colour, alpha=0.18, lw=0)
     if wide:
+        axis = getattr(axes, f"{wide}axis")
         values = [value for one in series for value in getattr(one, wide)]
         if max(values) > 30 * min(values) > 0:
             axes.set(**{f"{wide}scale": "log"})
-        getattr(axes, f"{wide}axis").set_major_formatter(EngFormatter() if wide == "x" else "{x:g}")
+        else:
+            axis.get_major_locator().set_params(nbins=5)
+        axis.set_major_formatter(EngFormatter() if wide == "x" else "{x:g}")
     if wide != "x" and all(float(value).is_integer() for one in series for value in one.x):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     _legend(axes, drawn, [one.label for one in series])
     return figure
 

@@ -63,10 +63,7 @@ def test_the_original_files_give_the_pixels_of_the_npz(real_data):
     assert (len(whole.train), len(whole.test), len(whole.classes)) == (4575, 2520, 62)
     assert (len(sample.train), len(sample.test)) == (55, 28)
     for part, full in [(sample.train, whole.train), (sample.test, whole.test)]:
-        expected = full.pixels[np.isin(full.labels, part.labels)]
-        # Pillow's releases round a few resized values differently.
-        differences = abs(part.pixels.astype(int) - expected)
-        assert differences.max() <= 1 and differences.mean() < 0.02
+        assert np.array_equal(part.pixels, full.pixels[np.isin(full.labels, part.labels)])
 
 
 def test_validation_never_splits_a_track_or_empties_a_class(zips):

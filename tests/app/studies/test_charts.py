@@ -1,6 +1,13 @@
+import matplotlib
 import pytest
 
-from fedsys.app.studies.charts import Series, lines
+from fedsys.app.studies.charts import STYLE, Series, lines
+
+
+@pytest.fixture(autouse=True)
+def styled():
+    with matplotlib.rc_context(STYLE):
+        yield
 
 
 def shown_ticks(figure):
@@ -21,5 +28,5 @@ def test_a_single_round_gets_no_fractional_ticks():
 
 
 def test_the_long_labels_of_bytes_have_room():
-    series = Series("a", [19e6, 39e6], [10, 20], [0, 0])
+    series = Series("a", [19.3e6, 38.6e6], [10, 20], [0, 0])
     assert 2 <= len(shown_ticks(lines([series], "Bytes", "Accuracy %", wide="x"))) <= 5

@@ -23,6 +23,15 @@ def batch_stream(examples: int, batch_size: int, start: int, *key: int) -> Itera
         skip = 0
 
 
+def rebalanced(
+    batches: Iterator[np.ndarray], labels: np.ndarray, balance: float, *key: int
+) -> Iterator[np.ndarray]:
+    """Batches of the same sizes, drawn with replacement and with p_i ∝ n_class(i)^-balance."""
+    odds, rng = np.bincount(labels)[labels] ** -float(balance), numpy_generator(*key, "balance")
+    for batch in batches:
+        yield rng.choice(len(labels), len(batch), p=odds / odds.sum())
+
+
 def capped(batches: Iterator[np.ndarray], samples: int | None) -> Iterator[np.ndarray]:
     """The batches, up to `samples` images in all. The cut leaves no lone image at the end."""
     for position, batch in enumerate(batches):

@@ -15,7 +15,8 @@ from torch.func import functional_call
 
 from attacks.settings import LOCAL_ATTACKS, LocalAttack
 from clients import freezing
-from clients.batches import batch_stream, capped
+from clients.augmentation import augmented
+from clients.batches import batch_stream, capped, rebalanced
 from clients.graphs import graph_of
 from clients.memory import Memory
 from clients.sgd import SGD
@@ -152,9 +153,7 @@ class Client:
         self.model.train()
         for batch in capped(self._batches(orders.round, remembered), cap):
             images, labels = self.data[batch].tensors(device)
-            if training.flip:
-                mirrored = torch.rand(len(batch), generator=generator, device=device) < 0.5
-                images[mirrored] = images[mirrored].flip(-1)
+            images = augmented(images, training, generator)
             if graphed and len(batch) == training.batch_size:
                 loss = graph_of(self.model, loss_of, images, labels)(images, labels, generator)
             else:
@@ -183,7 +182,10 @@ class Client:
             place = int(remembered.get("place", 0))
             remembered["place"] = torch.tensor(place + steps)
         key = (self.seed, self.number)
-        return islice(batch_stream(len(self.data), self.training.batch_size, place, *key), steps)
+        batches = islice(batch_stream(len(self.data), self.training.batch_size, place, *key), steps)
+        if self.training.balance:
+            return rebalanced(batches, self.data.labels, self.training.balance, *key, server_round)
+        return batches
 
     def _fisher(self, orders: Orders, start: GlobalModel) -> Tensor:
         key, device = (self.seed, orders.round, self.number, "fisher"), self.device

@@ -23,8 +23,16 @@ class Training(Settings):
     """The factor on the L2 penalty's gradient."""
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     """The share of each label that is spread over all classes."""
+    balance: float = Field(0.0, ge=0, le=1)
+    """Draw each image in proportion to its class's size to the power -balance. 1 evens them out."""
     flip: bool = False
     """Mirror half of the images, left to right."""
+    rotate: float = Field(0.0, ge=0, le=180)
+    """Turn each image by up to so many degrees, either way."""
+    zoom: float = Field(0.0, ge=0, lt=1)
+    """Enlarge or shrink each image by up to this share."""
+    shift: float = Field(0.0, ge=0, le=0.5)
+    """Move each image by up to this share of its side, along each axis."""
     batch_size: int = Field(8, ge=2, le=10**6)
     """At least 2, as batch normalisation needs. A last lone image joins the batch before it."""
     epochs: int = Field(1, ge=1, le=10**6)

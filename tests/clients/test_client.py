@@ -13,7 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from clients import Client, Memory, SpikingClient, Training
-from clients.batches import batch_stream, batches_per_epoch
+from clients.batches import batch_stream, batches_per_epoch, rebalanced
 from fedsys.models import CNN, SpikingCNN, Task
 from fedsys.spiking.encoders import Rate
 from fedsys.updates.wire import from_record
@@ -42,6 +42,15 @@ def test_the_stream_can_be_taken_up_anywhere(start):
     unbroken = islice(batch_stream(22, 4, 0, 7), start, start + 8)
     resumed = islice(batch_stream(22, 4, start, 7), 8)
     assert [list(batch) for batch in resumed] == [list(batch) for batch in unbroken]
+
+
+@pytest.mark.parametrize(("balance", "rare"), [(1, 1 / 2), (0.5, 1 / 4), (1e-9, 1 / 10)])
+def test_balance_evens_out_the_classes(balance, rare):
+    labels = np.repeat([5, 2], [9, 81])
+    batches = list(islice(batch_stream(90, 16, 0, 7), 600))
+    drawn = list(rebalanced(iter(batches), labels, balance, 7))
+    assert list(map(len, drawn)) == list(map(len, batches))
+    assert (labels[np.concatenate(drawn)] == 5).mean() == pytest.approx(rare, abs=0.02)
 
 
 @pytest.mark.parametrize("settings", [SpikingCNN(width=0.25, steps=3), CNN(width=0.25)])

@@ -103,6 +103,19 @@ class SignedRate(Encoder):
         return noise.uniform(steps, *x.shape[2:]).lt_(self.gain * v.abs()).mul_(torch.sign(v))
 
 
+class SigmaDelta(Encoder):
+    """Signed spikes at the rate v = 2x* - 1, evenly spaced and not drawn at random.
+
+    s_t = round(t·v) - round((t - 1)·v), so T steps carry v to within 1/(2T).
+    """
+
+    name: Literal["sigma-delta"] = "sigma-delta"
+
+    def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
+        times = torch.arange(steps + 1, device=x.device).view(-1, 1, 1, 1)
+        return (times * (2 * stretch(x) - 1)).round_().diff(dim=1)
+
+
 class Direct(Encoder):
     """The image itself at every step, as v = 2x* - 1."""
 
@@ -124,4 +137,4 @@ class Frames(Encoder):
         return x[:, 0]
 
 
-ENCODERS = (NRFE, Gaussian, Rate, SignedRate, Direct, Frames)
+ENCODERS = (NRFE, Gaussian, Rate, SignedRate, SigmaDelta, Direct, Frames)

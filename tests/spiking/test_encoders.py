@@ -2,6 +2,7 @@ from statistics import NormalDist
 
 import pytest
 import torch
+from spikingjelly.activation_based.neuron import IFNode
 from torch.testing import assert_close
 
 from fedsys.randomness import Noise
@@ -55,12 +56,22 @@ def test_g_is_drawn_anew_at_each_step(encoder, positive):
         (encoders.Rate(), stretched),
         (encoders.SignedRate(), lambda x: 2 * stretched(x) - 1),
         (encoders.SignedRate(gain=0.5, stretch=False), lambda x: x - 0.5),
+        (encoders.SigmaDelta(), lambda x: 2 * stretched(x) - 1),
         (encoders.Direct(), lambda x: 2 * stretched(x) - 1),
     ],
 )
 def test_the_mean_over_time_is_the_image(encoder, expected):
     images = 0.2 + 0.5 * torch.rand(2, 3, 4, 5)
     assert_close(encode(encoder, images, 4000).mean(0), expected(images), atol=0.04, rtol=0)
+
+
+def test_sigma_delta_is_an_integrate_and_fire_neuron_that_starts_half_charged():
+    images = torch.rand(2, 3, 6, 6).double()
+    v = 2 * stretched(images) - 1
+    currents = v.abs().repeat(7, 1, 1, 1, 1)
+    currents[0] += 0.5
+    spikes = IFNode(v_reset=None, step_mode="m")(currents)
+    assert torch.equal(encode(encoders.SigmaDelta(), images, 7), spikes * v.sign())
 
 
 @pytest.mark.parametrize("kind", FOR_PICTURES)

@@ -55,6 +55,7 @@ class FedAvgSNN(FedAvg):
         self.custom_metrics = options.get("train_metrics_aggr_fn")
         self.asked: list[int] = []
         self.last_step: Tensor | None = None
+        self.records: dict[int, float] = {}
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -96,10 +97,16 @@ class FedAvgSNN(FedAvg):
             metrics.update(
                 self.custom_metrics([contents[c] for c in sorted(sound)], self.weighted_by_key)
             )
-        matrix = matrix[: len(updates)]
-        self.last_step, selected = self.aggregator(matrix, _examples(updates), self.last_step)
-        if selected is not None:
-            metrics["selected"] = [updates[row].client for row in selected]
+        senders = [update.client for update in updates]
+        records = torch.tensor([self.records.get(c, 0.0) for c in senders], dtype=torch.float64)
+        result = self.aggregator(
+            matrix[: len(updates)], _examples(updates), self.last_step, records
+        )
+        self.last_step = result.step
+        if result.selected is not None:
+            metrics["selected"] = [senders[row] for row in result.selected]
+        if result.records is not None:
+            self.records |= zip(senders, result.records.tolist(), strict=True)
         statistics = combine_statistics(updates, self.model, self.aggregator)
         weights = self.apply(server_round, self.last_step, statistics, updates)
         return to_record(self.model.state | self.model.unflatten(weights) | statistics), metrics
@@ -119,16 +126,24 @@ class FedAvgSNN(FedAvg):
 
     def state_dict(self) -> State:
         """What it carries from one round to the next."""
-        return {} if self.last_step is None else {"last_step": self.last_step}
+        state = {} if self.last_step is None else {"last_step": self.last_step}
+        if self.records:
+            state["recorded"] = torch.tensor(list(self.records), dtype=torch.uint64)
+            state["records"] = torch.tensor(list(self.records.values()), dtype=torch.float64)
+        return state
 
     def load_state_dict(self, state: State) -> None:
         self.last_step = state.get("last_step")
+        if "records" in state:
+            self.records = dict(
+                zip(state["recorded"].tolist(), state["records"].tolist(), strict=True)
+            )
 
     def caveats(self) -> Iterator[str]:
         if self.codec and self.codec.sparse and self.aggregator.by_coordinate:
             yield (
                 f"{self.aggregator.name} works coordinate by coordinate, and most of "
-                f"{self.codec.name}'s are zero, so most of its result will be. Consider multi-krum."
+                f"{self.codec.name}'s are zero, so most of its result will be. Consider screening."
             )
 
     def download(self, server_round: int, node: int, arrays: ArrayRecord) -> ArrayRecord:

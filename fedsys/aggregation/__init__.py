@@ -10,6 +10,7 @@ from fedsys.aggregation.aggregators import (
     Mean,
     Median,
     MultiKrum,
+    Screening,
     TrimmedMean,
 )
 from fedsys.aggregation.rules import (
@@ -24,7 +25,16 @@ from fedsys.aggregation.rules import (
     trimmed_mean,
 )
 
-AGGREGATORS = (Mean, Median, TrimmedMean, Krum, MultiKrum, GeometricMedian, CenteredClipping)
+AGGREGATORS = (
+    Mean,
+    Median,
+    TrimmedMean,
+    Krum,
+    MultiKrum,
+    GeometricMedian,
+    CenteredClipping,
+    Screening,
+)
 
 __all__ = [
     "Aggregate",
@@ -36,6 +46,7 @@ __all__ = [
     "Mean",
     "Median",
     "MultiKrum",
+    "Screening",
     "TrimmedMean",
     "centered_clipping",
     "clip_norms",

@@ -3,10 +3,12 @@
 from abc import abstractmethod
 from typing import ClassVar, Literal, NamedTuple
 
+import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from fedsys.aggregation import rules
+from fedsys.aggregation.screening import scores_of
 from fedsys.errors import InputError
 from fedsys.settings import Settings, whole_share
 
@@ -18,13 +20,17 @@ class Inputs(NamedTuple):
     malicious: int
     """The number of attackers to assume."""
     previous: Tensor | None
-    """The last round's step."""
+    """The last round's step, on the scale of an update."""
+    records: Tensor | None = None
+    """What the rule has noted of each client so far: a number, at first zero."""
 
 
 class Aggregate(NamedTuple):
     step: Tensor
     selected: list[int] | None = None
     """The rows that were kept, if the rule selects."""
+    records: Tensor | None = None
+    """Each client's new record, if the rule keeps any."""
 
 
 class Aggregator(Settings):
@@ -34,20 +40,31 @@ class Aggregator(Settings):
     clip_norm: PositiveFloat | None = None
     """The length to which `clip` shortens updates. By default the round's median length."""
     assumed: float = Field(0.25, ge=0, lt=0.5)
-    """The share of attackers that trimming, Krum and `nnm` assume."""
+    """The share of attackers that trimming, Krum, screening and `nnm` assume."""
+    momentum: float = Field(0.0, ge=0, lt=1)
+    """The server's momentum: the share of its last step that it adds to the rule's result."""
 
     counts_attackers: ClassVar[bool] = False
     by_coordinate: ClassVar[bool] = False
 
     def __call__(
-        self, updates: Tensor, examples: Tensor, previous: Tensor | None = None
+        self,
+        updates: Tensor,
+        examples: Tensor,
+        previous: Tensor | None = None,
+        records: Tensor | None = None,
     ) -> Aggregate:
         malicious = whole_share(self.assumed, len(updates))
         if self.before == "clip":
             updates = rules.clip_norms(updates, self.clip_norm)
         elif self.before == "nnm":
             updates = rules.mix_neighbours(updates, malicious)
-        return self.combine(Inputs(updates, examples.to(updates), malicious, previous))
+        inputs = Inputs(updates, examples.to(updates), malicious, previous, records)
+        if previous is None or not self.momentum:
+            return self.combine(inputs)
+        # v ← β·v + rule(u), where v settles at 1/(1 - β) times the size of an update.
+        result = self.combine(inputs._replace(previous=(1 - self.momentum) * previous))
+        return result._replace(step=result.step + self.momentum * previous)
 
     @abstractmethod
     def combine(self, inputs: Inputs) -> Aggregate: ...
@@ -183,3 +200,25 @@ class CenteredClipping(Aggregator):
     def combine(self, inputs: Inputs) -> Aggregate:
         updates, centre = inputs.updates, inputs.previous
         return Aggregate(rules.centered_clipping(updates, centre, self.radius, self.iterations))
+
+
+class Screening(Aggregator):
+    """The mean without f clients: those that are odd now, then those that have opposed most."""
+
+    name: Literal["screening"] = "screening"
+    tolerance: PositiveFloat = 6.0
+    """The median absolute deviations past which an update is odd."""
+    counts_attackers = True
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        scores = scores_of(inputs.updates, inputs.malicious)
+        # Capped, so that no client can earn in one round the credit to oppose for many.
+        records = scores.opposition.clamp(-self.tolerance, self.tolerance).cpu()
+        records += 0 if inputs.records is None else inputs.records
+        oddness = torch.stack(scores).amax(0)
+        ranks = zip(
+            oddness.where(oddness > self.tolerance, 0).tolist(), records.tolist(), strict=True
+        )
+        order = [row for _, row in sorted((rank, row) for row, rank in enumerate(ranks))]
+        selected = sorted(order[: len(order) - inputs.malicious])
+        return Aggregate(rules.mean(inputs.updates[selected]), selected, records)

@@ -99,6 +99,8 @@ def test_sigkill_at_seeded_moments_changes_nothing(preset, overrides):
     "overrides",
     [
         {"aggregator.name": "centered-clipping", "train.batches": 1},
+        {"aggregator.name": "screening", "aggregator.momentum": 0.5, "partition.clients": 8}
+        | {"train.balance": 1, "train.rotate": 10},
         {"strategy.name": "fttq", "data.validation": 0.05},
         {"strategy.name": "fedpaq", "strategy.fraction": 0.5},
         {"strategy.name": "stc", "strategy.fraction": 0.25, "act.enabled": True},

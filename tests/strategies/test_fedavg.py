@@ -6,11 +6,12 @@ import pytest
 import torch
 from federation import answer, ask, small_state
 from flwr.app import Array, Error, Message
-from flwr.serverapp.strategy import FedAvg
+from flwr.serverapp.strategy import FedAvg, FedAvgM
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from fedsys.aggregation import Mean, Screening
 from fedsys.updates.wire import from_record
 from strategies import FedAvgSNN
 from strategies.metered import Metered
@@ -33,6 +34,33 @@ def test_weights_and_statistics_equal_flowers_average(examples):
     assert counter.dtype == torch.int64
     assert abs(counter - theirs.pop("1.num_batches_tracked")) <= 0.5 + 1e-9
     assert_close(ours, dict(theirs))
+
+
+def test_server_momentum_equals_flowers_fedavgm():
+    models = []
+    for strategy in FedAvgSNN(aggregator=Mean(momentum=0.8)), FedAvgM(server_momentum=0.8):
+        state, generator = {"w": torch.ones(5)}, torch.Generator().manual_seed(0)
+        for server_round in range(1, 5):
+            replies = [
+                answer(message, {"w": state["w"] + torch.ones(5).uniform_(generator=generator)})
+                for message in ask(strategy, NODES, state, server_round)
+            ]
+            state = strategy.aggregate_train(server_round, replies)[0].to_torch_state_dict()
+        models.append(state["w"])
+    assert_close(*models)
+
+
+def test_a_record_stays_with_its_client_whoever_else_takes_part():
+    strategy, state = FedAvgSNN(aggregator=Screening()), {"w": torch.zeros(200)}
+    for server_round, nodes in enumerate([range(2, 10), range(5, 13), range(7, 15)], 1):
+        before = dict(strategy.records)
+        replies = [
+            answer(m, {"w": torch.randn(200) + (-1 if m.metadata.dst_node_id == 8 else 1)})
+            for m in ask(strategy, nodes, state, server_round)
+        ]
+        strategy.aggregate_train(server_round, replies)
+        assert all(strategy.records[node] == before[node] for node in before if node not in nodes)
+    assert strategy.records[8] == 3 * Screening().tolerance
 
 
 def test_the_order_of_replies_does_not_change_a_bit():

@@ -1,0 +1,49 @@
+"""Scores by which the `screening` rule finds attackers among updates, sparse or dense.
+
+Honest updates are a little shared signal and much noise of their own. So they have similar lengths,
+they agree slightly, and they stray from their mean in unrelated directions. Attackers that keep
+within the honest distances, where Krum cannot tell, still have to pull one way or against the rest.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from fedsys.aggregation.geometry import gram
+
+TINY = 1e-30
+
+
+class Scores(NamedTuple):
+    """One for each update, in median absolute deviations from the round's median."""
+
+    length: Tensor
+    """How much too long or too short it is."""
+    likeness: Tensor
+    """How closely it strays together with a few others."""
+    opposition: Tensor
+    """How far it points against the others: -Σ_j cos(u_i, u_j)."""
+
+
+def scores_of(updates: Tensor, malicious: int) -> Scores:
+    products = gram(updates)
+    lengths = products.diagonal().sqrt().clamp_min(TINY)
+    cosines = products / lengths / lengths[:, None]
+    return Scores(
+        _standardised(lengths.log()).abs(),
+        _standardised(_likeness(cosines, partners=max(1, malicious - 1))),
+        _standardised(cosines.diagonal() - cosines.sum(1)),
+    )
+
+
+def _likeness(cosines: Tensor, partners: int) -> Tensor:
+    """The mean of the largest few cos(e_i - ē, e_j - ē), where e is an update at unit length."""
+    centred = cosines - cosines.mean(0) - cosines.mean(1, keepdim=True) + cosines.mean()
+    spreads = centred.diagonal().clamp_min(TINY).sqrt()
+    alike = (centred / spreads / spreads[:, None]).fill_diagonal_(-1)
+    return alike.topk(partners).values.mean(1)
+
+
+def _standardised(values: Tensor) -> Tensor:
+    deviations = values - values.median()
+    return deviations / deviations.abs().median().clamp_min(TINY)

@@ -82,7 +82,8 @@ def matrix(
     """Darker is more. A small one has its numbers written in, and NaN stays blank."""
     figure, axes = _canvas(x, y)
     axes.grid(False)
-    image = axes.imshow(values, cmap="Blues", vmin=0, aspect="auto", interpolation="none")
+    top = np.nanmax(values) if np.nanmax(values) > 0 else 1
+    image = axes.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto", interpolation="none")
     _ticks(axes, "x", columns)
     _ticks(axes, "y", rows)
     if len(rows) > 20 or len(columns) > 12:
@@ -91,7 +92,7 @@ def matrix(
     figure.set_figheight(max(1.6, 0.3 * len(rows)))
     for (row, column), value in np.ndenumerate(values):
         if not np.isnan(value):
-            ink = "white" if value > 0.6 * np.nanmax(values) else "black"
+            ink = "white" if value > 0.6 * top else "black"
             axes.text(column, row, format(value, form), ha="center", va="center", color=ink, size=8)
     return figure
 

@@ -52,6 +52,14 @@ def attack_grid(groups: Groups) -> Iterator[Exhibit]:
         charts.matrix(means, columns, rows, "Attack", "Defence", ".1f"),
         [["Defence", *columns], *([row, *t] for row, t in zip(rows, texts, strict=True))],
     )
+    if clean := [place for place, column in enumerate(columns[:-1]) if column not in hostile]:
+        lost = np.delete(means[:, clean[:1]] - means, clean, 1)
+        if np.isnan(lost).all():
+            return
+        attacked = [column for place, column in enumerate(columns) if place not in clean]
+        caption = "Each defence's accuracy with no attack, less that under the attack."
+        figure = charts.matrix(lost, attacked, rows, "Attack", "Defence", ".1f")
+        yield Exhibit("points-lost", "Points lost", caption, figure)
 
 
 def curves(groups: Groups) -> Iterator[Exhibit]:

@@ -67,12 +67,14 @@ def test_the_attack_grid_has_each_defences_worst_case():
             summary = json.loads(path.read_text())
             summary["metrics"]["accuracy"] = accuracy
             path.write_text(json.dumps(summary))
-    (grid,) = exhibits.attack_grid(read_all([Path("all")]))
+    grid, lost = exhibits.attack_grid(read_all([Path("all")]))
     assert grid.table == [
         ["Defence", "no attack", "alie", "ipm", "Worst case"],
         ["mean", "20.00", "30.00", "50.00", "30.00"],
         ["median", "90.00", "80.00", "70.00", "70.00"],
     ]
+    points = [text.get_text() for text in lost.figure.axes[0].texts]
+    assert points == ["-10.0", "-30.0", "-10.0", "10.0", "20.0", "20.0"]
 
 
 def test_a_number_that_varies_gets_an_axis():

@@ -15,6 +15,9 @@ def augmented(images: Tensor, training: Training, generator: torch.Generator) ->
     if training.flip:
         mirrored = torch.rand(count, generator=generator, device=device) < 0.5
         images[mirrored] = images[mirrored].flip(-1)
+    if training.gamma > 1:
+        draws = 2 * torch.rand(count, generator=generator, device=device) - 1
+        images = images ** (training.gamma**draws).view(-1, *[1] * (images.dim() - 1))
     if training.rotate or training.zoom or training.shift:
         angle, zoom, *shift = 2 * torch.rand(4, count, generator=generator, device=device) - 1
         images = moved(

@@ -27,6 +27,8 @@ class Training(Settings):
     """Draw each image in proportion to its class's size to the power -balance. 1 evens them out."""
     flip: bool = False
     """Mirror half of the images, left to right."""
+    gamma: float = Field(1.0, ge=1, le=10)
+    """Darken or brighten each image: raise it to a power between 1/gamma and gamma."""
     rotate: float = Field(0.0, ge=0, le=180)
     """Turn each image by up to so many degrees, either way."""
     zoom: float = Field(0.0, ge=0, lt=1)

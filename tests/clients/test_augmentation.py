@@ -54,6 +54,14 @@ def test_each_image_draws_its_own_change_within_the_limits():
         assert ends == pytest.approx((low, high), abs=0.03 * (high - low))
 
 
+def test_gamma_darkens_as_often_as_it_brightens():
+    grey = torch.full((400, 3, 2, 2), 0.5)
+    changed = augmented(grey, Training(gamma=2), torch.Generator().manual_seed(0))
+    assert torch.equal(changed.amin((1, 2, 3)), changed.amax((1, 2, 3)))
+    quantiles = changed.quantile(torch.tensor([0, 0.5, 1])).tolist()
+    assert quantiles == pytest.approx([0.5**2, 0.5, 0.5**0.5], abs=0.03)
+
+
 def test_the_frames_of_a_recording_move_alike():
     frames = torch.rand(4, 1, 2, 8, 8).repeat(1, 3, 1, 1, 1)
     changed = augmented(frames, Training(rotate=40, shift=0.2), torch.Generator().manual_seed(0))

@@ -1,0 +1,74 @@
+"""The README's figure: each recipe beside the paper's own method."""
+
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fedsys.app.studies.charts import COLOURS, STYLE
+from results.claims import TABLE_II
+from results.samples import Study
+
+ATTACKS = {
+    "Clean": "no attack",
+    "Noise": "noise",
+    "Sign flip": None,
+    "Label flip": None,
+    "ALIE": "alie",
+    "IPM": "ipm",
+    "MinMax": "minmax",
+    "MinSum": None,
+    "Adaptive MinMax": "adaptive-minmax",
+}
+"""The settings of recipe-byzantine, and their names in byzantine-cpu-attacks."""
+
+
+def draw(path: Path) -> None:
+    with matplotlib.rc_context(STYLE):
+        figure = Figure((10, 3.4), layout="constrained")
+        for axes, fill in zip(figure.subplots(1, 2), (_signs, _attacks), strict=True):
+            axes.set(ylabel="Test accuracy, %", axisbelow=True)
+            axes.grid(axis="y", color="#e4e4e4")
+            fill(axes)
+        figure.savefig(path, dpi=130, metadata={"Software": None})
+
+
+def _signs(axes: Axes) -> None:
+    paper, ours = Study("signs-methods"), Study("recipe-signs")
+    for label, rows, colour, dash in [
+        ("traffic-signs-best", ours.runs("SNN"), COLOURS[2], "-"),
+        ("Its CNN twin", ours.runs("CNN"), COLOURS[2], "--"),
+        ("FedSNN-NRFE", paper.runs("FedSNN-NRFE non-IID"), COLOURS[0], "-"),
+        ("FedCNN", paper.runs("FedCNN non-IID"), COLOURS[0], "--"),
+    ]:
+        if rows:
+            curves = [[point.split(":") for point in row["curve"].split()] for row in rows]
+            rounds, accuracies = np.array(curves, float).mean(0).T
+            axes.plot(rounds, 100 * accuracies, dash, color=colour, label=label)
+    reported = TABLE_II["FedSNN-NRFE non-IID"]
+    axes.axhline(reported, color="#888888", ls=":", label="FedSNN-NRFE, as reported")
+    axes.set(title="Traffic signs, non-IID", xlabel="Round", xlim=(0, None), ylim=(85, 100))
+    axes.legend(loc="lower right")
+
+
+def _attacks(axes: Axes) -> None:
+    paper, ours = Study("byzantine-cpu-attacks"), Study("recipe-byzantine")
+    shown = [name for name in ATTACKS if ours(name)]
+    for index, (label, strategy) in enumerate(
+        [("FedAvg", "fedavg"), ("Top-0.1", "topk"), ("byzantine-defended", None)]
+    ):
+        found = {
+            place: ATTACKS[name] and paper(f"SNN, {ATTACKS[name]}, {strategy}")
+            if strategy
+            else ours(name)
+            for place, name in enumerate(shown)
+        }
+        bars = {
+            place + 0.27 * (index - 1): sample.mean for place, sample in found.items() if sample
+        }
+        axes.bar(list(bars), list(bars.values()), 0.27, color=COLOURS[index], label=label)
+    axes.set_xticks(range(len(shown)), [name.replace(" ", "\n") for name in shown])
+    axes.set(title="CIFAR-10 at laptop size, 25% attackers", ylim=(0, 62))
+    axes.legend(ncols=3, loc="upper center")

@@ -1,0 +1,55 @@
+"""Files each finished run under every study that plans it: python -m results.record CPU DIR ..."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean, pstdev
+
+import typer
+
+from fedsys.app.config import resolve
+from fedsys.app.studies.results import Run, read_all
+from results import tables
+
+LAST = ("accuracy", "precision", "recall", "specificity", "f1", "loss")
+LAST += ("modelled_total_delay", "modelled_objective")
+
+
+def main(processor: str, folders: list[Path]) -> None:
+    for run in (run for group in read_all(folders) for run in group.finished):
+        experiment = resolve(run.folder.config)
+        digest = tables.digest(experiment)
+        about = {"seed": str(experiment.seed), "rounds": str(experiment.rounds)}
+        about |= {"processor": processor, "config": digest}
+        figures = {name: f"{value:.6g}" for name, value in measured(run)}
+        scored = (row for row in run.rounds if "accuracy" in row)
+        curve = " ".join(f"{row['round']}:{row['accuracy']:.4f}" for row in scored)
+        homes = [
+            (study, label)
+            for study in tables.STUDIES
+            for label, setting in tables.settings(study).items()
+            if tables.digest(setting) == digest
+        ]
+        for study, label in homes:
+            tables.add(study, {"setting": label} | about | figures | {"curve": curve})
+        print(run.folder.path.name, "->", ", ".join(study for study, _ in homes) or "no study")
+
+
+def measured(run: Run) -> Iterator[tuple[str, float]]:
+    last = run.rounds[-1]
+
+    def over_rounds(prefix: str) -> list[float]:
+        names = {name for row in run.rounds for name in row if name.startswith(prefix)}
+        return [fmean(row[name] for row in run.rounds if name in row) for name in sorted(names)]
+
+    yield "images", sum(map(sum, last["confusion"]))
+    yield from ((name, last[name]) for name in last if name in LAST or name.startswith("energy_uj"))
+    yield "mb_up", sum(row["bytes_up"] for row in run.rounds) / 1e6
+    yield "device_delay", fmean(over_rounds("modelled_device_delay/"))
+    if kept := over_rounds("kept/"):
+        yield "retention_spread", pstdev(kept)
+    if passed := over_rounds("selected_attackers"):
+        yield "attackers_passed", passed[0] / over_rounds("attackers")[0]
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,92 @@
+"""A study's figures over seeds, and arithmetic on them that keeps seed with seed."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fedsys.app.studies.results import spread
+from results import tables
+
+SHARES = ("accuracy", "precision", "recall", "specificity", "f1", "attackers_passed")
+SHARES += ("retention_spread",)
+
+
+@dataclass(frozen=True)
+class Sample:
+    values: dict[int, float]
+    """By seed. Empty until it has been run."""
+    variance: float = 0.0
+    """That of one value, from the finite test set alone: p(1 - p)/n for an accuracy."""
+
+    def __bool__(self) -> bool:
+        return bool(self.values)
+
+    def __sub__(self, other: "Sample") -> "Sample":
+        return Sample(self._paired(other, operator.sub), self.variance + other.variance)
+
+    def __truediv__(self, other: "Sample") -> "Sample":
+        return Sample(self._paired(other, operator.truediv))
+
+    @property
+    def mean(self) -> float:
+        return spread(list(self.values.values())).mean
+
+    @property
+    def error(self) -> float:
+        """The mean's standard error: from the seeds, or from the test set if that is more."""
+        deviation = spread(list(self.values.values())).std or 0
+        return max(deviation, math.sqrt(self.variance)) / math.sqrt(len(self.values))
+
+    def text(self, form: str = ".1f") -> str:
+        if not self:
+            return "Not run"
+        mean, std = spread(list(self.values.values()))
+        return format(mean, form) + ("" if std is None else f" ± {std:{form.lstrip('+')}}")
+
+    def _paired(self, other: "Sample", join: Callable[[float, float], float]) -> dict[int, float]:
+        return {
+            s: join(value, other.values[s]) for s, value in self.values.items() if s in other.values
+        }
+
+
+class Study:
+    """Its runs of one length, as only those compare: the length that most settings have."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.settings = name, tables.settings(name)
+        by_length: dict[int | None, list[tables.Row]] = {None: []}
+        for row in tables.read(name):
+            rounds, full = int(row["rounds"]), self.settings[row["setting"]].rounds
+            by_length.setdefault(None if rounds == full else rounds, []).append(row)
+        self.shortened, self.rows = max(
+            by_length.items(),
+            key=lambda item: (len({row["setting"] for row in item[1]}), item[0] or math.inf),
+        )
+
+    def __call__(self, setting: str, metric: str = "accuracy") -> Sample:
+        """Shares are in %."""
+        rows = [row for row in self.runs(setting) if row.get(metric)]
+        scale = 100 if metric in SHARES else 1
+        values = {int(row["seed"]): scale * float(row[metric]) for row in rows}
+        if metric != "accuracy" or not rows:
+            return Sample(values)
+        mean = Sample(values).mean
+        return Sample(values, mean * (100 - mean) / int(rows[0]["images"]))
+
+    def runs(self, setting: str) -> list[tables.Row]:
+        if setting not in self.settings:
+            raise KeyError(f"{self.name} has no setting {setting!r}.")
+        return [row for row in self.rows if row["setting"] == setting]
+
+    def rounds(self, setting: str | None = None) -> int:
+        return self.shortened or self.settings[setting or next(iter(self.settings))].rounds
+
+    @property
+    def command(self) -> str:
+        return f"fedsys sweep {self.name}" + (f" rounds={self.shortened}" if self.shortened else "")
+
+
+def least(*samples: Sample) -> Sample:
+    """The one with the lowest mean, once all have been run."""
+    return min(samples, key=lambda sample: sample.mean) if all(samples) else Sample({})

@@ -1,0 +1,65 @@
+"""A CSV table for each study, with a row for each finished run."""
+
+import csv
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+from fedsys.app.config import selector
+from fedsys.app.experiment import SECTIONS, Experiment
+from fedsys.app.resume import HARMLESS
+from fedsys.app.studies.plan import Planned, plan
+from fedsys.bundled import bundled
+
+FOLDER = Path(__file__).with_name("tables")
+STUDIES = bundled("configs/studies") | {
+    f"tuning-{path.stem}": path for path in sorted(FOLDER.with_name("tuning").glob("*.yaml"))
+}
+Row = dict[str, str]
+
+
+@cache
+def planned(study: str) -> list[Planned]:
+    return plan(STUDIES[study], {})
+
+
+@cache
+def settings(study: str) -> dict[str, Experiment]:
+    return {run.label or study: run.experiment for run in planned(study)}
+
+
+def digest(experiment: Experiment) -> str:
+    """Of all that decides a result, but for its seed and length.
+
+    Defaults are left out, so that a new config key does not disown the old results.
+    """
+    values = {}
+    for name in SECTIONS:
+        if section := getattr(experiment, name):
+            own = section.model_dump(
+                mode="json", exclude_defaults=True, exclude=section.idle().keys()
+            )
+            own |= dict([selector(type(section))] if len(SECTIONS[name]) > 1 else [])
+            values |= {f"{name}.{key}": value for key, value in own.items()}
+    deciding = sorted(item for item in values.items() if item[0] not in HARMLESS)
+    return sha256(ascii(deciding).encode()).hexdigest()[:8]
+
+
+def read(study: str) -> list[Row]:
+    path = FOLDER / f"{study}.csv"
+    return list(csv.DictReader(path.read_text("utf-8").splitlines())) if path.exists() else []
+
+
+def add(study: str, row: Row) -> None:
+    """It takes the place of an earlier run of the same setting, seed and length."""
+    order = list(settings(study))
+
+    def place(row: Row) -> tuple[int, int, int]:
+        return order.index(row["setting"]), int(row["rounds"]), int(row["seed"])
+
+    rows = {place(each): each for each in [*read(study), row]}
+    columns = dict.fromkeys(name for each in rows.values() for name in each)
+    with (FOLDER / f"{study}.csv").open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(columns), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows[key] for key in sorted(rows))

@@ -6,7 +6,7 @@ attack.epsilon: 1.0
 strategy.kappa: 0.1
 variants:
   SNN:
-  ANN: {model.name: vgg9, train.lr: 0.1}  # this rate is not tuned
+  ANN: {model.name: vgg9, train.lr: 0.1}  # the best of three rates on validation data
 grid:
   attack.name: [none, minmax, noise, alie, ipm, adaptive-minmax]
   strategy.name: [fedavg, topk]

@@ -22,17 +22,18 @@ class Scores(NamedTuple):
     likeness: Tensor
     """How closely it strays together with a few others."""
     opposition: Tensor
-    """How far it points against the others: -Σ_j cos(u_i, u_j)."""
+    """How far it points against most of the others."""
 
 
 def scores_of(updates: Tensor, malicious: int) -> Scores:
     products = gram(updates)
     lengths = products.diagonal().sqrt().clamp_min(TINY)
     cosines = products / lengths / lengths[:, None]
+    partners = max(1, malicious - 1)
     return Scores(
         _standardised(lengths.log()).abs(),
-        _standardised(_likeness(cosines, partners=max(1, malicious - 1))),
-        _standardised(cosines.diagonal() - cosines.sum(1)),
+        _standardised(_likeness(cosines, partners)),
+        _standardised(_opposition(cosines, partners)),
     )
 
 
@@ -42,6 +43,11 @@ def _likeness(cosines: Tensor, partners: int) -> Tensor:
     spreads = centred.diagonal().clamp_min(TINY).sqrt()
     alike = (centred / spreads / spreads[:, None]).fill_diagonal_(-1)
     return alike.topk(partners).values.mean(1)
+
+
+def _opposition(cosines: Tensor, partners: int) -> Tensor:
+    """-Σ_j cos(u_i, u_j) without the largest few, by which attackers would vouch for each other."""
+    return -cosines.sort(descending=True).values[:, 1 + partners :].sum(1)
 
 
 def _standardised(values: Tensor) -> Tensor:

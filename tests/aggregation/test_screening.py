@@ -38,7 +38,7 @@ def test_the_scores_equal_their_definitions(seed, count):
     expected = [
         standardised(updates.norm(dim=1).log().tolist()).abs(),
         standardised([np.mean(sorted(cosines(strays, i))[-2:]) for i in range(count)]),
-        standardised([-sum(cosines(updates, i)) for i in range(count)]),
+        standardised([-sum(sorted(cosines(updates, i))[:-2]) for i in range(count)]),
     ]
     assert_close(list(scores_of(updates, malicious=3)), expected)
 
@@ -81,6 +81,17 @@ def test_the_records_find_opposition_that_no_single_round_shows():
         recorded.append(selected)
     assert alone[-20:].count(HONEST) <= 2
     assert recorded[-20:].count(HONEST) >= 16
+
+
+def test_the_records_find_a_group_that_the_honest_clients_have_come_to_balance():
+    """As under flipped labels: the mean is near zero, so nobody points against it."""
+    records, kept = None, []
+    for _ in range(60):
+        pull = 0.1 * torch.randn(4000)
+        updates = torch.cat([honest(5, 3 * pull), honest(15, -pull)])
+        _, selected, records = Screening()(top(updates, 0.1), EXAMPLES, records=records)
+        kept.append(selected)
+    assert kept[-20:].count(HONEST) >= 18
 
 
 def test_a_good_record_does_not_excuse_an_odd_update():

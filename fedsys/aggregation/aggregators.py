@@ -203,7 +203,7 @@ class CenteredClipping(Aggregator):
 
 
 class Screening(Aggregator):
-    """The mean without f clients: those that are odd now, then those that have opposed most."""
+    """The mean without f clients: those that are odd now, then those with the worst record."""
 
     name: Literal["screening"] = "screening"
     tolerance: PositiveFloat = 6.0
@@ -212,8 +212,10 @@ class Screening(Aggregator):
 
     def combine(self, inputs: Inputs) -> Aggregate:
         scores = scores_of(inputs.updates, inputs.malicious)
+        # Not their sum: a lone opponent is unlike all others, which would cancel its opposition.
+        suspicion = torch.maximum(scores.likeness, scores.opposition)
         # Capped, so that no client can earn in one round the credit to oppose for many.
-        records = scores.opposition.clamp(-self.tolerance, self.tolerance).cpu()
+        records = (suspicion - suspicion.median()).clamp(-self.tolerance, self.tolerance).cpu()
         records += 0 if inputs.records is None else inputs.records
         oddness = torch.stack(scores).amax(0)
         ranks = zip(

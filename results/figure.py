@@ -1,9 +1,9 @@
 """The README's figure: each recipe beside the paper's own method."""
 
 from pathlib import Path
+from statistics import fmean
 
 import matplotlib
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -35,6 +35,13 @@ def draw(path: Path) -> None:
         figure.savefig(path, dpi=130, metadata={"Software": None})
 
 
+def mean_curve(curves: list[str]) -> tuple[list[int], list[float]]:
+    """The rounds at which every seed was scored, and the mean accuracy there, in %."""
+    seeds = [dict(point.split(":") for point in curve.split()) for curve in curves]
+    rounds = [at for at in seeds[0] if all(at in seed for seed in seeds)]
+    return list(map(int, rounds)), [100 * fmean(float(seed[at]) for seed in seeds) for at in rounds]
+
+
 def _signs(axes: Axes) -> None:
     paper, ours = Study("signs-methods"), Study("recipe-signs")
     for label, rows, colour, dash in [
@@ -44,9 +51,7 @@ def _signs(axes: Axes) -> None:
         ("FedCNN", paper.runs("FedCNN non-IID"), COLOURS[0], "--"),
     ]:
         if rows:
-            curves = [[point.split(":") for point in row["curve"].split()] for row in rows]
-            rounds, accuracies = np.array(curves, float).mean(0).T
-            axes.plot(rounds, 100 * accuracies, dash, color=colour, label=label)
+            axes.plot(*mean_curve([row["curve"] for row in rows]), dash, color=colour, label=label)
     reported = TABLE_II["FedSNN-NRFE non-IID"]
     axes.axhline(reported, color="#888888", ls=":", label="FedSNN-NRFE, as reported")
     axes.set(title="Traffic signs, non-IID", xlabel="Round", xlim=(0, None), ylim=(85, 100))

@@ -25,6 +25,10 @@ def test_the_page_and_the_readme_are_made_from_the_tables():
         assert text == path.read_text("utf-8")
 
 
+def test_a_curve_is_averaged_over_the_rounds_that_every_seed_scored():
+    assert figure.mean_curve(["2:0.1 5:0.25 10:0.5", "5:0.75 10:1.0"]) == ([5, 10], [50, 75])
+
+
 def test_the_figure_can_be_drawn(tmp_path):
     figure.draw(tmp_path / "claims.png")
     assert (tmp_path / "claims.png").read_bytes().startswith(b"\x89PNG")

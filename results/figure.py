@@ -74,6 +74,6 @@ def _attacks(axes: Axes) -> None:
             place + 0.27 * (index - 1): sample.mean for place, sample in found.items() if sample
         }
         axes.bar(list(bars), list(bars.values()), 0.27, color=COLOURS[index], label=label)
-    axes.set_xticks(range(len(shown)), [name.replace(" ", "\n") for name in shown], size=8)
+    axes.set_xticks(range(len(shown)), [name.replace(" ", "\n") for name in shown], size=7)
     axes.set(title="CIFAR-10 at laptop size, 25% attackers", xlabel="No bar: not run", ylim=(0, 62))
     axes.legend(ncols=3, loc="upper center")

@@ -1,0 +1,126 @@
+"""Checks that the working tree trains the very models that a released commit does.
+
+    python benchmarks/same_bytes.py [--release COMMIT] [--cache DIR] [CASE ...]
+
+Each case runs in both trees, and the models' bytes and every round's metrics are compared. A case
+that the release stopped halfway is also resumed here. It exits 1 if anything differs.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from release import RELEASE, ROOT, checked_out
+
+ROUNDS = 4
+SMALL = {"rounds": ROUNDS, "checkpoint.every": 2, "eval.every": 2, "eval.max_samples": 32}
+SMALL |= {"partition.clients": 8, "partition.max_samples": 24}
+SMALL |= {"model.width": 0.25, "data.image_size": 8}
+ACT = {"act.enabled": True, "partition.kind": "unequal", "partition.max_samples": None}
+ACT |= {"train.batches": 2, "act.fisher_samples": 2}
+CASES = {
+    "fedavg": {"strategy.fraction": 0.75},
+    "full-width": {"model.width": 1, "train.schedule": "cosine", "train.weight_decay": 1e-3},
+    "topk": {"strategy.name": "topk", "strategy.error_feedback": True},
+    "stc": {"strategy.name": "stc", "strategy.fraction": 0.5},
+    "fedpaq": {"strategy.name": "fedpaq", "train.rotate": 10, "train.balance": 1},
+    "fttq": {"strategy.name": "fttq", "data.validation": 0.05},
+    "act": ACT,
+    "act-fttq": ACT | {"strategy.name": "fttq", "attack.name": "sign-flip"},
+    "act-minmax": ACT | {"attack.name": "minmax", "model.name": "cnn"},
+    "act-deadline": ACT | {"act.deadline": 0.03, "strategy.name": "fedpaq", "model.name": "cnn"},
+    "late": {"delay.d_max": 1, "delay.cpu_hz": [2e9] * 6 + [1e6] * 2, "attack.name": "alie"},
+    "noise": {"attack.name": "noise", "aggregator.name": "trimmed-mean"},
+    "rejected": {"attack.name": "noise", "attack.std": 1e39},
+    "label-flip": {"attack.name": "label-flip", "aggregator.name": "multi-krum"},
+    "minmax-topk": {"attack.name": "minmax", "strategy.name": "topk"},
+    "ipm-stc": {"attack.name": "ipm", "attack.sees": "sent", "strategy.name": "stc"},
+    "screening": {"attack.name": "alie", "aggregator.name": "screening"},
+    "clipping": {"aggregator.name": "centered-clipping", "aggregator.momentum": 0.5},
+    "semantic": {"model.name": "semantic", "data.image_size": 16} | ACT,
+    "one-image": {"partition.max_samples": 1},
+    "one-image-cnn": {"partition.max_samples": 1, "model.name": "cnn"},
+    "one-image-semantic": {"partition.max_samples": 1, "model.name": "semantic"}
+    | {"data.image_size": 16},
+    "ray": {"strategy.name": "stc", "attack.name": "minmax", "aggregator.name": "screening"} | ACT,
+}
+
+
+def train(out, cases):
+    """In the tree that this process imports fedsys from. Folders that exist are resumed."""
+    import logging
+
+    import fedsys
+
+    class StopHalfway(logging.Handler):
+        def emit(self, record):
+            if self.name and record.getMessage().startswith(f"round {ROUNDS}/"):
+                raise KeyboardInterrupt
+
+    logging.getLogger("fedsys").addHandler(stop := StopHalfway())
+    for folder, case, stopped in cases:
+        stop.name = stopped
+        engine = "ray" if folder == "ray" else "inprocess"
+        try:
+            fedsys.run(
+                "quickstart", SMALL | CASES[case], out=Path(out, folder), engine=engine, resume=True
+            )
+        except KeyboardInterrupt:
+            if not stopped:
+                raise
+
+
+def train_in(tree, out, cases):
+    call = f"import same_bytes; same_bytes.train({str(out)!r}, {cases!r})"
+    path = os.pathsep.join([str(tree), str(Path(__file__).absolute().parent)])
+    subprocess.run(
+        [sys.executable, "-P", "-c", call], env=os.environ | {"PYTHONPATH": path}, check=True
+    )
+
+
+def difference(theirs, ours):
+    if (theirs / "model.safetensors").read_bytes() != (ours / "model.safetensors").read_bytes():
+        return "another model"
+    rows = ((run / "metrics.jsonl").read_text().splitlines() for run in (theirs, ours))
+    for then, now in zip(*(map(json.loads, lines) for lines in rows), strict=True):
+        for name, value in then.items():
+            if not name.endswith("_seconds") and now.get(name) != value:
+                return f"{name} in round {then['round']} was {value}, and is {now.get(name)}"
+    return None
+
+
+def compare(commit, cache, names):
+    then = cache / commit
+    whole = [(name, name, "") for name in names]
+    halves = [(f"{name}-resumed", name, "stop") for name in names]
+    if missing := [case for case in whole + halves if not (then / case[0]).exists()]:
+        with checked_out(commit) as tree:
+            train_in(tree, then, missing)
+    with TemporaryDirectory() as now:
+        for folder, _, _ in halves:
+            shutil.copytree(then / folder, Path(now, folder))
+        train_in(ROOT, now, [(folder, name, "") for folder, name, _ in whole + halves])
+        found = {f: difference(then / name, Path(now, f)) for f, name, _ in whole + halves}
+    for folder, problem in found.items():
+        print(f"{folder:28}{problem or 'same'}")
+    return not any(found.values())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("--release", default=RELEASE)
+    parser.add_argument("--cache", type=Path, help="Keeps the release's runs for the next time.")
+    args = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        cache = (args.cache or Path(scratch)).absolute()
+        sys.exit(not compare(args.release, cache, args.cases))
+
+
+if __name__ == "__main__":
+    main()

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import torch
 from timing import noise_file
 
-from fedsys.app.config import resolve
+from fedsys.config.resolution import resolve
 from fedsys.runs.folder import RunFolder
 
 FAST = ["model.triton=true", "train.cuda_graphs=true"]

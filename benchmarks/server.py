@@ -17,11 +17,11 @@ from timing import interleave, machine, milliseconds, speedup
 
 import attacks
 from fedsys import aggregation
-from fedsys.app.internals import allow_messages
 from fedsys.hardware import keep_freed_memory
+from fedsys.runtime.patches import allow_messages
+from fedsys.runtime.records import to_record
 from fedsys.updates import GlobalModel
 from fedsys.updates.codecs import TopKCodec
-from fedsys.updates.wire import to_record
 from strategies import FedAvgSNN
 
 CLIENTS, ATTACKERS, LAYERS, SIZE = 20, 5, 10, 6_000_000

@@ -17,10 +17,10 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-from fedsys.app.config import resolve
-from fedsys.app.experiment import task_of
-from fedsys.app.internals import keep_ray_private
+from fedsys.config.resolution import resolve
+from fedsys.config.task import task_of
 from fedsys.hardware import cores
+from fedsys.runtime.patches import keep_ray_private
 
 
 @functools.cache

@@ -19,12 +19,12 @@ from timing import interleave, machine, milliseconds, noise_file, speedup
 from torch import nn
 
 from clients import SpikingClient
-from clients.memory import HeldMemory
-from fedsys.app.config import changed, resolve
-from fedsys.app.experiment import task_of
-from fedsys.app.internals import allow_messages
+from fedsys.config.resolution import changed, resolve
+from fedsys.config.task import task_of
 from fedsys.hardware import autocast, has_native_bf16, keep_freed_memory, pick_device
-from fedsys.updates.wire import to_record
+from fedsys.runtime.patches import allow_messages
+from fedsys.runtime.records import to_record
+from fedsys.training.memory import HeldMemory
 
 BATCHES = 4
 
@@ -74,7 +74,7 @@ def main(folder):
     e = resolve(sys.argv[1], [*sys.argv[2:], f"train.batches={BATCHES}", "train.schedule=constant"])
     e = e if e.data.path else changed(e, {"data.path": noise_file(folder, e)})
     dataset, device = e.data.load(0), pick_device(e.train.device)
-    case = task_of(dataset), dataset.train.thinned(BATCHES * e.train.batch_size), device
+    case = task_of(dataset), dataset.train.subsampled(BATCHES * e.train.batch_size), device
 
     baselines = {
         "SpikingJelly, single-step": theirs(e, *case, "s"),

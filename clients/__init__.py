@@ -1,10 +1,10 @@
 """Client classes: each wraps a model and its data, and answers Flower's train messages."""
 
 from clients.client import Client
-from clients.memory import Memory
 from clients.mod import compression_mod
 from clients.semantic import SemanticClient
 from clients.spiking import SpikingClient
-from clients.training import Training
+from fedsys.training.memory import Memory
+from fedsys.training.settings import Training
 
 __all__ = ["Client", "Memory", "SemanticClient", "SpikingClient", "Training", "compression_mod"]

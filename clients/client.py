@@ -14,24 +14,24 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from attacks.settings import LOCAL_ATTACKS, LocalAttack
-from clients import freezing
-from clients.augmentation import augmented
-from clients.batches import batch_stream, capped, rebalanced
-from clients.graphs import graph_of
-from clients.memory import Memory
-from clients.sgd import SGD
-from clients.ternary import TernaryWeights
-from clients.training import Training
+from fedsys.act import fisher as freezing
+from fedsys.act.budgets import Budget
 from fedsys.data import Images
-from fedsys.hardware import autocast, moved, pick_device
+from fedsys.hardware import autocast, pick_device, to_device
 from fedsys.randomness import numpy_generator, torch_generator
-from fedsys.semantic.budgets import Budget
+from fedsys.runtime.records import device_of, to_record
 from fedsys.settings import parse
+from fedsys.training.augmentation import augmented
+from fedsys.training.batches import batch_stream, capped, rebalanced
+from fedsys.training.graphs import graph_of
+from fedsys.training.memory import Memory
+from fedsys.training.optimizers import SGD
+from fedsys.training.settings import Training
+from fedsys.training.ternary import TernaryWeights
 from fedsys.updates import GlobalModel, State
 from fedsys.updates.broadcast import receive
 from fedsys.updates.codecs import Codec, TernaryCodec
 from fedsys.updates.packing import DENSE_COPY, codec_in, pack
-from fedsys.updates.wire import device_of, to_record
 
 
 class Orders(NamedTuple):
@@ -85,7 +85,7 @@ class Client:
         orders = Orders.of(config)
         key = (self.seed, orders.round, self.number)
         home = device_of(arrays)  # where the server has its model, and wants the update
-        remembered = moved(self.memory.recall(orders.round), home)
+        remembered = to_device(self.memory.recall(orders.round), home)
 
         start = receive(arrays, orders.codec, orders.round, remembered, self._state(home))
         self.model.to(self.device).load_state_dict(start.state)
@@ -203,4 +203,4 @@ class Client:
         return {name: state[name] for name in layout.weights}
 
     def _state(self, device: torch.device) -> State:
-        return moved(self.model.state_dict(), device)
+        return to_device(self.model.state_dict(), device)

@@ -6,9 +6,9 @@ from flwr.app import Context, Message
 from flwr.clientapp.typing import ClientAppCallable
 
 from fedsys.randomness import numpy_generator
+from fedsys.runtime.records import from_record, to_record
 from fedsys.updates.broadcast import receive
 from fedsys.updates.packing import codec_in, pack
-from fedsys.updates.wire import from_record, to_record
 
 
 def compression_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:

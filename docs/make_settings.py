@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from fedsys.app.config import selector
-from fedsys.app.experiment import SECTIONS, Experiment
+from fedsys.config.experiment import SECTIONS, Experiment
+from fedsys.config.resolution import selector
 
 HEAD = """\
 # Settings

@@ -10,15 +10,15 @@ __all__ = ["InputError", "RunError", "evaluate", "load", "report", "run", "sweep
 if TYPE_CHECKING:
     from fedsys.app.api import run
     from fedsys.app.saved import evaluate, load
-    from fedsys.app.studies.report import report
-    from fedsys.app.studies.sweep import sweep
+    from fedsys.studies.report import report
+    from fedsys.studies.sweep import sweep
 
-_HOMES = {"run": "api", "evaluate": "saved", "load": "saved"}
+_HOMES = {"run": "app.api", "evaluate": "app.saved", "load": "app.saved"}
 _HOMES |= {"sweep": "studies.sweep", "report": "studies.report"}
 
 
 def __getattr__(name: str) -> Any:
     # On first use only, so that fedsys.spiking and its like import without Flower.
     if name in _HOMES:
-        return getattr(import_module(f"fedsys.app.{_HOMES[name]}"), name)
+        return getattr(import_module(f"fedsys.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'fedsys' has no attribute {name!r}")

@@ -13,17 +13,17 @@ from torch import Tensor
 
 from fedsys.errors import InputError
 
-Device = Literal["auto", "cpu", "cuda"]
+DeviceName = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "fp32", "bf16"]
 
 
-def pick_device(device: Device) -> torch.device:
+def pick_device(device: DeviceName) -> torch.device:
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("train.device is cuda, but torch finds no GPU. Use train.device=auto.")
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def moved(state: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
+def to_device(state: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
     return {name: tensor.to(device) for name, tensor in state.items()}
 
 

@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fedsys.app.studies.charts import COLOURS, STYLE
+from fedsys.studies.charts import COLOURS, STYLE
 from results.claims import TABLE_II
 from results.samples import Study
 

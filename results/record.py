@@ -6,8 +6,8 @@ from statistics import fmean, pstdev
 
 import typer
 
-from fedsys.app.config import resolve
-from fedsys.app.studies.results import Run, read_all
+from fedsys.config.resolution import resolve
+from fedsys.studies.results import Run, read_all
 from results import tables
 
 LAST = ("accuracy", "precision", "recall", "specificity", "f1", "loss")

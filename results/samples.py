@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedsys.app.studies.results import spread
+from fedsys.studies.results import spread
 from results import tables
 
 SHARES = ("accuracy", "precision", "recall", "specificity", "f1", "attackers_passed")

@@ -5,11 +5,11 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
-from fedsys.app.config import selector
-from fedsys.app.experiment import SECTIONS, Experiment
-from fedsys.app.resume import HARMLESS
-from fedsys.app.studies.plan import Planned, plan
 from fedsys.bundled import bundled
+from fedsys.config.experiment import SECTIONS, Experiment
+from fedsys.config.resolution import selector
+from fedsys.runtime.resume import HARMLESS
+from fedsys.studies.plan import Planned, plan
 
 FOLDER = Path(__file__).with_name("tables")
 STUDIES = bundled("configs/studies") | {

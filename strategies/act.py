@@ -7,10 +7,10 @@ from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, Re
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedsys.semantic.budgets import Budget, by_clusters
+from fedsys.act.budgets import Budget, by_clusters
+from fedsys.runtime.records import CLIENT_FAILED, from_record, to_record
 from fedsys.updates import GlobalModel, Rejected, checks
 from fedsys.updates.packing import MAX_EXAMPLES, TRAINED, codec_in, unpack
-from fedsys.updates.wire import CLIENT_FAILED, from_record, to_record
 from strategies.wrapper import Wrapper, with_config
 
 

@@ -13,9 +13,9 @@ from flwr.serverapp.strategy import Strategy
 from attacks.settings import Attack, CollusiveAttack
 from fedsys.aggregation import Mean
 from fedsys.randomness import numpy_generator
+from fedsys.runtime.records import from_record
 from fedsys.updates import GlobalModel, Rejected, Update
 from fedsys.updates.packing import DENSE_COPY, codec_in, pack, read_reply
-from fedsys.updates.wire import from_record
 from strategies.fedavg import combine_statistics
 from strategies.wrapper import Wrapper, with_config
 

@@ -8,9 +8,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedsys.semantic.delay import Device, Work
+from fedsys.act.delay import DeviceProfile, Work
+from fedsys.runtime.records import size_of
 from fedsys.updates import Rejected, checks
-from fedsys.updates.wire import size_of
 from strategies.wrapper import Wrapper
 
 log = logging.getLogger("fedsys")
@@ -26,7 +26,7 @@ class Delayed(Wrapper):
     def __init__(
         self,
         strategy: Strategy,
-        devices: list[Device],
+        devices: list[DeviceProfile],
         clients: Mapping[int, int],
         d_max: float | None = None,
     ) -> None:

@@ -16,10 +16,10 @@ from torch import Tensor
 from fedsys.aggregation import Aggregator, Mean
 from fedsys.hardware import empty_rows
 from fedsys.randomness import numpy_generator
+from fedsys.runtime.records import from_record, to_record
 from fedsys.updates import GlobalModel, Rejected, State, Update, checks
 from fedsys.updates.codecs import Codec
 from fedsys.updates.packing import MAX_EXAMPLES, read_reply
-from fedsys.updates.wire import from_record, to_record
 
 log = logging.getLogger("fedsys")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 
-from fedsys.updates.wire import size_of
+from fedsys.runtime.records import size_of
 from strategies.wrapper import Wrapper
 
 

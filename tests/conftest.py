@@ -25,7 +25,7 @@ import torch
 from runs import ROOT, started_by_this_test
 
 from fedsys.app import cli as command_line
-from fedsys.app.internals import allow_messages
+from fedsys.runtime.patches import allow_messages
 
 SUPPORT = Path(__file__).parent / "support"
 runpy.run_path(str(SUPPORT / "sitecustomize.py"))

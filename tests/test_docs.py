@@ -4,7 +4,7 @@ import runpy
 import pytest
 from runs import ROOT
 
-from fedsys.app.config import resolve
+from fedsys.config.resolution import resolve
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

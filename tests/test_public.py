@@ -13,9 +13,9 @@ from runs import ROOT, TINY
 
 import fedsys
 from fedsys.app.cli import cli
-from fedsys.app.config import selector
-from fedsys.app.experiment import SECTIONS, Experiment
 from fedsys.bundled import bundled
+from fedsys.config.experiment import SECTIONS, Experiment
+from fedsys.config.resolution import selector
 
 
 def python_names():

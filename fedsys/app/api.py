@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedsys.app.config import resolve
-from fedsys.app.engines import inprocess, ray
-from fedsys.app.experiment import Experiment
-from fedsys.app.layers import Overrides, find_config
-from fedsys.app.start import load_data, out_folder, started
-from fedsys.app.terminal import showing_progress
+from fedsys.config.experiment import Experiment
+from fedsys.config.files import Overrides, find_config
+from fedsys.config.resolution import resolve
 from fedsys.errors import InputError, unknown
 from fedsys.runs.folder import RunFolder
+from fedsys.runtime.engines import inprocess, ray
+from fedsys.runtime.loading import load_data
+from fedsys.runtime.start import out_folder, started
+from fedsys.terminal import showing_progress
 
 ENGINES = ("ray", "inprocess")
 

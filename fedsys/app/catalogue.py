@@ -2,9 +2,9 @@
 
 from inspect import getdoc
 
-from fedsys.app.config import selector
-from fedsys.app.experiment import SECTIONS
 from fedsys.bundled import bundled
+from fedsys.config.experiment import SECTIONS
+from fedsys.config.resolution import selector
 from fedsys.data.cards import card
 
 

@@ -81,7 +81,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print every metric as JSON.")] = False,
 ) -> None:
     """Score a saved model on other data, noise or SNR."""
-    from fedsys.runs.metrics import describe
+    from fedsys.evaluation.metrics import describe
 
     metrics = fedsys.evaluate(run, overrides, whole=whole)
     print(json.dumps(metrics) if as_json else describe(metrics))

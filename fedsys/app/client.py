@@ -6,13 +6,13 @@ import logging
 from flwr.app import ConfigRecord, Context, Error, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedsys.app.experiment import task_of
-from fedsys.app.internals import in_flower_simulation, keep_ray_private, quicken_simulation
-from fedsys.app.nodes.node import Node, forget_old_runs, is_simulated
+from fedsys.config.task import task_of
 from fedsys.errors import InputError
+from fedsys.evaluation.scoring import score
 from fedsys.hardware import pick_device, thread_pool
-from fedsys.runs.evaluation import score
-from fedsys.updates.wire import CLIENT_FAILED, from_record
+from fedsys.runtime.nodes.node import Node, forget_old_runs, is_simulated
+from fedsys.runtime.patches import in_flower_simulation, keep_ray_private, quicken_simulation
+from fedsys.runtime.records import CLIENT_FAILED, from_record
 
 # Flower's simulation imports this module just before it starts Ray.
 if in_flower_simulation():
@@ -61,7 +61,7 @@ def evaluate(message: Message, context: Context) -> Message:
     """Score the global model on this device's held-out images. Only the loss and counts leave."""
     held = Node.of(message.content.config_records["config"], context).held
     experiment, metrics = held.experiment, MetricRecord()
-    if images := held.dataset.test.thinned(experiment.eval.max_samples):
+    if images := held.dataset.test.subsampled(experiment.eval.max_samples):
         model = held.network().to(pick_device(experiment.train.device))
         model.load_state_dict(from_record(message.content.array_records["arrays"]))
         with thread_pool(1, experiment.train.threads) as pool:

@@ -7,18 +7,19 @@ from typing import Any
 from PIL import Image
 from torch import nn
 
-from fedsys.app.config import assemble, changed
-from fedsys.app.experiment import Experiment, task_of
-from fedsys.app.layers import Layer, Overrides, read_overrides, read_yaml, to_layer
-from fedsys.app.start import load_data
-from fedsys.app.terminal import showing_progress
+from fedsys.config.experiment import Experiment
+from fedsys.config.files import FlatConfig, Overrides, read_overrides, read_yaml, to_layer
+from fedsys.config.resolution import assemble, changed
+from fedsys.config.task import task_of
 from fedsys.data import Images
 from fedsys.errors import InputError
+from fedsys.evaluation.panels import Classifier
 from fedsys.files import expanded
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.models import Task
 from fedsys.runs.folder import RunFolder, fresh_folder
-from fedsys.runs.panels import Classifier
+from fedsys.runtime.loading import load_data
+from fedsys.terminal import showing_progress
 
 Run = str | PathLike[str]
 EVALUATION_KEYS = (
@@ -40,7 +41,7 @@ def load(run: Run) -> nn.Module:
     return open_run(run)[0].model
 
 
-def open_run(run: Run, overrides: Layer | None = None) -> tuple[Classifier, Experiment]:
+def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier, Experiment]:
     """Of the user's own parts it imports the model and the encoder; with `overrides`, the data."""
     folder = RunFolder(expanded(run))
     state, saved = folder.load_model()
@@ -69,7 +70,7 @@ def evaluate(
             f"Evaluation does not read {unread[0]}, only {', '.join(EVALUATION_KEYS)}."
         )
     # How the run was scored as it went, or was tuned, is not inherited.
-    afresh: Layer = {"train.device": "auto", "eval.split": "test", "eval.max_samples": None}
+    afresh: FlatConfig = {"train.device": "auto", "eval.split": "test", "eval.max_samples": None}
     if layer.get("eval.split") != "validation":
         afresh["data.validation"] = 0
     if "data.name" in layer:

@@ -7,20 +7,22 @@ import numpy as np
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedsys.app.config import resolve
-from fedsys.app.experiment import Experiment, task_of
-from fedsys.app.internals import in_flower_simulation
-from fedsys.app.layers import find_config, read_overrides
-from fedsys.app.loop import run_rounds
-from fedsys.app.nodes.deployed import DeployedFleet
-from fedsys.app.nodes.fleet import Fleet
-from fedsys.app.nodes.members import Member
-from fedsys.app.nodes.roll_call import RollCall
-from fedsys.app.start import load_data, out_folder, started
-from fedsys.app.terminal import showing_progress
+from fedsys.config.experiment import Experiment
+from fedsys.config.files import find_config, read_overrides
+from fedsys.config.resolution import resolve
+from fedsys.config.task import task_of
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.models import Task
+from fedsys.runtime.loading import load_data
+from fedsys.runtime.nodes.deployed import DeployedFleet
+from fedsys.runtime.nodes.discovery import Discovery
+from fedsys.runtime.nodes.fleet import Fleet
+from fedsys.runtime.nodes.members import Member
+from fedsys.runtime.patches import in_flower_simulation
+from fedsys.runtime.serving import run_rounds
+from fedsys.runtime.start import out_folder, started
+from fedsys.terminal import showing_progress
 
 log = logging.getLogger("fedsys")
 app = ServerApp()
@@ -33,8 +35,8 @@ def main(grid: Grid, context: Context) -> None:
     with showing_progress():
         path, overrides = find_config(preset), read_overrides(words)
         folder, experiment = out_folder(path, out, resume), resolve(path, overrides)
-        roll_call = RollCall(grid, experiment.for_nodes(), experiment.deploy)
-        members = roll_call.wait_for_all(experiment.partition.clients)
+        discovery = Discovery(grid, experiment.for_nodes(), experiment.deploy)
+        members = discovery.wait_for_all(experiment.partition.clients)
         first = min(members.values(), key=lambda member: member.title)
 
         if first.name:
@@ -47,7 +49,7 @@ def main(grid: Grid, context: Context) -> None:
             fleet = simulated_fleet(grid, members, experiment, dataset)
         else:
             capacity = experiment.partition.clients
-            fleet = DeployedFleet(roll_call, capacity, task_of(dataset), named=bool(first.name))
+            fleet = DeployedFleet(discovery, capacity, task_of(dataset), named=bool(first.name))
             fleet.gather()
         with started(experiment, dataset, fleet.volumes, path.stem, folder, resume) as (
             plan,

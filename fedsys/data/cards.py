@@ -7,7 +7,7 @@ import yaml
 
 from fedsys.bundled import bundled
 from fedsys.errors import InputError, unknown
-from fedsys.parts import is_own
+from fedsys.plugins import is_own
 from fedsys.settings import Settings
 
 

@@ -15,7 +15,7 @@ from fedsys.data.folders import same
 from fedsys.data.images import Images, Request, Splits
 from fedsys.data.sources import SOURCES
 from fedsys.errors import InputError
-from fedsys.parts import is_own
+from fedsys.plugins import is_own
 from fedsys.randomness import numpy_generator
 from fedsys.settings import Settings, Share
 

@@ -41,11 +41,13 @@ class Images:
         """Images as a network takes them, and their labels."""
         return as_input(self.pixels, device), torch.tensor(self.labels, device=device)
 
-    def thinned(self, count: int | None) -> Self:
+    def subsampled(self, count: int | None) -> Self:
         """At most `count` images, spread evenly."""
         if count is None or count >= len(self):
             return self
         return self[np.linspace(0, len(self) - 1, count).round().astype(int)]
+
+    thinned = subsampled  # its name in the first release
 
     def split(self, share: float, *key: int | str) -> tuple[Self, Self]:
         """What is left, and `share` of each class. Every class keeps at least one track."""

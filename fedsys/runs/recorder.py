@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from PIL.Image import Image
 
+from fedsys.evaluation.metrics import describe
 from fedsys.files import sync, write_atomically
 from fedsys.runs.board import Board
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
-from fedsys.runs.metrics import describe
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_LINES = 5
@@ -56,7 +56,7 @@ class Recorder:
             write_atomically(self.folder.heatmaps, png.getvalue(), durably=False)
         self._show_progress(metrics)
 
-    def secure(self) -> int:
+    def flush(self) -> int:
         """Make the records outlast a power cut. Returns the length of TensorBoard's file."""
         sync(self.folder.metrics)
         sync(self.board.path)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import torch
 from flwr.app import ArrayRecord
 
+from fedsys.runtime.records import from_bytes, from_record, to_record
 from fedsys.updates.codecs import Codec
 from fedsys.updates.layout import GlobalModel, State
-from fedsys.updates.wire import from_bytes, from_record, to_record
 
 STEP = "fedsys-step/"
 COPY, COPY_ROUND = "global", "global-round"

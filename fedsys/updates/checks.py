@@ -8,9 +8,9 @@ import torch
 from flwr.app import Array, ArrayRecord, MetricRecord
 from torch import Tensor
 
+from fedsys.runtime.records import to_tensor
 from fedsys.updates.bits import Rejected
 from fedsys.updates.layout import State
-from fedsys.updates.wire import to_tensor
 
 Record = TypeVar("Record", ArrayRecord, MetricRecord)
 LARGEST = 3.5e38  # just over any float32

@@ -7,12 +7,12 @@ import torch
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from torch import Tensor
 
+from fedsys.runtime.records import from_bytes, to_bytes, to_record
 from fedsys.settings import parse
 from fedsys.updates import checks
 from fedsys.updates.bits import Reader, Rejected, Writer
 from fedsys.updates.codecs import CODECS, Codec, ExactCodec
 from fedsys.updates.layout import GlobalModel, State, Update
-from fedsys.updates.wire import from_bytes, to_bytes, to_record
 
 PAYLOAD = "fedsys-update"
 TRAINED = "fedsys-trained"

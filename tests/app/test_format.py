@@ -26,7 +26,7 @@ def test_it_opens_and_scores_as_it_did(saved):
 
 
 def test_it_predicts(saved, cli):
-    digits = Data(image_size=8).load(0).test.thinned(20)
+    digits = Data(image_size=8).load(0).test.subsampled(20)
     for number, pixels in enumerate(digits.pixels):
         Image.fromarray(pixels.squeeze()).save(f"{number}.png")
     code, out, _ = cli("predict", saved, *(f"{number}.png" for number in range(20)))

@@ -13,10 +13,10 @@ from torch import nn
 from torch.testing import assert_close
 
 from clients import Client, Memory, SpikingClient, Training
-from clients.batches import batch_stream, batches_per_epoch, rebalanced
 from fedsys.models import CNN, SpikingCNN, Task
+from fedsys.runtime.records import from_record
 from fedsys.spiking.encoders import Rate
-from fedsys.updates.wire import from_record
+from fedsys.training.batches import batch_stream, batches_per_epoch, rebalanced
 from strategies import FedAvgSNN
 
 TASK = Task(3, 8, 3)

@@ -13,10 +13,10 @@ from runs import model_bytes, read_metrics
 
 import fedsys
 from fedsys.app import client, server
-from fedsys.app.config import resolve
-from fedsys.app.nodes import deployed, node, roll_call
+from fedsys.config.resolution import resolve
 from fedsys.data import Data
 from fedsys.runs.recorder import Recorder
+from fedsys.runtime.nodes import deployed, discovery, node
 
 SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
 COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}
@@ -71,7 +71,7 @@ class Site:
             about = Metadata(1, "", 1, 1, id_, "", 0, 1, kind)
             self.replies[id_] = Message(error=Error(5, "node unavailable"), metadata=about)
         elif fault != "silent":
-            node.holdings.cache_clear()  # every message gets a new process
+            node.workspace_of.cache_clear()  # every message gets a new process
             reply = client.app(message, Context(7, node_id, config, RecordDict(), {}))
             (self.held_back if fault == "late" else self.replies)[id_] = reply
         return id_
@@ -91,7 +91,7 @@ class Site:
 def real_and_quick(monkeypatch):
     monkeypatch.delitem(sys.modules, "flwr.simulation", raising=False)
     monkeypatch.setattr(deployed, "POLL_SECONDS", 0.01)
-    monkeypatch.setattr(roll_call, "SECONDS_BETWEEN_NOTES", 0.1)
+    monkeypatch.setattr(discovery, "SECONDS_BETWEEN_NOTES", 0.1)
 
 
 def three(folder, fault=lambda name, server_round: None):

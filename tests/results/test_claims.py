@@ -2,7 +2,7 @@ import pytest
 from runs import ROOT
 
 import fedsys
-from fedsys.app.config import resolve
+from fedsys.config.resolution import resolve
 from results import figure, page, record, tables
 from results.samples import Sample, Study, least
 from results.verdicts import Claim, about, gap, no_worse

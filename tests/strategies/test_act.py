@@ -5,7 +5,7 @@ from flwr.app import Array
 from flwr.serverapp.strategy import FedAvg
 from torch.testing import assert_close
 
-from fedsys.semantic.budgets import Budget
+from fedsys.act.budgets import Budget
 from fedsys.updates.packing import TRAINED, unpack
 from strategies import ACT, FTTQ, STC, FedAvgSNN, FedPAQ, TopK
 

@@ -11,8 +11,8 @@ from attacks import settings
 from clients import Client, Memory, Training
 from fedsys.aggregation import Krum
 from fedsys.models import CNN, Task
+from fedsys.runtime.records import from_record
 from fedsys.updates import GlobalModel
-from fedsys.updates.wire import from_record
 from strategies import Attacked, FedAvgSNN, TopK
 from strategies.metered import Metered
 

@@ -9,9 +9,9 @@ from flwr.app import Context, RecordDict
 from torch.testing import assert_close
 
 from clients import compression_mod
+from fedsys.runtime.records import from_record, size_of
 from fedsys.updates import GlobalModel
 from fedsys.updates.packing import unpack
-from fedsys.updates.wire import from_record, size_of
 from strategies import FTTQ, STC
 
 

@@ -1,14 +1,14 @@
 import pytest
 from federation import Federation
 
-from fedsys.semantic.delay import Device
-from fedsys.updates.wire import size_of
+from fedsys.act.delay import DeviceProfile
+from fedsys.runtime.records import size_of
 from strategies import FedAvgSNN, TopK
 from strategies.delayed import Delayed
 from strategies.metered import Metered
 
 CLIENTS = {2: 0, 3: 1, 4: 2}
-DEVICES = [Device(bits_up_per_second=8e4, bits_down_per_second=8e5, forward_seconds=1)] * 3
+DEVICES = [DeviceProfile(bits_up_per_second=8e4, bits_down_per_second=8e5, forward_seconds=1)] * 3
 
 
 def test_a_delay_follows_from_the_real_bytes_and_samples(tmp_path):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from fedsys.aggregation import Mean, Screening
-from fedsys.updates.wire import from_record
+from fedsys.runtime.records import from_record
 from strategies import FedAvgSNN
 from strategies.metered import Metered
 

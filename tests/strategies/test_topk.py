@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from clients import compression_mod
 from fedsys.aggregation import Median
-from fedsys.app.engines.inprocess import LocalGrid
+from fedsys.runtime.engines.inprocess import LocalGrid
 from strategies import TopK
 
 EXAMPLE = ROOT / "examples" / "topk_app.py"

@@ -11,8 +11,8 @@ from torch import nn
 from clients import Client, Memory, Training
 from fedsys.data import Images
 from fedsys.models import CNN, Task
+from fedsys.runtime.records import from_record, size_of, to_record
 from fedsys.updates import GlobalModel
-from fedsys.updates.wire import from_record, size_of, to_record
 
 
 def grid_of(nodes):

@@ -1,0 +1,1 @@
+"""ACT, adaptive clients training: budgets, what to freeze, and the delay model."""

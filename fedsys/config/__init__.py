@@ -1,0 +1,1 @@
+"""An experiment's settings: their schema, the registry of parts, and reading files."""

@@ -1,0 +1,170 @@
+"""An experiment: one choice on each axis."""
+
+import json
+import threading
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from flwr.app import ConfigRecord
+from pydantic import Field, model_validator
+from torch import nn
+
+from attacks.settings import ATTACKS, Attack, CollusiveAttack, LocalAttack, NoAttack
+from clients import Training
+from fedsys.act.settings import ACTSettings, NoACT
+from fedsys.aggregation import AGGREGATORS, Aggregator
+from fedsys.config.task import task_of
+from fedsys.data import Data, Dataset
+from fedsys.data.partitions import PARTITIONS, Partition
+from fedsys.errors import InputError
+from fedsys.evaluation.scoring import Evaluation
+from fedsys.hardware import cores, gpu_share, pick_device
+from fedsys.models import MODELS, Model, Task
+from fedsys.plugins import digest, is_own, project
+from fedsys.randomness import seed_of
+from fedsys.runs.checkpoint import Checkpointing
+from fedsys.runs.folder import RunFolder
+from fedsys.runtime.nodes.members import Deployment
+from fedsys.semantic import DelayModel
+from fedsys.settings import PositiveShare, Settings
+from fedsys.spiking.encoders import ENCODERS, Encoder
+from fedsys.spiking.neuron import bring_to_rest, keeps_potentials
+from fedsys.updates import State
+from strategies.settings import STRATEGIES, StrategySettings
+
+# Each section's possible settings. Their first field picks one, and the first is the default.
+SECTIONS: dict[str, tuple[type[Settings], ...]] = {
+    "data": (Data,),
+    "partition": PARTITIONS,
+    "model": MODELS,
+    "encoder": ENCODERS,
+    "train": (Training,),
+    "strategy": STRATEGIES,
+    "act": (NoACT, ACTSettings),
+    "delay": (DelayModel,),
+    "attack": ATTACKS,
+    "aggregator": AGGREGATORS,
+    "eval": (Evaluation,),
+    "checkpoint": (Checkpointing,),
+    "deploy": (Deployment,),
+}
+# The sections that take a part of the user's own, and what such a part extends.
+BASES: dict[str, tuple[type[Settings], ...]] = {
+    "data": (Data,),
+    "model": (Model,),
+    "encoder": (Encoder,),
+    "attack": (LocalAttack, CollusiveAttack),
+    "aggregator": (Aggregator,),
+}
+_global_generator = threading.Lock()  # torch's layers draw their weights from it
+
+
+class Experiment(Settings):
+    seed: int = Field(0, ge=0)
+    """Fixes every random draw."""
+    rounds: int = Field(10, ge=1, le=10_000_000)
+    """The number of rounds."""
+    workers: int | None = Field(None, ge=1, le=4096)
+    """Clients that train at once: by default, one for each core or GPU. No result depends on it."""
+    gpus_per_worker: PositiveShare | None = None
+    """On Ray, the share of a GPU that each worker takes. By default they share this host's."""
+
+    data: Data
+    partition: Partition
+    model: Model
+    encoder: Encoder | None = None
+    train: Training
+    strategy: StrategySettings
+    act: NoACT | ACTSettings
+    delay: DelayModel
+    attack: Attack | NoAttack
+    aggregator: Aggregator
+    eval: Evaluation
+    checkpoint: Checkpointing
+    deploy: Deployment
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.eval.split == "validation" and not self.data.validation:
+            raise InputError("eval.split=validation needs images: set data.validation, say to 0.2.")
+        return self
+
+    def clients_per_round(self) -> int:
+        return max(self.deploy.min_replies, round(self.strategy.fraction * self.partition.clients))
+
+    def as_config(self) -> dict[str, Any]:
+        """Every setting that is read, nested as in a config file."""
+        config = self.model_dump(mode="json", exclude=set(SECTIONS))
+        for name in SECTIONS:
+            if section := getattr(self, name):
+                config[name] = section.model_dump(mode="json", exclude=set(section.idle()))
+        return config
+
+    def own_parts(self) -> dict[str, str]:
+        """The user's own parts, each with a digest of its code."""
+        names = (getattr(getattr(self, section), "name", "") for section in BASES)
+        return {name: digest(name) for name in names if is_own(name)}
+
+    def worker_count(self) -> int:
+        return self.workers or self._gpus() or max(1, cores() // self.train.threads)
+
+    def worker_resources(self, workers: int) -> dict[str, float]:
+        shared = self._gpus() and gpu_share(workers, self._gpus())
+        return {"num_cpus": self.train.threads, "num_gpus": self.gpus_per_worker or shared}
+
+    def _gpus(self) -> int:
+        return torch.cuda.device_count() if pick_device(self.train.device).type == "cuda" else 0
+
+    def shares(self, dataset: Dataset) -> list[np.ndarray]:
+        return self.partition.shares(dataset.train.labels, self.seed)
+
+    def volumes(self, dataset: Dataset) -> dict[int, int]:
+        return dict(enumerate(map(len, self.shares(dataset))))
+
+    def for_nodes(
+        self, memory: Path | None = None, run: int = 0, checkpoint: int = 0
+    ) -> ConfigRecord:
+        """What goes with every message. Simulated clients keep their state under `memory`."""
+        paths = {"memory": str(memory), "project": str(project())}
+        return ConfigRecord(
+            {
+                "experiment": json.dumps(self.as_config()),
+                "run": run,
+                "checkpoint": checkpoint,
+                **paths,
+            }
+        )
+
+    def network(self, task: Task) -> nn.Module:
+        """A network for the task, with random weights from the seed."""
+        epochs = 1 if self.train.batches else self.train.epochs
+        encoder = self.encoder and self.encoder.fitted(
+            task.side, task.channels, self.train.batch_size, epochs
+        )
+        with _global_generator, torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed_of(self.seed, "weights"))
+            network = self.model.build(task, encoder)
+        if keeps_potentials(network):
+            network.register_forward_hook(bring_to_rest)
+        return network
+
+    def initial_state(self, dataset: Dataset) -> State:
+        """The weights of round 1: random, pretrained, or an earlier run's."""
+        task = task_of(dataset)
+        network = self.network(task)
+        if self.model.init is None:
+            self.model.initialise(network)
+            return dict(network.state_dict())
+        state, (earlier, about) = network.state_dict(), RunFolder(self.model.init).load_model()
+        if tuple(about["classes"]) != dataset.classes:  # what depends on them starts afresh
+            wider = self.network(task._replace(classes=task.classes + 1)).state_dict()
+            earlier |= {name: t for name, t in state.items() if t.shape != wider[name].shape}
+        for name in [*state, *earlier]:
+            if name not in state or name not in earlier or state[name].shape != earlier[name].shape:
+                raise InputError(
+                    f"model.init: {self.model.init} is another network ({name} does not fit). "
+                    "Give this run its model settings and its data.image_size."
+                )
+        return earlier

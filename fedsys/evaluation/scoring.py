@@ -1,0 +1,83 @@
+"""Scores a model on held-out images."""
+
+from concurrent.futures import Executor
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from fedsys.data import Dataset, Images
+from fedsys.errors import InputError
+from fedsys.evaluation.metrics import classification
+from fedsys.models.semantic import SemanticNet
+from fedsys.settings import Settings
+from fedsys.spiking import energy
+from fedsys.spiking.network import SpikingNet
+from fedsys.spiking.neuron import keeps_potentials
+
+BATCH = 32
+ENERGY_IMAGES = 64
+
+
+class Evaluation(Settings):
+    every: PositiveInt = 1
+    """Rounds between evaluations. The last round is always evaluated."""
+    split: Literal["test", "validation"] = "test"
+    """What `accuracy` and `loss` are measured on. With validation, the test set is not scored."""
+    max_samples: PositiveInt | None = None
+    """Score only this many images, spread evenly over the set."""
+
+    def images(self, dataset: Dataset) -> Images:
+        images = dataset.test if self.split == "test" else dataset.validation
+        if not images:
+            raise InputError(
+                f"The data has no {self.split} images. Add some, or see data.validation."
+            )
+        return images.subsampled(self.max_samples)
+
+    def __call__(self, model: nn.Module, dataset: Dataset, pool: Executor) -> dict[str, Any]:
+        """Every metric of the model."""
+        images = self.images(dataset)
+        metrics = score(model, images, pool)
+        if self.split == "test" and dataset.validation:
+            held_out = score(model, dataset.validation.subsampled(self.max_samples), pool)
+            metrics |= {f"validation_{name}": held_out[name] for name in ("accuracy", "loss")}
+        if isinstance(model, SpikingNet):
+            metrics |= pool.submit(spike_metrics, model, images).result()
+        if isinstance(model, SemanticNet):
+            sent = model.channel_encoder.out_features
+            metrics |= {"symbols": sent, "picture_values": images.pixels[0].size}
+        return metrics
+
+
+def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:
+    """In fp32 and evaluation mode, as `fedsys.load` gives the model."""
+    device = next(model.eval().parameters()).device
+
+    @torch.no_grad()
+    def logits_from(start: int) -> Tensor:
+        return model(images[start : start + BATCH].tensors(device)[0]).cpu()
+
+    starts = range(0, len(images), BATCH)
+    if keeps_potentials(model):  # which threads cannot share
+        logits = torch.cat([pool.submit(logits_from, start).result() for start in starts])
+    else:
+        logits = torch.cat(list(pool.map(logits_from, starts)))
+    loss = float(F.cross_entropy(logits, torch.tensor(images.labels)))
+    return {"loss": loss} | classification(images.labels, logits.argmax(1).numpy(), logits.shape[1])
+
+
+def spike_metrics(model: SpikingNet, images: Images) -> dict[str, float]:
+    """Spike rates and the energy per image in µJ, on images spread evenly over the set."""
+    inputs, _ = images.subsampled(ENERGY_IMAGES).tensors(next(model.eval().parameters()).device)
+    activities = energy.measure(model, inputs)
+    metrics = {f"spike_rate/{activity.name}": activity.rate for activity in activities}
+    for kind, costs in energy.COSTS.items():
+        metrics[f"energy_uj/snn_{kind}"] = sum(a.snn_pj(costs) for a in activities) / 1e6
+        metrics[f"energy_uj/cnn_{kind}"] = sum(a.cnn_pj(costs) for a in activities) / 1e6
+    for activity in activities:
+        metrics[f"snn_energy_uj/{activity.name}"] = activity.snn_pj(energy.COSTS["int"]) / 1e6
+        metrics[f"cnn_energy_uj/{activity.name}"] = activity.cnn_pj(energy.COSTS["int"]) / 1e6
+    return metrics

@@ -1,0 +1,1 @@
+"""Everything that touches Flower or Ray: engines, nodes, records and patches."""

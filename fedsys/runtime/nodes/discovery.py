@@ -1,0 +1,93 @@
+"""Finds out which client each of Flower's nodes is. Flower's own node ids are random."""
+
+import logging
+import time
+from collections.abc import Iterable
+
+from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from flwr.serverapp import Grid
+from pydantic import ValidationError
+
+from fedsys.runtime.nodes.fleet import check_worker
+from fedsys.runtime.nodes.members import Deployment, Member
+from fedsys.runtime.patches import in_flower_simulation
+
+log = logging.getLogger("fedsys")
+SECONDS_BETWEEN_NOTES = 20
+
+
+class Waiting:
+    """Sleeps between polls, and now and then says what for."""
+
+    def __init__(self, pause: float) -> None:
+        self.pause = pause
+        self._started = self._noted = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def sleep(self, for_whom: str) -> None:
+        if time.monotonic() - self._noted > SECONDS_BETWEEN_NOTES:
+            self._noted = time.monotonic()
+            log.info("Waiting (%d s) for %s", self.seconds, for_whom)
+        time.sleep(self.pause)
+
+
+class Discovery:
+    """Asks each node once, without blocking. One that fails or is silent is asked again later."""
+
+    def __init__(self, grid: Grid, config: ConfigRecord, settings: Deployment) -> None:
+        self.grid, self.config, self.settings = grid, config, settings
+        self.members: dict[int, Member] = {}
+        self.online: set[int] = set()
+        self._questions: dict[str, int] = {}
+        self._ask_again: dict[int, float] = {}
+
+    def poll(self) -> None:
+        now, self.online = time.monotonic(), set(self.grid.get_node_ids())
+        due = [n for n in self.online - self.members.keys() if self._ask_again.get(n, now) <= now]
+        if due:
+            content = RecordDict({"config": self.config})
+            ids = self.grid.push_messages([Message(content, n, MessageType.QUERY) for n in due])
+            self._questions |= {id_: node for id_, node in zip(ids, due, strict=False) if id_}
+            self._ask_again |= dict.fromkeys(due, now + self.settings.timeout)
+        for reply in self.grid.pull_messages(list(self._questions)) if self._questions else ():
+            node = self._questions.pop(reply.metadata.reply_to_message_id)
+            try:
+                self.members[node] = _member_in(reply)
+            except ValueError as reason:
+                log.warning("Node %d cannot take part: %s", node, reason)
+                self._ask_again[node] = now + min(self.settings.timeout, 3 * SECONDS_BETWEEN_NOTES)
+
+    def present(self) -> dict[int, Member]:
+        return {node: member for node, member in self.members.items() if node in self.online}
+
+    def wait_for_all(self, devices: int) -> dict[int, Member]:
+        """Until every partition, or so many `devices`, are there; or enough, after the timeout."""
+        waiting = Waiting(pause=0.1)
+        while True:
+            self.poll()
+            present = self.present()
+            titles = {member.title for member in present.values()}
+            expected = next((m.partitions for m in present.values() if not m.name), None) or devices
+            enough = not in_flower_simulation() and len(titles) >= self.settings.min_replies
+            if len(titles) >= expected or (enough and waiting.seconds > self.settings.timeout):
+                return present
+            here = f"{expected - len(titles)} more of {expected} nodes. Here: {listed(titles)}"
+            waiting.sleep("Ray to start" if in_flower_simulation() else here)
+
+
+def listed(titles: Iterable[str]) -> str:
+    names = sorted(titles)
+    return ", ".join(names[:12]) + (", …" if names[12:] else "") or "none"
+
+
+def _member_in(reply: Message) -> Member:
+    check_worker(reply)
+    if reply.has_error():
+        raise ValueError(repr((reply.error.reason or "")[-400:]))
+    try:
+        return Member.model_validate_json(str(reply.content["member"]["json"]))
+    except (KeyError, ValidationError):
+        raise ValueError("its introduction makes no sense. Check its --node-config.") from None

@@ -1,0 +1,120 @@
+"""What comes before round 1: every check, then the run folder."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+from attacks.settings import Attack
+from fedsys.config.experiment import Experiment
+from fedsys.config.files import parse_yaml, to_layer
+from fedsys.config.resolution import assemble
+from fedsys.config.task import task_of
+from fedsys.data import Dataset
+from fedsys.errors import InputError
+from fedsys.files import expanded
+from fedsys.hardware import pick_device
+from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, locked
+from fedsys.runtime.assembly import Assembly
+from fedsys.runtime.loading import fitted
+from fedsys.runtime.resume import continued
+
+log = logging.getLogger("fedsys")
+
+
+def out_folder(config: Path, out: str | Path | None, resume: bool) -> RunFolder | None:
+    """The folder that the user has chosen, if any."""
+    if resume and not out:
+        if config != RunFolder(config.parent).config:
+            raise InputError("To resume, give the run's folder as --out.")
+        out = config.parent
+    folder = RunFolder(expanded(out).absolute()) if out else None
+    if folder and not resume:
+        _refuse_taken(folder)
+    return folder
+
+
+def check(experiment: Experiment, dataset: Dataset, volumes: dict[int, int], fresh: bool) -> int:
+    """Raises InputError if the parts do not fit together. Returns the number of weights."""
+    _refuse_unreadable(experiment)
+    task = task_of(dataset)
+    model = experiment.network(task)
+    if fresh:
+        experiment.initial_state(dataset)
+    parts = Assembly(experiment, task, model, {number: number for number in volumes})
+    parts.fit(volumes, strict=True)
+    return parts.start.size
+
+
+@contextmanager
+def started(
+    experiment: Experiment,
+    dataset: Dataset,
+    volumes: dict[int, int],
+    name: str,
+    folder: RunFolder | None,
+    resume: bool,
+) -> Iterator[tuple[Experiment, RunFolder]]:
+    """The experiment as it will run, and its folder, locked. A mistake leaves no new folder."""
+    experiment, device = fitted(experiment, dataset), pick_device(experiment.train.device)
+    weights = check(experiment, dataset, volumes, not (folder and folder.checkpoint.exists()))
+    folder = folder or RunFolder(
+        fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")).absolute()
+    )
+    with locked(folder.path):
+        done = 0
+        if resume and folder.config.exists():
+            experiment, done = continued(experiment, dataset, folder)
+            log.info("Resuming after round %d of %d.", done, experiment.rounds)
+            if done < experiment.rounds:
+                folder.reopen()
+        else:
+            _refuse_taken(folder)
+            if resume:
+                log.info("There is nothing to resume in %s, so it starts at round 1.", folder.path)
+        if not folder.finished:
+            try:
+                folder.save_config(experiment.as_config())
+                if not done and (own := experiment.own_parts()):
+                    folder.save_parts(own)
+            except OSError as error:
+                raise cannot_write(folder.path, error) from None
+
+        log.info(
+            f"{experiment.model.name} ({weights:,} parameters) on {experiment.data.name}: "
+            f"{len(volumes)} client(s) with {sum(volumes.values()):,} images, {device.type}"
+        )
+        if isinstance(attack := experiment.attack, Attack):
+            attackers = sorted(attack.attackers(experiment.partition.clients, experiment.seed))
+            log.info("Attackers (%s): clients %s", attack.name, attackers)
+        if folder.finished:
+            log.info("The run in %s has finished. To go further, raise rounds.", folder.path)
+        else:
+            log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder.path)))
+        try:
+            yield experiment, folder
+        except KeyboardInterrupt:
+            log.info("Stopped. To go on: fedsys run %s --resume", shlex.quote(str(folder.path)))
+            raise
+
+
+def _refuse_unreadable(experiment: Experiment) -> None:
+    """A run whose config.yaml cannot be read back could be neither resumed nor loaded."""
+    path = Path("config.yaml")
+    try:
+        assemble(to_layer(parse_yaml(config_text(experiment.as_config()), path), path))
+    except InputError as error:
+        raise InputError(
+            f"The run's settings would not read back: {error} docs/extending.md says which "
+            "fields a part can have."
+        ) from None
+
+
+def _refuse_taken(folder: RunFolder) -> None:
+    if taken := folder.contents():
+        raise InputError(
+            f"{folder.path} already holds a run ({taken[0]}). Choose another --out"
+            + (", or go on with it by --resume." if folder.config.exists() else ".")
+        )

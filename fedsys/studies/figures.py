@@ -1,0 +1,206 @@
+"""What a report can show. Each function yields nothing if the runs lack what it needs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from fedsys.studies import charts
+from fedsys.studies.labels import differing, label_of, printable, told_apart
+from fedsys.studies.results import Group, Run
+from fedsys.studies.tables import COLUMNS, Table
+
+MAX_DETAILS = 6
+"""Settings that get figures of their own."""
+RATES = ("accuracy", "precision", "recall", "specificity", "f1")
+Groups = Sequence[Group]
+
+
+class ReportFigure(NamedTuple):
+    name: str
+    """Of its files."""
+    title: str
+    caption: str
+    figure: Figure
+    table: Table | None = None
+
+
+def attack_grid(groups: Groups) -> Iterator[ReportFigure]:
+    scored = [(g.finished[0].setting, score) for g in groups if (score := g.final("accuracy"))]
+    own = [{k: v for k, v in s.items() if k.startswith("attack.")} for s, _ in scored]
+    rest = [{k: v for k, v in s.items() if not k.startswith("attack.")} for s, _ in scored]
+    attacks, defences = _labels(own, "attack.name"), _labels(rest, "aggregator.name")
+    hostile = {a for a, s in zip(attacks, own, strict=True) if s.get("attack.name") != "none"}
+    if not hostile or len(scored) < 2:
+        return
+    cells = {(d, a): score for d, a, (_, score) in zip(defences, attacks, scored, strict=True)}
+    rows, columns = list(dict.fromkeys(defences)), list(dict.fromkeys(attacks))
+    for row in rows:
+        if met := [cells[row, attack] for attack in hostile if (row, attack) in cells]:
+            cells[row, "Worst case"] = min(met, key=lambda score: score.mean)
+    columns.append("Worst case")
+    found = [[cells.get((row, column)) for column in columns] for row in rows]
+    means = np.array([[100 * s.mean if s else np.nan for s in scores] for scores in found])
+    texts = [[s.text(100) if s else "-" for s in scores] for scores in found]
+    yield ReportFigure(
+        "attacks",
+        "Attacks and defences",
+        "The last round's accuracy, in %. The worst case is over the attacks in that row.",
+        charts.matrix(means, columns, rows, "Attack", "Defence", ".1f"),
+        [["Defence", *columns], *([row, *t] for row, t in zip(rows, texts, strict=True))],
+    )
+    if clean := [place for place, column in enumerate(columns[:-1]) if column not in hostile]:
+        lost = np.delete(means[:, clean[:1]] - means, clean, 1)
+        if np.isnan(lost).all():
+            return
+        attacked = [column for place, column in enumerate(columns) if place not in clean]
+        caption = "Each defence's accuracy with no attack, less that under the attack."
+        figure = charts.matrix(lost, attacked, rows, "Attack", "Defence", ".1f")
+        yield ReportFigure("points-lost", "Points lost", caption, figure)
+
+
+def curves(groups: Groups) -> Iterator[ReportFigure]:
+    seeded = any(len(group.runs) > 1 for group in groups)
+    band = "The mean over seeds, with a band of one standard deviation." if seeded else "One seed."
+    for name, title, x, metric in [
+        ("accuracy", "Accuracy", "round", "accuracy"),
+        ("loss", "Loss", "round", "loss"),
+        ("bytes", "Accuracy against bytes", "bytes_up", "accuracy"),
+        ("delay", "Accuracy against modelled delay", "modelled_total_delay", "accuracy"),
+    ]:
+        if series := [curve for group in groups if (curve := _curve(group, x, metric)).x]:
+            along = {"round": "Round", "bytes_up": "Bytes uploaded"}.get(x) or COLUMNS[x].title
+            wide = "x" if x == "bytes_up" else "y" if metric == "loss" else ""
+            figure = charts.lines(series, along, COLUMNS[metric].title, wide)
+            yield ReportFigure(name, title, band + _first(series, charts.MAX_SERIES), figure)
+
+
+def by_setting(groups: Groups) -> Iterator[ReportFigure]:
+    """The final accuracy against each number that a study varies."""
+    scored = [(g.finished[0].setting, score) for g in groups if (score := g.final("accuracy"))]
+    for key in differing([setting for setting, _ in scored]):
+        having = [(s, score) for s, score in scored if _is_number(s.get(key))]
+        others = told_apart([{k: v for k, v in s.items() if k != key} for s, _ in having])
+        points: dict[str, list[tuple[float, float, float]]] = {}
+        for label, (s, score) in zip(others, having, strict=True):
+            point = float(s[key]), 100 * score.mean, 100 * (score.std or 0)
+            points.setdefault(printable(label), []).append(point)
+        series = [charts.Series(n, *zip(*sorted(p), strict=True)) for n, p in points.items()]
+        if key.replace(".", "_").isidentifier() and any(len(set(one.x)) > 1 for one in series):
+            caption = "The last round's." + _first(series, charts.MAX_SERIES)
+            figure = charts.lines(series, key, COLUMNS["accuracy"].title)
+            yield ReportFigure(f"accuracy-by-{key}", f"Accuracy against {key}", caption, figure)
+
+
+def retention(groups: Groups) -> Iterator[ReportFigure]:
+    series = {
+        group.label: {name: 100 * share for name, share in kept.items()}
+        for group in groups
+        if (kept := group.averaged("kept", lambda run: run.rounds))
+    }
+    caption = "The share of each array's coordinates that clients sent, over all rounds."
+    yield from _bars("retention", "Top-κ retention", caption, series, "Array", "Kept %")
+
+
+def energy(groups: Groups) -> Iterator[ReportFigure]:
+    series: dict[str, dict[str, float]] = {}
+    for group in groups:
+        if spiking := group.averaged("snn_energy_uj", _last):
+            twin = group.averaged("cnn_energy_uj", _last)
+            series |= {} if twin in series.values() else {f"{group.label}, as a CNN": twin}
+            series[group.label] = spiking
+    caption = "Estimated from operation counts and spike rates, at integer costs."
+    yield from _bars("energy", "Energy by layer", caption, series, "", "µJ per image", log_y=True)
+
+
+def semantic(groups: Groups) -> Iterator[ReportFigure]:
+    """XSFL's figures, for a semantic model or under ACT."""
+    groups = [
+        g
+        for g in groups
+        if g.final("symbols") or any(r.config.get("act.enabled") == "true" for r in g.finished)
+    ]
+    rates = {
+        g.label: {COLUMNS[n].title[:-2]: 100 * s.mean for n in RATES if (s := g.final(n))}
+        for g in groups
+    }
+    yield from _bars("metrics", "The five metrics", "The last round's.", rates, "", "%")
+    delays = {g.label: g.averaged("modelled_device_delay", lambda run: run.rounds) for g in groups}
+    delays = {
+        label: dict(sorted(d.items(), key=lambda i: int(i[0]))) for label, d in delays.items()
+    }
+    caption = "Modelled, not measured: the mean over the rounds in which the device took part."
+    yield from _bars("devices", "Delay by device", caption, delays, "Device", "Seconds a round")
+
+
+def details(groups: Groups) -> Iterator[ReportFigure]:
+    """For the first seed of the first few settings."""
+    drawn = []
+    for number, group in enumerate([g for g in groups if g.finished][:MAX_DETAILS], 1):
+        run = group.finished[0]
+        summary, which = run.summary or {}, f"{group.label}, seed {run.config.get('seed')}."
+        classes = [printable(name) for name in summary["classes"]]
+        if run.folder.heatmaps.exists():
+            with Image.open(run.folder.heatmaps, formats=["PNG"]) as sheet:
+                figure = charts.picture(np.asarray(sheet))
+            yield ReportFigure(f"esc-{number}", "ESC maps", which, figure)
+        if confusion := summary["metrics"].get("confusion"):
+            figure = charts.matrix(np.array(confusion), classes, classes, "Predicted", "True", "d")
+            yield ReportFigure(f"confusion-{number}", "Confusion matrix", which, figure)
+        if (counts := summary.get("class_counts")) and counts not in drawn:
+            drawn.append(counts)
+            clients = [str(client) for client in range(len(counts))]
+            figure = charts.matrix(np.array(counts), classes, clients, "Class", "Client", "d")
+            yield ReportFigure(f"classes-{number}", "Classes by client", which, figure)
+
+
+FIGURES: tuple[Callable[[Groups], Iterator[ReportFigure]], ...]
+FIGURES = (attack_grid, curves, by_setting, retention, energy, semantic, details)
+
+
+def _curve(group: Group, x: str, metric: str) -> charts.Series:
+    """Through the rounds that all seeds have scored. Unfinished runs count if none has finished."""
+    seeds = []
+    for run in group.finished or group.runs:
+        along = [row[x] for row in run.rounds]
+        pairs = zip(run.rounds, accumulate(along) if x == "bytes_up" else along, strict=True)
+        seeds += [{row["round"]: (at, row[metric]) for row, at in pairs if metric in row}]
+    seeds = [seed for seed in seeds if seed]
+    shared = sorted(set.intersection(*map(set, seeds))) if seeds else []
+    if not shared:
+        return charts.Series(group.label, [], [], [])
+    xs, ys = np.array([[seed[number] for number in shared] for seed in seeds]).transpose(2, 0, 1)
+    ys = ys * COLUMNS[metric].scale
+    spread = ys.std(0, ddof=int(len(seeds) > 1))
+    return charts.Series(group.label, xs.mean(0).tolist(), ys.mean(0).tolist(), spread.tolist())
+
+
+def _bars(
+    name: str, title: str, caption: str, series: dict[str, Any], x: str, y: str, log_y: bool = False
+) -> Iterator[ReportFigure]:
+    if series := {label: values for label, values in series.items() if values}:
+        caption += _first(series, len(charts.COLOURS))
+        yield ReportFigure(name, title, caption, charts.bars(series, x, y, log_y))
+
+
+def _labels(settings: list[dict[str, Any]], fallback: str) -> list[str]:
+    named = zip(told_apart(settings), settings, strict=True)
+    return [printable(label or label_of({fallback: s.get(fallback)})) for label, s in named]
+
+
+def _first(series: Any, limit: int) -> str:
+    return f" Only the first {limit} of {len(series)} are drawn." if len(series) > limit else ""
+
+
+def _last(run: Run) -> list[dict[str, Any]]:
+    return run.rounds[-1:]
+
+
+def _is_number(value: Any) -> bool:
+    try:
+        return bool(np.isfinite(float(value)))
+    except (TypeError, ValueError):
+        return False

@@ -1,0 +1,34 @@
+"""Short names for settings, by what sets them apart."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fedsys.config.files import FlatConfig
+
+
+def label_of(choices: Mapping[str, Any]) -> str:
+    """A name speaks for itself, as in "topk, strategy.kappa=0.1"."""
+    return ", ".join(_word(key, value) for key, value in choices.items())
+
+
+def differing(configs: Sequence[FlatConfig]) -> list[str]:
+    """The keys that have more than one value, among the configs that have them."""
+    keys = dict.fromkeys(key for config in configs for key in config)
+    return [key for key in keys if len({str(c[key]) for c in configs if key in c}) > 1]
+
+
+def told_apart(configs: Sequence[FlatConfig]) -> list[str]:
+    """A label for each config. Equal configs get equal labels."""
+    keys = differing(configs)
+    return [label_of({key: config[key] for key in keys if key in config}) for config in configs]
+
+
+def printable(text: str) -> str:
+    """With escapes for line breaks, control codes and bytes that are no characters."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _word(key: str, value: Any) -> str:
+    if key == "variant" or key.endswith((".name", ".kind")):
+        return f"no {key.split('.')[0]}" if key != "variant" and value == "none" else str(value)
+    return f"{key}={value}"

@@ -1,0 +1,65 @@
+"""`fedsys.report`."""
+
+import warnings
+from base64 import b64encode
+from os import PathLike
+from pathlib import Path
+
+import jinja2
+from matplotlib import style
+from matplotlib.figure import Figure
+
+from fedsys.errors import InputError
+from fedsys.files import expanded
+from fedsys.studies.charts import STYLE
+from fedsys.studies.figures import FIGURES
+from fedsys.studies.labels import differing, printable
+from fedsys.studies.results import read_all
+from fedsys.studies.tables import COLUMNS, table
+
+
+def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
+    """Write report.html and figures/ into the first folder, and return the page's path.
+
+    Each folder is a run, a sweep, or holds some of them.
+    """
+    folders = [expanded(path).absolute() for path in (folder, *more)]
+    groups, out = read_all(folders), folders[0]
+    runs = [run for group in groups for run in group.runs]
+    settings = [run.setting for run in runs]
+    varied = set(differing(settings))
+    try:
+        (out / "figures").mkdir(exist_ok=True)
+        with style.context(["default", STYLE]):
+            figures = [
+                (shown, _save(shown.figure, out / "figures", shown.name))
+                for find in FIGURES
+                for shown in find(groups)
+            ]
+        page = _template().render(
+            title=", ".join(printable(path.resolve().name) for path in folders),
+            splits=sorted({run.summary["split"] for run in runs if run.summary}),
+            results=table(groups, list(COLUMNS)),
+            figures=figures,
+            runs=runs,
+            common={k: v for s in settings for k, v in s.items() if k not in varied},
+        )
+        (out / "report.html").write_text(page, "utf-8", "backslashreplace")
+    except OSError as error:
+        raise InputError(f"Cannot write the report into {out}: {error}.") from None
+    return out / "report.html"
+
+
+def _save(figure: Figure, folder: Path, name: str) -> str:
+    """As PDF and SVG. Returns the SVG in base64, for the page."""
+    with warnings.catch_warnings():
+        # The SVG holds text, which the reader's own fonts draw.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(folder / f"{name}.pdf")
+        figure.savefig(folder / f"{name}.svg")
+    return b64encode((folder / f"{name}.svg").read_bytes()).decode()
+
+
+def _template() -> jinja2.Template:
+    source = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
+    return jinja2.Template(source, autoescape=True, trim_blocks=True)

@@ -1,0 +1,68 @@
+"""The process that hands a sweep's runs to Ray, as one task each, and reports as they end."""
+
+import os
+import traceback
+from pathlib import Path
+from typing import Any
+
+from fedsys.app.api import run_experiment
+from fedsys.config.files import flatten
+from fedsys.config.resolution import assemble
+from fedsys.errors import InputError, RunError
+from fedsys.hardware import cores, gpu_share
+from fedsys.plugins import project
+from fedsys.runs.folder import RunFolder
+from fedsys.runtime.engines.process import Parent
+from fedsys.runtime.patches import keep_ray_private
+
+
+def train(config: dict[str, Any], folder: Path, modules: Path) -> dict[str, Any]:
+    os.environ["FEDSYS_PROJECT"] = str(modules)
+    try:
+        result = run_experiment(assemble(flatten(config)), "", RunFolder(folder), resume=True)
+    except (InputError, RunError, OSError) as error:
+        return {"failure": str(error)}
+    except Exception as error:
+        if folder.is_dir():
+            (folder / "engine.log").write_text(traceback.format_exc(), "utf-8", "replace")
+        return {"failure": f"{type(error).__name__}: {error}. See engine.log in its folder."}
+    return {"accuracy": result.metrics["accuracy"]}
+
+
+def main(parent: Parent) -> None:
+    keep_ray_private()
+    import ray
+
+    runs, jobs = parent.orders["runs"], parent.orders["jobs"]
+    threads = max(config["train"]["threads"] for config in runs.values())
+    own = "RAY_ADDRESS" not in os.environ
+    ray.init(
+        **({"address": "local", "num_cpus": max(cores(), threads * (jobs or 1))} if own else {})
+    )
+    cpus, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
+    if all(config["train"]["device"] == "cpu" for config in runs.values()):
+        gpus = 0
+    jobs = min(len(runs), jobs or gpus or max(1, cpus // threads))
+    # Fewer runs than cores share them out. On a cluster, a run's cores have to be on one host.
+    workers = max(1, cpus // threads // jobs) if own and not gpus else 1
+    task = ray.remote(num_cpus=threads, max_retries=0)(train)
+
+    waiting, running = list(runs.items()), dict[Any, str]()
+    while waiting or running:
+        while waiting and len(running) < jobs:
+            name, config = waiting.pop(0)
+            config["workers"] = config["workers"] or workers
+            share = gpus and (config["gpus_per_worker"] or gpu_share(jobs, gpus))
+            started = task.options(num_gpus=share).remote(config, parent.folder / name, project())
+            running[started] = name
+        (ended,), _ = ray.wait(list(running))
+        try:
+            outcome = ray.get(ended)
+        except ray.exceptions.RayError as error:
+            outcome = {"failure": f"Its worker died. If memory ran out, lower --jobs. {error}"}
+        parent.send(name=running.pop(ended), **outcome)
+    parent.send(error=None)
+
+
+if __name__ == "__main__":
+    main(Parent())

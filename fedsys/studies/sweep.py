@@ -1,0 +1,115 @@
+"""`fedsys.sweep`."""
+
+import json
+import logging
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedsys.config.files import Overrides, find_config, read_overrides
+from fedsys.errors import InputError, RunError
+from fedsys.files import expanded, write_atomically
+from fedsys.runs.folder import FORMAT, RunFolder, locked, read_versioned
+from fedsys.runtime.engines.process import reports_of
+from fedsys.runtime.engines.ray import check_address
+from fedsys.runtime.loading import fitted, load_data
+from fedsys.runtime.resume import continued
+from fedsys.runtime.start import check
+from fedsys.studies.labels import printable
+from fedsys.studies.plan import Planned, plan
+from fedsys.studies.results import MANIFEST, read_sweep
+from fedsys.studies.tables import as_text, write_csv, write_hparams
+from fedsys.terminal import showing_progress
+
+log = logging.getLogger("fedsys")
+
+
+def sweep(
+    study_or_path: str | Path,
+    overrides: Overrides | None = None,
+    *,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    dry_run: bool = False,
+    ray_address: str | None = None,
+) -> Path:
+    """Run what is left of a study, `jobs` runs at a time, and return the sweep's folder.
+
+    Raises InputError before the first run. If runs fail, it raises RunError after the last.
+    """
+    study = find_config(study_or_path, "study")
+    runs = plan(study, read_overrides(overrides or ()))
+    folder = expanded(out or Path("runs", study.stem)).absolute()
+    _refuse_other(folder)
+    if ray_address := ray_address or os.environ.get("RAY_ADDRESS"):
+        check_address(ray_address)
+
+    with showing_progress():
+        done = _check(runs, folder)
+        left = [run for run in runs if done[run.name] is not None]
+        log.info("%d runs, of which %d have finished.", len(runs), len(runs) - len(left))
+        if dry_run:
+            for run in runs:
+                state = {None: "finished", 0: "to run"}.get(done[run.name], "to resume")
+                log.info("%-10s %s", state, run.name)
+            return folder
+
+        with locked(folder):
+            listed = [{"folder": run.name, "choices": run.choices} for run in runs]
+            manifest = {"format": FORMAT, "study": study.stem, "runs": listed}
+            write_atomically(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
+            log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder)))
+            failures = list(_carry_out(left, folder, jobs, ray_address)) if left else []
+            groups = read_sweep(folder)
+            write_csv(groups, folder / "results.csv")
+            write_hparams(groups, folder)
+        log.info("\n%s\n\nThe table is in %s", as_text(groups), folder / "results.csv")
+    if failures:
+        raise RunError("\n".join([f"{len(failures)} of {len(runs)} runs failed:", *failures]))
+    return folder
+
+
+def _refuse_other(folder: Path) -> None:
+    if (folder / MANIFEST).exists():
+        read_versioned(folder / MANIFEST)
+    elif any(folder.glob("[!.]*")):
+        raise InputError(f"{folder} holds other files, and is no sweep. Choose another --out.")
+
+
+def _check(runs: list[Planned], folder: Path) -> dict[str, int | None]:
+    """The rounds that each run has behind it, or None if it has finished."""
+    done: dict[str, int | None] = {}
+    loaded = None
+    for run in sorted(runs, key=_data_key):
+        e, own = run.experiment, RunFolder(folder / run.name)
+        try:
+            if loaded != _data_key(run):
+                loaded, dataset = _data_key(run), load_data(e)
+            e = fitted(e, dataset)
+            rounds = continued(e, dataset, own)[1] if own.config.exists() else 0
+            done[run.name] = None if own.finished and rounds == e.rounds else rounds
+            if done[run.name] is not None:
+                check(e, dataset, e.volumes(dataset), fresh=not rounds)
+        except InputError as error:
+            raise InputError(f"{run.name}: {error}") from None
+    return done
+
+
+def _data_key(run: Planned) -> str:
+    """Runs with equal keys have the same images. Only noise depends on the seed."""
+    data = run.experiment.data
+    return repr((data, (data.train_noise or data.test_noise) and run.experiment.seed))
+
+
+def _carry_out(
+    runs: list[Planned], folder: Path, jobs: int | None, address: str | None
+) -> Iterator[str]:
+    """Yields a line for each run that fails."""
+    orders = {"jobs": jobs, "runs": {run.name: run.experiment.as_config() for run in runs}}
+    with reports_of("fedsys.studies.scheduler", orders, folder, address) as reports:
+        for count, report in enumerate(reports, 1):
+            outcome = "failed" if "failure" in report else f"{report['accuracy']:.2%}"
+            log.info("[%d/%d] %s: %s", count, len(runs), report["name"], outcome)
+            if "failure" in report:
+                yield f"  {report['name']}: {printable(report['failure'])}"

@@ -1,0 +1,97 @@
+"""The last round's results, over seeds: as text, as CSV, and for TensorBoard's HParams view."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tensorboard.plugins.hparams import summary_v2 as hparams
+
+from fedsys.files import write_atomically
+from fedsys.runs.board import Board
+from fedsys.studies.results import Group
+
+Table = list[list[str]]
+"""The head, and then the rows."""
+
+
+class Column(NamedTuple):
+    title: str
+    scale: float = 100
+    form: str = ".2f"
+
+
+COLUMNS = {
+    "accuracy": Column("Accuracy %"),
+    "precision": Column("Precision %"),
+    "recall": Column("Recall %"),
+    "specificity": Column("Specificity %"),
+    "f1": Column("F1 %"),
+    "loss": Column("Loss", 1, ".3f"),
+    "bytes_up": Column("MB up", 1e-6, ",.2f"),
+    "bytes_down": Column("MB down", 1e-6, ",.2f"),
+    "rejected": Column("Rejected", 1, ".0f"),
+    "modelled_total_delay": Column("Modelled delay, s", 1, ",.1f"),
+    "modelled_objective": Column("Objective", 1, ".3f"),
+    "energy_uj/snn_int": Column("µJ per image", 1),
+}
+BRIEF = ("accuracy", "f1", "loss", "bytes_up", "modelled_total_delay")
+
+
+def table(groups: Sequence[Group], metrics: Sequence[str]) -> Table:
+    shown = [metric for metric in metrics if any(group.final(metric) for group in groups)]
+    rows = [["Setting", "Seeds", *(COLUMNS[metric].title for metric in shown)]]
+    for group in groups:
+        done = len(group.finished)
+        row = [group.label, str(done) if done == group.planned else f"{done} of {group.planned}"]
+        for metric in shown:
+            found = group.final(metric)
+            row.append(found.text(*COLUMNS[metric][1:]) if found else "-")
+        rows.append(row)
+    return rows
+
+
+def as_text(groups: Sequence[Group]) -> str:
+    rows = table(groups, BRIEF)
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "   ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows
+    )
+
+
+def write_csv(groups: Sequence[Group], path: Path) -> None:
+    keys = _choices(groups)
+    writer = csv.writer(text := io.StringIO(), lineterminator="\r\n")
+    head = ["setting", *keys, "seeds", "rounds"]
+    writer.writerow(head + [f"{metric}_{of}" for metric in COLUMNS for of in ("mean", "std")])
+    for group in groups:
+        names = [group.label, *(group.choices.get(key, "") for key in keys)]
+        rounds = max((final["round"] for final in group.finals), default="")
+        numbers = [number for metric in COLUMNS for number in group.final(metric) or (None, None)]
+        writer.writerow([*map(_no_formula, names), len(group.finished), rounds, *numbers])
+    write_atomically(path, text.getvalue().encode(errors="backslashreplace"))
+
+
+def write_hparams(groups: Sequence[Group], folder: Path) -> None:
+    """TensorBoard shows a row for each setting, with the mean of its seeds."""
+    keys = _choices(groups) or ["setting"]
+    metrics = [hparams.Metric(name) for name in ("accuracy", "f1", "loss", "modelled_total_delay")]
+    columns = hparams.hparams_config_pb([hparams.HParam(key) for key in keys], metrics)
+    Board(folder / "tensorboard", name="hparams").add(columns)
+    for group in groups:
+        values = group.choices or {"setting": group.label}
+        for run in group.finished:
+            row = hparams.hparams_pb(values, trial_id=group.label)
+            Board(run.folder.path / "tensorboard", name="hparams").add(row)
+
+
+def _choices(groups: Sequence[Group]) -> list[str]:
+    return list(dict.fromkeys(key for group in groups for key in group.choices))
+
+
+def _no_formula(text: str) -> str:
+    """A spreadsheet would run a cell that starts with =, +, - or @, unless it is a number."""
+    runs = re.match(r"\s*[=+@-]|[\t\r]", text) and not re.fullmatch(r"[+-][\d.]+(e-?\d+)?", text)
+    return f"'{text}" if runs else text

@@ -1,0 +1,43 @@
+"""Random changes to training images that keep their meaning."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedsys.training.settings import Training
+
+
+def augmented(images: Tensor, training: Training, generator: torch.Generator) -> Tensor:
+    """Each image gets its own draw. All the event frames of one recording move alike."""
+    count, device = len(images), images.device
+    if training.flip:
+        mirrored = torch.rand(count, generator=generator, device=device) < 0.5
+        images[mirrored] = images[mirrored].flip(-1)
+    if training.gamma > 1:
+        draws = 2 * torch.rand(count, generator=generator, device=device) - 1
+        images = images ** (training.gamma**draws).view(-1, *[1] * (images.dim() - 1))
+    if training.rotate or training.zoom or training.shift:
+        angle, zoom, *shift = 2 * torch.rand(4, count, generator=generator, device=device) - 1
+        images = warped(
+            images,
+            angle * math.radians(training.rotate),
+            1 + zoom * training.zoom,
+            torch.stack(shift, 1) * training.shift,
+        )
+    return images
+
+
+def warped(images: Tensor, angles: Tensor, scales: Tensor, shifts: Tensor) -> Tensor:
+    """Shifted by (x, y) sides, then turned and scaled. The edge fills what comes into view.
+
+    result(p) = image(R(angle)·p/scale - 2·shift), where p runs from -1 to 1 along a side.
+    """
+    cos, sin = angles.cos() / scales, angles.sin() / scales
+    x, y = -2 * shifts.T
+    matrices = torch.stack([cos, -sin, x, sin, cos, y], 1).view(-1, 2, 3)
+    planes = images.flatten(1, -3)
+    grid = F.affine_grid(matrices, list(planes.shape), align_corners=False)
+    # Bilinear would blur away the few pixels that tell two small pictures apart.
+    return F.grid_sample(planes, grid, "bicubic", "border", align_corners=False).view_as(images)

@@ -1,0 +1,71 @@
+"""How a client trains."""
+
+import math
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from fedsys.hardware import DeviceName, Precision
+from fedsys.settings import Settings
+from fedsys.training.batches import batches_per_epoch
+
+
+class Training(Settings):
+    lr: float = Field(0.1, gt=0, le=1e30)
+    """SGD's learning rate."""
+    schedule: Literal["constant", "cosine"] = "constant"
+    """Cosine lowers the rate from `lr` in round 1 towards zero after the last."""
+    earlier_ends: tuple[PositiveInt, ...] | None = None
+    """Set when a resumed run's `rounds` is raised. A round follows the first cosine that has it."""
+    momentum: float = Field(0.0, ge=0, lt=1)
+    """Each client keeps its own from round to round."""
+    weight_decay: float = Field(0.0, ge=0, le=1)
+    """The factor on the L2 penalty's gradient."""
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    """The share of each label that is spread over all classes."""
+    balance: float = Field(0.0, ge=0, le=1)
+    """Draw each image in proportion to its class's size to the power -balance. 1 evens them out."""
+    flip: bool = False
+    """Mirror half of the images, left to right."""
+    gamma: float = Field(1.0, ge=1, le=10)
+    """Darken or brighten each image: raise it to a power between 1/gamma and gamma."""
+    rotate: float = Field(0.0, ge=0, le=180)
+    """Turn each image by up to so many degrees, either way."""
+    zoom: float = Field(0.0, ge=0, lt=1)
+    """Enlarge or shrink each image by up to this share."""
+    shift: float = Field(0.0, ge=0, le=0.5)
+    """Move each image by up to this share of its side, along each axis."""
+    batch_size: int = Field(8, ge=2, le=10**6)
+    """At least 2, as batch normalisation needs. A last lone image joins the batch before it."""
+    epochs: int = Field(1, ge=1, le=10**6)
+    """Passes over its data that a client makes in each round."""
+    batches: int | None = Field(None, ge=1, le=10**9)
+    """Batches in each round, in place of `epochs`. A client keeps its place in its data."""
+    precision: Precision = "auto"
+    """Of convolutions in training. Auto is bf16 where the hardware has it natively."""
+    device: DeviceName = "auto"
+    """Auto is CUDA when there is a GPU."""
+    cuda_graphs: bool = False
+    """On CUDA, replay each full batch's passes as one recorded graph. Untested on a GPU."""
+    threads: int = Field(1, ge=1, le=1024)
+    """Torch's threads for each client. The last bits of a result depend on it."""
+
+    def idle(self) -> dict[str, str]:
+        idle = {"epochs": "batches"} if self.batches else {}
+        return idle | ({"earlier_ends": "schedule"} if self.schedule == "constant" else {})
+
+    def steps(self, examples: int) -> int:
+        """The batches of a round, for a client that holds so many images."""
+        return self.batches or self.epochs * batches_per_epoch(examples, self.batch_size)
+
+    def samples(self, examples: int) -> int:
+        """The most that those batches can hold."""
+        if self.batches:
+            return self.batches * min(examples, self.batch_size + (examples % self.batch_size == 1))
+        return self.epochs * examples
+
+    def rate(self, server_round: int, rounds: int) -> float:
+        if self.schedule == "cosine":
+            end = next((end for end in self.earlier_ends or () if server_round <= end), rounds)
+            return self.lr * (1 + math.cos(math.pi * (server_round - 1) / end)) / 2
+        return self.lr

@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as theirs
+
+from fedsys.evaluation.metrics import classification
+
+
+@given(classes=st.integers(2, 6), count=st.integers(1, 40), seed=st.integers(0, 999))
+def test_metrics_equal_scikit_learns(classes, count, seed):
+    labels, predictions = np.random.default_rng(seed).integers(classes, size=(2, count))
+    ours = classification(labels, predictions, classes)
+    counted = [1] if classes == 2 else np.unique(labels)
+    options = {"labels": counted, "average": "macro", "zero_division": 0}
+    expected = theirs.precision_recall_fscore_support(labels, predictions, **options)[:3]
+    assert (ours["precision"], ours["recall"], ours["f1"]) == pytest.approx(expected)
+    rest = [theirs.recall_score(labels != c, predictions != c, zero_division=0) for c in counted]
+    assert ours["specificity"] == pytest.approx(np.mean(rest))
+    assert ours["accuracy"] == theirs.accuracy_score(labels, predictions)
+    confusion = theirs.confusion_matrix(labels, predictions, labels=range(classes))
+    assert ours["confusion"] == confusion.tolist()

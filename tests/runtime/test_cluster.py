@@ -1,0 +1,61 @@
+"""A Ray cluster of two nodes, both on this host."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from runs import TINY, model_bytes
+
+import fedsys
+
+CLUSTER = """
+from fedsys.runtime.patches import keep_ray_private
+keep_ray_private()
+from ray.cluster_utils import Cluster
+cluster = Cluster()
+for _ in range(2):
+    cluster.add_node(num_cpus=1, object_store_memory=100 << 20, include_dashboard=False)
+print(cluster.address, flush=True)
+input()
+"""
+# An attack that changes nothing, and notes the node that it runs on.
+WITNESS = """
+from pathlib import Path
+from attacks import LocalAttack
+
+class Witness(LocalAttack):
+    def update(self, update, generator):
+        import ray
+        if ray.is_initialized():
+            Path(__file__).with_name(f"node-{ray.get_runtime_context().get_node_id()}").touch()
+        return update
+"""
+
+
+@pytest.fixture
+def address(subprocesses):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], **pipes) as cluster:
+        yield cluster.stdout.readline().strip()
+        cluster.communicate("\n")
+
+
+def test_a_run_and_a_sweep_use_both_nodes_and_give_the_one_node_model(address, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("witness.py").write_text(WITNESS)
+    overrides = TINY | {"attack.name": "witness:Witness", "attack.fraction": 1, "rounds": 4}
+    alone = model_bytes(fedsys.run("quickstart", overrides, engine="inprocess"))
+    assert model_bytes(fedsys.run("quickstart", overrides, ray_address=address)) == alone
+    assert len([node.unlink() for node in Path().glob("node-*")]) == 2
+
+    Path("study.yaml").write_text("extends: quickstart\nseeds: [0, 1]")
+    assert (
+        model_bytes(fedsys.sweep("study.yaml", overrides, ray_address=address) / "seed=0") == alone
+    )
+    assert len(list(Path().glob("node-*"))) == 2
+
+
+def test_a_cluster_that_is_not_there_is_named_at_once(cli):
+    code, _, err = cli("run", "quickstart", "--ray-address=127.0.0.1:x")
+    assert (code, "No Ray cluster answers" in err) == (2, True)

@@ -1,0 +1,102 @@
+import json
+import re
+import shutil
+from base64 import b64decode
+from html import unescape
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from runs import TINY, read_metrics
+
+import fedsys
+from fedsys.studies import figures
+from fedsys.studies.results import read_all
+
+ALWAYS = {"accuracy", "loss", "bytes", "delay", "confusion-1", "classes-1"}
+
+
+def run(out, overrides=(), preset="quickstart"):
+    return fedsys.run(preset, TINY | dict(overrides), out=out, engine="inprocess")
+
+
+def sections(page):
+    return set(re.findall(r'<section id="([^"]+)"', page.read_text("utf-8")))
+
+
+def test_a_report_shows_only_what_its_runs_have():
+    assert sections(fedsys.report(run("cnn", {"model.name": "cnn"}))) == ALWAYS
+    page = fedsys.report(run("snn", {"strategy.name": "topk"}))
+    assert sections(page) == ALWAYS | {"energy", "retention"}
+    assert {path.stem for path in Path("snn/figures").glob("*.svg")} == sections(page)
+    assert Path("snn/figures/energy.pdf").read_bytes().startswith(b"%PDF")
+    assert all(s.startswith("data:") for s in re.findall(r'src="([^"]*)"', page.read_text("utf-8")))
+
+    semantic = {"data.name": "digits", "data.image_size": 16, "rounds": 2, "partition.clients": 3}
+    fire = fedsys.run("fire", semantic | {"partition.max_samples": 24}, engine="inprocess")
+    assert sections(fedsys.report(fire)) == ALWAYS | {"metrics", "devices", "esc-1"}
+
+
+def test_seeds_share_a_curve_with_their_mean_and_band():
+    runs = [run(f"all/{seed}", {"seed": seed}) for seed in range(3)]
+    losses = np.array([[row["loss"] for row in read_metrics(one)] for one in runs])
+    axes = {e.name: e.figure.axes[0] for e in figures.curves(read_all([Path("all")]))}
+    (line,), (band,) = axes["loss"].lines, axes["loss"].collections
+    assert line.get_ydata() == pytest.approx(losses.mean(0))
+    top = band.get_paths()[0].vertices[:, 1].max()
+    assert top == pytest.approx((losses.mean(0) + losses.std(0, ddof=1)).max())
+    per_round = runs[0].metrics["bytes_up"]
+    assert list(axes["bytes"].lines[0].get_xdata()) == [per_round, 2 * per_round]
+
+
+def test_the_seeds_of_two_sweeps_are_averaged():
+    for seed, sweep in enumerate(["a", "b"]):
+        run(f"{sweep}/only", {"seed": seed})
+        manifest = {"format": 1, "study": "s", "runs": [{"folder": "only", "choices": {}}]}
+        Path(sweep, "sweep.json").write_text(json.dumps(manifest))
+    assert [len(group.finals) for group in read_all([Path("a"), Path("b")])] == [2]
+
+
+def test_the_attack_grid_has_each_defences_worst_case():
+    scores = {"mean": [0.2, 0.5, 0.3], "median": [0.9, 0.7, 0.8]}
+    for rule, accuracies in scores.items():
+        for attack, accuracy in zip(["none", "ipm", "alie"], accuracies, strict=True):
+            choices = {"aggregator.name": rule, "attack.name": attack, "rounds": 1}
+            path = run(f"all/{rule}-{accuracy}", choices).path / "summary.json"
+            summary = json.loads(path.read_text())
+            summary["metrics"]["accuracy"] = accuracy
+            path.write_text(json.dumps(summary))
+    grid, lost = figures.attack_grid(read_all([Path("all")]))
+    assert grid.table == [
+        ["Defence", "no attack", "alie", "ipm", "Worst case"],
+        ["mean", "20.00", "30.00", "50.00", "30.00"],
+        ["median", "90.00", "80.00", "70.00", "70.00"],
+    ]
+    points = [text.get_text() for text in lost.figure.axes[0].texts]
+    assert points == ["-10.0", "-30.0", "-10.0", "10.0", "20.0", "20.0"]
+
+
+def test_a_number_that_varies_gets_an_axis():
+    runs = {steps: run(f"all/{steps}", {"model.steps": steps}) for steps in (10, 2)}
+    (shown,) = figures.by_setting(read_all([Path("all")]))
+    points = shown.figure.axes[0].lines[0].get_xydata().tolist()
+    assert points == [[steps, 100 * runs[steps].metrics["accuracy"]] for steps in (2, 10)]
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_stay_text_and_an_unfinished_run_is_called_so():
+    name = "_<script>alert(1)<b> $\\frac$ & 火 {{7*7}}"
+    shutil.copytree(run(name).path, "halted\x1b")
+    Path("halted\x1b/summary.json").unlink()
+    page = fedsys.report(name, "halted\x1b").read_text("utf-8")
+    assert "<script" not in page
+    assert name in unescape(page)
+    assert "has not finished" in page
+    svg = ElementTree.fromstring(b64decode(re.search(r'base64,([^"]+)', page)[1]))
+    assert {name, "halted\\x1b"} <= set(svg.itertext())
+
+
+def test_a_folder_without_runs_is_named(cli):
+    code, _, err = cli("report", "nowhere")
+    assert (code, "nowhere holds no run" in err) == (2, True)

@@ -11,6 +11,7 @@ from attacks import colluding, local
 from fedsys.errors import InputError
 from fedsys.randomness import numpy_generator
 from fedsys.settings import Settings, whole_share
+from fedsys.state import Part
 
 
 class NoAttack(Settings):
@@ -19,7 +20,7 @@ class NoAttack(Settings):
     name: Literal["none"] = "none"
 
 
-class Attack(Settings):
+class Attack(Part):
     name: str
     fraction: float = Field(0.25, ge=0, le=1)
     """The share of the clients that attack, rounded down. They are the same in every round."""

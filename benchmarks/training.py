@@ -22,8 +22,8 @@ from clients import SpikingClient
 from fedsys.config.resolution import changed, resolve
 from fedsys.config.task import task_of
 from fedsys.hardware import autocast, has_native_bf16, keep_freed_memory, pick_device
+from fedsys.runtime.arrays import to_record
 from fedsys.runtime.patches import allow_messages
-from fedsys.runtime.records import to_record
 from fedsys.training.memory import HeldMemory
 
 BATCHES = 4

@@ -1,14 +1,16 @@
 """Lets a ClientApp of your own answer the strategies that compress."""
 
-from typing import cast
-
-from flwr.app import Context, Message
+from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp.typing import ClientAppCallable
 
 from fedsys.randomness import numpy_generator
-from fedsys.runtime.records import from_record, to_record
+from fedsys.runtime.arrays import from_record, to_record
+from fedsys.runtime.records import arrays_in, asks_for_codec, orders_in, with_arrays
 from fedsys.updates.broadcast import receive
-from fedsys.updates.packing import codec_in, pack
+from fedsys.updates.coding import Coder
+from fedsys.updates.packing import pack
+
+STATE, SHAPES = "fedsys", "fedsys-shapes"
 
 
 def compression_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -16,22 +18,18 @@ def compression_mod(message: Message, context: Context, call_next: ClientAppCall
 
     It keeps its residual, and what it needs to read a compressed model, in `context.state`.
     """
-    config = next((c for c in message.content.config_records.values() if "codec" in c), None)
-    if config is None:
+    if not asks_for_codec(message):
         return call_next(message, context)
-    codec, server_round = codec_in(config), cast(int, config["server-round"])
-    remembered = from_record(context.state.array_records.get("fedsys", to_record({})))
-    shapes = from_record(context.state.array_records.get("fedsys-shapes", to_record({})))
-    ((key, arrays),) = message.content.array_records.items()
-    model = receive(arrays, codec, server_round, remembered, shapes)
-    context.state["fedsys-shapes"] = to_record(model.state)
-    message.content[key] = to_record(model.state)
+    orders = orders_in(message)
+    state = from_record(context.state.array_records.get(STATE, ArrayRecord()))
+    shapes = from_record(context.state.array_records.get(SHAPES, ArrayRecord()))
+    model = receive(arrays_in(message), orders.codec, orders.round, state, shapes)
+    context.state[SHAPES] = to_record(model.state)
 
-    reply = call_next(message, context)
+    reply = call_next(with_arrays(message, model.state), context)
     if reply.has_error():
         return reply
-    ((key, local),) = reply.content.array_records.items()
-    rng = numpy_generator(context.node_id, server_round, "codec")
-    reply.content[key] = pack(from_record(local), model, codec, rng, remembered)
-    context.state["fedsys"] = to_record(remembered)
-    return reply
+    coder = Coder(model, orders.codec, state, orders.round, orders.codec_key)
+    packed = pack(arrays_in(reply), coder, numpy_generator(context.node_id, orders.round, "codec"))
+    context.state[STATE] = to_record(state)
+    return with_arrays(reply, packed)

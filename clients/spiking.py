@@ -5,7 +5,7 @@ from torch import Tensor
 
 from clients.client import Client
 from fedsys.spiking.neuron import bring_to_rest
-from fedsys.updates import State
+from fedsys.state import State
 
 
 class SpikingClient(Client):

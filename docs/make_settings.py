@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from fedsys.config.experiment import SECTIONS, Experiment
-from fedsys.config.resolution import selector
+from fedsys.config.experiment import Experiment
+from fedsys.config.registry import SECTIONS, selector
 
 HEAD = """\
 # Settings
@@ -47,7 +47,7 @@ def section_rows(section, kinds):
 def page():
     top = {name: field for name, field in Experiment.model_fields.items() if name not in SECTIONS}
     tables = {"The run": [row(name, [field.default], field) for name, field in top.items()]}
-    tables |= {name: list(section_rows(name, kinds)) for name, kinds in SECTIONS.items()}
+    tables |= {name: list(section_rows(name, s.kinds)) for name, s in SECTIONS.items()}
     header = "| Key | Default | Meaning |\n| --- | --- | --- |"
     return HEAD + "".join(
         f"\n## {title}\n\n{header}\n" + "\n".join(rows) + "\n" for title, rows in tables.items()

@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 from fedsys.errors import InputError, RunError
 
-__all__ = ["InputError", "RunError", "evaluate", "load", "report", "run", "sweep"]
+__all__ = ["InputError", "RunError", "evaluate", "load", "report", "run", "sweep", "table"]
 
 if TYPE_CHECKING:
     from fedsys.app.api import run
     from fedsys.app.saved import evaluate, load
     from fedsys.studies.report import report
+    from fedsys.studies.rows import table
     from fedsys.studies.sweep import sweep
 
 _HOMES = {"run": "app.api", "evaluate": "app.saved", "load": "app.saved"}
-_HOMES |= {"sweep": "studies.sweep", "report": "studies.report"}
+_HOMES |= {"sweep": "studies.sweep", "report": "studies.report", "table": "studies.rows"}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,7 @@ from fedsys.errors import InputError
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "fp32", "bf16"]
+CPU = torch.device("cpu")
 
 
 def pick_device(device: DeviceName) -> torch.device:

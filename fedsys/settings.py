@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedsys.plugins import is_own, own_part
+from fedsys.plugins import is_own, load_plugin
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PositiveShare = Annotated[float, Field(gt=0, le=1)]
@@ -31,7 +31,7 @@ def parse(kinds: Iterable[type[S]], text: str, base: type[S] | None = None) -> S
     """The settings that a message holds as JSON: one of `kinds`, or a user's own `base`."""
     values = json.loads(text)
     if base and is_own(values["name"]):
-        return own_part(values["name"], base)(**values)
+        return load_plugin(values["name"], base)(**values)
     return {kind.model_fields["name"].default: kind for kind in kinds}[values["name"]](**values)
 
 

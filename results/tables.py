@@ -6,8 +6,8 @@ from hashlib import sha256
 from pathlib import Path
 
 from fedsys.bundled import bundled
-from fedsys.config.experiment import SECTIONS, Experiment
-from fedsys.config.resolution import selector
+from fedsys.config.experiment import Experiment
+from fedsys.config.registry import SECTIONS, selector
 from fedsys.runtime.resume import HARMLESS
 from fedsys.studies.plan import Planned, plan
 
@@ -16,6 +16,8 @@ STUDIES = bundled("configs/studies") | {
     f"tuning-{path.stem}": path for path in sorted(FOLDER.with_name("tuning").glob("*.yaml"))
 }
 Row = dict[str, str]
+ALWAYS_NAMED = ("partition", "model", "encoder", "strategy", "act", "attack", "aggregator")
+"""The first digests have these sections' choices even at their defaults."""
 
 
 @cache
@@ -31,7 +33,7 @@ def settings(study: str) -> dict[str, Experiment]:
 def digest(experiment: Experiment) -> str:
     """Of all that decides a result, but for its seed and length.
 
-    Defaults are left out, so that a new config key does not disown the old results.
+    Defaults are left out, so that a new key or section does not disown the old results.
     """
     values = {}
     for name in SECTIONS:
@@ -39,7 +41,9 @@ def digest(experiment: Experiment) -> str:
             own = section.model_dump(
                 mode="json", exclude_defaults=True, exclude=section.idle().keys()
             )
-            own |= dict([selector(type(section))] if len(SECTIONS[name]) > 1 else [])
+            field, choice = selector(type(section))
+            if name in ALWAYS_NAMED or choice != SECTIONS[name].default:
+                own[field] = choice
             values |= {f"{name}.{key}": value for key, value in own.items()}
     deciding = sorted(item for item in values.items() if item[0] not in HARMLESS)
     return sha256(ascii(deciding).encode()).hexdigest()[:8]

@@ -2,16 +2,22 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
-from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedsys.act.budgets import Budget, by_clusters
-from fedsys.runtime.records import CLIENT_FAILED, from_record, to_record
+from fedsys.runtime import records
+from fedsys.runtime.arrays import from_record
+from fedsys.state import prefixed, under
 from fedsys.updates import GlobalModel, Rejected, checks
-from fedsys.updates.packing import MAX_EXAMPLES, TRAINED, codec_in, unpack
-from strategies.wrapper import Wrapper, with_config
+from fedsys.updates.coding import TRAINED, Coder
+from fedsys.updates.extras import EXTRA, without_extras
+from fedsys.updates.packing import unpack
+from fedsys.updates.replies import EXAMPLES
+from strategies.wrapper import Wrapper
 
 
 class ACT(Wrapper):
@@ -29,20 +35,23 @@ class ACT(Wrapper):
         budgets: Mapping[int, Budget] | None = None,
     ) -> None:
         super().__init__(strategy)
-        self.clusters, self.fisher_samples, self.budgets = clusters, fisher_samples, budgets
+        self.clusters = clusters
+        self.fisher_samples = fisher_samples
+        self.budgets = budgets
         self.volumes: dict[int, int] = {}
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         messages = list(super().configure_train(server_round, arrays, config, grid))
-        self.arrays, self.coded = arrays, any(map(_is_coded, messages))
+        self.arrays = arrays
+        self.coded = any(map(records.asks_for_codec, messages))
         budgets = self.budgets or by_clusters(self.volumes, self.clusters, self.fisher_samples)
         newcomer = Budget(fisher_samples=self.fisher_samples)
-        return [
-            with_config(m, budget=budgets.get(m.metadata.dst_node_id, newcomer).model_dump_json())
-            for m in messages
-        ]
+        for message in messages:
+            budget = budgets.get(message.metadata.dst_node_id, newcomer)
+            records.with_orders(message, replace(records.orders_in(message), budget=budget))
+        return messages
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -57,29 +66,20 @@ class ACT(Wrapper):
         return super().aggregate_train(server_round, replies)
 
     def note_volume(self, reply: Message) -> None:
-        if reply.has_content():
-            with suppress(Rejected):
-                claim = checks.only(reply.content.metric_records, "metrics").get("num-examples")
-                self.volumes[reply.metadata.src_node_id] = checks.checked_count(claim, MAX_EXAMPLES)
-
-
-def _is_coded(message: Message) -> bool:
-    return any(codec_in(config) for config in message.content.config_records.values())
+        with suppress(Rejected):
+            claim = records.metrics_in(reply).get(EXAMPLES)
+            volume = checks.checked_count(claim, checks.MAX_EXAMPLES)
+            self.volumes[reply.metadata.src_node_id] = volume
 
 
 def _with_frozen_weights(reply: Message, model: GlobalModel) -> Message:
     """The reply as the whole named weights that a strategy without a codec expects."""
-    if reply.has_error():
+    if not records.has_array(reply, TRAINED):
         return reply
-    content = RecordDict({**reply.content})
-    for key, arrays in reply.content.array_records.items():
-        if TRAINED in arrays:
-            try:
-                update, statistics = unpack(arrays, model, codec=None)
-            except Rejected as reason:
-                return Message(error=Error(CLIENT_FAILED, str(reason)), metadata=reply.metadata)  # type: ignore[call-overload]
-            content[key] = to_record(
-                model.state | model.unflatten(model.flat + update) | statistics
-            )
-    reply.content = content
-    return reply
+    try:
+        arrays = records.arrays_in(reply)
+        update, statistics = unpack(without_extras(arrays), Coder(model, None, {}))
+    except Rejected as reason:
+        return records.turned_down(reply, str(reason))
+    whole = model.state | model.unflatten(model.flat + update) | statistics
+    return records.with_arrays(reply, whole | prefixed(EXTRA, under(EXTRA, arrays)))

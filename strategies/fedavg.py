@@ -1,30 +1,35 @@
-"""Federated averaging, and the round that every other strategy of ours builds on."""
+"""Federated averaging as a Flower strategy, which every other strategy of ours builds on."""
 
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
-import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 from torch import Tensor
 
 from fedsys.aggregation import Aggregator, Mean
-from fedsys.hardware import empty_rows
-from fedsys.randomness import numpy_generator
-from fedsys.runtime.records import from_record, to_record
-from fedsys.updates import GlobalModel, Rejected, State, Update, checks
+from fedsys.round.aggregating import aggregate
+from fedsys.round.closing import accept
+from fedsys.round.decoding import decode
+from fedsys.round.opening import open_round
+from fedsys.round.optimizer import ServerOptimizer, ServerSGD
+from fedsys.round.server import Method, Server
+from fedsys.round.types import Limits, ServerState
+from fedsys.runtime.arrays import from_record, to_record
+from fedsys.runtime.records import metrics_in, reply_in, written
+from fedsys.state import State
+from fedsys.training.algorithm import Algorithm, Plain
+from fedsys.updates import GlobalModel, Rejected, Rejection, Update, checks
 from fedsys.updates.codecs import Codec
-from fedsys.updates.packing import MAX_EXAMPLES, read_reply
 
 log = logging.getLogger("fedsys")
 
 
-class FedAvgSNN(FedAvg):
+class FedAvgSNN(FedAvg, Method):
     """w ← w + Σ p_k·(w_k - w), with the normalisation statistics averaged beside it.   (Eq. 3)
 
     It takes the place of Flower's FedAvg, whose arguments it accepts too, for any torch model.
@@ -33,7 +38,11 @@ class FedAvgSNN(FedAvg):
     `aggregator` replaces the weighted mean, and `codec` has the clients compress their updates.
     `clients` numbers the nodes, whose ids Flower draws at random: with it, a seed repeats a run.
     `max_examples` is the most that a client may claim to hold. With fewer than `min_replies`
-    usable replies, the model stays as it was.
+    usable replies, the model stays as it was. The options may also name a `server_optimizer`, and
+    an `algorithm` for fedsys's own clients.
+
+    fedsys's loop uses it only as a `Method`. The rest is for Flower's loop, which opens and closes
+    a round in two calls, so that the round and the state have to wait here in between.
     """
 
     def __init__(
@@ -43,19 +52,45 @@ class FedAvgSNN(FedAvg):
         codec: Codec | None = None,
         seed: int = 0,
         clients: Mapping[int, int] | None = None,
-        max_examples: int = MAX_EXAMPLES,
+        max_examples: int = checks.MAX_EXAMPLES,
         min_replies: int = 1,
         **options: Any,
     ) -> None:
+        self.server_optimizer: ServerOptimizer = options.pop("server_optimizer", ServerSGD())
+        self.algorithm: Algorithm = options.pop("algorithm", Plain())
         options.setdefault("min_train_nodes", min_replies)
         super().__init__(**options)
-        self.aggregator, self.codec = aggregator or Mean(), codec
-        self.seed, self.clients, self.max_examples = seed, clients or {}, max_examples
-        self.min_replies, self.max_samples = min_replies, checks.LARGEST
+        self.aggregator = aggregator or Mean()
+        self.codec = codec
+        self.seed = seed
+        self.clients = clients or {}
+        self.max_examples = max_examples
+        self.min_replies = min_replies
         self.custom_metrics = options.get("train_metrics_aggr_fn")
+        self.tensors: State = {}
         self.asked: list[int] = []
-        self.last_step: Tensor | None = None
-        self.records: dict[int, float] = {}
+
+    def server(self, clients: int) -> Server:
+        """These settings as the round takes them, for a federation of so many clients."""
+        return Server(
+            self,
+            self.aggregator,
+            self.server_optimizer,
+            self.algorithm,
+            self.seed,
+            clients,
+            self.fraction_train,
+            self.min_train_nodes,
+            self.min_replies,
+            Limits(self.max_examples, examples_key=self.weighted_by_key),
+        )
+
+    def caveats(self) -> Iterator[str]:
+        if self.codec and self.codec.sparse and self.aggregator.by_coordinate:
+            yield (
+                f"{self.aggregator.name} works coordinate by coordinate, and most of "
+                f"{self.codec.name}'s are zero, so most of its result will be. Consider screening."
+            )
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -63,14 +98,16 @@ class FedAvgSNN(FedAvg):
         if not self.asked:
             for caveat in self.caveats():
                 log.warning("Warning: %s", caveat)
-        self.model = GlobalModel(from_record(arrays))
         self.asked = self.sample(server_round, grid)
-        settings = {**config, "server-round": server_round}
-        if self.codec:
-            settings["codec"] = self.codec.model_dump_json()
+        self._server = self.server(len(self.clients or list(grid.get_node_ids())))
+        state = ServerState(server_round - 1, from_record(arrays), self.tensors)
+        self._round = open_round(self._server, state, sorted(map(self.client, self.asked)))
+        self.tensors = dict(self._round.tensors)
+
         messages = []
         for node in self.asked:
-            content = RecordDict({self.configrecord_key: ConfigRecord(settings)})
+            orders = written(self._round.orders[self.client(node)])
+            content = RecordDict({self.configrecord_key: ConfigRecord({**config, **orders})})
             content[self.arrayrecord_key] = self.download(server_round, node, arrays)
             messages.append(Message(content, node, MessageType.TRAIN))
         return messages
@@ -78,38 +115,21 @@ class FedAvgSNN(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord]:
-        replies = list(replies)
-        # Each update goes into its row as it is read, so that only one is ever held twice.
-        matrix = empty_rows(len(self.asked), self.model.flat)
-        updates = [
-            replace(update, delta=matrix[row].copy_(update.delta))
-            for row, update in enumerate(self.accept(server_round, replies))
-        ]
-        metrics = self.report(updates)
-        metrics["rejected"] = len(replies) - len(updates)
-        if len(updates) < self.min_replies:
-            return None, metrics
-        if self.custom_metrics:
-            sound = {update.client for update in updates}
-            contents = {
-                self.client(r.metadata.src_node_id): r.content for r in replies if r.has_content()
-            }
-            metrics.update(
-                self.custom_metrics([contents[c] for c in sorted(sound)], self.weighted_by_key)
-            )
-        senders = [update.client for update in updates]
-        records = torch.tensor([self.records.get(c, 0.0) for c in senders], dtype=torch.float64)
-        result = self.aggregator(
-            matrix[: len(updates)], _examples(updates), self.last_step, records
-        )
-        self.last_step = result.step
-        if result.selected is not None:
-            metrics["selected"] = [senders[row] for row in result.selected]
-        if result.records is not None:
-            self.records |= zip(senders, result.records.tolist(), strict=True)
-        statistics = combine_statistics(updates, self.model, self.aggregator)
-        weights = self.apply(server_round, self.last_step, statistics, updates)
-        return to_record(self.model.state | self.model.unflatten(weights) | statistics), metrics
+        arrivals = [(self.client(reply.metadata.src_node_id), reply) for reply in replies]
+        arrivals.sort(key=lambda arrival: arrival[0])
+        updates, metrics = accept(self._round, list(self._decoded(arrivals)))
+        arrays = None
+        if len(updates) >= self.min_replies:
+            if self.custom_metrics:
+                first = dict(reversed(arrivals))
+                contents = [first[update.client].content for update in updates]
+                metrics |= self.custom_metrics(contents, self.weighted_by_key)
+            step = aggregate(self._server, self._round, updates, self.tensors)
+            if step.selected is not None:
+                metrics["selected"] = step.selected
+            weights = self.apply(server_round, step.weights, step.statistics, updates)
+            arrays = to_record(self.model.state | self.model.unflatten(weights) | step.statistics)
+        return arrays, MetricRecord({**metrics, **self.report(updates)})
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
@@ -119,94 +139,57 @@ class FedAvgSNN(FedAvg):
         for reply in replies:
             with suppress(Rejected):
                 if reply.has_content():
-                    metrics = checks.only(reply.content.metric_records, "metrics")
-                    checks.checked_count(metrics.get(self.weighted_by_key), self.max_examples)
+                    claim = metrics_in(reply).get(self.weighted_by_key)
+                    checks.checked_count(claim, self.max_examples)
                 sound.append(reply)
         return super().aggregate_evaluate(server_round, sound)
 
     def state_dict(self) -> State:
         """What it carries from one round to the next."""
-        state = {} if self.last_step is None else {"last_step": self.last_step}
-        if self.records:
-            state["recorded"] = torch.tensor(list(self.records), dtype=torch.uint64)
-            state["records"] = torch.tensor(list(self.records.values()), dtype=torch.float64)
-        return state
+        return dict(self.tensors)
 
     def load_state_dict(self, state: State) -> None:
-        self.last_step = state.get("last_step")
-        if "records" in state:
-            self.records = dict(
-                zip(state["recorded"].tolist(), state["records"].tolist(), strict=True)
-            )
+        self.tensors = dict(state)
 
-    def caveats(self) -> Iterator[str]:
-        if self.codec and self.codec.sparse and self.aggregator.by_coordinate:
-            yield (
-                f"{self.aggregator.name} works coordinate by coordinate, and most of "
-                f"{self.codec.name}'s are zero, so most of its result will be. Consider screening."
-            )
+    def _decoded(self, arrivals: list[tuple[int, Message]]) -> Iterator[Update | Rejection]:
+        awaited = set(self._round.orders)
+        for client, message in arrivals:
+            reply = reply_in(message)
+            if client in awaited or message.has_error():
+                awaited.discard(client)
+                yield decode(self._round, client, reply)
+            else:
+                yield Rejection(client, "it was not asked, or has already answered", {}, 0)
 
-    def download(self, server_round: int, node: int, arrays: ArrayRecord) -> ArrayRecord:
-        """The global model, in the form in which this node gets it."""
-        return arrays
+    # A subclass in a Flower app of your own may override what follows.
 
-    def apply(
-        self, server_round: int, step: Tensor, statistics: State, updates: list[Update]
-    ) -> Tensor:
-        """The next global weights, flat."""
-        return self.model.flat + step
+    @property
+    def model(self) -> GlobalModel:
+        """The model that the open round began with."""
+        return self._round.model
 
     def client(self, node: int) -> int:
         return self.clients.get(node, node)
 
     def sample(self, server_round: int, grid: Grid) -> list[int]:
-        """The nodes of this round: max(F·K, 1) of the K that are there."""
+        """The nodes of this round."""
         while len(nodes := list(self.clients or grid.get_node_ids())) < self.min_available_nodes:
             log.info("Waiting for nodes: %d of %d", len(nodes), self.min_available_nodes)
             time.sleep(1)
-        nodes.sort(key=self.client)
-        count = max(round(self.fraction_train * len(nodes)), self.min_train_nodes)
-        order = numpy_generator(self.seed, server_round, "sample").permutation(len(nodes))
-        return [nodes[position] for position in sorted(order[:count])]
+        node_of = {self.client(node): node for node in nodes}
+        return [node_of[client] for client in self.server(len(nodes)).sample(server_round, node_of)]
 
-    def accept(self, server_round: int, replies: list[Message]) -> Iterator[Update]:
-        """The updates that pass every check, in the order of their clients."""
-        awaited = set(self.asked)
-        for reply in sorted(replies, key=lambda reply: self.client(reply.metadata.src_node_id)):
-            node = reply.metadata.src_node_id
-            try:
-                if reply.has_error():
-                    raise Rejected(f"the client failed with {(reply.error.reason or '')[-300:]!r}")
-                if node not in awaited:
-                    raise Rejected("it was not asked, or has already answered")
-                awaited.remove(node)
-                yield self.read(reply.content, self.client(node))
-            except Rejected as reason:
-                client = self.client(node)
-                log.warning("round %d: dropped client %d's reply: %s", server_round, client, reason)
+    def download(self, server_round: int, node: int, arrays: ArrayRecord) -> ArrayRecord:
+        """The global model, in the form in which this node gets it."""
+        download = self._round.downloads[self.client(node)]
+        return arrays if download.keys() == arrays.keys() else to_record(download)
 
-    def read(self, content: RecordDict, client: int) -> Update:
-        limit, key = self.max_examples, self.weighted_by_key
-        return read_reply(content, client, self.model, self.codec, limit, key, self.max_samples)
+    def apply(
+        self, server_round: int, step: Tensor, statistics: State, updates: list[Update]
+    ) -> Tensor:
+        """The next global weights, flat."""
+        return self.next_weights(self._round, step, statistics, updates, self.tensors)
 
     def report(self, updates: list[Update]) -> MetricRecord:
-        metrics = MetricRecord()
-        for name in ("samples", "train_seconds"):
-            metrics[name] = sum(update.metrics.get(name, 0) for update in updates)
-        if losses := [u.metrics["train_loss"] for u in updates if "train_loss" in u.metrics]:
-            metrics["train_loss"] = sum(losses) / len(losses)
-        return metrics
-
-
-def combine_statistics(updates: list[Update], model: GlobalModel, aggregator: Aggregator) -> State:
-    """Each in its own type: an integer counter stays one."""
-    combined, examples = {}, _examples(updates)
-    for name, old in model.statistics_of(model.state).items():
-        rows = torch.stack([update.statistics[name].flatten() for update in updates])
-        value = aggregator.statistics(rows.double(), examples).view(old.shape)
-        combined[name] = (value if old.is_floating_point() else value.round()).to(old.dtype)
-    return combined
-
-
-def _examples(updates: list[Update]) -> Tensor:
-    return torch.tensor([update.examples for update in updates], dtype=torch.float64)
+        """Metrics to add to the round's."""
+        return MetricRecord({**self.measure(self._round, updates, self.tensors)})

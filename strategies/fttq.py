@@ -1,14 +1,15 @@
 """Federated trained ternary quantisation."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from flwr.app import ArrayRecord, Message, MetricRecord
 from torch import Tensor
 
 from fedsys.randomness import numpy_generator
-from fedsys.updates import State, Update
-from fedsys.updates.broadcast import as_steps, broadcast, steps_in
+from fedsys.round.types import Round
+from fedsys.state import State
+from fedsys.updates import Update
+from fedsys.updates.broadcast import broadcast, keep_steps, steps_in
 from fedsys.updates.codecs import TernaryCodec
 from strategies.fedavg import FedAvgSNN
 
@@ -30,46 +31,35 @@ class FTTQ(FedAvgSNN):
         **options: Any,
     ) -> None:
         super().__init__(codec=TernaryCodec(threshold=threshold), **options)
-        self.tolerance, self.validate = tolerance, validate
-        self.ternary: dict[int, bytes] = {}
-        """The global weights as they were coded, by their round. Empty while they are float."""
+        self.tolerance = tolerance
+        self.validate = validate
 
     def caveats(self) -> Iterator[str]:
         yield from super().caveats()
         if self.validate is None:
             yield "with no data.validation, FTTQ never falls back to float weights."
 
-    def state_dict(self) -> State:
-        return super().state_dict() | as_steps(self.ternary)
+    def downloads(self, round: Round, tensors: State) -> dict[int, State]:
+        coded = steps_in(tensors)  # the global weights as they were coded, unless they are float
+        download = broadcast(coded, round.model) if coded else round.model.state
+        return dict.fromkeys(round.orders, download)
 
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.ternary = steps_in(state)
-
-    def download(self, server_round: int, node: int, arrays: ArrayRecord) -> ArrayRecord:
-        return broadcast(self.ternary, self.model) if self.ternary else arrays
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord]:
-        arrays, metrics = super().aggregate_train(server_round, replies)
-        metrics["ternary"] = int(bool(self.ternary))
-        return arrays, metrics
-
-    def apply(
-        self, server_round: int, step: Tensor, statistics: State, updates: list[Update]
+    def next_weights(
+        self, round: Round, step: Tensor, statistics: State, updates: list[Update], tensors: State
     ) -> Tensor:
-        model, mean = self.model, self.model.flat + step
-        payload = self.codec.encode(
-            mean, model, numpy_generator(self.seed, server_round, "broadcast")
-        )
+        model = round.model
+        mean = model.flat + step
+        rng = numpy_generator(round.seed, round.number, "broadcast")
+        payload = self.codec.encode(mean, model, rng)
         ternary = self.codec.decode(payload, model)
         if self.validate:
-            before, after = (
-                self.validate(model.unflatten(w) | statistics) for w in (mean, ternary)
-            )
+            before = self.validate(model.unflatten(mean) | statistics)
+            after = self.validate(model.unflatten(ternary) | statistics)
             if before - after > self.tolerance:
-                self.ternary = {}
+                keep_steps(tensors, {})
                 return mean
-        self.ternary = {server_round: payload}
+        keep_steps(tensors, {round.number: payload})
         return ternary
+
+    def measure(self, round: Round, updates: list[Update], tensors: State) -> dict[str, float]:
+        return {"ternary": int(bool(steps_in(tensors)))}

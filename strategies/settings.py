@@ -1,12 +1,14 @@
 """The strategies that a config can name. Each field but `fraction` is an argument of its class."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, ClassVar, Literal
 
 from fedsys.settings import PositiveShare, Settings, Share
-from fedsys.updates import State
-from fedsys.updates.codecs import CODECS, Codec, ExactCodec, STCCodec, TernaryCodec, TopKCodec
+from fedsys.state import State
+from fedsys.updates.codecs import Codec, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
 from strategies.fedavg import FedAvgSNN
+from strategies.fedpaq import FedPAQ
 from strategies.fttq import FTTQ
 from strategies.stc import STC
 from strategies.topk import TopK
@@ -58,12 +60,17 @@ class FTTQSettings(TernaryCodec, StrategySettings):
         )
 
 
+class FedPAQSettings(QSGDCodec, StrategySettings):
+    """Clients send their update through an unbiased quantiser (QSGD)."""
+
+    builds = FedPAQ
+
+
+@cache
 def averaging_with(codec: type[Codec]) -> type[StrategySettings]:
-    """The settings of federated averaging with a codec that needs nothing more of the server."""
+    """The settings of federated averaging with a user's codec."""
 
     class Coded(codec, StrategySettings):  # type: ignore[valid-type, misc]
-        __doc__ = codec.__doc__
-
         def build(self, validate: Validate | None, **options: Any) -> FedAvgSNN:
             coder = codec(**self.model_dump(exclude={"fraction"}))
             return FedAvgSNN(codec=coder, fraction_train=self.fraction, **options)
@@ -72,9 +79,4 @@ def averaging_with(codec: type[Codec]) -> type[StrategySettings]:
 
 
 STRATEGIES: tuple[type[StrategySettings], ...]
-STRATEGIES = (FedAvgSettings, TopKSettings, STCSettings, FTTQSettings)
-STRATEGIES += tuple(
-    averaging_with(codec)
-    for codec in CODECS
-    if codec is not ExactCodec and not any(issubclass(own, codec) for own in STRATEGIES)
-)
+STRATEGIES = (FedAvgSettings, TopKSettings, STCSettings, FTTQSettings, FedPAQSettings)

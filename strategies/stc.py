@@ -3,12 +3,13 @@
 from typing import Any
 
 import torch
-from flwr.app import ArrayRecord
 from torch import Tensor
 
 from fedsys.randomness import numpy_generator
-from fedsys.updates import State, Update
-from fedsys.updates.broadcast import as_steps, broadcast, steps_in
+from fedsys.round.types import Round
+from fedsys.state import State
+from fedsys.updates import Update
+from fedsys.updates.broadcast import broadcast, keep_steps, steps_in
 from fedsys.updates.codecs import STCCodec
 from strategies.fedavg import FedAvgSNN
 
@@ -26,38 +27,44 @@ class STC(FedAvgSNN):
         super().__init__(
             codec=STCCodec(sparsity=sparsity, error_feedback=error_feedback), **options
         )
-        self.residual: Tensor | float = 0.0
-        self.steps: dict[int, bytes] = {}
-        self.holds: dict[int, int] = {}
-        """For each client, the round whose starting model it is known to hold."""
 
-    def state_dict(self) -> State:
-        holds = torch.tensor(list(self.holds.items()), dtype=torch.uint64)
-        own = {"residual": torch.as_tensor(self.residual), "holds": holds}
-        return super().state_dict() | own | as_steps(self.steps)
+    def downloads(self, round: Round, tensors: State) -> dict[int, State]:
+        steps = steps_in(tensors)
+        holds = _holds_in(tensors)
+        downloads = {}
+        for client in round.orders:
+            # Forgotten until it answers, so that one that fails gets the whole model next time.
+            missed = range(holds.pop(client, 0), round.number)
+            if missed and all(number in steps for number in missed):
+                downloads[client] = broadcast({n: steps[n] for n in missed}, round.model)
+            else:
+                downloads[client] = round.model.state
+        _keep_holds(tensors, holds)
+        return downloads
 
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.residual, self.holds = state["residual"], dict(state["holds"].tolist())
-        self.steps = steps_in(state)
-
-    def download(self, server_round: int, node: int, arrays: ArrayRecord) -> ArrayRecord:
-        # Forgotten until it answers, so that a client that fails gets the whole model next time.
-        missed = range(self.holds.pop(self.client(node), 0), server_round)
-        if not missed or any(number not in self.steps for number in missed):
-            return arrays
-        return broadcast({number: self.steps[number] for number in missed}, self.model)
-
-    def apply(
-        self, server_round: int, step: Tensor, statistics: State, updates: list[Update]
+    def next_weights(
+        self, round: Round, step: Tensor, statistics: State, updates: list[Update], tensors: State
     ) -> Tensor:
-        self.holds |= {update.client: server_round for update in updates}
-        step = step + self.residual
-        rng = numpy_generator(self.seed, server_round, "broadcast")
-        self.steps[server_round] = payload = self.codec.encode(step, self.model, rng)
-        while sum(map(len, self.steps.values())) > self.model.flat.nbytes:
-            del self.steps[min(self.steps)]
-        sent = self.codec.decode(payload, self.model)
+        _keep_holds(tensors, _holds_in(tensors) | {u.client: round.number for u in updates})
+        step = step + tensors.get("residual", 0.0)
+        rng = numpy_generator(round.seed, round.number, "broadcast")
+        payload = self.codec.encode(step, round.model, rng)
+
+        steps = steps_in(tensors) | {round.number: payload}
+        while sum(map(len, steps.values())) > round.model.flat.nbytes:
+            del steps[min(steps)]
+        keep_steps(tensors, steps)
+
+        sent = self.codec.decode(payload, round.model)
         if self.codec.error_feedback:
-            self.residual = step - sent
-        return self.model.flat + sent
+            tensors["residual"] = step - sent
+        return round.model.flat + sent
+
+
+def _holds_in(tensors: State) -> dict[int, int]:
+    """For each client, the round whose starting model it is known to hold."""
+    return dict(tensors["holds"].tolist()) if "holds" in tensors else {}
+
+
+def _keep_holds(tensors: State, holds: dict[int, int]) -> None:
+    tensors["holds"] = torch.tensor(list(holds.items()), dtype=torch.uint64)

@@ -1,9 +1,8 @@
 """The base of the strategies that add one thing to another strategy."""
 
 from collections.abc import Iterable
-from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
@@ -37,10 +36,3 @@ class Wrapper(Strategy):
 
     def summary(self) -> None:
         self.strategy.summary()
-
-
-def with_config(message: Message, **settings: Any) -> Message:
-    """Add to this message's config alone: strategies share one record among their messages."""
-    ((key, config),) = message.content.config_records.items()
-    message.content = RecordDict({**message.content, key: ConfigRecord({**config, **settings})})
-    return message

@@ -9,7 +9,6 @@ import torch
 from runs import ROOT, TINY, model_bytes, words
 
 import fedsys
-from fedsys import plugins as parts
 
 OWN = """
 from typing import Literal
@@ -83,7 +82,6 @@ def project(monkeypatch):
 
 
 def forget():
-    parts._loaded.clear()
     for name in ("mine", "own_attack", "own_model", "planted"):
         sys.modules.pop(name, None)
 
@@ -165,7 +163,7 @@ def test_a_run_whose_part_has_been_edited_says_so(capsys):
     for edit, warned in [("", False), ("", False), ("# edited", True)]:
         Path("mine.py").write_text(OWN + edit)
         run(overrides, out="run", resume=True)
-        assert ("mine:Lazy has been edited" in capsys.readouterr().out) == warned
+        assert ("mine:Lazy, or its module, has been edited" in capsys.readouterr().out) == warned
 
 
 def test_a_model_loads_without_the_attack_that_it_was_trained_under():

@@ -14,8 +14,8 @@ from runs import ROOT, TINY
 import fedsys
 from fedsys.app.cli import cli
 from fedsys.bundled import bundled
-from fedsys.config.experiment import SECTIONS, Experiment
-from fedsys.config.resolution import selector
+from fedsys.config.experiment import Experiment
+from fedsys.config.registry import SECTIONS, selector
 
 
 def python_names():
@@ -46,7 +46,7 @@ def commands():
 
 def config_keys():
     yield from (f"key {name}" for name in Experiment.model_fields if name not in SECTIONS)
-    for section, kinds in SECTIONS.items():
+    for section, (kinds, *_) in SECTIONS.items():
         for kind in kinds:
             yield from (f"key {section}.{field}" for field in kind.model_fields)
             if len(kinds) > 1:

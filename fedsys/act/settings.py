@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache, partial
+from typing import NamedTuple
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
@@ -10,13 +11,36 @@ from fedsys.act.budgets import LEAST_SAMPLES, Budget, by_clusters, within_deadli
 from fedsys.act.delay import DeviceProfile, Work
 from fedsys.errors import InputError
 from fedsys.randomness import numpy_generator, torch_generator
-from fedsys.runtime.records import record_size, to_record
 from fedsys.settings import PositiveShare, Settings
 from fedsys.updates import GlobalModel
 from fedsys.updates.codecs import Codec
+from fedsys.updates.coding import Coder
+from fedsys.updates.extras import Shapes, pack_extra
 from fedsys.updates.packing import pack
+from fedsys.updates.replies import size_of
 
 HEADROOM = 1.05  # a real update's positions and levels may code a little longer than random ones
+
+
+class Traffic(NamedTuple):
+    """What a round sends, as far as it is known before round 1."""
+
+    model: GlobalModel
+    codec: Codec | None
+    extras: Shapes
+    bytes_down: int
+
+    def bytes_up(self, share: float) -> float:
+        """A reply's length, from packing a random update as a client would."""
+        model, coder = self.model, Coder(self.model, self.codec, state={})
+        generator, rng = torch_generator("plan"), numpy_generator("plan")
+        update = torch.randn(model.size, generator=generator)
+        trained = torch.randperm(model.size, generator=generator) <= share * model.size
+        mask = trained if share < 1 else None
+        arrays = pack(model.state | model.unflatten(model.flat + update), coder, rng, mask)
+        for name, shape in self.extras.items():
+            arrays |= pack_extra(name, torch.randn(shape, generator=generator), coder, rng, mask)
+        return size_of(arrays) * (HEADROOM if self.codec or share < 1 else 1)
 
 
 class NoACT(Settings):
@@ -43,8 +67,7 @@ class ACTSettings(Settings):
         volumes: Mapping[int, int],
         samples: Mapping[int, int],
         devices: list[DeviceProfile],
-        model: GlobalModel,
-        codec: Codec | None,
+        traffic: Traffic,
         strict: bool,
     ) -> dict[int, Budget]:
         """By number, for clients that hold `volumes` images and would train on `samples`.
@@ -54,12 +77,11 @@ class ACTSettings(Settings):
         if self.deadline is None:
             return by_clusters(volumes, self.clusters, self.fisher_samples)
 
-        download = record_size(to_record(model.state))
-        upload = cache(partial(_upload_bytes, model, codec))
+        upload = cache(traffic.bytes_up)
 
         def work(number: int, share: float) -> Work:
             fisher = min(self.fisher_samples, volumes[number])
-            return Work(download, upload(share), samples[number], share, fisher)
+            return Work(traffic.bytes_down, upload(share), samples[number], share, fisher)
 
         budgets = {}
         for number in volumes:
@@ -72,14 +94,3 @@ class ACTSettings(Settings):
                 )
             budgets[number] = budget or Budget(samples=LEAST_SAMPLES, first_samples=LEAST_SAMPLES)
         return budgets
-
-
-def _upload_bytes(model: GlobalModel, codec: Codec | None, share: float) -> float:
-    """A reply's length, from packing a random update as a client would."""
-    generator = torch_generator("plan")
-    local = model.state | model.unflatten(model.flat + torch.randn(model.size, generator=generator))
-    trained = torch.randperm(model.size, generator=generator) <= share * model.size
-    packed = pack(
-        local, model, codec, numpy_generator("plan"), None, trained if share < 1 else None
-    )
-    return record_size(packed) * (HEADROOM if codec or share < 1 else 1)

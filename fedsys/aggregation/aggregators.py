@@ -10,7 +10,8 @@ from torch import Tensor
 from fedsys.aggregation import rules
 from fedsys.aggregation.screening import scores_of
 from fedsys.errors import InputError
-from fedsys.settings import Settings, whole_share
+from fedsys.settings import whole_share
+from fedsys.state import Part
 
 
 class Inputs(NamedTuple):
@@ -33,7 +34,7 @@ class Aggregate(NamedTuple):
     """Each client's new record, if the rule keeps any."""
 
 
-class Aggregator(Settings):
+class Aggregator(Part):
     name: str
     before: Literal["none", "clip", "nnm"] = "none"
     """What comes before the rule: norm clipping, or nearest-neighbour mixing."""

@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedsys.config.experiment import Experiment
 from fedsys.config.files import Overrides, find_config
 from fedsys.config.resolution import resolve
 from fedsys.errors import InputError, unknown
-from fedsys.runs.folder import RunFolder
-from fedsys.runtime.engines import inprocess, ray
-from fedsys.runtime.loading import load_data
-from fedsys.runtime.start import out_folder, started
-from fedsys.terminal import showing_progress
+from fedsys.runtime.engines import ray
+from fedsys.runtime.launch import launch
+from fedsys.runtime.start import out_folder
 
 ENGINES = ("ray", "inprocess")
 
@@ -53,23 +50,5 @@ def run(
     if engine == "ray" and (ray_address := ray_address or os.environ.get("RAY_ADDRESS")):
         ray.check_address(ray_address)
 
-    return run_experiment(experiment, config.stem, folder, resume, engine, ray_address)
-
-
-def run_experiment(
-    experiment: Experiment,
-    name: str,
-    folder: RunFolder | None,
-    resume: bool,
-    engine: str = "inprocess",
-    ray_address: str | None = None,
-) -> Result:
-    with showing_progress():
-        dataset = load_data(experiment)
-        volumes = experiment.volumes(dataset)
-        with started(experiment, dataset, volumes, name, folder, resume) as (plan, folder):
-            if not folder.finished and engine == "ray":
-                ray.run(folder, ray_address)
-            elif not folder.finished:
-                inprocess.run(plan, dataset, folder)
+    folder = launch(experiment, config.stem, folder, resume, engine, ray_address)
     return Result(folder.path, folder.summary()["metrics"])

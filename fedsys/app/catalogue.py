@@ -3,8 +3,7 @@
 from inspect import getdoc
 
 from fedsys.bundled import bundled
-from fedsys.config.experiment import SECTIONS
-from fedsys.config.resolution import selector
+from fedsys.config.registry import SECTIONS
 from fedsys.data.cards import card
 
 
@@ -14,10 +13,10 @@ def catalogue() -> str:
         "studies": _purposes("configs/studies"),
         "data.name": {name: card(name).title for name in bundled("datasets")},
     }
-    for section, kinds in SECTIONS.items():
-        field, _ = selector(kinds[0])
-        if field != "enabled" and len(kinds) > 1:
-            groups[f"{section}.{field}"] = {selector(k)[1]: getdoc(k) or "" for k in kinds}
+    for title, section in SECTIONS.items():
+        if section.field != "enabled" and len(section.kinds) > 1:
+            kinds = section.by_name.items()
+            groups[f"{title}.{section.field}"] = {name: getdoc(kind) or "" for name, kind in kinds}
     return "\n\n".join(
         "\n".join([title, *(f"  {name:23}{text.splitlines()[0]}" for name, text in group.items())])
         for title, group in groups.items()

@@ -22,6 +22,15 @@ from fedsys.runtime.loading import load_data
 from fedsys.terminal import showing_progress
 
 Run = str | PathLike[str]
+TRAINING_ONLY = (
+    "partition.",
+    "algorithm.",
+    "strategy.",
+    "attack.",
+    "aggregator.",
+    "server_optimizer.",
+    "metric.",
+)
 EVALUATION_KEYS = (
     "data.name",
     "data.path",
@@ -46,7 +55,7 @@ def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier,
     folder = RunFolder(expanded(run))
     state, saved = folder.load_model()
     task = Task(saved["channels"], saved["side"], len(saved["classes"]), saved["frames"])
-    unneeded = ("attack.", "aggregator.", *(("data.", "eval.") if overrides is None else ()))
+    unneeded = TRAINING_ONLY + (("data.", "eval.") if overrides is None else ())
     config = to_layer(read_yaml(folder.config), folder.config)
     config = {key: value for key, value in config.items() if not key.startswith(unneeded)}
     # Other data gets the size and the labels that the model was trained on.

@@ -13,14 +13,16 @@ from fedsys.config.resolution import resolve
 from fedsys.config.task import task_of
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
+from fedsys.evaluation import Metric
 from fedsys.models import Task
 from fedsys.runtime.loading import load_data
 from fedsys.runtime.nodes.deployed import DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.fleet import Fleet
+from fedsys.runtime.nodes.grid import SimulatedFleet
 from fedsys.runtime.nodes.members import Member
 from fedsys.runtime.patches import in_flower_simulation
-from fedsys.runtime.serving import run_rounds
+from fedsys.runtime.serving import serve
 from fedsys.runtime.start import out_folder, started
 from fedsys.terminal import showing_progress
 
@@ -32,21 +34,23 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     preset, words, out = (str(context.run_config[key]) for key in ("preset", "overrides", "out"))
     resume = str(context.run_config["resume"]).lower() == "true"
+    simulated = in_flower_simulation()
     with showing_progress():
         path, overrides = find_config(preset), read_overrides(words)
         folder, experiment = out_folder(path, out, resume), resolve(path, overrides)
-        discovery = Discovery(grid, experiment.for_nodes(), experiment.deploy)
+        discovery = Discovery(grid, experiment, simulated)
         members = discovery.wait_for_all(experiment.partition.clients)
         first = min(members.values(), key=lambda member: member.title)
 
         if first.name:
             dataset = _test_data(experiment, mode(member.task for member in members.values()))
         else:
-            count = _partitions(experiment, first, "partition.clients" in overrides)
+            count = _partitions(experiment, first, "partition.clients" in overrides, simulated)
             experiment = resolve(path, overrides | {"partition.clients": count})
             dataset = load_data(experiment)
-        if in_flower_simulation():
-            fleet = simulated_fleet(grid, members, experiment, dataset)
+        fleet: Fleet
+        if simulated:
+            fleet = SimulatedFleet(grid, members, experiment.volumes(dataset))
         else:
             capacity = experiment.partition.clients
             fleet = DeployedFleet(discovery, capacity, task_of(dataset), named=bool(first.name))
@@ -56,21 +60,14 @@ def main(grid: Grid, context: Context) -> None:
             folder,
         ):
             if not folder.finished:
-                run_rounds(fleet, plan, dataset, folder)
+                serve(fleet, plan, dataset, folder)
 
 
-def simulated_fleet(
-    grid: Grid, members: dict[int, Member], experiment: Experiment, dataset: Dataset
-) -> Fleet:
-    clients = {node: member.partition or 0 for node, member in members.items()}
-    return Fleet(grid, clients, experiment.volumes(dataset))
-
-
-def _partitions(experiment: Experiment, member: Member, insisted: bool) -> int:
+def _partitions(experiment: Experiment, member: Member, insisted: bool, simulated: bool) -> int:
     planned, count = experiment.partition.clients, member.partitions or 1
     if planned != count:
         flag = f'give flwr run --federation-config "num-supernodes={planned}"'
-        remedy = flag if in_flower_simulation() else f"start them with num-partitions={planned}"
+        remedy = flag if simulated else f"start them with num-partitions={planned}"
         if insisted:
             raise InputError(f"partition.clients is not Flower's number of nodes: {remedy}.")
         log.info(f"Each of Flower's {count} nodes is a client. For {planned}, {remedy}.")
@@ -86,6 +83,8 @@ def _test_data(experiment: Experiment, task: Task | None) -> Dataset:
         raise InputError("The devices did not say what their data is. Check their --node-config.")
     if experiment.eval.split == "validation":
         raise InputError("eval.split=validation needs data on the server. Set data.path.")
+    if isinstance(experiment.metric, Metric):
+        raise InputError("metric.name needs test data on the server. Set data.path.")
     log.info("The server has no test data, so the devices evaluate on their own held-out images.")
     nothing = Images(np.zeros((0, *task.stored_shape), np.uint8), np.zeros(0, np.int64))
     return Dataset(nothing, nothing, nothing, experiment.data.class_names)

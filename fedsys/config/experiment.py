@@ -1,64 +1,38 @@
 """An experiment: one choice on each axis."""
 
-import json
-import threading
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-from flwr.app import ConfigRecord
 from pydantic import Field, model_validator
 from torch import nn
 
-from attacks.settings import ATTACKS, Attack, CollusiveAttack, LocalAttack, NoAttack
-from clients import Training
+from attacks.settings import Attack, NoAttack
+from fedsys.act.delay import DelayModel
 from fedsys.act.settings import ACTSettings, NoACT
-from fedsys.aggregation import AGGREGATORS, Aggregator
+from fedsys.aggregation import Aggregator
+from fedsys.config.deployment import Deployment
+from fedsys.config.registry import SECTIONS
 from fedsys.config.task import task_of
 from fedsys.data import Data, Dataset
-from fedsys.data.partitions import PARTITIONS, Partition
+from fedsys.data.partitions import Partition
 from fedsys.errors import InputError
+from fedsys.evaluation.extra import Metric, NoMetric
 from fedsys.evaluation.scoring import Evaluation
 from fedsys.hardware import cores, gpu_share, pick_device
-from fedsys.models import MODELS, Model, Task
-from fedsys.plugins import digest, is_own, project
-from fedsys.randomness import seed_of
+from fedsys.models import Model, Task
+from fedsys.models.adapter import adapt
+from fedsys.models.isolation import seeded_globals
+from fedsys.plugins import digest, is_local, is_own
+from fedsys.round import ServerOptimizer
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.nodes.members import Deployment
-from fedsys.semantic import DelayModel
 from fedsys.settings import PositiveShare, Settings
-from fedsys.spiking.encoders import ENCODERS, Encoder
-from fedsys.spiking.neuron import bring_to_rest, keeps_potentials
-from fedsys.updates import State
-from strategies.settings import STRATEGIES, StrategySettings
-
-# Each section's possible settings. Their first field picks one, and the first is the default.
-SECTIONS: dict[str, tuple[type[Settings], ...]] = {
-    "data": (Data,),
-    "partition": PARTITIONS,
-    "model": MODELS,
-    "encoder": ENCODERS,
-    "train": (Training,),
-    "strategy": STRATEGIES,
-    "act": (NoACT, ACTSettings),
-    "delay": (DelayModel,),
-    "attack": ATTACKS,
-    "aggregator": AGGREGATORS,
-    "eval": (Evaluation,),
-    "checkpoint": (Checkpointing,),
-    "deploy": (Deployment,),
-}
-# The sections that take a part of the user's own, and what such a part extends.
-BASES: dict[str, tuple[type[Settings], ...]] = {
-    "data": (Data,),
-    "model": (Model,),
-    "encoder": (Encoder,),
-    "attack": (LocalAttack, CollusiveAttack),
-    "aggregator": (Aggregator,),
-}
-_global_generator = threading.Lock()  # torch's layers draw their weights from it
+from fedsys.spiking.encoders import Encoder
+from fedsys.state import State
+from fedsys.training import Algorithm
+from fedsys.training.settings import Training
+from strategies.settings import StrategySettings
 
 
 class Experiment(Settings):
@@ -76,12 +50,15 @@ class Experiment(Settings):
     model: Model
     encoder: Encoder | None = None
     train: Training
+    algorithm: Algorithm
     strategy: StrategySettings
     act: NoACT | ACTSettings
     delay: DelayModel
     attack: Attack | NoAttack
     aggregator: Aggregator
+    server_optimizer: ServerOptimizer
     eval: Evaluation
+    metric: Metric | NoMetric
     checkpoint: Checkpointing
     deploy: Deployment
 
@@ -102,10 +79,20 @@ class Experiment(Settings):
                 config[name] = section.model_dump(mode="json", exclude=set(section.idle()))
         return config
 
-    def own_parts(self) -> dict[str, str]:
-        """The user's own parts, each with a digest of its code."""
-        names = (getattr(getattr(self, section), "name", "") for section in BASES)
-        return {name: digest(name) for name in names if is_own(name)}
+    def plugins(self) -> list[str]:
+        """The names of the user's own parts."""
+        sections = ((getattr(self, name), section) for name, section in SECTIONS.items())
+        names = (
+            getattr(part, section.field) for part, section in sections if part and section.bases
+        )
+        return [name for name in names if is_own(name)]
+
+    def plugin_digests(self) -> dict[str, str]:
+        return {name: digest(name) for name in self.plugins()}
+
+    def local_plugins(self) -> list[str]:
+        """Those that no other process can import."""
+        return [name for name in self.plugins() if is_local(name)]
 
     def worker_count(self) -> int:
         return self.workers or self._gpus() or max(1, cores() // self.train.threads)
@@ -123,31 +110,16 @@ class Experiment(Settings):
     def volumes(self, dataset: Dataset) -> dict[int, int]:
         return dict(enumerate(map(len, self.shares(dataset))))
 
-    def for_nodes(
-        self, memory: Path | None = None, run: int = 0, checkpoint: int = 0
-    ) -> ConfigRecord:
-        """What goes with every message. Simulated clients keep their state under `memory`."""
-        paths = {"memory": str(memory), "project": str(project())}
-        return ConfigRecord(
-            {
-                "experiment": json.dumps(self.as_config()),
-                "run": run,
-                "checkpoint": checkpoint,
-                **paths,
-            }
-        )
-
     def network(self, task: Task) -> nn.Module:
         """A network for the task, with random weights from the seed."""
         epochs = 1 if self.train.batches else self.train.epochs
         encoder = self.encoder and self.encoder.fitted(
             task.side, task.channels, self.train.batch_size, epochs
         )
-        with _global_generator, torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed_of(self.seed, "weights"))
+        with seeded_globals(self.seed, "weights"):
             network = self.model.build(task, encoder)
-        if keeps_potentials(network):
-            network.register_forward_hook(bring_to_rest)
+            if is_own(self.model.name):
+                adapt(network, task)
         return network
 
     def initial_state(self, dataset: Dataset) -> State:
@@ -155,7 +127,8 @@ class Experiment(Settings):
         task = task_of(dataset)
         network = self.network(task)
         if self.model.init is None:
-            self.model.initialise(network)
+            with seeded_globals(self.seed, "initialise"):
+                self.model.initialise(network)
             return dict(network.state_dict())
         state, (earlier, about) = network.state_dict(), RunFolder(self.model.init).load_model()
         if tuple(about["classes"]) != dataset.classes:  # what depends on them starts afresh

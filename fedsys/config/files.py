@@ -15,6 +15,7 @@ import yaml
 from fedsys.bundled import bundled
 from fedsys.errors import InputError, unknown
 from fedsys.files import expanded
+from fedsys.plugins import reference_to
 
 FlatConfig = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -99,7 +100,8 @@ def entries(mapping: Any, path: Path, prefix: str = "") -> Iterator[tuple[str, y
 def read_overrides(overrides: Overrides) -> FlatConfig:
     """A relative path among them starts from the working directory."""
     if isinstance(overrides, Mapping):
-        return _anchored(flatten(overrides), Path.cwd())
+        named = {key: _named(value) for key, value in flatten(overrides).items()}
+        return _anchored(named, Path.cwd())
     layer: FlatConfig = {}
     for word in _words(overrides) if isinstance(overrides, str) else overrides:
         key, equals, text = word.partition("=")
@@ -118,6 +120,13 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> FlatConfig:
         name = f"{prefix}{key}"
         layer |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
     return layer
+
+
+def _named(value: Any) -> Any:
+    """From Python, a plug-in may be given as its class."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_named, value))
+    return reference_to(value) if isinstance(value, type) else value
 
 
 def _words(line: str) -> list[str]:

@@ -1,11 +1,11 @@
 """From layers of settings to a checked experiment."""
 
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
-from fedsys.config.experiment import BASES, SECTIONS, Experiment
+from fedsys.config.experiment import Experiment
 from fedsys.config.files import (
     FlatConfig,
     Overrides,
@@ -14,8 +14,9 @@ from fedsys.config.files import (
     read_config,
     read_overrides,
 )
+from fedsys.config.registry import SECTIONS, selector
 from fedsys.errors import InputError, unknown
-from fedsys.plugins import is_own, own_part
+from fedsys.plugins import is_own
 from fedsys.settings import S, Settings
 
 Chosen = dict[str, type[Settings]]
@@ -59,27 +60,22 @@ def read_keys(*layers: FlatConfig) -> set[str]:
     return _read_by(chosen) - {f"{name}.{key}" for name, s in sections.items() for key in s.idle()}
 
 
-def selector(settings: type[Settings]) -> tuple[str, Any]:
-    """The field that picks these settings among their section's, and the value that does so."""
-    name, field = next(iter(settings.model_fields.items()))
-    return name, field.default
-
-
 def _choose(values: FlatConfig) -> Chosen:
     chosen: Chosen = {}
-    for section, kinds in SECTIONS.items():
-        field, default = selector(kinds[0])
-        by_name = {selector(kind)[1]: kind for kind in kinds}
-        name = values.get(f"{section}.{field}", default)
-        if section in BASES and is_own(name):
-            by_name[name] = own_part(str(name), *BASES[section])
-        elif len(kinds) == 1:
-            name = default
-        elif isinstance(default, bool):  # a switch, spelled in any way that pydantic knows
-            name = getattr(_build(kinds[0], f"{section}.", values), field)
-        elif str(name) not in by_name:
-            raise unknown(f"{section}.{field}", str(name), by_name)
-        chosen[section] = by_name[name]
+    for title, section in SECTIONS.items():
+        key = f"{title}.{section.field}"
+        name = values.get(key, section.default)
+        if section.bases and is_own(name):
+            chosen[title] = section.plugin(str(name))
+        elif len(section.kinds) == 1:
+            chosen[title] = section.kinds[0]
+        elif isinstance(section.default, bool):  # a switch, spelled in any way that pydantic knows
+            switch = _build(section.kinds[0], f"{title}.", values)
+            chosen[title] = section.by_name[getattr(switch, section.field)]
+        elif str(name) in section.by_name:
+            chosen[title] = section.by_name[name]
+        else:
+            raise unknown(key, str(name), section.by_name)
     if getattr(chosen["model"], "kind", None) != "spiking":
         del chosen["encoder"]
     return chosen
@@ -101,10 +97,11 @@ def _keys(sections: dict[str, tuple[type[Settings], ...]]) -> set[str]:
 
 def _unread(key: str, chosen: Chosen) -> InputError:
     if key in SECTIONS:
-        example = f"{key}.{selector(SECTIONS[key][0])[0]}"
+        example = f"{key}.{SECTIONS[key].field}"
         return InputError(f"{key} is a section. Set one of its keys, such as {example}.")
-    if key not in _keys(SECTIONS):
-        return unknown("key", key, _keys(SECTIONS) | _read_by(chosen))
+    built_in = _keys({title: section.kinds for title, section in SECTIONS.items()})
+    if key not in built_in:
+        return unknown("key", key, built_in | _read_by(chosen))
     section = key.split(".")[0]
     deciding = section if section in chosen else "model"
     field, name = selector(chosen[deciding])

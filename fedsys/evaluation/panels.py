@@ -12,6 +12,7 @@ from fedsys.data.images import Images, as_input
 from fedsys.data.pictures import resized
 from fedsys.errors import InputError
 from fedsys.models import Task
+from fedsys.models.isolation import isolated
 from fedsys.semantic.esc import SLOPE, Explainable, explain
 from fedsys.semantic.overlay import overlay
 
@@ -41,7 +42,8 @@ class Classifier(NamedTuple):
 
     @torch.no_grad()
     def predict(self, picture: Image.Image) -> Prediction:
-        probability, label = self.model(self.input(picture))[0].softmax(0).max(0)
+        with isolated(self.model, 1, "prediction"):
+            probability, label = self.model(self.input(picture))[0].softmax(0).max(0)
         return Prediction(int(label), self.classes[label], float(probability))
 
     def panels(

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.evaluation.metrics import classification
+from fedsys.models.isolation import isolated
 from fedsys.models.semantic import SemanticNet
 from fedsys.settings import Settings
 from fedsys.spiking import energy
@@ -37,10 +38,12 @@ class Evaluation(Settings):
             )
         return images.subsampled(self.max_samples)
 
-    def __call__(self, model: nn.Module, dataset: Dataset, pool: Executor) -> dict[str, Any]:
-        """Every metric of the model."""
+    def __call__(
+        self, model: nn.Module, dataset: Dataset, pool: Executor, logits: Tensor | None = None
+    ) -> dict[str, Any]:
+        """Every built-in metric of the model. `logits` are its answers, if they are at hand."""
         images = self.images(dataset)
-        metrics = score(model, images, pool)
+        metrics = judge(logits_of(model, images, pool) if logits is None else logits, images)
         if self.split == "test" and dataset.validation:
             held_out = score(model, dataset.validation.subsampled(self.max_samples), pool)
             metrics |= {f"validation_{name}": held_out[name] for name in ("accuracy", "loss")}
@@ -53,18 +56,26 @@ class Evaluation(Settings):
 
 
 def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:
+    return judge(logits_of(model, images, pool), images)
+
+
+def logits_of(model: nn.Module, images: Images, pool: Executor) -> Tensor:
     """In fp32 and evaluation mode, as `fedsys.load` gives the model."""
     device = next(model.eval().parameters()).device
 
     @torch.no_grad()
     def logits_from(start: int) -> Tensor:
-        return model(images[start : start + BATCH].tensors(device)[0]).cpu()
+        inputs, _ = images[start : start + BATCH].tensors(device)
+        with isolated(model, len(inputs), "evaluation", start):
+            return model(inputs).cpu()
 
     starts = range(0, len(images), BATCH)
     if keeps_potentials(model):  # which threads cannot share
-        logits = torch.cat([pool.submit(logits_from, start).result() for start in starts])
-    else:
-        logits = torch.cat(list(pool.map(logits_from, starts)))
+        return torch.cat([pool.submit(logits_from, start).result() for start in starts])
+    return torch.cat(list(pool.map(logits_from, starts)))
+
+
+def judge(logits: Tensor, images: Images) -> dict[str, Any]:
     loss = float(F.cross_entropy(logits, torch.tensor(images.labels)))
     return {"loss": loss} | classification(images.labels, logits.argmax(1).numpy(), logits.shape[1])
 

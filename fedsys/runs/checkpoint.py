@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 
 from fedsys.runs.folder import FORMAT, RunFolder, check_format, load_tensors, save_tensors
 from fedsys.settings import Settings
-from fedsys.updates import State
+from fedsys.state import State
 
 TENSORS = ("model", "strategy")
 
@@ -24,6 +24,7 @@ class Checkpoint:
     """The data set's fingerprint."""
     model: State
     strategy: State = field(default_factory=dict)
+    """All that the server's parts remember, whichever they are."""
     round: int = 0
     empty_rounds: int = 0
     """The rounds in a row, up to this one, that had too few usable replies."""

@@ -17,9 +17,10 @@ from safetensors.torch import save
 
 from fedsys.errors import InputError
 from fedsys.files import write_atomically
-from fedsys.updates import State
+from fedsys.hardware import CPU
+from fedsys.state import State, snapshot
 
-FORMAT = 1
+FORMAT = 2
 LIBRARIES = ("fedsys", "flwr", "ray", "torch", "spikingjelly", "numba", "numpy")
 CONTENTS = ["config.yaml", "metrics.jsonl", "summary.json", "model.safetensors", "sweep.json"]
 CONTENTS += ["tensorboard", "checkpoint", "heatmaps.png", "parts.json", "run.log", "engine.log"]
@@ -131,7 +132,7 @@ def check_format(path: Path, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def save_tensors(path: Path, state: State, key: str, fields: dict[str, Any]) -> None:
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+    tensors = {name: tensor.contiguous() for name, tensor in snapshot(state, CPU).items()}
     write_atomically(path, save(tensors, {key: json.dumps(fields)}))
 
 

@@ -1,74 +1,81 @@
-"""Builds an experiment's strategy, and the wrappers around it."""
+"""Builds the server of an experiment."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import torch
-from flwr.serverapp.strategy import Strategy
 from torch import nn
 
 from attacks.settings import Attack
+from fedsys.act.budgets import Budget
 from fedsys.act.delay import count_operations
-from fedsys.act.settings import ACTSettings
+from fedsys.act.settings import ACTSettings, Traffic
 from fedsys.config.experiment import Experiment
 from fedsys.errors import InputError
+from fedsys.hardware import CPU
 from fedsys.models import Task
-from fedsys.updates import GlobalModel, State
-from strategies import ACT, Attacked
-from strategies.delayed import Delayed
-from strategies.metered import Metered
+from fedsys.models.isolation import isolated
+from fedsys.round.opening import open_round
+from fedsys.round.server import Server
+from fedsys.round.types import Limits, ServerState
+from fedsys.state import snapshot
+from fedsys.updates import GlobalModel
+from fedsys.updates.replies import size_of
 from strategies.settings import Validate
 
 
 class Assembly:
-    """Raises InputError if the parts do not fit together."""
+    """It raises InputError if the parts do not fit together."""
 
     def __init__(
-        self,
-        experiment: Experiment,
-        task: Task,
-        model: nn.Module,
-        clients: Mapping[int, int],
-        validate: Validate | None = None,
+        self, experiment: Experiment, task: Task, model: nn.Module, validate: Validate | None = None
     ) -> None:
-        self.experiment, self.clients, seed = experiment, clients, experiment.seed
-        count, least = experiment.partition.clients, experiment.deploy.min_replies
-        if least > count:
-            raise InputError(f"deploy.min_replies is over the {count} clients. Lower it.")
+        self.experiment = experiment
+        clients = experiment.partition.clients
+        if experiment.deploy.min_replies > clients:
+            raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
         experiment.aggregator.check(experiment.clients_per_round())
-        self.start = GlobalModel({name: array.cpu() for name, array in model.state_dict().items()})
+        self.start = GlobalModel(snapshot(model.state_dict(), CPU))
         blank = torch.zeros(task.input_shape, device=next(model.parameters()).device)
-        self.devices = experiment.delay.devices(count, count_operations(model, blank))
+        with isolated(model.eval(), 1, "operations"):
+            operations = count_operations(model, blank)
 
-        self.base = experiment.strategy.build(
+        strategy = experiment.strategy.build(
             validate,
             aggregator=experiment.aggregator,
-            seed=seed,
-            clients=clients,
-            min_replies=least,
-            min_available_nodes=1,
+            server_optimizer=experiment.server_optimizer,
+            algorithm=experiment.algorithm,
+            seed=experiment.seed,
+            min_replies=experiment.deploy.min_replies,
         )
-        self.act = ACT(self.base) if isinstance(experiment.act, ACTSettings) else None
-        # The order matters: a late reply is no traffic, and a forged one is timed and counted.
-        metered = Metered(self.act or self.base)
-        self.delayed = Delayed(metered, self.devices, clients, experiment.delay.d_max)
-        self.strategy: Strategy = self.delayed
-        if isinstance(attack := experiment.attack, Attack):
-            attackers = attack.attackers(count, seed)
-            self.strategy = Attacked(self.strategy, attack, attackers, seed=seed, clients=clients)
+        attack = experiment.attack if isinstance(experiment.attack, Attack) else None
+        self.server = replace(
+            strategy.server(clients),
+            attack=attack,
+            attackers=attack.attackers(clients, experiment.seed) if attack else (),
+            devices=experiment.delay.devices(clients, operations),
+            d_max=experiment.delay.d_max or float("inf"),
+        )
+        self._volumes: Mapping[int, int] = {}
 
-    def state_dict(self) -> State:
-        delay = torch.tensor(self.delayed.total, dtype=torch.float64)
-        return self.base.state_dict() | {"total_delay": delay}
+    def server_for(self, volumes: Mapping[int, int], strict: bool = False) -> Server:
+        """With what follows from the clients' volumes, which change when a device joins."""
+        if volumes != self._volumes:
+            self._volumes = dict(volumes)
+            samples = {n: self.experiment.train.samples(volume) for n, volume in volumes.items()}
+            limits = Limits(max(volumes.values()), max(*samples.values(), *volumes.values()))
+            self.server = replace(
+                self.server, limits=limits, budgets=self._budgets(samples, strict)
+            )
+        return self.server
 
-    def load_state_dict(self, state: State) -> None:
-        self.base.load_state_dict(state)
-        self.delayed.total = float(state["total_delay"])
-
-    def fit(self, volumes: Mapping[int, int], strict: bool = False) -> None:
-        """Set what follows from the clients' volumes: at the start, and when a device joins."""
-        samples = {n: self.experiment.train.samples(volume) for n, volume in volumes.items()}
-        self.base.max_examples = max(volumes.values())
-        self.base.max_samples = self.delayed.max_samples = max(*samples.values(), *volumes.values())
-        if self.act and isinstance(act := self.experiment.act, ACTSettings):
-            plan = act.budgets(volumes, samples, self.devices, self.start, self.base.codec, strict)
-            self.act.budgets = {node: plan[number] for node, number in self.clients.items()}
+    def _budgets(self, samples: Mapping[int, int], strict: bool) -> dict[int, Budget]:
+        act, server = self.experiment.act, self.server
+        if not isinstance(act, ACTSettings):
+            return {}
+        first_round = open_round(server, ServerState(0, self.start.state), clients=[0])
+        extras = server.algorithm.extras(self.start.size)
+        traffic = Traffic(
+            self.start, server.method.codec, extras, size_of(first_round.downloads[0])
+        )
+        return act.budgets(self._volumes, samples, server.devices, traffic, strict)

@@ -61,7 +61,7 @@ def in_flower_simulation() -> bool:
 
 
 def allow_messages() -> None:
-    """Flower makes no Message outside its own runtime until these are set."""
+    """Flower makes no Message outside its own runtime, as in a test, until these are set."""
     TaskIdentity.run_id = TaskIdentity.task_id = TaskIdentity.node_id = 1
 
 

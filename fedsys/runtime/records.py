@@ -1,97 +1,200 @@
-"""Tensors to and from Flower's records. What is read here may come from anyone."""
+"""Our types as Flower's messages, and back. No other module knows the keys of the records."""
 
-import io
-import math
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
-import numpy as np
-import torch
-from flwr.app import Array, ArrayRecord, Message
-from torch import Tensor
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Error,
+    Message,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
 
-from fedsys.updates.bits import Rejected
-from fedsys.updates.layout import State
+from attacks.settings import LOCAL_ATTACKS, LocalAttack
+from fedsys.act.budgets import Budget
+from fedsys.round.types import Round
+from fedsys.runtime.arrays import from_record, to_record
+from fedsys.settings import parse
+from fedsys.state import State
+from fedsys.training import ALGORITHMS, Algorithm
+from fedsys.training.orders import Orders
+from fedsys.updates import Rejected, Reply
+from fedsys.updates.codecs import CODECS, Codec
 
+ARRAYS, CONFIG, METRICS, MEMBER = "arrays", "config", "metrics", "member"
+UNCOMPRESSED = "dense-copy"
 CLIENT_FAILED = 2  # Flower's error code for a client that raised
+Record = TypeVar("Record", ArrayRecord, ConfigRecord, MetricRecord)
 
 
-class DeviceArray(Array):
-    """An array that stays on its GPU, for a message that never leaves this process."""
+class RunInfo(NamedTuple):
+    """What goes with every message of a run."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor.detach().clone()
-        self.dtype, self.shape = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
-        self.stype = "numpy.ndarray"
+    experiment: str
+    """Its config, as JSON."""
+    project: str
+    """The folder of the user's modules. Only simulated clients read it, and `memory`."""
+    memory: str = ""
+    """The folder in which clients keep their state."""
+    run: int = 0
+    checkpoint: int = 0
+    """The round to which the server would go back."""
 
-    @property
-    def data(self) -> bytes:  # type: ignore[override]
-        return Array(self.tensor).data
-
-    @property
-    def size(self) -> int:
-        """len(data), with no copy."""
-        header = io.BytesIO()
-        fields = {"descr": np.dtype(self.dtype).str, "fortran_order": False, "shape": self.shape}
-        np.lib.format.write_array_header_1_0(header, fields)
-        return header.tell() + self.tensor.nbytes
+    @classmethod
+    def of(cls, message: Message) -> Self:
+        config = message.content.config_records[CONFIG]
+        return cls(*(cast(Any, config[name]) for name in cls._fields))
 
 
-def to_record(state: Mapping[str, Tensor]) -> ArrayRecord:
-    """Whatever is to reach another process has to be on the CPU."""
-    return ArrayRecord({name: (Array if t.is_cpu else DeviceArray)(t) for name, t in state.items()})
+# From the server to a client.
 
 
-def device_of(record: ArrayRecord) -> torch.device:
-    held = (array.tensor.device for array in record.values() if isinstance(array, DeviceArray))
-    return next(held, torch.device("cpu"))
+def train_messages(round: Round, nodes: Mapping[int, int], run: RunInfo) -> Iterator[Message]:
+    """For the clients that `nodes` has, in its order."""
+    known: dict[int, Array] = {}
+    for client, node in nodes.items():
+        config = ConfigRecord(run._asdict() | written(round.orders[client]))
+        arrays = to_record(round.downloads[client], known)
+        yield Message(RecordDict({CONFIG: config, ARRAYS: arrays}), node, MessageType.TRAIN)
 
 
-def from_record(record: ArrayRecord) -> State:
-    return {name: to_tensor(name, array) for name, array in record.items()}
+def query_message(node: int, run: RunInfo) -> Message:
+    return Message(RecordDict({CONFIG: ConfigRecord(run._asdict())}), node, MessageType.QUERY)
 
 
-def to_tensor(name: str, array: Array) -> Tensor:
-    """Unlike `Array.numpy()`, this never sets aside more memory than the bytes that came."""
-    if isinstance(array, DeviceArray):
-        return array.tensor
-    data = array.data
+def evaluate_messages(model: State, nodes: list[int], run: RunInfo) -> list[Message]:
+    content = RecordDict({ARRAYS: to_record(model), CONFIG: ConfigRecord(run._asdict())})
+    return [Message(content, node, MessageType.EVALUATE) for node in nodes]
+
+
+def written(orders: Orders) -> dict[str, Any]:
+    """The orders as entries of a config record. What is at its default is left out."""
+    config: dict[str, Any] = {"server-round": orders.round}
+    if orders.codec:
+        config |= {"codec": orders.codec.model_dump_json(), "codec-key": orders.codec_key}
+    if orders.algorithm.name != "plain":
+        config["algorithm"] = orders.algorithm.model_dump_json()
+    if orders.budget != Budget():
+        config["budget"] = orders.budget.model_dump_json()
+    if orders.attack:
+        config["attack"] = orders.attack.model_dump_json()
+    if orders.uncompressed:
+        config[UNCOMPRESSED] = True
+    return config
+
+
+def orders_in(message: Message) -> Orders:
+    records = message.content.config_records.values()
+    config: dict[str, Any] = {key: value for record in records for key, value in record.items()}
+    return Orders(
+        config.get("server-round", 1),
+        parse(CODECS, config["codec"], Codec) if "codec" in config else None,
+        config.get("codec-key", 0),
+        parse(ALGORITHMS, config.get("algorithm", '{"name": "plain"}'), Algorithm),
+        Budget.model_validate_json(config.get("budget", "{}")),
+        parse(LOCAL_ATTACKS, config["attack"], LocalAttack) if "attack" in config else None,
+        UNCOMPRESSED in config,
+    )
+
+
+def asks_for_codec(message: Message) -> bool:
+    """It may be any message of someone else's app, even one that has a "codec" of its own."""
+    return any("codec-key" in config for config in message.content.config_records.values())
+
+
+def with_orders(message: Message, orders: Orders) -> Message:
+    """Change this message's orders alone: Flower's strategies share one record among theirs."""
+    ((key, config),) = message.content.config_records.items()
+    changed = ConfigRecord({**config, **written(orders)})
+    message.content = RecordDict({**message.content, key: changed})
+    return message
+
+
+def arrays_in(message: Message) -> State:
+    return from_record(_only(message.content.array_records, "arrays"))
+
+
+def has_array(message: Message, name: str) -> bool:
+    return message.has_content() and any(name in r for r in message.content.array_records.values())
+
+
+def with_arrays(message: Message, arrays: State) -> Message:
+    """Replace the message's arrays, under whatever key it has them."""
+    (key,) = message.content.array_records
+    message.content = RecordDict({**message.content, key: to_record(arrays)})
+    return message
+
+
+# From a client to the server.
+
+
+def reply_message(reply: Reply, to: Message) -> Message:
+    metrics = MetricRecord(cast(dict[str, Any], dict(reply.metrics)))
+    content = RecordDict({ARRAYS: to_record(reply.arrays), METRICS: metrics})
+    if reply.uncompressed is not None:
+        content[UNCOMPRESSED] = to_record(reply.uncompressed)
+    return Message(content, reply_to=to)
+
+
+def metrics_message(metrics: dict[str, Any], to: Message) -> Message:
+    return Message(RecordDict({METRICS: MetricRecord(metrics)}), reply_to=to)
+
+
+def member_message(introduction: str, to: Message) -> Message:
+    return Message(RecordDict({MEMBER: ConfigRecord({"json": introduction})}), reply_to=to)
+
+
+def failure(reason: str, to: Message) -> Message:
+    return Message(Error(CLIENT_FAILED, reason), reply_to=to)
+
+
+def turned_down(reply: Message, reason: str) -> Message:
+    """An error in the place of a reply that cannot be used."""
+    return Message(error=Error(CLIENT_FAILED, reason), metadata=reply.metadata)  # type: ignore[call-overload]
+
+
+def reply_in(message: Message, uncompressed: bool = False) -> Reply:
+    """It raises nothing. If the client was asked for an `uncompressed` copy, that is taken out."""
+    if message.has_error():
+        return Reply({}, {}, 0, problem=f"the client failed with {reason_in(message)}")
+    content = message.content
+    copy = content.pop(UNCOMPRESSED, None) if uncompressed else None
+    metrics: Mapping[str, object] = {}
     try:
-        start = 10 + int.from_bytes(data[8:10], "little")
-        shape, fortran_order, dtype = _header(data[:start])
-        values = np.frombuffer(data, dtype, offset=start)
-        if values.size != math.prod(shape):
-            raise ValueError
-        return torch.from_numpy(values.reshape(shape, order="F" if fortran_order else "C").copy())
-    except Exception:  # NumPy parses a header as Python source, which fails in many ways
-        raise Rejected(f"{name!r:.60} is cut short, or is not a NumPy array of numbers") from None
+        metrics = metrics_in(message)
+        shown = from_record(copy) if isinstance(copy, ArrayRecord) else None
+        return Reply(arrays_in(message), metrics, size_of(message), shown)
+    except Rejected as reason:
+        return Reply({}, metrics, size_of(message), problem=str(reason))
 
 
-@lru_cache(maxsize=256)
-def _header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
-    # Parsing takes longer than copying a small array, and the same few headers come every round.
-    stream = io.BytesIO(header)
-    np.lib.format.read_magic(stream)
-    return np.lib.format.read_array_header_1_0(stream)
+def metrics_in(message: Message) -> MetricRecord:
+    """Raises Rejected if the message is an error, or has not just one record of metrics."""
+    if message.has_error():
+        raise Rejected(reason_in(message))
+    return _only(message.content.metric_records, "metrics")
 
 
-def from_bytes(payload: bytes) -> Tensor:
-    return torch.frombuffer(bytearray(payload), dtype=torch.uint8)
+def member_in(message: Message) -> str:
+    return str(message.content.config_records.get(MEMBER, ConfigRecord()).get("json"))
 
 
-def to_bytes(name: str, array: Array) -> bytes:
-    payload = to_tensor(name, array)
-    if payload.dtype != torch.uint8 or payload.dim() != 1:
-        raise Rejected(f"{name} is not a row of bytes")
-    return payload.numpy().tobytes()
-
-
-def record_size(record: ArrayRecord) -> int:
-    return sum(a.size if isinstance(a, DeviceArray) else len(a.data) for a in record.values())
+def reason_in(message: Message) -> str:
+    """The end of an error's text, quoted, as it comes from someone else's machine."""
+    return repr((message.error.reason or "")[-400:])
 
 
 def size_of(message: Message) -> int:
     """The bytes of a message's arrays, as encoded."""
-    return (
-        0 if message.has_error() else sum(map(record_size, message.content.array_records.values()))
-    )
+    records = () if message.has_error() else message.content.array_records.values()
+    return sum(len(array.data) for record in records for array in record.values())
+
+
+def _only(records: Mapping[str, Record], kind: str) -> Record:
+    if len(records) != 1:
+        raise Rejected(f"it has {len(records)} records of {kind}, not one")
+    return next(iter(records.values()))

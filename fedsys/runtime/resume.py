@@ -32,10 +32,10 @@ def continued(
     if known and known != dataset.fingerprint():
         raise InputError(f"Cannot resume {folder.path}: data.path holds other data than it did.")
 
-    for part, code in experiment.own_parts().items():
+    for part, code in experiment.plugin_digests().items():
         if done and folder.parts().get(part, code) != code:
             log.warning(
-                f"Warning: the module of {part} has been edited since {folder.path} began. "
+                f"Warning: {part}, or its module, has been edited since {folder.path} began. "
                 "If that alters the result, delete that folder."
             )
 

@@ -43,9 +43,10 @@ def check(experiment: Experiment, dataset: Dataset, volumes: dict[int, int], fre
     model = experiment.network(task)
     if fresh:
         experiment.initial_state(dataset)
-    parts = Assembly(experiment, task, model, {number: number for number in volumes})
-    parts.fit(volumes, strict=True)
-    return parts.start.size
+    experiment.algorithm.check(experiment.train)
+    assembly = Assembly(experiment, task, model)
+    assembly.server_for(volumes, strict=True)
+    return assembly.start.size
 
 
 @contextmanager
@@ -77,7 +78,7 @@ def started(
         if not folder.finished:
             try:
                 folder.save_config(experiment.as_config())
-                if not done and (own := experiment.own_parts()):
+                if not done and (own := experiment.plugin_digests()):
                     folder.save_parts(own)
             except OSError as error:
                 raise cannot_write(folder.path, error) from None

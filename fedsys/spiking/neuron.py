@@ -1,5 +1,7 @@
 """The leaky integrate-and-fire neuron, as plain SpikingJelly computes it."""
 
+from collections.abc import Callable
+from inspect import ismethod
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -37,12 +39,18 @@ def fire(currents: Tensor, neuron: Neuron) -> Tensor:
 
 
 def keeps_potentials(model: nn.Module) -> bool:
-    """As SpikingJelly's own neurons do in a user's model, from one call to the next."""
-    return any(hasattr(module, "reset") for module in model.modules())
+    """Whether it has neurons that remember the last call, as SpikingJelly's and snnTorch's do."""
+    return any(map(_reset_of, model.modules()))
 
 
 def bring_to_rest(model: nn.Module, *_: object) -> None:
-    """It can be a forward hook."""
+    """Make those neurons forget. It can be a forward hook."""
     for module in model.modules():
-        if reset := getattr(module, "reset", None):
+        if reset := _reset_of(module):
             reset()
+
+
+def _reset_of(module: nn.Module) -> Callable[[], object] | None:
+    # In snnTorch the method is reset_mem, and `reset` is a tensor.
+    methods = (getattr(module, name, None) for name in ("reset_mem", "reset"))
+    return next(filter(ismethod, methods), None)

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
+from fedsys.config.defaults import with_defaults
 from fedsys.config.files import FlatConfig, read_yaml, to_layer
 from fedsys.errors import InputError
 from fedsys.runs.folder import RunFolder, read_versioned
@@ -46,7 +47,9 @@ class Run:
     def setting(self) -> FlatConfig:
         """All that decides the result, but for the seed."""
         ignored = {"seed", *HARMLESS} - {"data.path"}
-        return {key: value for key, value in self.config.items() if key not in ignored}
+        return {
+            key: value for key, value in with_defaults(self.config).items() if key not in ignored
+        }
 
 
 @dataclass

@@ -5,7 +5,6 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from fedsys.app.api import run_experiment
 from fedsys.config.files import flatten
 from fedsys.config.resolution import assemble
 from fedsys.errors import InputError, RunError
@@ -13,20 +12,26 @@ from fedsys.hardware import cores, gpu_share
 from fedsys.plugins import project
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.engines.process import Parent
+from fedsys.runtime.launch import launch
 from fedsys.runtime.patches import keep_ray_private
 
 
 def train(config: dict[str, Any], folder: Path, modules: Path) -> dict[str, Any]:
     os.environ["FEDSYS_PROJECT"] = str(modules)
+    return attempt(config, folder)
+
+
+def attempt(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Run what is left of one run in this process. Returns its accuracy, or why it failed."""
     try:
-        result = run_experiment(assemble(flatten(config)), "", RunFolder(folder), resume=True)
+        finished = launch(assemble(flatten(config)), "", RunFolder(folder), resume=True)
     except (InputError, RunError, OSError) as error:
         return {"failure": str(error)}
     except Exception as error:
         if folder.is_dir():
             (folder / "engine.log").write_text(traceback.format_exc(), "utf-8", "replace")
         return {"failure": f"{type(error).__name__}: {error}. See engine.log in its folder."}
-    return {"accuracy": result.metrics["accuracy"]}
+    return {"accuracy": finished.summary()["metrics"]["accuracy"]}
 
 
 def main(parent: Parent) -> None:

@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from fedsys.config.files import Overrides, find_config, read_overrides
 from fedsys.errors import InputError, RunError
@@ -13,12 +14,14 @@ from fedsys.files import expanded, write_atomically
 from fedsys.runs.folder import FORMAT, RunFolder, locked, read_versioned
 from fedsys.runtime.engines.process import reports_of
 from fedsys.runtime.engines.ray import check_address
+from fedsys.runtime.launch import stays_in_process
 from fedsys.runtime.loading import fitted, load_data
 from fedsys.runtime.resume import continued
 from fedsys.runtime.start import check
 from fedsys.studies.labels import printable
 from fedsys.studies.plan import Planned, plan
 from fedsys.studies.results import MANIFEST, read_sweep
+from fedsys.studies.scheduler import attempt
 from fedsys.studies.tables import as_text, write_csv, write_hparams
 from fedsys.terminal import showing_progress
 
@@ -106,10 +109,21 @@ def _carry_out(
     runs: list[Planned], folder: Path, jobs: int | None, address: str | None
 ) -> Iterator[str]:
     """Yields a line for each run that fails."""
+    for count, outcome in enumerate(_outcomes(runs, folder, jobs, address), 1):
+        result = "failed" if "failure" in outcome else f"{outcome['accuracy']:.2%}"
+        log.info("[%d/%d] %s: %s", count, len(runs), outcome["name"], result)
+        if "failure" in outcome:
+            yield f"  {outcome['name']}: {printable(outcome['failure'])}"
+
+
+def _outcomes(
+    runs: list[Planned], folder: Path, jobs: int | None, address: str | None
+) -> Iterator[dict[str, Any]]:
+    local_plugins = [name for run in runs for name in run.experiment.local_plugins()]
+    if stays_in_process(local_plugins, address):
+        for run in runs:
+            yield {"name": run.name} | attempt(run.experiment.as_config(), folder / run.name)
+        return
     orders = {"jobs": jobs, "runs": {run.name: run.experiment.as_config() for run in runs}}
     with reports_of("fedsys.studies.scheduler", orders, folder, address) as reports:
-        for count, report in enumerate(reports, 1):
-            outcome = "failed" if "failure" in report else f"{report['accuracy']:.2%}"
-            log.info("[%d/%d] %s: %s", count, len(runs), report["name"], outcome)
-            if "failure" in report:
-                yield f"  {report['name']}: {printable(report['failure'])}"
+        yield from reports

@@ -1,1 +1,10 @@
-"""What a client does in a round."""
+"""What a client does in a round, and the algorithms that change it."""
+
+from fedsys.training.algorithm import Algorithm, Plain
+from fedsys.training.fedprox import FedProx
+from fedsys.training.local_round import LocalRound
+from fedsys.training.scaffold import Scaffold
+
+ALGORITHMS: tuple[type[Algorithm], ...] = (Plain, FedProx, Scaffold)
+
+__all__ = ["Algorithm", "FedProx", "LocalRound", "Scaffold"]

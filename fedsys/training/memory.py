@@ -6,7 +6,7 @@ from typing import ClassVar
 from safetensors.torch import load, save
 
 from fedsys.files import sync, write_atomically
-from fedsys.updates import State
+from fedsys.state import State
 from fedsys.updates.checks import is_finite
 
 
@@ -34,6 +34,8 @@ class Memory:
         """Make what has been kept since the checkpoint outlast a power cut."""
         if (last := max(self._rounds(), default=0)) > self.checkpoint:
             sync(self._file(last))
+
+    secure = flush  # its name in the first release
 
     def settle(self) -> None:
         """Forget all but the state at the checkpoint."""

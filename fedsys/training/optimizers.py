@@ -1,19 +1,21 @@
-"""Stochastic gradient descent, with its momentum in one flat vector that is easy to keep."""
+"""A client's optimisers, with their memory in flat vectors that are easy to keep."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedsys.state import State
 from fedsys.training.settings import Training
+from fedsys.updates.layout import widened
 
 
-class SGD:
-    """v ← m·v + g + d·w;  w ← w - η·v
+class Optimizer(ABC):
+    """It keeps its memory in the client's `state`, and changes it in place.
 
-    The same steps as torch.optim.SGD, but for the weights outside the flat mask `trained`: no
-    gradient, decay or old momentum moves those. Weights past the mask's end are trained.
+    No gradient, decay or old momentum moves a weight outside the flat mask `trained`. Weights past
+    the mask's end are trained.
     """
 
     def __init__(
@@ -21,33 +23,63 @@ class SGD:
         weights: Sequence[Tensor],
         training: Training,
         rate: float,
-        velocity: Tensor | None = None,
+        state: State,
         trained: Tensor | None = None,
     ) -> None:
-        self.weights, self.training, self.rate = weights, training, rate
-        sizes, device = [weight.numel() for weight in weights], weights[0].device
-        self.velocity = (
-            weights[0].new_zeros(sum(sizes)) if velocity is None else velocity.to(device)
-        )
-        self._velocities = self.velocity.split(sizes)
-        self._frozen: Sequence[Tensor | None] = [None] * len(weights)
+        self.weights = weights
+        self.training = training
+        self.rate = rate
+        self.state = state
+        self.sizes = [weight.numel() for weight in weights]
+        self.frozen: Sequence[Tensor | None] = [None] * len(weights)
         if trained is not None:
-            frozen = F.pad(~trained.to(device), (0, sum(sizes) - len(trained)))
-            self.velocity.masked_fill_(frozen, 0)
-            self._frozen = frozen.split(sizes)
+            self.frozen = self._shaped(F.pad(~trained, (0, sum(self.sizes) - len(trained))))
+        self.recall()
 
-    @torch.no_grad()
+    @abstractmethod
+    def recall(self) -> None:
+        """Take up the memory of the last round."""
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+    def memory(self, name: str) -> list[Tensor]:
+        """The state's vector of that name, at first zero, as a view for each weight."""
+        blank = widened(self.weights[0].new_zeros(0))
+        flat = (
+            self.state[name].to(blank) if name in self.state else blank.new_zeros(sum(self.sizes))
+        )
+        self.state[name] = flat
+        return self._shaped(flat)
+
+    def gradients(self) -> Iterator[tuple[int, Tensor, Tensor]]:
+        """The position, values and gradient of each weight that has one, which it takes away."""
+        for position, weight in enumerate(self.weights):
+            if (gradient := weight.grad) is not None:
+                weight.grad = None
+                yield position, weight.detach(), gradient
+
+    def _shaped(self, flat: Tensor) -> list[Tensor]:
+        pieces = zip(flat.split(self.sizes), self.weights, strict=True)
+        return [piece.view(weight.shape) for piece, weight in pieces]
+
+
+class SGD(Optimizer):
+    """v ← m·v + g + d·w;  w ← w - η·v, as in torch.optim.SGD."""
+
+    def recall(self) -> None:
+        if self.training.momentum:
+            self.velocities = self.memory("momentum")
+            for velocity, frozen in zip(self.velocities, self.frozen, strict=True):
+                if frozen is not None:
+                    velocity.masked_fill_(frozen, 0)
+
     def step(self) -> None:
-        for weight, velocity, frozen in zip(
-            self.weights, self._velocities, self._frozen, strict=True
-        ):
-            step, weight.grad = weight.grad, None
-            if step is None:
-                continue
+        for position, weight, step in self.gradients():
             if self.training.weight_decay:
                 step.add_(weight, alpha=self.training.weight_decay)
-            if frozen is not None:
-                step.masked_fill_(frozen.view_as(weight), 0)
+            if (frozen := self.frozen[position]) is not None:
+                step.masked_fill_(frozen, 0)
             if self.training.momentum:
-                step = velocity.view_as(weight).mul_(self.training.momentum).add_(step)
+                step = self.velocities[position].mul_(self.training.momentum).add_(step)
             weight.sub_(step, alpha=self.rate)

@@ -12,15 +12,21 @@ from fedsys.training.batches import batches_per_epoch
 
 class Training(Settings):
     lr: float = Field(0.1, gt=0, le=1e30)
-    """SGD's learning rate."""
+    """The clients' learning rate. AdamW wants a much lower one than SGD, such as 0.003."""
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    """The clients' optimiser. Each client keeps its memory from round to round."""
     schedule: Literal["constant", "cosine"] = "constant"
     """Cosine lowers the rate from `lr` in round 1 towards zero after the last."""
     earlier_ends: tuple[PositiveInt, ...] | None = None
     """Set when a resumed run's `rounds` is raised. A round follows the first cosine that has it."""
     momentum: float = Field(0.0, ge=0, lt=1)
-    """Each client keeps its own from round to round."""
+    """SGD's momentum."""
+    beta1: float = Field(0.9, ge=0, lt=1)
+    """The decay of AdamW's mean gradient."""
+    beta2: float = Field(0.999, ge=0, lt=1)
+    """The decay of AdamW's mean squared gradient."""
     weight_decay: float = Field(0.0, ge=0, le=1)
-    """The factor on the L2 penalty's gradient."""
+    """The factor on the L2 penalty's gradient. AdamW applies it to the weights directly."""
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     """The share of each label that is spread over all classes."""
     balance: float = Field(0.0, ge=0, le=1)
@@ -52,7 +58,13 @@ class Training(Settings):
 
     def idle(self) -> dict[str, str]:
         idle = {"epochs": "batches"} if self.batches else {}
-        return idle | ({"earlier_ends": "schedule"} if self.schedule == "constant" else {})
+        if self.schedule == "constant":
+            idle["earlier_ends"] = "schedule"
+        if self.optimizer == "sgd":
+            idle |= {"beta1": "optimizer", "beta2": "optimizer"}
+        elif self.momentum:
+            idle["momentum"] = "optimizer"
+        return idle
 
     def steps(self, examples: int) -> int:
         """The batches of a round, for a client that holds so many images."""

@@ -2,7 +2,9 @@
 
 from torch import nn
 
-from fedsys.updates import State
+from fedsys.state import State
+from fedsys.training.algorithm import Hooks
+from fedsys.training.local_round import LocalRound
 
 
 class TernaryWeights:
@@ -27,3 +29,19 @@ class TernaryWeights:
             magnitude = (values * signs).sum() / signs.count_nonzero().clamp_min(1)
             ternary[name] = magnitude * self.log_scales[name].exp() * signs + (weight - values)
         return ternary
+
+
+class Ternary(Hooks):
+    """Trains the inner layers through their ternary form, and ends the round in that form."""
+
+    def __init__(self, threshold: float) -> None:
+        self.threshold = threshold
+
+    def begin(self, local: LocalRound) -> None:
+        latent = {name: local.parameters[name] for name in local.layout.inner_layers}
+        weights = TernaryWeights(latent, self.threshold)
+        local.stand_ins = weights
+        local.more_parameters += weights.log_scales.values()
+
+    def finish(self, local: LocalRound) -> None:
+        local.network.load_state_dict(local.stand_ins(), strict=False)

@@ -2,33 +2,24 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypeVar
 
 import torch
-from flwr.app import Array, ArrayRecord, MetricRecord
 from torch import Tensor
 
-from fedsys.runtime.records import to_tensor
+from fedsys.state import State
 from fedsys.updates.bits import Rejected
-from fedsys.updates.layout import State
 
-Record = TypeVar("Record", ArrayRecord, MetricRecord)
 LARGEST = 3.5e38  # just over any float32
+MAX_EXAMPLES = 10**9
 
 
-def only(records: Mapping[str, Record], kind: str) -> Record:
-    if len(records) != 1:
-        raise Rejected(f"it has {len(records)} records of {kind}, not one")
-    return next(iter(records.values()))
-
-
-def checked_arrays(arrays: Mapping[str, Array], expected: Mapping[str, Tensor]) -> State:
+def checked_arrays(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> State:
     """The arrays, if they have the names, shapes and types of `expected`, and sound values."""
     if odd := sorted(set(arrays) ^ set(expected)):
         raise Rejected(f"{odd[0]!r:.60} is {'missing' if odd[0] in expected else 'unexpected'}")
     state = {}
     for name, model in expected.items():
-        state[name] = tensor = to_tensor(name, arrays[name])
+        state[name] = tensor = arrays[name]
         if tensor.shape != model.shape:
             raise Rejected(f"{name} has the shape {tuple(tensor.shape)}, not {tuple(model.shape)}")
         if tensor.dtype != model.dtype:
@@ -60,7 +51,9 @@ def checked_count(count: object, limit: int) -> int:
     return int(count)
 
 
-def checked_metrics(metrics: MetricRecord, max_samples: float = LARGEST) -> dict[str, float]:
+def checked_metrics(
+    metrics: Mapping[str, object], max_samples: float = LARGEST
+) -> dict[str, float]:
     """The metrics that the server reads, of those that the client reports."""
     ranges = {
         "samples": (0, max_samples),

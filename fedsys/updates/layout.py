@@ -1,25 +1,11 @@
 """A model's arrays, seen as one flat vector of weights with statistics beside it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-State = dict[str, Tensor]
-
-
-@dataclass(frozen=True)
-class Update:
-    """What one client did in one round."""
-
-    client: int
-    examples: int
-    """The number of images that it holds."""
-    delta: Tensor
-    """Its weights less the global ones, flat."""
-    statistics: State
-    metrics: dict[str, float]
+from fedsys.state import State
 
 
 class Layout:
@@ -45,7 +31,8 @@ class Layout:
         self._kinds = [(state[name].shape, state[name].dtype) for name in self.weights]
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
-        return torch.cat([state[name].detach().flatten() for name in self.weights])
+        """The weights as one vector, in float32 at least: sums need more digits than bf16 has."""
+        return widened(torch.cat([state[name].detach().flatten() for name in self.weights]))
 
     def unflatten(self, flat: Tensor) -> State:
         pieces = zip(self.weights, flat.split(self.sizes), self._kinds, strict=True)
@@ -71,3 +58,7 @@ class GlobalModel(Layout):
         part = GlobalModel({name: values[mask] for name, values, mask in pieces})
         part.inner_layers = self.inner_layers
         return part
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

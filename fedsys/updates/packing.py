@@ -1,115 +1,64 @@
-"""A reply: how a client packs its local model, and how the server reads it."""
+"""A local model as the arrays of a reply, and the update that the server reads from them."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
-import torch
-from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from torch import Tensor
 
-from fedsys.runtime.records import from_bytes, to_bytes, to_record
-from fedsys.settings import parse
+from fedsys.state import State
 from fedsys.updates import checks
-from fedsys.updates.bits import Reader, Rejected, Writer
-from fedsys.updates.codecs import CODECS, Codec, ExactCodec
-from fedsys.updates.layout import GlobalModel, State, Update
+from fedsys.updates.bits import Rejected
+from fedsys.updates.coding import PAYLOAD, TRAINED, Coder
 
-PAYLOAD = "fedsys-update"
-TRAINED = "fedsys-trained"
-"""The positions of the weights that were not frozen. With it, the payload holds only those."""
-DENSE_COPY = "dense-copy"
-"""The uncompressed model, which a simulated client adds when a simulated attacker asks for it."""
-MAX_EXAMPLES = 10**9
-
-
-def codec_in(config: ConfigRecord) -> Codec | None:
-    """The codec that a train message asks for."""
-    return parse(CODECS, str(config["codec"])) if "codec" in config else None
+STREAM = "update"
 
 
 def pack(
-    local: State,
-    model: GlobalModel,
-    codec: Codec | None,
-    rng: np.random.Generator,
-    remembered: State | None = None,
-    trained: Tensor | None = None,
-) -> ArrayRecord:
+    local: State, coder: Coder, rng: np.random.Generator, trained: Tensor | None = None
+) -> State:
     """Named weights, or the coded update with the statistics beside it.
 
-    Under error feedback, `remembered` carries the residual from one round to the next.
+    Under error feedback, the coder's state carries the residual from one round to the next.
     `trained` is a flat mask: no weight outside it is sent.
     """
+    model, codec = coder.model, coder.codec
     if codec is None and trained is None:
-        return to_record(local)
-    codec = codec or ExactCodec()
-    values = model.flatten(local) - (0 if codec.sends_weights else model.flat)
-    if remembered and "residual" in remembered:
-        values += remembered.pop("residual")
+        return local
+    values = model.flatten(local)
+    if not (codec and codec.sends_weights):
+        values -= model.flat
+    if "residual" in coder.state:
+        values += coder.state.pop("residual")
 
-    if trained is None:
-        parts = {PAYLOAD: codec.encode(values, model, rng)}
-    elif codec.skips_zeros:
-        parts = {PAYLOAD: codec.encode(values * trained, model, rng)}
-    else:
-        mask = Writer()
-        mask.positions(np.flatnonzero(trained.numpy(force=True)))
-        payload = codec.encode(values[trained], model.restricted(trained), rng)
-        parts = {PAYLOAD: payload, TRAINED: bytes(mask.data)}
-
-    if codec.keeps_residual() and remembered is not None:
+    coded = coder.encode(STREAM, values, rng, trained)
+    if codec and codec.keeps_residual():
         with suppress(Rejected):  # NaN: the server will say so, and it must not linger here
-            remembered["residual"] = values - _decode(parts, model, codec)
-    coded = {name: from_bytes(part) for name, part in parts.items()}
-    return to_record(coded | model.statistics_of(local))
+            coder.state["residual"] = values - coder.decode(STREAM, coded, unsent=0.0)
+    return coded | model.statistics_of(local)
 
 
-def read_reply(
-    content: RecordDict,
-    client: int,
-    model: GlobalModel,
-    codec: Codec | None,
-    max_examples: int = MAX_EXAMPLES,
-    examples_key: str = "num-examples",
-    max_samples: float = checks.LARGEST,
-) -> Update:
-    """Raises Rejected if anything is wrong with the reply."""
-    metrics = checks.only(content.metric_records, "metrics")
-    examples = checks.checked_count(metrics.get(examples_key), max_examples)
-    delta, statistics = unpack(checks.only(content.array_records, "arrays"), model, codec)
-    return Update(client, examples, delta, statistics, checks.checked_metrics(metrics, max_samples))
-
-
-def unpack(arrays: ArrayRecord, model: GlobalModel, codec: Codec | None) -> tuple[Tensor, State]:
-    """The flat update and the statistics, checked."""
+def unpack(arrays: Mapping[str, Tensor], coder: Coder) -> tuple[Tensor, State]:
+    """The flat update and the statistics. Raises Rejected if anything is wrong with them."""
+    model, codec = coder.model, coder.codec
     if PAYLOAD in arrays:
-        parts = {
-            name: to_bytes(name, arrays[name]) for name in (PAYLOAD, TRAINED) if name in arrays
-        }
-        beside = {name: array for name, array in arrays.items() if name not in parts}
+        beside = {name: array for name, array in arrays.items() if name not in (PAYLOAD, TRAINED)}
         statistics = checks.checked_arrays(beside, model.statistics_of(model.state))
-        update = _decode(parts, model, codec or ExactCodec())
+        update = _decoded(arrays, coder)
     elif codec:
         raise Rejected(f"it is not coded with {codec.name}: the client needs compression_mod")
     else:
         local = checks.checked_arrays(arrays, model.state)
-        update = model.flatten(local).to(model.flat.device).sub_(model.flat)
+        update = model.flatten(local).sub_(model.flat)
         statistics = model.statistics_of(local)
     checks.check_finite("the update", update)
     return update, statistics
 
 
-def _decode(parts: dict[str, bytes], model: GlobalModel, codec: Codec) -> Tensor:
-    if TRAINED not in parts:
-        values = codec.decode(parts[PAYLOAD], model)
-        return values - model.flat if codec.sends_weights else values
-    reader, trained = Reader(parts[TRAINED]), torch.zeros_like(model.flat, dtype=torch.bool)
-    trained[reader.positions(model.size, at_most=model.size)] = True
-    reader.finish()
-    if codec.skips_zeros or not trained.any():
-        raise Rejected(
-            "it has a mask of trained weights that is empty, or that its codec never has"
-        )
-    update = torch.zeros_like(model.flat)
-    update[trained] = _decode({PAYLOAD: parts[PAYLOAD]}, model.restricted(trained), codec)
-    return update
+def _decoded(arrays: Mapping[str, Tensor], coder: Coder) -> Tensor:
+    start = coder.model.flat
+    if coder.codec and coder.codec.sends_weights:
+        return coder.decode(STREAM, arrays, unsent=start) - start
+    update = coder.decode(STREAM, arrays, unsent=0.0)
+    # With no codec, it is rounded as it would be had the whole weights been sent.
+    return update if coder.codec else (start + update).sub_(start)

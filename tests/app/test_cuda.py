@@ -5,7 +5,7 @@ import torch
 from runs import TINY, model_bytes
 
 import fedsys
-from strategies import FedAvgSNN
+from fedsys.round import loop
 
 pytestmark = pytest.mark.gpu
 
@@ -40,14 +40,14 @@ def test_a_graph_trains_as_eager_torch_does(monkeypatch):
     ids=str,
 )
 def test_updates_stay_on_the_gpu_and_a_run_resumes(monkeypatch, overrides):
-    read, places = FedAvgSNN.read, set()
+    decode, places = loop.decode, set()
 
     def read_and_note(*args):
-        update = read(*args)
+        update = decode(*args)
         places.add(update.delta.device.type)
         return update
 
-    monkeypatch.setattr(FedAvgSNN, "read", read_and_note)
+    monkeypatch.setattr(loop, "decode", read_and_note)
     settings = TINY | {"partition.clients": 8} | overrides
     run(settings, out="run")
     assert run(settings | {"rounds": 3}, out="run", resume=True).metrics["rejected"] == 0

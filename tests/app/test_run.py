@@ -15,6 +15,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fedsys
 from fedsys.data import Data
+from fedsys.runs.folder import FORMAT
 from fedsys.runs.recorder import Recorder
 
 
@@ -49,7 +50,10 @@ def test_the_run_folder_holds_what_the_docs_say():
     assert all(row["bytes_up"] == row["bytes_down"] > 0 < row["train_seconds"] for row in rows)
     summary = json.loads((result.path / "summary.json").read_text())
     assert summary["metrics"] == rows[-1] == result.metrics
-    assert (summary["format"], summary["versions"]["torch"]) == (1, torch.__version__.split("+")[0])
+    assert (summary["format"], summary["versions"]["torch"]) == (
+        FORMAT,
+        torch.__version__.split("+")[0],
+    )
 
 
 def test_curves_can_be_read_while_the_run_goes_on(monkeypatch):
@@ -189,7 +193,7 @@ def test_load_names_what_is_wrong_with_a_folder():
     (folder / "model.safetensors").write_bytes(model_bytes(folder)[:100])
     with pytest.raises(fedsys.InputError, match="damaged"):
         fedsys.load(folder)
-    (folder / "summary.json").write_text('{"format": 2}')
+    (folder / "summary.json").write_text('{"format": 99}')
     with pytest.raises(fedsys.InputError, match="Upgrade fedsys"):
         fedsys.load(folder)
 

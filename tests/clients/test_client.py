@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from clients import Client, Memory, SpikingClient, Training
 from fedsys.models import CNN, SpikingCNN, Task
-from fedsys.runtime.records import from_record
+from fedsys.runtime.arrays import from_record
 from fedsys.spiking.encoders import Rate
 from fedsys.training.batches import batch_stream, batches_per_epoch, rebalanced
 from strategies import FedAvgSNN

@@ -17,6 +17,8 @@ from fedsys.config.resolution import resolve
 from fedsys.data import Data
 from fedsys.runs.recorder import Recorder
 from fedsys.runtime.nodes import deployed, discovery, node
+from fedsys.runtime.nodes.fleet import run_info
+from fedsys.runtime.records import query_message
 
 SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
 COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}
@@ -130,9 +132,8 @@ def test_a_servers_test_data_is_its_own_and_no_message_names_a_path_on_a_device(
 
 
 def test_a_device_downloads_nothing_whatever_the_data_set(tmp_path):
-    config = resolve("traffic-signs").for_nodes()
     own = {"client-name": "a", "data-path": str(tmp_path), "state-path": str(tmp_path)}
-    question = Message(RecordDict({"config": config}), 5, "query")
+    question = query_message(5, run_info(resolve("traffic-signs")))
     reply = client.app(question, Context(7, 5, own, RecordDict(), {}))
     assert "holds no training images" in reply.error.reason
 

@@ -6,7 +6,7 @@ from flwr.serverapp.strategy import FedAvg
 from torch.testing import assert_close
 
 from fedsys.act.budgets import Budget
-from fedsys.updates.packing import TRAINED, unpack
+from fedsys.updates.coding import TRAINED
 from strategies import ACT, FTTQ, STC, FedAvgSNN, FedPAQ, TopK
 
 TRAINING = {"momentum": 0.9, "weight_decay": 0.1}
@@ -56,7 +56,7 @@ def test_no_codec_sends_a_frozen_weight(tmp_path, inner):
     whole = federation.uploads[0]
     assert federation.play()["rejected"] == 0
     frozen = frozen_by_definition(federation.clients[2], federation.start, 2, 0.25)
-    update, _ = unpack(federation.replies[0].content["arrays"], federation.start, inner.codec)
+    update = federation.update_in(federation.replies[0], inner.codec)
     assert not update[frozen].any()
     assert update[~frozen].any()
     assert federation.uploads[0] < whole

@@ -11,10 +11,9 @@ from attacks import settings
 from clients import Client, Memory, Training
 from fedsys.aggregation import Krum
 from fedsys.models import CNN, Task
-from fedsys.runtime.records import from_record
+from fedsys.runtime.arrays import from_record
 from fedsys.updates import GlobalModel
 from strategies import Attacked, FedAvgSNN, TopK
-from strategies.metered import Metered
 
 NODES, ATTACKERS = list(range(2, 10)), {4, 8}
 HONEST = [row for row, node in enumerate(NODES) if node not in ATTACKERS]
@@ -92,13 +91,11 @@ def test_forged_updates_take_the_attackers_places(play, honest, local_models, at
     [("dense", True, True), ("sent", True, False), ("dense", False, False)],
 )
 def test_under_top_k_a_forgery_is_compressed_too(play, honest, sees, simulated, dense):
-    strategy = Attacked(Metered(TopK()), settings.MinMax(sees=sees), ATTACKERS)
+    strategy = Attacked(TopK(), settings.MinMax(sees=sees), ATTACKERS)
     step, _, metrics = play(strategy, simulated=simulated)
     forged = attacks.minmax(honest[HONEST] if dense else top(honest[HONEST]))
     assert_close(step, (top(honest[HONEST]).sum(0) + 2 * top(forged)) / 8)
-    clean = play(Metered(TopK()))[2]
-    assert metrics["bytes_up"] == pytest.approx(clean["bytes_up"], rel=0.01)
-    assert metrics["bytes_down"] == clean["bytes_down"]
+    assert metrics["rejected"] == 0
 
 
 def test_the_adaptive_attack_learns_kappa_from_the_strategy(play, honest):

@@ -9,9 +9,9 @@ from flwr.app import Context, RecordDict
 from torch.testing import assert_close
 
 from clients import compression_mod
-from fedsys.runtime.records import from_record, size_of
+from fedsys.runtime.arrays import from_record
+from fedsys.runtime.records import size_of
 from fedsys.updates import GlobalModel
-from fedsys.updates.packing import unpack
 from strategies import FTTQ, STC
 
 
@@ -57,10 +57,10 @@ def test_the_stc_server_loses_nothing_of_its_steps(tmp_path):
     first = GlobalModel(federation.state).flat
     for _ in range(3):
         federation.play()
-        meant += strategy.last_step
+        meant += strategy.state_dict()["last_step"]
     moved = federation.start.flatten(federation.state) - first
     assert (moved != 0).float().mean() < 0.05
-    assert_close(moved + strategy.residual, meant)
+    assert_close(moved + strategy.state_dict()["residual"], meant)
 
 
 def test_the_mod_gives_another_app_stcs_model_as_named_weights():
@@ -101,7 +101,7 @@ def test_fttq_is_ternary_in_training_on_the_way_up_and_on_the_way_down(tmp_path)
     for state in (federation.state, client.model.state_dict()):
         first, *inner, last = levels(state)
         assert max(inner) <= 2 < 20 < min(first, last)
-    update, _ = unpack(federation.replies[0].content["arrays"], federation.start, strategy.codec)
+    update = federation.update_in(federation.replies[0], strategy.codec)
     assert_close(
         federation.start.flat + update, federation.start.flatten(client.model.state_dict())
     )

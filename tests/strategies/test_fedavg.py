@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from fedsys.aggregation import Mean, Screening
-from fedsys.runtime.records import from_record
+from fedsys.round.aggregating import records_in
+from fedsys.runtime.arrays import from_record
 from strategies import FedAvgSNN
-from strategies.metered import Metered
 
 NODES = [11, 12, 13, 14]
 
@@ -53,14 +53,15 @@ def test_server_momentum_equals_flowers_fedavgm():
 def test_a_record_stays_with_its_client_whoever_else_takes_part():
     strategy, state = FedAvgSNN(aggregator=Screening()), {"w": torch.zeros(200)}
     for server_round, nodes in enumerate([range(2, 10), range(5, 13), range(7, 15)], 1):
-        before = dict(strategy.records)
+        before = records_in(strategy.state_dict())
         replies = [
             answer(m, {"w": torch.randn(200) + (-1 if m.metadata.dst_node_id == 8 else 1)})
             for m in ask(strategy, nodes, state, server_round)
         ]
         strategy.aggregate_train(server_round, replies)
-        assert all(strategy.records[node] == before[node] for node in before if node not in nodes)
-    assert strategy.records[8] == 3 * Screening().tolerance
+        records = records_in(strategy.state_dict())
+        assert all(records[node] == before[node] for node in before if node not in nodes)
+    assert records[8] == 3 * Screening().tolerance
 
 
 def test_the_order_of_replies_does_not_change_a_bit():
@@ -172,9 +173,18 @@ def test_with_only_errors_the_model_stays(caplog):
     assert "out of memory" in caplog.text
 
 
-def test_bytes_are_the_length_of_what_was_encoded():
-    strategy = Metered(FedAvgSNN())
-    replies = replies_to(ask(strategy, NODES))
-    _, metrics = strategy.aggregate_train(1, replies[:3])
-    model = sum(len(npy(array.numpy())) for array in small_state().values())
-    assert (metrics["bytes_down"], metrics["bytes_up"]) == (4 * model, 3 * model)
+def test_a_subclass_can_change_the_step_and_add_metrics():
+    class Halved(FedAvgSNN):
+        def apply(self, server_round, step, statistics, updates):
+            return self.model.flat + step / 2
+
+        def report(self, updates):
+            metrics = super().report(updates)
+            metrics["largest"] = max(update.examples for update in updates)
+            return metrics
+
+    strategy, start = Halved(), {"w": torch.zeros(3)}
+    replies = [answer(m, {"w": torch.ones(3)}) for m in ask(strategy, NODES, start)]
+    arrays, metrics = strategy.aggregate_train(1, replies)
+    assert from_record(arrays)["w"].tolist() == [0.5] * 3
+    assert (metrics["largest"], metrics["rejected"]) == (10, 0)

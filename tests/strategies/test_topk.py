@@ -1,5 +1,5 @@
 import runpy
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import torch
 from federation import answer, ask
@@ -9,7 +9,6 @@ from torch.testing import assert_close
 
 from clients import compression_mod
 from fedsys.aggregation import Median
-from fedsys.runtime.engines.inprocess import LocalGrid
 from strategies import TopK
 
 EXAMPLE = ROOT / "examples" / "topk_app.py"
@@ -17,8 +16,14 @@ EXAMPLE = ROOT / "examples" / "topk_app.py"
 
 def test_top_k_trains_someone_elses_app_through_flowers_own_loop():
     example, context = runpy.run_path(str(EXAMPLE)), Context(1, 1, {}, RecordDict(), {})
-    with ThreadPoolExecutor(1) as pool:
-        example["server_app"](LocalGrid(example["client_app"], 3, pool), context)
+    nodes = {node: Context(1, node, {}, RecordDict(), {}) for node in (2, 3, 4)}
+
+    def deliver(messages, timeout):
+        return [example["client_app"](m, nodes[m.metadata.dst_node_id]) for m in messages]
+
+    example["server_app"](
+        SimpleNamespace(get_node_ids=nodes.keys, send_and_receive=deliver), context
+    )
     assert_close(torch.load("linear.pt")["weight"], torch.ones(1, 40), atol=0.05, rtol=0)
 
 

@@ -1,6 +1,7 @@
 """Small pieces of Flower for tests of strategies and clients."""
 
 import copy
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,10 +10,17 @@ from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from torch import nn
 
 from clients import Client, Memory, Training
+from fedsys.act.delay import DeviceProfile
 from fedsys.data import Images
 from fedsys.models import CNN, Task
-from fedsys.runtime.records import from_record, size_of, to_record
+from fedsys.round.loop import play_round
+from fedsys.round.types import ServerState
+from fedsys.runtime.arrays import from_record, to_record
+from fedsys.runtime.records import size_of
+from fedsys.training.local import answer as train_from_memory
 from fedsys.updates import GlobalModel
+from fedsys.updates.coding import Coder
+from fedsys.updates.packing import unpack
 
 
 def grid_of(nodes):
@@ -73,4 +81,31 @@ class Federation:
         self.uploads = [size_of(reply) for reply in self.replies]
         arrays, metrics = self.strategy.aggregate_train(self.round, tamper(self.replies))
         self.state = from_record(arrays) if arrays else self.state
+        return metrics
+
+    def update_in(self, reply, codec=None):
+        return unpack(from_record(reply.content["arrays"]), Coder(self.start, codec, {}))[0]
+
+
+class Loop(Federation):
+    """The same clients under fedsys's own round, with no messages."""
+
+    def __init__(self, strategy, folder, volumes=(8, 16, 32), server=(), **training):
+        super().__init__(strategy, folder, volumes, **training)
+        devices = dict.fromkeys(self.clients, DeviceProfile(8e4, 8e5, forward_seconds=1))
+        self.server = replace(strategy.server(len(volumes)), devices=devices, **dict(server))
+        self.server_state = ServerState(0, self.state)
+
+    def train(self, round):
+        self.open = round
+        self.replies = {
+            n: train_from_memory(self.clients[n], round.downloads[n], round.orders[n])
+            for n in round.trainees
+        }
+        return self.tamper(dict(self.replies)).items()
+
+    def play(self, nodes=None, tamper=lambda replies: replies):
+        self.tamper = tamper
+        sampled = nodes or list(self.clients)
+        self.server_state, metrics = play_round(self.server, self.server_state, self, sampled)
         return metrics

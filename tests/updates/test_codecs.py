@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from fedsys.updates import GlobalModel, Rejected
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codecs import CODECS, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
+from fedsys.updates.coding import Coder
 from fedsys.updates.packing import pack, unpack
 
 RNG = np.random.default_rng(0)
@@ -108,7 +109,9 @@ def test_with_error_feedback_nothing_is_lost(error_feedback):
     for update in torch.randn(6, 50):
         local = model.unflatten(model.flat + update)
         meant += update
-        sent += unpack(pack(local, model, codec, RNG, remembered), model, codec)[0]
+        sent += unpack(pack(local, Coder(model, codec, remembered), RNG), Coder(model, codec, {}))[
+            0
+        ]
     assert torch.allclose(sent + remembered.get("residual", 0), meant, atol=1e-5) == error_feedback
 
 

@@ -1,1 +1,1 @@
-"""Ways to run an experiment on one machine. Both call the same ClientApp and round loop."""
+"""Ways to simulate an experiment. Both run the same round loop and the same clients."""

@@ -19,7 +19,6 @@ from typing import Any
 
 import psutil
 
-import fedsys
 from fedsys.errors import RunError
 from fedsys.plugins import project
 from fedsys.runtime.patches import OFFLINE
@@ -109,7 +108,7 @@ def _lives_in(process: psutil.Process, session: int) -> bool:
 
 def _python_path() -> str:
     """So that the child imports this copy of fedsys, installed or not."""
-    ours = str(Path(fedsys.__file__).parents[1])
+    ours = str(Path(__file__).parents[3])
     paths = [] if ours in site.getsitepackages() else [ours]
     paths += filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return os.pathsep.join(str(Path(path).absolute()) for path in paths)

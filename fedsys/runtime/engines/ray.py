@@ -11,7 +11,7 @@ log = logging.getLogger("fedsys")
 
 
 def run(folder: RunFolder, address: str | None) -> None:
-    """The driver reads the experiment from the folder."""
+    """The simulation's process reads the experiment from the folder."""
     with reports_of("fedsys.runtime.engines.simulation", {}, folder.path, address) as reports:
         for report in reports:
             log.log(report["level"], "%s", report["text"])

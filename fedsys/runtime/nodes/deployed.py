@@ -1,31 +1,38 @@
 """Real nodes, which come and go, and may never answer."""
 
 import logging
+from typing import Any
 
-from flwr.app import Error, Message
+from flwr.app import Message
 
 from fedsys.models import Task
+from fedsys.runtime.nodes.device_scores import pooled_scores
 from fedsys.runtime.nodes.discovery import Discovery, Waiting, listed
-from fedsys.runtime.nodes.fleet import Fleet
+from fedsys.runtime.nodes.grid import GridFleet
 from fedsys.runtime.nodes.members import Member
-from fedsys.runtime.records import CLIENT_FAILED
+from fedsys.runtime.records import evaluate_messages, failure
+from fedsys.state import State
 
 log = logging.getLogger("fedsys")
 POLL_SECONDS = 0.5
 
 
-class DeployedFleet(Fleet):
+class DeployedFleet(GridFleet):
     """Up to `capacity` clients. A device keeps its number, by its name, if it comes back."""
 
     def __init__(self, discovery: Discovery, capacity: int, task: Task, named: bool) -> None:
         super().__init__(discovery.grid, clients={}, volumes={})
-        self.discovery, self.settings = discovery, discovery.settings
-        self.capacity, self.task, self.named = capacity, task, named
+        self.discovery = discovery
+        self.settings = discovery.settings
+        self.capacity = capacity
+        self.task = task
+        self.named = named
         self.numbers: dict[str, int] = {}
         self._refused: set[int] = set()
 
-    def gather(self) -> bool:
-        before, waiting = dict(self.clients), Waiting(POLL_SECONDS)
+    def gather(self) -> list[int]:
+        """The devices that are online, as soon as there are enough of them."""
+        waiting = Waiting(POLL_SECONDS)
         while True:
             self.discovery.poll()
             present = self.discovery.present()
@@ -35,9 +42,13 @@ class DeployedFleet(Fleet):
             for node in sorted(present.keys() - self.clients.keys(), key=self.title):
                 self.admit(node, present[node])
             if len(self.clients) >= self.settings.min_replies:
-                return not self.clients.items() <= before.items()
+                return list(self.clients.values())
             away = self.numbers.keys() - {self.title(node) for node in self.clients}
             waiting.sleep(f"{self.settings.min_replies} nodes to be online. Away: {listed(away)}")
+
+    def score(self, model: State, classes: int) -> dict[str, Any]:
+        messages = evaluate_messages(model, list(self.clients), self.run)
+        return pooled_scores(self.exchange(messages), classes)
 
     def admit(self, node: int, member: Member) -> None:
         next_number = len(self.numbers) if member.name else member.partition or 0
@@ -84,6 +95,4 @@ class DeployedFleet(Fleet):
                     answer = reply.error if reply.has_error() else reply.content
                     replies.append(Message(answer, reply_to=message))
         silence = f"no reply within deploy.timeout, {self.settings.timeout:g} s"
-        return replies + [
-            Message(Error(CLIENT_FAILED, silence), reply_to=m) for m in awaited.values()
-        ]
+        return replies + [failure(silence, to=message) for message in awaited.values()]

@@ -4,13 +4,15 @@ import logging
 import time
 from collections.abc import Iterable
 
-from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from flwr.app import Message
 from flwr.serverapp import Grid
 from pydantic import ValidationError
 
-from fedsys.runtime.nodes.fleet import check_worker
-from fedsys.runtime.nodes.members import Deployment, Member
-from fedsys.runtime.patches import in_flower_simulation
+from fedsys.config.experiment import Experiment
+from fedsys.runtime.nodes.fleet import run_info
+from fedsys.runtime.nodes.grid import check_worker
+from fedsys.runtime.nodes.members import Member
+from fedsys.runtime.records import member_in, query_message, reason_in
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_NOTES = 20
@@ -37,23 +39,28 @@ class Waiting:
 class Discovery:
     """Asks each node once, without blocking. One that fails or is silent is asked again later."""
 
-    def __init__(self, grid: Grid, config: ConfigRecord, settings: Deployment) -> None:
-        self.grid, self.config, self.settings = grid, config, settings
+    def __init__(self, grid: Grid, experiment: Experiment, simulated: bool) -> None:
+        self.grid = grid
+        self.run = run_info(experiment)
+        self.settings = experiment.deploy
+        self.simulated = simulated
         self.members: dict[int, Member] = {}
         self.online: set[int] = set()
         self._questions: dict[str, int] = {}
         self._ask_again: dict[int, float] = {}
 
     def poll(self) -> None:
-        now, self.online = time.monotonic(), set(self.grid.get_node_ids())
+        now = time.monotonic()
+        self.online = set(self.grid.get_node_ids())
         due = [n for n in self.online - self.members.keys() if self._ask_again.get(n, now) <= now]
         if due:
-            content = RecordDict({"config": self.config})
-            ids = self.grid.push_messages([Message(content, n, MessageType.QUERY) for n in due])
+            ids = self.grid.push_messages([query_message(node, self.run) for node in due])
             self._questions |= {id_: node for id_, node in zip(ids, due, strict=False) if id_}
             self._ask_again |= dict.fromkeys(due, now + self.settings.timeout)
         for reply in self.grid.pull_messages(list(self._questions)) if self._questions else ():
             node = self._questions.pop(reply.metadata.reply_to_message_id)
+            if self.simulated:
+                check_worker(reply)
             try:
                 self.members[node] = _member_in(reply)
             except ValueError as reason:
@@ -71,11 +78,11 @@ class Discovery:
             present = self.present()
             titles = {member.title for member in present.values()}
             expected = next((m.partitions for m in present.values() if not m.name), None) or devices
-            enough = not in_flower_simulation() and len(titles) >= self.settings.min_replies
+            enough = not self.simulated and len(titles) >= self.settings.min_replies
             if len(titles) >= expected or (enough and waiting.seconds > self.settings.timeout):
                 return present
             here = f"{expected - len(titles)} more of {expected} nodes. Here: {listed(titles)}"
-            waiting.sleep("Ray to start" if in_flower_simulation() else here)
+            waiting.sleep("Ray to start" if self.simulated else here)
 
 
 def listed(titles: Iterable[str]) -> str:
@@ -84,10 +91,9 @@ def listed(titles: Iterable[str]) -> str:
 
 
 def _member_in(reply: Message) -> Member:
-    check_worker(reply)
     if reply.has_error():
-        raise ValueError(repr((reply.error.reason or "")[-400:]))
+        raise ValueError(reason_in(reply))
     try:
-        return Member.model_validate_json(str(reply.content["member"]["json"]))
-    except (KeyError, ValidationError):
+        return Member.model_validate_json(member_in(reply))
+    except ValidationError:
         raise ValueError("its introduction makes no sense. Check its --node-config.") from None

@@ -1,78 +1,71 @@
-"""The nodes of a run, as the round loop sees them."""
+"""The clients of a run, as the server sees them."""
 
-import time
+import json
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import torch
-from flwr.app import Message
-from flwr.serverapp import Grid
+from fedsys.config.experiment import Experiment
+from fedsys.hardware import CPU
+from fedsys.plugins import project
+from fedsys.round.types import Round
+from fedsys.runtime.records import RunInfo
+from fedsys.state import State
+from fedsys.training.memory import Memory
+from fedsys.updates import Reply
 
-from clients import Memory
-from fedsys.errors import RunError
-from fedsys.runtime.patches import in_flower_simulation
+
+def run_info(
+    experiment: Experiment, memory: Path | str = "", run: int = 0, checkpoint: int = 0
+) -> RunInfo:
+    return RunInfo(json.dumps(experiment.as_config()), str(project()), str(memory), run, checkpoint)
 
 
-class Fleet:
-    """Simulated nodes: always there, always answering, and with their memory in the run folder."""
+class Fleet(ABC):
+    """Simulated clients keep their memory in the run folder, in step with the checkpoints."""
 
-    device = torch.device("cpu")
-    """Where the arrays of their messages are."""
-    memory = Memory
+    device = CPU
+    """Where the server keeps the model and the updates."""
+    memory_kind = Memory
+    run: RunInfo
 
-    def __init__(self, grid: Grid, clients: dict[int, int], volumes: dict[int, int]) -> None:
-        self.grid = grid
-        self.clients = clients
-        """The client number of each node that can be asked now. Strategies hold this very dict."""
+    def __init__(self, volumes: dict[int, int]) -> None:
         self.volumes = volumes
-        """The images of each client that has joined, by its number."""
         self._asked: set[int] = set()
 
-    def gather(self) -> bool:
-        """Bring `clients` up to date before a round. True if someone has joined."""
-        return False
+    def gather(self) -> list[int]:
+        return list(self.volumes)
 
-    def exchange(self, messages: list[Message]) -> list[Message]:
-        """Longest first, so that no worker is left alone with a big client at the end."""
-        self._asked |= {self._client(message) for message in messages}
-        return self.deliver(sorted(messages, key=lambda m: -self.volumes[self._client(m)]))
+    def train(self, round: Round) -> Iterator[tuple[int, Reply]]:
+        self._asked.update(round.trainees)
+        # Longest first, so that no worker is left alone with a big client at the end.
+        return self.replies(round, sorted(round.trainees, key=lambda c: -self.volumes[c]))
 
-    def deliver(self, messages: list[Message]) -> list[Message]:
-        """Flower's `send_and_receive` would look for replies only every tenth of a second."""
-        awaited, replies, started = set(self.grid.push_messages(messages)), [], time.monotonic()
-        while awaited:
-            time.sleep(min(0.002 + (time.monotonic() - started) / 100, 0.05))
-            for reply in self.grid.pull_messages(awaited):
-                check_worker(reply)
-                awaited.remove(reply.metadata.reply_to_message_id)
-                replies.append(reply)
-        return replies
+    @abstractmethod
+    def replies(self, round: Round, clients: list[int]) -> Iterator[tuple[int, Reply]]:
+        """Ask the clients in this order, and give their replies in the order of their numbers."""
 
-    def rewind(self, root: Path, checkpoint: int) -> None:
-        """Have the clients forget what came after the checkpoint."""
-        for number in self.volumes:
-            self.memory(root / str(number), checkpoint).settle()
+    def score(self, model: State, classes: int) -> dict[str, Any]:
+        """The model's metrics on the clients' own held-out images, which only devices have."""
+        return {}
+
+    def memory(self, client: int) -> Memory:
+        return self.memory_kind(Path(self.run.memory, str(client)), self.run.checkpoint)
+
+    def rewind(self, run: RunInfo) -> None:
+        """Begin the run: the clients forget what came after its checkpoint."""
+        self.run = run
+        for client in self.volumes:
+            self.memory(client).settle()
 
     @contextmanager
-    def checkpointing(self, root: Path, old: int, new: int) -> Iterator[None]:
-        """Inside, the clients' states of both rounds are on the disk. After it, only the new."""
-        for number in self._asked:
-            self.memory(root / str(number), old).flush()
+    def checkpointing(self, number: int) -> Iterator[None]:
+        """Inside, the clients' states of both checkpoints are on the disk. After it, the new."""
+        for client in self._asked:
+            self.memory(client).flush()
         yield
+        self.run = self.run._replace(checkpoint=number)
         while self._asked:
-            self.memory(root / str(self._asked.pop()), new).settle()
-
-    def _client(self, message: Message) -> int:
-        return self.clients[message.metadata.dst_node_id]
-
-
-def check_worker(reply: Message) -> None:
-    """To go on without a simulated client would give another result than the seed's."""
-    if in_flower_simulation() and reply.has_error():
-        reason = (reply.error.reason or "")[-2000:]
-        if reply.error.code == 0:  # Flower would keep handing clients to the dead actor
-            raise RunError(
-                f"A worker died: {reason}\nGo on with --resume. If memory ran out, lower `workers`."
-            )
-        raise RunError(f"A simulated client failed: {reason}")
+            self.memory(self._asked.pop()).settle()

@@ -1,17 +1,10 @@
-"""What a node says of itself, and how long the server waits for it."""
+"""What a node says of itself."""
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, field_validator
 
 from fedsys.models import Task
 from fedsys.settings import Settings
-from fedsys.updates.packing import MAX_EXAMPLES
-
-
-class Deployment(Settings):
-    timeout: PositiveFloat = 600.0
-    """The seconds that the server waits for real nodes: to join at the start, and in each round."""
-    min_replies: PositiveInt = 1
-    """A round with fewer usable replies leaves the model as it was."""
+from fedsys.updates.checks import MAX_EXAMPLES
 
 
 class Member(Settings):

@@ -1,4 +1,4 @@
-"""A node's side of a run: which data it reads, where it keeps its state, and its network."""
+"""A node's side of a run: who it is, which data it reads, and where it keeps its state."""
 
 import json
 import os
@@ -10,106 +10,61 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, cast
 
-import torch
-from flwr.app import ConfigRecord, Context
-from torch import nn
+from flwr.app import Context, Message
 
-from clients import Client, Memory, SemanticClient, SpikingClient
 from fedsys.config.files import flatten
 from fedsys.config.resolution import assemble
-from fedsys.config.task import task_of
-from fedsys.data import Images
 from fedsys.errors import InputError
 from fedsys.files import expanded
-from fedsys.hardware import keep_freed_memory
 from fedsys.plugins import look_in
 from fedsys.randomness import seed_of
-from fedsys.runtime.patches import in_flower_simulation
-from fedsys.training.memory import HeldMemory
+from fedsys.runtime.nodes.workspace import Workspace
+from fedsys.runtime.records import RunInfo
+from fedsys.training.memory import Memory
 
-CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}
 STATE_SECONDS = 30 * 86_400
-
-
-class Workspace:
-    """What is worth keeping between messages: the data, and a network for each thread.
-
-    `own_path` is a device's `data-path`. With one, no path in the experiment is ever read.
-    """
-
-    def __init__(self, experiment: str, own_path: Path | None, partitions: int) -> None:
-        planned = flatten(json.loads(experiment))
-        if own_path:
-            own = {"data.path": own_path, "data.validation": 0, "eval.split": "test"}
-            self.experiment = e = assemble(planned, own)
-            if not e.data.class_names:
-                raise InputError("Set data.classes, so that all devices number the classes alike.")
-            # A server with a data.path tests the model itself, so nothing need be held out here.
-            self.dataset = e.data.load(e.seed, "train" if planned["data.path"] else "split")
-        else:
-            self.experiment = e = assemble(planned, {"partition.clients": partitions})
-            self.dataset = e.data.load(e.seed)
-            self.shares = e.shares(self.dataset)
-        self._networks: dict[int, nn.Module] = {}
-        keep_freed_memory()
-
-    def network(self) -> nn.Module:
-        thread = threading.get_ident()
-        if thread not in self._networks:
-            torch.set_num_threads(self.experiment.train.threads)
-            self._networks[thread] = self.experiment.network(task_of(self.dataset))
-        return self._networks[thread]
-
-
+SERVER_ONLY = ("aggregator.", "server_optimizer.", "metric.")
+"""A node does not read these sections, so it needs no plug-in of theirs."""
 _loading = threading.Lock()
-workspace_of = lru_cache(maxsize=1)(Workspace)  # one process may serve many clients of one run
 
 
 class Node(NamedTuple):
-    held: Workspace
+    workspace: Workspace
     number: int
     """Keys its random draws."""
-    images: Images
     memory: Memory
-    simulated: bool
 
     @classmethod
-    def of(cls, config: ConfigRecord, context: Context) -> "Node":
-        own, simulated = context.node_config, is_simulated(context)
+    def of(cls, message: Message, context: Context, simulated: bool) -> "Node":
+        run = RunInfo.of(message)
+        own = context.node_config
         path = _own_path(own)
         if simulated:  # only a simulation shares a disk with its server, and is told of paths
-            look_in(Path(str(config["project"])))
-            states = Path(str(config["memory"]))
+            look_in(Path(run.project))
+            states = Path(run.memory)
         else:
-            states = _state_root(own) / f"{cast(int, config['run']):d}"
+            states = _state_root(own) / f"{run.run:d}"
         with _loading:
-            held = workspace_of(str(config["experiment"]), path, own.get("num-partitions"))
-        if path:
-            number = seed_of(str(own["client-name"]))
-            images = held.dataset.train.subsampled(held.experiment.partition.max_samples)
-        else:
-            number = cast(int, own["partition-id"])
-            images = held.dataset.train[held.shares[number]]
-        kind = HeldMemory if "inprocess" in own else Memory
-        memory = kind(states / str(number), cast(int, config["checkpoint"]))
-        return cls(held, number, images, memory, simulated)
-
-    def client(self) -> Client:
-        e = self.held.experiment
-        return CLIENTS[e.model.kind](
-            self.held.network(),
-            self.images,
-            e.train,
-            self.memory,
-            self.number,
-            e.seed,
-            e.rounds,
-            self.simulated,
-        )
+            workspace = workspace_of(run.experiment, path, own.get("num-partitions"))
+        number = seed_of(str(own["client-name"])) if path else cast(int, own["partition-id"])
+        return cls(workspace, number, Memory(states / str(number), run.checkpoint))
 
 
-def is_simulated(context: Context) -> bool:
-    return "inprocess" in context.node_config or in_flower_simulation()
+@lru_cache(maxsize=1)  # one process may serve many clients of one run
+def workspace_of(config: str, own_path: Path | None, partitions: int) -> Workspace:
+    """`own_path` is a device's `data-path`. With one, no path in the config is ever read."""
+    planned = flatten(json.loads(config))
+    planned = {key: value for key, value in planned.items() if not key.startswith(SERVER_ONLY)}
+    if not own_path:
+        experiment = assemble(planned, {"partition.clients": partitions})
+        return Workspace(experiment, experiment.data.load(experiment.seed), partitioned=True)
+    own = {"data.path": own_path, "data.validation": 0, "eval.split": "test"}
+    experiment = assemble(planned, own)
+    if not experiment.data.class_names:
+        raise InputError("Set data.classes, so that all devices number the classes alike.")
+    # A server with a data.path tests the model itself, so nothing need be held out here.
+    dataset = experiment.data.load(experiment.seed, "train" if planned["data.path"] else "split")
+    return Workspace(experiment, dataset, partitioned=False)
 
 
 def forget_old_runs(context: Context) -> None:

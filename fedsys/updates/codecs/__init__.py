@@ -4,6 +4,7 @@ from fedsys.updates.codecs.base import Codec
 from fedsys.updates.codecs.exact import ExactCodec
 from fedsys.updates.codecs.qsgd import QSGDCodec
 from fedsys.updates.codecs.stc import STCCodec
+from fedsys.updates.codecs.tensors import TensorCodec
 from fedsys.updates.codecs.ternary import TernaryCodec
 from fedsys.updates.codecs.topk import TopKCodec
 

@@ -6,18 +6,18 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
-from fedsys.settings import Settings
+from fedsys.state import Part
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.layout import GlobalModel
 
 
-class Codec(Settings):
-    """A codec writes and reads a flat float32 update, and holds no state."""
+class Codec(Part):
+    """A codec turns a flat float32 update into bytes, and back."""
 
     name: str
     sparse: ClassVar[bool] = False
     """Most of what it decodes is zero."""
-    skips_zeros: ClassVar[bool] = False
+    skips_zeros: ClassVar[bool] = True
     """It sends no value that is zero, so frozen weights need no mask."""
     sends_weights: ClassVar[bool] = False
     """It codes the weights themselves, where others code their change."""
@@ -27,13 +27,23 @@ class Codec(Settings):
     def keeps_residual(self) -> bool:
         return False
 
+    @abstractmethod
+    def encode(self, update: Tensor, model: GlobalModel, rng: np.random.Generator) -> bytes: ...
+
+    @abstractmethod
+    def decode(self, payload: bytes, model: GlobalModel) -> Tensor:
+        """Raises Rejected, and nothing else, for bytes that are not an update of this model."""
+
+
+class BitCodec(Codec):
+    """A codec that lays out its bits itself."""
+
     def encode(self, update: Tensor, model: GlobalModel, rng: np.random.Generator) -> bytes:
         writer = Writer()
         self.write(writer, update.detach().float(), model, rng)
         return bytes(writer.data)
 
     def decode(self, payload: bytes, model: GlobalModel) -> Tensor:
-        """Raises Rejected, and nothing else, for bytes that are not an update of this model."""
         reader = Reader(payload)
         update = self.read(reader, model)
         reader.finish()
@@ -48,7 +58,7 @@ class Codec(Settings):
     def read(self, reader: Reader, model: GlobalModel) -> Tensor: ...
 
 
-class LossyCodec(Codec):
+class LossyCodec(BitCodec):
     error_feedback: bool = False
     """Each client adds what it left out to its next update."""
 

@@ -1,20 +1,21 @@
 """No compression."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fedsys.updates.bits import Reader, Writer
-from fedsys.updates.codecs.base import Codec
+from fedsys.updates.codecs.base import BitCodec
 from fedsys.updates.layout import GlobalModel
 
 
-class ExactCodec(Codec):
+class ExactCodec(BitCodec):
     """Every value as it is. It carries the part of an uncompressed update that was not frozen."""
 
     name: Literal["exact"] = "exact"
+    skips_zeros: ClassVar[bool] = False
 
     def write(
         self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator

@@ -1,7 +1,7 @@
 """FedPAQ's unbiased stochastic quantiser (QSGD)."""
 
 from itertools import accumulate, pairwise
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -24,7 +24,6 @@ class QSGDCodec(LossyCodec):
     """s, the number of levels above zero."""
     bucket: int = Field(512, ge=1, le=10**9)
     """The most values that share a norm."""
-    skips_zeros: ClassVar[bool] = True
 
     def write(
         self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator

@@ -22,7 +22,6 @@ class STCCodec(LossyCodec):
     sparsity: PositiveShare = 0.01
     """p, the share of each tensor that is sent, up and down."""
     sparse: ClassVar[bool] = True
-    skips_zeros: ClassVar[bool] = True
     steps_down: ClassVar[bool] = True
 
     def write(

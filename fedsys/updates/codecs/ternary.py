@@ -8,12 +8,12 @@ from pydantic import Field
 from torch import Tensor
 
 from fedsys.updates.bits import Reader, Writer
-from fedsys.updates.codecs.base import Codec
+from fedsys.updates.codecs.base import BitCodec
 from fedsys.updates.codecs.stc import read_ternary, write_ternary
 from fedsys.updates.layout import GlobalModel
 
 
-class TernaryCodec(Codec):
+class TernaryCodec(BitCodec):
     """The weights themselves, not their change: scale·sign(W) where |W| > Δ, and else 0.
 
     The first and last layers, biases and normalisation stay float.
@@ -22,6 +22,7 @@ class TernaryCodec(Codec):
     name: Literal["fttq"] = "fttq"
     threshold: float = Field(0.05, ge=0, lt=1)
     """Δ, as a share of a layer's largest magnitude."""
+    skips_zeros: ClassVar[bool] = False
     sends_weights: ClassVar[bool] = True
 
     def write(

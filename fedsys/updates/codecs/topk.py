@@ -48,7 +48,6 @@ class TopKCodec(LossyCodec):
     kappa: PositiveShare = 0.1
     """κ, the share of the update that is sent."""
     sparse: ClassVar[bool] = True
-    skips_zeros: ClassVar[bool] = True
 
     def write(
         self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator

@@ -1,0 +1,74 @@
+"""Scores the global model as a run goes on: on the server's images, or else on the devices'."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from PIL.Image import Image
+from torch import Tensor, nn
+
+from fedsys.data import Dataset
+from fedsys.errors import RunError
+from fedsys.evaluation.extra import Metric, NoMetric
+from fedsys.evaluation.panels import Classifier
+from fedsys.evaluation.scoring import Evaluation, logits_of, score
+from fedsys.models import Task
+from fedsys.models.semantic import SemanticNet
+from fedsys.state import State, bound
+
+
+@dataclass
+class Evaluator:
+    model: nn.Module
+    task: Task
+    dataset: Dataset
+    settings: Evaluation
+    extra: Metric | NoMetric
+    seed: int
+    pool: Executor
+    on_devices: Callable[[State], dict[str, Any]]
+    """Scores a model for a server that has no test images."""
+
+    @property
+    def split(self) -> str:
+        return self.settings.split if self.dataset.test else "held-out"
+
+    def __call__(
+        self, number: int, model: State, metrics: dict[str, Any], tensors: State
+    ) -> tuple[dict[str, Any], State]:
+        """Round `number`'s metrics with the model's scores, and the server's tensors after it."""
+        if not self.dataset.test:
+            return metrics | self.on_devices(model), tensors
+        self.model.load_state_dict(model)
+        logits = logits_of(self.model, self.settings.images(self.dataset), self.pool)
+        metrics = metrics | self.settings(self.model, self.dataset, self.pool, logits)
+        if isinstance(self.extra, Metric):
+            tensors = dict(tensors)
+            key = (self.seed, number, "metric")
+            with bound(self.extra, "metric", tensors, number, key, logits.device) as extra:
+                metrics |= self._measured(extra, logits, taken={"round", *metrics})
+        return metrics, tensors
+
+    def heatmaps(self) -> Image | None:
+        """For the model that was scored last, if it is a semantic one."""
+        if not self.dataset.test or not isinstance(self.model, SemanticNet):
+            return None
+        classifier = Classifier(self.model.eval(), self.task, self.dataset.classes)
+        return classifier.contact_sheet(self.settings.images(self.dataset))
+
+    def validation_accuracy(self, model: State) -> float:
+        self.model.load_state_dict(model)
+        return score(self.model, self.dataset.validation, self.pool)["accuracy"]
+
+    @torch.no_grad()
+    def _measured(self, extra: Metric, logits: Tensor, taken: set[str]) -> dict[str, float | None]:
+        """A value that is not finite is recorded as missing, since JSON has no such number."""
+        images = self.settings.images(self.dataset)
+        measured = extra.measure(logits, torch.tensor(images.labels), self.model, images)
+        if clash := taken & measured.keys():
+            raise RunError(f"{extra.name} measures {min(clash)!r}, which is built in. Rename it.")
+        numbers = {name: float(value) for name, value in measured.items()}
+        return {name: value if math.isfinite(value) else None for name, value in numbers.items()}

@@ -1,0 +1,64 @@
+"""Closes a round: which updates count, and the model and the metrics that follow from them."""
+
+import logging
+from typing import Any
+
+from fedsys.round.aggregating import aggregate
+from fedsys.round.costs import Arrivals, delay_metrics, delays_of, traffic_metrics
+from fedsys.round.server import Server
+from fedsys.round.types import Round, ServerState
+from fedsys.updates import Rejection, Update
+
+log = logging.getLogger("fedsys")
+
+
+def close_round(
+    server: Server, state: ServerState, round: Round, arrivals: Arrivals
+) -> tuple[ServerState, dict[str, Any]]:
+    """With too few usable updates, the model stays as it was."""
+    arrivals = sorted(arrivals, key=lambda arrival: arrival.client)
+    delays = delays_of(server, round, arrivals)
+    late = [client for client, delay in delays.items() if delay > server.d_max]
+    if late:
+        log.warning("round %d: clients %s are over delay.d_max, and sit out", round.number, late)
+    in_time = [arrival for arrival in arrivals if arrival.client not in late]
+    updates, metrics = accept(round, in_time)
+
+    tensors = dict(round.tensors)
+    if len(updates) < server.min_replies:
+        state = ServerState(round.number, state.model, tensors, state.empty_rounds + 1)
+    else:
+        step = aggregate(server, round, updates, tensors)
+        flat = server.method.next_weights(round, step.weights, step.statistics, updates, tensors)
+        model = state.model | round.model.unflatten(flat) | step.statistics
+        state = ServerState(round.number, model, tensors)
+        if step.selected is not None:
+            metrics["selected"] = step.selected
+
+    metrics |= server.method.measure(round, updates, tensors)
+    metrics |= traffic_metrics(round, in_time)
+    metrics |= {"late": len(late)} | delay_metrics(delays, server.d_max, tensors)
+    if server.attack:
+        metrics["attackers"] = sum(client in server.attackers for client in round.orders)
+        if "selected" in metrics:
+            metrics["selected_attackers"] = sum(c in server.attackers for c in metrics["selected"])
+    return state, metrics
+
+
+def accept(round: Round, arrivals: Arrivals) -> tuple[list[Update], dict[str, Any]]:
+    """The sound updates, and what they report of their training. The rest are logged."""
+    updates = [arrival for arrival in arrivals if isinstance(arrival, Update)]
+    for arrival in arrivals:
+        if isinstance(arrival, Rejection):
+            log.warning(
+                "round %d: dropped client %d's reply: %s",
+                round.number,
+                arrival.client,
+                arrival.reason,
+            )
+    metrics: dict[str, Any] = {"rejected": len(arrivals) - len(updates)}
+    for name in ("samples", "train_seconds"):
+        metrics[name] = sum(update.metrics.get(name, 0) for update in updates)
+    if losses := [u.metrics["train_loss"] for u in updates if "train_loss" in u.metrics]:
+        metrics["train_loss"] = sum(losses) / len(losses)
+    return updates, metrics

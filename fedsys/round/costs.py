@@ -1,0 +1,46 @@
+"""What a round has cost, in bytes and in modelled time."""
+
+from collections.abc import Sequence
+
+import torch
+
+from fedsys.act.delay import Work
+from fedsys.round.server import Server
+from fedsys.round.types import Round
+from fedsys.state import State
+from fedsys.updates import Rejection, Update
+from fedsys.updates.replies import size_of
+
+Arrivals = Sequence[Update | Rejection]
+
+
+def delays_of(server: Server, round: Round, arrivals: Arrivals) -> dict[int, float]:
+    """Each device's modelled seconds, from its real bytes and the work that it claims."""
+    delays = {}
+    for arrival in arrivals:
+        if arrival.bytes:  # a client that failed has no delay to model
+            work = Work(
+                size_of(round.downloads[arrival.client]),
+                arrival.bytes,
+                arrival.metrics.get("samples", 0),
+                arrival.metrics.get("trained_share", 1),
+                arrival.metrics.get("fisher_samples", 0),
+            )
+            delays[arrival.client] = server.devices[arrival.client].delay(work)
+    return delays
+
+
+def delay_metrics(delays: dict[int, float], d_max: float, tensors: State) -> dict[str, float]:
+    """A round takes max min(d_n, d_max).   (XSFL, Eq. 13)"""
+    delay = min(max(delays.values(), default=0.0), d_max)
+    total = float(tensors.get("total_delay", 0.0)) + delay
+    tensors["total_delay"] = torch.tensor(total, dtype=torch.float64)
+    metrics = {"modelled_delay": delay, "modelled_total_delay": total}
+    return metrics | {f"modelled_device_delay/{client}": d for client, d in delays.items()}
+
+
+def traffic_metrics(round: Round, arrivals: Arrivals) -> dict[str, float]:
+    return {
+        "bytes_up": sum(arrival.bytes for arrival in arrivals),
+        "bytes_down": sum(map(size_of, round.downloads.values())),
+    }

@@ -1,0 +1,51 @@
+"""The ways in which training goes wrong, and what a user can do about each."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from fedsys.errors import RunError
+from fedsys.round.types import ServerState
+from fedsys.runs.folder import RunFolder
+from fedsys.updates import Rejected
+from fedsys.updates.checks import is_finite
+
+MAX_EMPTY_ROUNDS = 3
+
+
+@contextmanager
+def naming_divergence(number: int) -> Iterator[None]:
+    try:
+        yield
+    except Rejected:  # by the server's own codec, of the server's own step
+        raise _diverged(number, "its step") from None
+
+
+def check_weights(state: ServerState) -> None:
+    if not all(map(is_finite, state.model.values())):
+        raise _diverged(state.round, "its weights")
+
+
+def check_loss(state: ServerState, metrics: Mapping[str, Any]) -> None:
+    if not math.isfinite(metrics.get("loss", 0)):
+        raise _diverged(state.round, "its loss")
+
+
+def check_progress(
+    state: ServerState, metrics: Mapping[str, Any], rounds: int, folder: RunFolder
+) -> None:
+    if state.empty_rounds >= min(MAX_EMPTY_ROUNDS, rounds):
+        remedy = "If the clients' models turned NaN, lower train.lr."
+        raise RunError(
+            f"Too few replies could be used in {state.empty_rounds} round(s) in a row, up to round "
+            f"{state.round}. The reasons are in {folder.path / 'run.log'}. "
+            + (remedy if metrics["rejected"] else "The devices were late: raise delay.d_max.")
+        )
+
+
+def _diverged(number: int, what: str) -> RunError:
+    return RunError(
+        f"The model turned NaN or infinite in round {number} ({what}). "
+        "Lower train.lr; or, under attack, choose a robust aggregator.name."
+    )

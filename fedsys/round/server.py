@@ -1,0 +1,74 @@
+"""The server's choices: one on each axis. They hold nothing that changes in a run."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from attacks.settings import Attack
+from fedsys.act.budgets import Budget
+from fedsys.act.delay import DeviceProfile
+from fedsys.aggregation import Aggregator, Mean
+from fedsys.randomness import numpy_generator
+from fedsys.round.optimizer import ServerOptimizer
+from fedsys.round.types import Limits, Round
+from fedsys.state import State
+from fedsys.training.algorithm import Algorithm, Federation
+from fedsys.updates import Update
+from fedsys.updates.codecs import Codec
+
+
+class Method:
+    """What sets a strategy apart on the server. It keeps what it needs in `tensors`."""
+
+    codec: Codec | None = None
+
+    def downloads(self, round: Round, tensors: State) -> dict[int, State]:
+        """The global model, in the form in which each client gets it."""
+        return dict.fromkeys(round.orders, round.model.state)
+
+    def next_weights(
+        self, round: Round, step: Tensor, statistics: State, updates: list[Update], tensors: State
+    ) -> Tensor:
+        """The next global weights, flat."""
+        return round.model.flat + step
+
+    def measure(self, round: Round, updates: list[Update], tensors: State) -> dict[str, float]:
+        """Its own metrics, once the round is over."""
+        return {}
+
+    def caveats(self) -> Iterator[str]:
+        """What a user should be told before round 1."""
+        return iter(())
+
+
+@dataclass(frozen=True)
+class Server:
+    method: Method
+    aggregator: Aggregator
+    optimizer: ServerOptimizer
+    algorithm: Algorithm
+    seed: int
+    clients: int
+    """The number of all clients."""
+    fraction: float
+    min_sampled: int
+    min_replies: int
+    limits: Limits
+
+    budgets: Mapping[int, Budget] = field(default_factory=dict)
+    attack: Attack | None = None
+    attackers: Collection[int] = ()
+    devices: list[DeviceProfile] = field(default_factory=list)
+    d_max: float = float("inf")
+
+    def sample(self, number: int, available: Iterable[int]) -> list[int]:
+        """The clients of round `number`: max(F·K, 1) of the K that are there."""
+        clients = sorted(available)
+        count = max(round(self.fraction * len(clients)), self.min_sampled)
+        order = numpy_generator(self.seed, number, "sample").permutation(len(clients))
+        return [clients[position] for position in sorted(order[:count])]
+
+    def federation(self, size: int) -> Federation:
+        plain_mean = isinstance(self.aggregator, Mean) and self.aggregator.before == "none"
+        return Federation(size, self.clients, robust=not plain_mean)

@@ -1,0 +1,73 @@
+"""A node's answers to the server's three kinds of message."""
+
+import json
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from flwr.app import Context, Message
+from flwr.clientapp import ClientApp
+
+from fedsys.config.task import task_of
+from fedsys.errors import InputError
+from fedsys.evaluation.scoring import score
+from fedsys.hardware import pick_device, thread_pool
+from fedsys.runtime import records
+from fedsys.runtime.nodes.node import Node, forget_old_runs
+
+log = logging.getLogger("fedsys")
+
+
+def client_app(is_simulated: Callable[[], bool]) -> ClientApp:
+    """A node finds out for itself whether it is simulated. It never takes the server's word."""
+    app = ClientApp()
+    app.query()(lambda message, context: introduce(message, context, is_simulated()))
+    app.train()(lambda message, context: train(message, context, is_simulated()))
+    app.evaluate()(lambda message, context: evaluate(message, context, is_simulated()))
+    return app
+
+
+def introduce(message: Message, context: Context, simulated: bool) -> Message:
+    """Say who this is. A real node also reads its data, and says how much it holds.
+
+    The server reads the answer as a `Member`.
+    """
+    own = context.node_config
+    member: dict[str, object] = {
+        "name": str(own.get("client-name", "")),
+        "partition": own.get("partition-id"),
+        "partitions": own.get("num-partitions"),
+    }
+    if not simulated:
+        forget_old_runs(context)
+        try:
+            node = Node.of(message, context, simulated)
+        except InputError as error:
+            return records.failure(str(error), to=message)
+        dataset = node.workspace.dataset
+        for reason in dataset.skipped:  # file names stay in the device's own log
+            log.warning("Skipped: %s", reason)
+        member["examples"] = len(node.workspace.images(node.number))
+        member["skipped"] = len(dataset.skipped)
+        member["task"] = task_of(dataset)
+    return records.member_message(json.dumps(member), to=message)
+
+
+def train(message: Message, context: Context, simulated: bool) -> Message:
+    node = Node.of(message, context, simulated)
+    return node.workspace.client(node.number, node.memory, simulated).train(message)
+
+
+def evaluate(message: Message, context: Context, simulated: bool) -> Message:
+    """Score the global model on this device's held-out images. Only the loss and counts leave."""
+    workspace = Node.of(message, context, simulated).workspace
+    experiment = workspace.experiment
+    metrics: dict[str, Any] = {}
+    if images := workspace.dataset.test.subsampled(experiment.eval.max_samples):
+        model = workspace.network().to(pick_device(experiment.train.device))
+        model.load_state_dict(records.arrays_in(message))
+        with thread_pool(1, experiment.train.threads) as pool:
+            scores = score(model, images, pool)
+        metrics["loss"] = scores["loss"]
+        metrics["confusion"] = [count for row in scores["confusion"] for count in row]
+    return records.metrics_message(metrics, to=message)

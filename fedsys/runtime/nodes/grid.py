@@ -1,0 +1,69 @@
+"""Clients that are Flower's nodes."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Iterator
+
+from flwr.app import Message
+from flwr.serverapp import Grid
+
+from fedsys.errors import RunError
+from fedsys.round.types import Round
+from fedsys.runtime.nodes.fleet import Fleet
+from fedsys.runtime.nodes.members import Member
+from fedsys.runtime.records import reply_in, train_messages
+from fedsys.updates import Reply
+
+
+class GridFleet(Fleet):
+    def __init__(self, grid: Grid, clients: dict[int, int], volumes: dict[int, int]) -> None:
+        super().__init__(volumes)
+        self.grid = grid
+        self.clients = clients
+        """The client number of each node that can be asked now."""
+
+    def replies(self, round: Round, clients: list[int]) -> Iterator[tuple[int, Reply]]:
+        node_of = {client: node for node, client in self.clients.items()}
+        nodes = {client: node_of[client] for client in clients}
+        answers = self.exchange(list(train_messages(round, nodes, self.run)))
+        for client in sorted(answers):
+            yield client, reply_in(answers.pop(client), round.orders[client].uncompressed)
+
+    def exchange(self, messages: list[Message]) -> dict[int, Message]:
+        """Each client's answer."""
+        return {self.clients[m.metadata.src_node_id]: m for m in self.deliver(messages)}
+
+    @abstractmethod
+    def deliver(self, messages: list[Message]) -> list[Message]: ...
+
+
+class SimulatedFleet(GridFleet):
+    """The nodes of Flower's simulation engine, which are always there and always answer."""
+
+    def __init__(self, grid: Grid, members: dict[int, Member], volumes: dict[int, int]) -> None:
+        clients = {node: member.partition or 0 for node, member in members.items()}
+        super().__init__(grid, clients, volumes)
+
+    def deliver(self, messages: list[Message]) -> list[Message]:
+        """Flower's `send_and_receive` would look for replies only every tenth of a second."""
+        awaited = set(self.grid.push_messages(messages))
+        replies = []
+        started = time.monotonic()
+        while awaited:
+            time.sleep(min(0.002 + (time.monotonic() - started) / 100, 0.05))
+            for reply in self.grid.pull_messages(awaited):
+                check_worker(reply)
+                awaited.remove(reply.metadata.reply_to_message_id)
+                replies.append(reply)
+        return replies
+
+
+def check_worker(reply: Message) -> None:
+    """To go on without a simulated client would give another result than the seed's."""
+    if reply.has_error():
+        reason = (reply.error.reason or "")[-2000:]
+        if reply.error.code == 0:  # Flower would keep handing clients to the dead actor
+            raise RunError(
+                f"A worker died: {reason}\nGo on with --resume. If memory ran out, lower `workers`."
+            )
+        raise RunError(f"A simulated client failed: {reason}")

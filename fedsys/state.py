@@ -1,0 +1,81 @@
+"""Named tensors, and how a part keeps its own from one round to the next.
+
+The server has one state, and so has each client. A part's tensors lie in it as OWNER/NAME, so a
+checkpoint saves them without knowing the part.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from copy import copy
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+from torch import Tensor
+
+from fedsys.errors import RunError
+from fedsys.randomness import torch_generator
+from fedsys.settings import Settings
+
+State = dict[str, Tensor]
+Key = tuple[int | str, ...]
+
+
+class Part(Settings):
+    """Settings that do a job in a round. While they do, they have these three attributes."""
+
+    if TYPE_CHECKING:  # `bound` sets them, so that a subclass may still have fields of these names
+
+        @property
+        def state(self) -> State:
+            """Its own tensors. What it leaves here, it finds again in its next round."""
+
+        @property
+        def round(self) -> int:
+            """The number of the round, from 1."""
+
+        @property
+        def generator(self) -> torch.Generator:
+            """Seeded for this part and round, and on a client for that client."""
+
+
+P = TypeVar("P", bound=Part)
+
+
+@contextmanager
+def bound(
+    part: P, owner: str, state: State, number: int, key: Key, device: torch.device
+) -> Iterator[P]:
+    """A copy of the part for round `number`. When the block ends, `state` has its new tensors."""
+    before = under(f"{owner}/", state)
+    own = {name: tensor.to(device, copy=True) for name, tensor in before.items()}
+    given = {"state": own, "round": number, "generator": torch_generator(*key, device=device)}
+    working = copy(part)
+    vars(working).update({name: given[name] for name in given if not hasattr(part, name)})
+    # A part's private attributes last as long as the part does.
+    object.__setattr__(working, "__pydantic_private__", part.__pydantic_private__)
+
+    yield working
+
+    for name in before:
+        del state[f"{owner}/{name}"]
+    for name, tensor in own.items():
+        if not isinstance(name, str) or not isinstance(tensor, Tensor):
+            raise RunError(
+                f"{type(part).__name__} left a {type(tensor).__name__} in self.state[{name!r}]. "
+                "A checkpoint holds tensors under names that are text: use torch.tensor(...)."
+            )
+        state[f"{owner}/{name}"] = tensor.detach().clone()
+
+
+def under(prefix: str, state: Mapping[str, Tensor]) -> State:
+    """The tensors whose names begin with `prefix`, without it."""
+    return {name.removeprefix(prefix): t for name, t in state.items() if name.startswith(prefix)}
+
+
+def prefixed(prefix: str, state: Mapping[str, Tensor]) -> State:
+    return {prefix + name: tensor for name, tensor in state.items()}
+
+
+def snapshot(state: Mapping[str, Tensor], device: torch.device) -> State:
+    """Copies on `device`, which later changes to the originals do not reach."""
+    return {name: tensor.detach().to(device, copy=True) for name, tensor in state.items()}

@@ -1,0 +1,32 @@
+"""`fedsys.table`."""
+
+from contextlib import suppress
+from os import PathLike
+from typing import Any
+
+from fedsys.files import expanded
+from fedsys.studies.results import read_all
+
+
+def table(*folders: str | PathLike[str], last: bool = False) -> list[dict[str, Any]]:
+    """The metrics of runs and sweeps, as rows that `pandas.DataFrame` takes.
+
+    There is a row for each round of each run, or with `last` for the last round of each finished
+    run. It begins with the run's `setting`, its choices in the sweep, and its `seed`.
+    """
+    rows = []
+    for group in read_all([expanded(folder) for folder in folders]):
+        choices = {key: _typed(text) for key, text in group.choices.items() if key != "variant"}
+        for run in group.finished if last else group.runs:
+            about: dict[str, Any] = {"setting": group.label, **group.choices, **choices}
+            about["seed"] = int(run.config.get("seed", 0))
+            rows += [about | metrics for metrics in (run.rounds[-1:] if last else run.rounds)]
+    return rows
+
+
+def _typed(text: str) -> str | float:
+    """A number as a number, so that a column sorts and plots as one."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text

@@ -1,0 +1,21 @@
+"""What the server asks of one client in one round."""
+
+from dataclasses import dataclass, field
+
+from attacks.settings import LocalAttack
+from fedsys.act.budgets import Budget
+from fedsys.training.algorithm import Algorithm, Plain
+from fedsys.updates.codecs import Codec
+
+
+@dataclass(frozen=True)
+class Orders:
+    round: int
+    codec: Codec | None = None
+    codec_key: int = 0
+    """Seeds what the codec draws alike on the client and on the server."""
+    algorithm: Algorithm = field(default_factory=Plain)
+    budget: Budget = field(default_factory=Budget)
+    attack: LocalAttack | None = None
+    uncompressed: bool = False
+    """A simulated client is to show its uncompressed model to the simulated attackers."""

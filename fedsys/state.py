@@ -61,8 +61,8 @@ def bound(
     for name, tensor in own.items():
         if not isinstance(name, str) or not isinstance(tensor, Tensor):
             raise RunError(
-                f"{type(part).__name__} left a {type(tensor).__name__} in self.state[{name!r}]. "
-                "A checkpoint holds tensors under names that are text: use torch.tensor(...)."
+                f"{type(part).__name__} left a value of type {type(tensor).__name__} in "
+                f"self.state[{name!r}], which holds tensors by name. Use torch.tensor(...)."
             )
         state[f"{owner}/{name}"] = tensor.detach().clone()
 

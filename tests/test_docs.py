@@ -24,8 +24,12 @@ def test_links_lead_somewhere_and_commands_resolve(page):
 
 
 @pytest.mark.parametrize(
-    ("page", "example"), [("extending", "own_attack"), ("byzantine", "topk_app")]
+    ("page", "example"),
+    [
+        *(("extending", f"own_{part}") for part in ("attack", "algorithm", "codec")),
+        ("byzantine", "topk_app"),
+    ],
 )
 def test_a_page_shows_the_example_that_the_tests_run(page, example):
     code = (ROOT / "examples" / f"{example}.py").read_text("utf-8")
-    assert code[code.index("import torch") :] in (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+    assert code[code.index("\nimport ") + 1 :] in (ROOT / "docs" / f"{page}.md").read_text("utf-8")

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from runs import ROOT, TINY, model_bytes, words
+from stateful import EVERY_AXIS
 
 import fedsys
 
@@ -20,6 +21,7 @@ from attacks import LocalAttack
 from fedsys.aggregation import Aggregate, Aggregator
 from fedsys.data import Data
 from fedsys.spiking import Encoder
+from own_model import SpikingMLP
 
 class Stripes(Data):
     count: int = 60
@@ -57,6 +59,12 @@ class Weighted(Aggregator):
 
 class Nested(Last):
     pairs: tuple[tuple[int, int], ...] = ((1, 2),)
+
+class Dropping(SpikingMLP):
+    def build(self, task, encoder):
+        network = super().build(task, encoder)
+        network.layers.append(torch.nn.Dropout(0.1))
+        return network
 
 class Stateful(torch.nn.Sequential):
     def forward(self, images, generator=None):
@@ -98,13 +106,13 @@ def test_the_example_model_learns_and_the_example_attack_stops_it():
     assert run(model | {"attack.name": "own_attack:Saboteur"}).metrics["accuracy"] < 0.4
 
 
-def test_every_kind_of_part_gives_one_model_on_both_engines(subprocesses):
-    overrides = {"data.name": "mine:Stripes", "data.count": 40, "data.image_size": 8, "rounds": 2}
-    overrides |= {"model.name": "own_model:SpikingMLP", "encoder.name": "mine:Threshold"}
-    overrides |= {"attack.name": "mine:Lazy", "aggregator.name": "mine:Last", "workers": 1}
-    here = run(overrides)
+def test_every_kind_of_part_and_dropout_give_one_model_on_both_engines(subprocesses):
+    overrides = {"data.name": "mine:Stripes", "data.count": 40, "data.image_size": 8, "rounds": 3}
+    overrides |= {"model.name": "mine:Dropping", "encoder.name": "mine:Threshold"}
+    overrides |= EVERY_AXIS | {"attack.name": "stateful:Stale", "aggregator.name": "mine:Last"}
+    here = run(overrides | {"workers": 1})
     assert (here.metrics["samples"], here.metrics["selected"]) == (32, [3])
-    assert model_bytes(run(overrides, engine="ray")) == model_bytes(here)
+    assert model_bytes(run(overrides | {"workers": 2}, engine="ray")) == model_bytes(here)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from fedsys.app.cli import cli
 from fedsys.bundled import bundled
 from fedsys.config.experiment import Experiment
 from fedsys.config.registry import SECTIONS, selector
+from fedsys.training import LocalRound
+from fedsys.updates import Layout
 
 
 def python_names():
@@ -29,6 +31,8 @@ def python_names():
 def arguments(item):
     if isinstance(item, type) and issubclass(item, BaseModel | Exception):
         return ""  # the fields of settings are config keys
+    if item in (Layout, LocalRound):
+        return ""  # a plug-in is given these, and never makes one
     bare = [
         parameter.replace(annotation=parameter.empty)
         for parameter in inspect.signature(item).parameters.values()

@@ -6,4 +6,4 @@ from fedsys.updates.codecs import TensorCodec
 from fedsys.updates.layout import GlobalModel, Layout
 from fedsys.updates.replies import Rejection, Reply, Update
 
-__all__ = ["TensorCodec"]
+__all__ = ["Layout", "TensorCodec"]

@@ -1,5 +1,6 @@
 """format-1 is a run folder as the first release saved it. It is never written again."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from PIL import Image
 from runs import read_metrics
 
 import fedsys
+from fedsys.config.resolution import resolve
 from fedsys.data import Data
+from fedsys.studies.results import read_all
 
 
 @pytest.fixture
@@ -23,6 +26,19 @@ def test_it_opens_and_scores_as_it_did(saved):
     assert now["accuracy"] == pytest.approx(then["accuracy"], abs=0.01)
     assert now["loss"] == pytest.approx(then["loss"], abs=0.01)
     assert f"{100 * then['accuracy']:.2f}" in fedsys.report(saved).read_text("utf-8")
+
+
+def test_a_setting_that_came_later_does_not_make_it_look_stale(saved):
+    Path("study.yaml").write_text("extends: saved/config.yaml")
+    name = f"seed={resolve(saved).seed}"
+    shutil.copytree(saved, Path("sweep", name))
+    manifest = {"format": 1, "study": "study", "runs": [{"folder": name, "choices": {}}]}
+    Path("sweep/sweep.json").write_text(json.dumps(manifest))
+    fedsys.sweep("study.yaml", out="sweep")
+    assert Path("sweep", name, "summary.json").read_bytes() == (saved / "summary.json").read_bytes()
+
+    again = fedsys.run(saved / "config.yaml", {"seed": 9}, engine="inprocess")
+    assert [len(group.runs) for group in read_all([saved, again.path])] == [2]
 
 
 def test_it_predicts(saved, cli):

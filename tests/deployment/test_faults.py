@@ -193,6 +193,24 @@ def test_every_strategy_works_with_act_through_a_fault(tmp_path, strategy, capsy
     assert {"momentum", "fisher", "local"} <= set(kept)
 
 
+@pytest.mark.parametrize(
+    "method",
+    [
+        "algorithm.name=scaffold train.momentum=0 strategy.name=topk act.enabled=true",
+        "algorithm.name=fedprox server_optimizer.name=yogi train.optimizer=adamw train.lr=0.003",
+    ],
+)
+def test_the_baselines_work_on_devices_through_a_fault(tmp_path, method):
+    rows = three(tmp_path, lambda *at: "late" if at == ("a", 2) else None).run(f"rounds=4 {method}")
+    assert [row["rejected"] for row in rows] == [0, 1, 0, 0]
+    assert rows[-1]["train_loss"] < rows[0]["train_loss"]
+
+
+def test_a_metric_of_ones_own_is_refused_where_the_server_has_no_images(tmp_path):
+    with pytest.raises(fedsys.InputError, match="needs test data on the server"):
+        three(tmp_path).run("metric.name=stateful:Best")
+
+
 def test_a_misconfigured_device_is_named_and_left_out(tmp_path, capsys):
     site = (
         Site(tmp_path).add("a", 5).add("a", 5).add("b", 5, **{"data-path": str(tmp_path / "gone")})

@@ -67,6 +67,7 @@ class Federation:
                 Training(precision="fp32", **training),
                 Memory(folder / str(node)),
                 node,
+                simulated=True,
             )
             for node, volume in enumerate(volumes, 2)
         }

@@ -1,0 +1,54 @@
+import pytest
+import torch
+from federation import answer, ask, small_state
+from flwr.serverapp import strategy as flower
+from torch.testing import assert_close
+
+from fedsys.round import FedAdam, FedYogi
+from fedsys.round.optimizer import ServerSGD
+from fedsys.runtime.arrays import from_record
+from strategies import FedAvgSNN
+
+DELTAS = (
+    torch.randn(6, 40, generator=torch.Generator().manual_seed(0))
+    * torch.logspace(0, -2, 6)[:, None]
+)
+
+
+def follow(strategy):
+    """The weights after a round for each of the aggregates."""
+    state = {"w": torch.ones(40)}
+    for number, delta in enumerate(DELTAS, 1):
+        replies = [
+            answer(m, {"w": state["w"] + delta}) for m in ask(strategy, [2, 3], state, number)
+        ]
+        state = {"w": from_record(strategy.aggregate_train(number, replies)[0])["w"].float()}
+    return state["w"]
+
+
+def test_yogi_equals_flowers():
+    ours = FedAvgSNN(server_optimizer=FedYogi(lr=0.1, beta1=0.8, beta2=0.9, tau=0.01))
+    assert_close(follow(ours), follow(flower.FedYogi(eta=0.1, beta_1=0.8, beta_2=0.9, tau=0.01)))
+
+
+def test_adam_equals_torchs_with_its_bias_correction_undone():
+    weight = torch.ones(40, requires_grad=True)
+    theirs = torch.optim.Adam([weight], betas=(0.8, 0.9))
+    for t, delta in enumerate(DELTAS, 1):
+        root = (1 - 0.9**t) ** 0.5
+        theirs.param_groups[0].update(lr=0.1 * (1 - 0.8**t) / root, eps=0.01 / root)
+        weight.grad = -delta
+        theirs.step()
+    ours = FedAvgSNN(server_optimizer=FedAdam(lr=0.1, beta1=0.8, beta2=0.9, tau=0.01))
+    assert_close(follow(ours), weight.detach())
+
+
+def test_sgd_scales_the_aggregate():
+    assert_close(follow(FedAvgSNN(server_optimizer=ServerSGD(lr=0.5))), 1 + DELTAS.sum(0) / 2)
+
+
+@pytest.mark.parametrize("optimizer", [FedAdam(), FedYogi(), ServerSGD(lr=3)])
+def test_statistics_are_averaged_and_not_stepped(optimizer):
+    strategy, local = FedAvgSNN(server_optimizer=optimizer), small_state(1)
+    arrays, _ = strategy.aggregate_train(1, [answer(m, local) for m in ask(strategy, [2, 3])])
+    assert_close(from_record(arrays)["1.running_var"], local["1.running_var"])

@@ -1,0 +1,178 @@
+"""Plug-ins on every axis, with state; from modules, scripts and notebooks."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pandas
+import pytest
+import torch
+from federation import Federation, Loop
+from runs import ROOT, TINY, model_bytes, read_metrics
+from stateful import EVERY_AXIS, Differences
+from torch.testing import assert_close
+
+import fedsys
+from attacks import CollusiveAttack
+from fedsys.aggregation import Aggregate, Aggregator
+from fedsys.evaluation import Metric
+from fedsys.round import FedAdam
+from fedsys.state import under
+from fedsys.training import Algorithm, Scaffold
+from fedsys.updates import TensorCodec
+from strategies import FedAvgSNN
+
+CNN = TINY | {"model.name": "cnn", "train.batch_size": 8}
+CELL = """
+from fedsys.training import Algorithm
+
+class Scaled(Algorithm):
+    def gradient(self, local, gradient):
+        return {} * gradient
+"""
+
+
+def run(overrides, **options):
+    return fedsys.run("quickstart", CNN | overrides, **{"engine": "inprocess"} | options)
+
+
+@pytest.mark.parametrize("attack", ["Echo", "Stale"])
+def test_a_plugin_on_every_axis_resumes_bit_for_bit(attack):
+    settings = EVERY_AXIS | {"attack.name": f"stateful:{attack}", "strategy.fraction": 0.75}
+    whole = run(settings | {"rounds": 5, "workers": 1})
+    run(settings, out="run")
+    resumed = run(settings | {"rounds": 5, "workers": 2}, out="run", resume=True)
+    assert model_bytes(resumed) == model_bytes(whole)
+    rows = read_metrics(resumed)
+    assert not any(row["rejected"] for row in rows)
+    assert rows[-1]["sum_of_rounds"] == 15
+    assert rows[-1]["best_accuracy"] == pytest.approx(max(row["accuracy"] for row in rows))
+    counts = json.loads((whole.path / "summary.json").read_text())["class_counts"]
+    assert [label for label, count in enumerate(counts[1]) if count] == [1, 5, 9]
+
+
+def test_both_ends_of_a_codec_draw_alike_and_keep_in_step(tmp_path):
+    strategy = FedAvgSNN(codec=Differences(name="stateful:Differences"))
+    federation = Federation(strategy, tmp_path)
+    for _ in range(3):
+        federation.play()
+    for node, client in federation.clients.items():
+        theirs = under(f"codec/{node}/decoder/update/", strategy.state_dict())
+        assert_close(theirs, under("encoder/update/", client.memory.recall(4)), rtol=0, atol=0)
+        assert theirs["estimate"].any()
+
+
+def test_a_round_leaves_the_state_that_it_was_given_as_it_was(tmp_path):
+    loop = Loop(FedAvgSNN(algorithm=Scaffold(), server_optimizer=FedAdam()), tmp_path)
+    loop.play()
+    before = loop.server_state
+    copies = [{name: t.clone() for name, t in s.items()} for s in (before.model, before.tensors)]
+    loop.play()
+    assert_close([before.model, before.tensors], copies, rtol=0, atol=0)
+
+
+def test_the_examples_learn(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in ("own_algorithm", "own_codec"):
+        path = Path(shutil.copy(ROOT / "examples" / f"{name}.py", "."))
+        assert len(path.read_text().splitlines()) < 40
+    settings = {"partition.max_samples": 200, "train.momentum": 0, "rounds": 5, "eval.every": 5}
+    dense = run(settings | {"algorithm.name": "own_algorithm:FedDyn"}).metrics
+    signs = run(settings | {"strategy.name": "own_codec:Signs"}).metrics
+    assert min(dense["accuracy"], signs["accuracy"]) > 0.8
+    assert signs["bytes_up"] < dense["bytes_up"] / 8
+
+
+def test_a_class_from_a_notebook_runs_sweeps_and_can_be_defined_anew(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "__main__", notebook := type(sys)("__main__"))
+    exec(CELL.format(1), vars(notebook))
+    plain = model_bytes(run({}))
+    assert model_bytes(run({"algorithm.name": notebook.Scaled}, engine="ray", out="first")) == plain
+    assert "runs here and not on Ray" in capsys.readouterr().out
+
+    exec(CELL.format(0.5), vars(notebook))
+    run({"algorithm.name": "__main__:Scaled"}, out="first", resume=True)
+    assert "has been edited" in capsys.readouterr().out
+    Path("study.yaml").write_text(
+        "extends: quickstart\nseeds: [0, 1]\n"
+        "grid: {algorithm.name: [plain, '__main__:Scaled'], train.lr: [0.1]}"
+    )
+    swept = fedsys.sweep("study.yaml", CNN)
+    models = [model_bytes(path) for path in sorted(swept.glob("*seed=0"))]
+    assert models[0] != models[1] == plain
+
+    rounds, last = (pandas.DataFrame(fedsys.table(swept, last=last)) for last in (False, True))
+    assert list(rounds["round"]) == [1, 2] * 4
+    assert list(last["train.lr"]) == [0.1] * 4
+    means = last.groupby("algorithm.name", sort=False)["accuracy"].mean()
+    assert list(means) == pytest.approx(
+        list(pandas.read_csv(swept / "results.csv")["accuracy_mean"])
+    )
+
+    del notebook.Scaled
+    assert fedsys.load("first")
+    with pytest.raises(fedsys.InputError, match="has not defined"):
+        fedsys.run("first", {"rounds": 3}, resume=True)
+
+
+def test_a_runs_table_has_its_rounds():
+    result = run({"seed": 4})
+    table = pandas.DataFrame(fedsys.table(result))
+    assert list(table["loss"]) == [row["loss"] for row in read_metrics(result)]
+    assert set(table["seed"]) == {4}
+
+
+def test_a_plugin_may_have_a_field_named_round_and_private_attributes_that_last():
+    seen = []
+
+    class Counting(CollusiveAttack):
+        round: int = 7
+        _calls: int = 0
+
+        def forge(self, benign, malicious, kappa):
+            self._calls += 1
+            seen.append((self.round, self._calls))
+            return benign[0]
+
+    run({"attack.name": Counting})
+    assert seen == [(7, 1), (7, 2)]
+
+
+class KeepsANumber(Aggregator):
+    def combine(self, inputs):
+        self.state["count"] = 1
+        return Aggregate(inputs.updates[0])
+
+
+class Clashing(Metric):
+    def measure(self, logits, labels, network, images):
+        return {"loss": 0}
+
+
+class Short(TensorCodec):
+    def compress(self, update, layout):
+        return {"values": update[:5]}
+
+    def decompress(self, sent, layout):
+        return sent["values"]
+
+
+class Undeclared(Algorithm):
+    def finish(self, local):
+        local.send("steps", torch.tensor(1))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"aggregator.name": KeepsANumber}, "type int in self.state['count']"),
+        ({"metric.name": Clashing}, "'loss', which is built in"),
+        ({"strategy.name": Short}, "decompresses it to (5,)"),
+        ({"algorithm.name": Undeclared}, "'steps' is unexpected"),
+    ],
+)
+def test_a_plugins_mistake_is_named(overrides, message, capsys):
+    with pytest.raises(fedsys.RunError) as raised:
+        run(overrides)
+    assert message in str(raised.value) + capsys.readouterr().out

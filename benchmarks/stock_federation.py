@@ -19,7 +19,7 @@ from flwr.serverapp.strategy import FedAvg
 
 from fedsys.config.resolution import resolve
 from fedsys.config.task import task_of
-from fedsys.hardware import cores
+from fedsys.quota import cores
 from fedsys.runtime.patches import keep_ray_private
 
 

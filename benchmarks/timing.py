@@ -1,5 +1,6 @@
 """Timing shared by the benchmarks: interleaved, so that a busy machine slows all alike."""
 
+import platform
 import statistics
 import time
 
@@ -32,7 +33,7 @@ def milliseconds(times):
 
 
 def machine():
-    cpu = torch.cpu.get_capabilities()["cpu_name"]
+    cpu = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", platform.machine())
     instructions = torch.backends.cpu.get_cpu_capability()
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return f"{cpu}, {instructions}{gpu}, torch {torch.__version__}"

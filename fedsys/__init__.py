@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fedsys.errors import InputError, RunError
+from fedsys.shadowing import PACKAGES, refuse_shadows
 
 __all__ = ["InputError", "RunError", "evaluate", "load", "report", "run", "sweep", "table"]
 
@@ -21,5 +22,6 @@ _HOMES |= {"sweep": "studies.sweep", "report": "studies.report", "table": "studi
 def __getattr__(name: str) -> Any:
     # On first use only, so that fedsys.spiking and its like import without Flower.
     if name in _HOMES:
+        refuse_shadows(*PACKAGES)
         return getattr(import_module(f"fedsys.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'fedsys' has no attribute {name!r}")

@@ -1,6 +1,7 @@
 """Paths as people type them, and writes that are whole or absent."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -22,18 +23,20 @@ def write_atomically(path: Path, data: bytes, durably: bool = True) -> None:
     finally:
         partial.unlink(missing_ok=True)
     if durably:
-        _flush(path.parent)
+        _flush_folder(path.parent)
 
 
 def sync(path: Path) -> None:
     """Wait until a file, and its name, are on the disk."""
-    _flush(path)
-    _flush(path.parent)
+    with path.open("rb+") as file:  # Windows flushes only what is open for writing
+        os.fsync(file.fileno())
+    _flush_folder(path.parent)
 
 
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _flush_folder(path: Path) -> None:
+    with suppress(PermissionError):  # Windows opens no folder
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,21 +1,23 @@
-"""Where a model runs, at what precision, and on how many cores."""
+"""Where a model runs, at what precision, and in what memory."""
 
 import ctypes
-import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.errors import InputError
+from fedsys.errors import InputError, RunError
 
 DeviceName = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "fp32", "bf16"]
 CPU = torch.device("cpu")
+ROCM_BF16 = ("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
+"""The AMD architectures whose matrix units have bf16. Torch says that all of them do."""
 
 
 def pick_device(device: DeviceName) -> torch.device:
@@ -37,8 +39,14 @@ def empty_rows(count: int, like: Tensor) -> Tensor:
 
 def has_native_bf16(device: torch.device) -> bool:
     """Whether bf16 runs in hardware. Emulated, it is many times slower than fp32."""
+    if device.type == "cuda" and torch.version.hip:
+        return torch.cuda.get_device_properties(device).gcnArchName.startswith(ROCM_BF16)
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    if not torch.backends.mkldnn.is_available():  # as on a Mac: only oneDNN convolves in bf16
+        return False
+    if not hasattr(torch.cpu, "get_capabilities"):  # in older versions of torch
+        return bool(vars(torch.cpu)["_is_avx512_bf16_supported"]())
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
 
@@ -49,9 +57,21 @@ def autocast(device: torch.device, precision: Precision) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, bf16, cache_enabled=False)
 
 
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+@contextmanager
+def naming_gpu_memory() -> Iterator[None]:
+    """Torch's own error says how much was asked for, but not which of our settings asked."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise RunError(
+            "The GPU ran out of memory. Lower workers, or on Ray raise gpus_per_worker, and go on "
+            "with --resume. Or start anew with a lower train.batch_size, model.steps, model.width "
+            f"or strategy.fraction. ({' '.join(str(error).split()):.150})"
+        ) from error
 
 
 def gpu_share(workers: int, gpus: int) -> float:

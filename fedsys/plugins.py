@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 from pydantic import BaseModel, create_model
 
 from fedsys.errors import InputError, unknown
+from fedsys.shadowing import PACKAGES, hides
 
 Base = TypeVar("Base", bound=BaseModel)
 _given: dict[str, type] = {}
@@ -111,8 +112,10 @@ def _import(reference: str) -> None:
     plain = all(word.isidentifier() and not word.startswith("__") for word in [*words, name])
     if not plain or module.endswith(".py"):
         raise InputError(f"{reference!r:.80} should be like module:Class, with no path or .py.")
-    if words[0] in ("attacks", "clients", "strategies") and (project() / f"{words[0]}.py").exists():
-        raise InputError(f"{words[0]}.py has the name of one of fedsys's packages. Rename it.")
+    if words[0] in PACKAGES and project() != Path(__file__).parents[1]:
+        for own in (project() / f"{words[0]}.py", project() / words[0]):
+            if own.exists():
+                raise hides(own)
     look_in(project())
     try:
         # A level at a time, as finding a module runs the packages above it.

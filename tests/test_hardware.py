@@ -15,6 +15,6 @@ from fedsys.hardware import autocast
     ],
 )
 def test_auto_takes_bf16_only_where_it_is_native(monkeypatch, flags, precision, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags, raising=False)
     with autocast(torch.device("cpu"), precision):
         assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == expected

@@ -41,6 +41,7 @@ def arguments(item):
 
 
 def commands():
+    yield from (f"command {option.opts[0]}" for option in typer.main.get_command(cli).params)
     for name, command in typer.main.get_command(cli).commands.items():
         yield f"command {name}"
         yield from (f"command {name} {p.opts[0]}" for p in command.params if p.opts[0][0] == "-")

@@ -84,12 +84,20 @@ def test_the_examples_learn(monkeypatch):
     assert signs["bytes_up"] < dense["bytes_up"] / 8
 
 
+def test_the_manuals_algorithm_with_a_half_on_the_server_learns():
+    page = (ROOT / "docs" / "extending.md").read_text("utf-8")
+    names = {"__name__": __name__, "Algorithm": Algorithm, "torch": torch}
+    exec(page[page.index("class FedCM") :].partition("```")[0], names)
+    settings = {"partition.max_samples": 200, "train.momentum": 0, "rounds": 5, "eval.every": 5}
+    assert run(settings | {"algorithm.name": names["FedCM"]}).metrics["accuracy"] > 0.8
+
+
 def test_a_class_from_a_notebook_runs_sweeps_and_can_be_defined_anew(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "__main__", notebook := type(sys)("__main__"))
     exec(CELL.format(1), vars(notebook))
     plain = model_bytes(run({}))
     assert model_bytes(run({"algorithm.name": notebook.Scaled}, engine="ray", out="first")) == plain
-    assert "runs here and not on Ray" in capsys.readouterr().out
+    assert "stays in this process" in capsys.readouterr().out
 
     exec(CELL.format(0.5), vars(notebook))
     run({"algorithm.name": "__main__:Scaled"}, out="first", resume=True)

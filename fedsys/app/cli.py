@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
+from importlib.metadata import version
 from io import TextIOWrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
@@ -27,6 +28,22 @@ Overrides = Annotated[
 RayAddress = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster that is running.")
 ]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fedsys {version('fedsys')}")
+        raise typer.Exit
+
+
+@cli.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print the version, and exit."),
+    ] = False,
+) -> None:
+    pass
 
 
 @cli.command()
@@ -148,6 +165,19 @@ def provision(
         "there, and run its start.sh.\n"
         "3. On the server, start a run with flwr.sh. See docs/deployment.md."
     )
+
+
+@cli.command()
+def doctor() -> None:
+    """Show what this machine will run on, and check the kernels on it."""
+    from fedsys.app.doctor import examine
+
+    problems = []
+    for finding in examine():
+        print(finding)
+        problems += [finding.text] * finding.fatal
+    if problems:
+        raise fedsys.RunError(f"On this machine, {'; '.join(problems)}.")
 
 
 @cli.command("list")

@@ -55,10 +55,9 @@ def main(grid: Grid, context: Context) -> None:
             capacity = experiment.partition.clients
             fleet = DeployedFleet(discovery, capacity, task_of(dataset), named=bool(first.name))
             fleet.gather()
-        with started(experiment, dataset, fleet.volumes, path.stem, folder, resume) as (
-            plan,
-            folder,
-        ):
+        # Flower does not say where its nodes are, so only the server's memory can be checked.
+        start = started(experiment, dataset, fleet.volumes, path.stem, folder, resume, "elsewhere")
+        with start as (plan, folder):
             if not folder.finished:
                 serve(fleet, plan, dataset, folder)
 

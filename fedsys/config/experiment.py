@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-import torch
 from pydantic import Field, model_validator
 from torch import nn
 
@@ -19,11 +18,12 @@ from fedsys.data.partitions import Partition
 from fedsys.errors import InputError
 from fedsys.evaluation.extra import Metric, NoMetric
 from fedsys.evaluation.scoring import Evaluation
-from fedsys.hardware import cores, gpu_share, pick_device
+from fedsys.hardware import gpu_count, gpu_share, pick_device
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt
 from fedsys.models.isolation import seeded_globals
 from fedsys.plugins import digest, is_local, is_own
+from fedsys.quota import cores
 from fedsys.round import ServerOptimizer
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.runs.folder import RunFolder
@@ -102,7 +102,7 @@ class Experiment(Settings):
         return {"num_cpus": self.train.threads, "num_gpus": self.gpus_per_worker or shared}
 
     def _gpus(self) -> int:
-        return torch.cuda.device_count() if pick_device(self.train.device).type == "cuda" else 0
+        return gpu_count() if pick_device(self.train.device).type == "cuda" else 0
 
     def shares(self, dataset: Dataset) -> list[np.ndarray]:
         return self.partition.shares(dataset.train.labels, self.seed)

@@ -94,8 +94,7 @@ class RunFolder:
         return load_tensors(self.path / "model.safetensors", "task")
 
     def save_summary(self, summary: dict[str, Any]) -> None:
-        versions = {name: found.version for name in LIBRARIES for found in distributions(name=name)}
-        head = {"format": FORMAT, "versions": {"python": platform.python_version()} | versions}
+        head = {"format": FORMAT, "versions": versions()}
         text = json.dumps(head | summary, indent=2) + "\n"
         write_atomically(self.path / "summary.json", text.encode())
 
@@ -109,6 +108,12 @@ class RunFolder:
                 "that `fedsys run` named at its end, or finish the run with --resume."
             )
         return read_versioned(self.path / "summary.json")
+
+
+def versions() -> dict[str, str]:
+    """Those of Python, and of the libraries that decide a result."""
+    installed = {name: found.version for name in LIBRARIES for found in distributions(name=name)}
+    return {"python": platform.python_version()} | installed
 
 
 def config_text(config: dict[str, Any]) -> bytes:

@@ -1,10 +1,12 @@
 """Runs an experiment on an engine."""
 
 import logging
+from importlib.util import find_spec
 
 from fedsys.config.experiment import Experiment
 from fedsys.errors import InputError
 from fedsys.runs.folder import RunFolder
+from fedsys.runtime.capacity import check_gpu_share
 from fedsys.runtime.engines import inprocess, ray
 from fedsys.runtime.loading import load_data
 from fedsys.runtime.start import started
@@ -25,9 +27,12 @@ def launch(
     with showing_progress():
         if engine == "ray" and stays_in_process(experiment.local_plugins(), ray_address):
             engine = "inprocess"
+        if engine == "ray" and not ray_address:
+            check_gpu_share(experiment)
         dataset = load_data(experiment)
         volumes = experiment.volumes(dataset)
-        with started(experiment, dataset, volumes, name, folder, resume) as (plan, folder):
+        clients = "elsewhere" if ray_address else engine
+        with started(experiment, dataset, volumes, name, folder, resume, clients) as (plan, folder):
             if not folder.finished and engine == "ray":
                 ray.run(folder, ray_address)
             elif not folder.finished:
@@ -36,11 +41,15 @@ def launch(
 
 
 def stays_in_process(local_plugins: list[str], ray_address: str | None) -> bool:
-    """Ray's workers cannot import a class from a notebook or a script."""
-    if not local_plugins:
+    """Ray's workers cannot import a class from a notebook, and not every platform has Ray."""
+    if local_plugins:
+        cause = f"Only this process has the class {local_plugins[0]}"
+        remedy = "Move it to a module."
+    elif not find_spec("ray"):
+        cause, remedy = "Ray is not installed", "Install it, or leave out --ray-address."
+    else:
         return False
-    cause = f"Only this process has the class {local_plugins[0]}"
     if ray_address:
-        raise InputError(f"{cause}, so it cannot run on a cluster. Move it to a module.")
-    log.info("%s, so it runs here and not on Ray.", cause)
+        raise InputError(f"{cause}, so the run cannot go to a cluster. {remedy}")
+    log.info("%s, so the run stays in this process.", cause)
     return True

@@ -18,6 +18,7 @@ OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "off",
 }
+RAY_SOCKET = "/ray/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store"
 
 
 def keep_ray_private() -> None:
@@ -30,9 +31,23 @@ def keep_ray_private() -> None:
     os.environ.update(OFFLINE)
     if "RAY_ADDRESS" not in os.environ:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+        shorten_socket_paths()
     from ray._private import services  # reads the line above as it is imported
 
     services.start_api_server = lambda *args, **kwargs: (None, None)
+
+
+def shorten_socket_paths() -> None:
+    """Ray's sockets lie deep in the temporary folder, and a socket's path has 103 bytes at most.
+
+    A batch job's TMPDIR is often too long for that, so Ray then gets the system's own.
+    """
+    folder = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR", "")
+    if len(os.fsencode(folder)) + len(RAY_SOCKET) > 103:
+        for short in ("/tmp", "/var/tmp", "/dev/shm"):
+            if os.access(short, os.W_OK):
+                os.environ["RAY_TMPDIR"] = short
+                return
 
 
 def quicken_simulation() -> None:
@@ -63,6 +78,15 @@ def in_flower_simulation() -> bool:
 def allow_messages() -> None:
     """Flower makes no Message outside its own runtime, as in a test, until these are set."""
     TaskIdentity.run_id = TaskIdentity.task_id = TaskIdentity.node_id = 1
+
+
+def cluster_gpus() -> float:
+    """The GPUs of the cluster at RAY_ADDRESS."""
+    keep_ray_private()
+    import ray
+
+    with ray.init():
+        return ray.cluster_resources().get("GPU", 0)
 
 
 def simulate(

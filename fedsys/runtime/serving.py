@@ -8,7 +8,13 @@ from fedsys.config.experiment import Experiment
 from fedsys.config.task import task_of
 from fedsys.data import Dataset
 from fedsys.evaluation.evaluator import Evaluator
-from fedsys.hardware import keep_freed_memory, pick_device, thread_pool, to_device
+from fedsys.hardware import (
+    keep_freed_memory,
+    naming_gpu_memory,
+    pick_device,
+    thread_pool,
+    to_device,
+)
 from fedsys.round.loop import run_rounds
 from fedsys.round.types import ServerState
 from fedsys.runs.checkpoint import Checkpoint
@@ -22,6 +28,7 @@ from fedsys.state import snapshot
 log = logging.getLogger("fedsys")
 
 
+@naming_gpu_memory()
 def serve(fleet: Fleet, experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:
     """Train on the fleet and fill `folder`, from its checkpoint if it has one."""
     keep_freed_memory()

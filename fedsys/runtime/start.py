@@ -16,8 +16,10 @@ from fedsys.data import Dataset
 from fedsys.errors import InputError
 from fedsys.files import expanded
 from fedsys.hardware import pick_device
+from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, locked
 from fedsys.runtime.assembly import Assembly
+from fedsys.runtime.capacity import check_memory
 from fedsys.runtime.loading import fitted
 from fedsys.runtime.resume import continued
 
@@ -36,9 +38,12 @@ def out_folder(config: Path, out: str | Path | None, resume: bool) -> RunFolder 
     return folder
 
 
-def check(experiment: Experiment, dataset: Dataset, volumes: dict[int, int], fresh: bool) -> int:
+def check(
+    experiment: Experiment, dataset: Dataset, volumes: dict[int, int], fresh: bool, engine: str
+) -> int:
     """Raises InputError if the parts do not fit together. Returns the number of weights."""
     _refuse_unreadable(experiment)
+    check_memory(experiment, dataset, max(volumes.values()), engine)
     task = task_of(dataset)
     model = experiment.network(task)
     if fresh:
@@ -57,10 +62,12 @@ def started(
     name: str,
     folder: RunFolder | None,
     resume: bool,
+    engine: str,
 ) -> Iterator[tuple[Experiment, RunFolder]]:
     """The experiment as it will run, and its folder, locked. A mistake leaves no new folder."""
     experiment, device = fitted(experiment, dataset), pick_device(experiment.train.device)
-    weights = check(experiment, dataset, volumes, not (folder and folder.checkpoint.exists()))
+    fresh = not (folder and folder.checkpoint.exists())
+    weights = check(experiment, dataset, volumes, fresh, engine)
     folder = folder or RunFolder(
         fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")).absolute()
     )
@@ -97,7 +104,12 @@ def started(
         try:
             yield experiment, folder
         except KeyboardInterrupt:
-            log.info("Stopped. To go on: fedsys run %s --resume", shlex.quote(str(folder.path)))
+            saved = Checkpoint.load(folder)
+            log.info(
+                "Stopped, with %s. To go on: fedsys run %s --resume",
+                f"a checkpoint of round {saved.round}" if saved else "no checkpoint yet",
+                shlex.quote(str(folder.path)),
+            )
             raise
 
 

@@ -7,10 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedsys.spiking.neuron import Neuron, fire
+from fedsys.spiking.neuron import Neuron, fire, fire_in_torch
+from fedsys.spiking.paths import Path, gpu_path
 
 EPS = 1e-4
 MOMENTUM = 0.1
+# Imported on first use: numba is slow to import, and Triton may be absent.
+KERNELS = {"fused": "fedsys.spiking.fused", "triton": "fedsys.spiking.triton_fused"}
 
 
 class BNTTLIF(nn.Module):
@@ -19,7 +22,8 @@ class BNTTLIF(nn.Module):
     Time is folded into the batch, step by step: input and output are (T·B) x C or
     (T·B) x C x H x W. Each call starts from rest, so there is no state to reset.
 
-    `fused` chooses our kernels on the CPU, and `triton` on CUDA. Else SpikingJelly serves.
+    `fused` chooses our kernels on the CPU, and `triton` on CUDA. Else SpikingJelly serves, or
+    plain torch on a GPU where that does not work.
     """
 
     running_mean: Tensor
@@ -48,20 +52,27 @@ class BNTTLIF(nn.Module):
         if x.dim() not in (2, 4) or len(x) % self.steps or x.shape[1] != self.weight.shape[1]:
             steps, channels = self.weight.shape
             raise ValueError(f"Expected ({steps}·B) x {channels} [x H x W], got {tuple(x.shape)}")
+        if x.is_meta:  # only the shape is asked for
+            return x[..., 1::2, 1::2] if pool else x
+        return self.by_path(self._path(x), x, pool)
+
+    def by_path(self, path: Path, x: Tensor, pool: bool) -> Tensor:
         # One value per step and channel has no variance: use the running statistics for it.
         from_batch = self.training and x.numel() > self.weight.numel()
-        if kernels := self._kernels(x):
-            return self._fused(kernels, x, from_batch, pool)
-        spikes = self._plain(x, from_batch)
+        if path in KERNELS:
+            return self._fused(import_module(KERNELS[path]), x, from_batch, pool)
+        currents = self._normalised(x, from_batch)
+        spikes = (fire_in_torch if path == "torch" else fire)(currents, self.neuron)
+        spikes = spikes.flatten(0, 1).to(x.dtype)
         return F.avg_pool2d(spikes, 2) if pool else spikes
 
-    def _kernels(self, x: Tensor) -> ModuleType | None:
-        """Imported on first use: numba is slow to import, and Triton may be absent."""
-        if x.dtype not in (torch.float32, torch.bfloat16) or self.weight.dtype != torch.float32:
-            return None
-        if self.fused and x.is_cpu:
-            return import_module("fedsys.spiking.fused")
-        return import_module("fedsys.spiking.triton_fused") if self.triton and x.is_cuda else None
+    def _path(self, x: Tensor) -> Path:
+        fits_kernels = x.dtype in (torch.float32, torch.bfloat16)
+        fits_kernels &= self.weight.dtype == torch.float32
+        if x.is_cuda:
+            dtype = x.dtype if fits_kernels else torch.float32
+            return gpu_path(x.device, self.triton and fits_kernels, dtype)
+        return "fused" if self.fused and fits_kernels and x.is_cpu else "spikingjelly"
 
     def _fused(self, kernels: ModuleType, x: Tensor, from_batch: bool, pool: bool) -> Tensor:
         if x.dim() == 2:
@@ -79,7 +90,7 @@ class BNTTLIF(nn.Module):
             x, self.weight, mean, (var + EPS).rsqrt(), self.neuron, from_batch, pool
         )
 
-    def _plain(self, x: Tensor, from_batch: bool) -> Tensor:
+    def _normalised(self, x: Tensor, from_batch: bool) -> Tensor:
         if len(x) == self.steps:  # torch's gradient is wrong for one channels-last image
             x = x.contiguous()
         # Membranes are kept at the weights' precision, also where the convolutions run in bf16.
@@ -90,7 +101,7 @@ class BNTTLIF(nn.Module):
                 steps, self.running_mean, self.running_var, self.weight, strict=True
             )
         ]
-        return fire(torch.stack(currents), self.neuron).flatten(0, 1).to(x.dtype)
+        return torch.stack(currents)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]}, steps={self.steps}, {self.neuron}"

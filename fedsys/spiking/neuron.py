@@ -4,6 +4,7 @@ from collections.abc import Callable
 from inspect import ismethod
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 
@@ -36,6 +37,20 @@ def fire(currents: Tensor, neuron: Neuron) -> Tensor:
     )(currents)
     # That surrogate peaks at 1/θ, and Eq. 9 at α: scale the gradient and keep the value.
     return spikes.detach() + alpha * threshold * (spikes - spikes.detach())
+
+
+def fire_in_torch(currents: Tensor, neuron: Neuron) -> Tensor:
+    """The same as `fire`, with nothing to compile, so that it runs on any device."""
+    leak, threshold, alpha = neuron
+    v = torch.zeros_like(currents[0])
+    spikes = []
+    for current in currents:
+        u = leak * v + current
+        fired = (u >= threshold).to(u)
+        slope = alpha * (1 - (u.detach() - threshold).abs() / threshold).relu()
+        spikes.append(fired + slope * (u - u.detach()))
+        v = u - threshold * fired
+    return torch.stack(spikes)
 
 
 def keeps_potentials(model: nn.Module) -> bool:

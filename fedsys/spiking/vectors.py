@@ -22,8 +22,19 @@ NARROW = 16
 """Those of a vector of neurons, which a thin layer can fill too."""
 
 Array = np.ndarray
-kernel = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(inline="always")
+uncached: list[str] = []
+"""The kernels that every process has to compile anew."""
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiled on first use, and cached beside its source or in the user's home if possible."""
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return njit(function, cache=True, **options)
+    except RuntimeError:  # numba finds no folder that it can write
+        uncached.append(function.__name__)
+        return njit(function, **options)
 
 
 class Vector(types.Type):

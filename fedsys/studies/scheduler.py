@@ -8,8 +8,9 @@ from typing import Any
 from fedsys.config.files import flatten
 from fedsys.config.resolution import assemble
 from fedsys.errors import InputError, RunError
-from fedsys.hardware import cores, gpu_share
+from fedsys.hardware import gpu_share
 from fedsys.plugins import project
+from fedsys.quota import cores
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.engines.process import Parent
 from fedsys.runtime.launch import launch

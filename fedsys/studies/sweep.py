@@ -12,6 +12,7 @@ from fedsys.config.files import Overrides, find_config, read_overrides
 from fedsys.errors import InputError, RunError
 from fedsys.files import expanded, write_atomically
 from fedsys.runs.folder import FORMAT, RunFolder, locked, read_versioned
+from fedsys.runtime.capacity import check_gpu_share
 from fedsys.runtime.engines.process import reports_of
 from fedsys.runtime.engines.ray import check_address
 from fedsys.runtime.launch import stays_in_process
@@ -49,7 +50,7 @@ def sweep(
         check_address(ray_address)
 
     with showing_progress():
-        done = _check(runs, folder)
+        done = _check(runs, folder, on_cluster=bool(ray_address))
         left = [run for run in runs if done[run.name] is not None]
         log.info("%d runs, of which %d have finished.", len(runs), len(runs) - len(left))
         if dry_run:
@@ -80,7 +81,7 @@ def _refuse_other(folder: Path) -> None:
         raise InputError(f"{folder} holds other files, and is no sweep. Choose another --out.")
 
 
-def _check(runs: list[Planned], folder: Path) -> dict[str, int | None]:
+def _check(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int | None]:
     """The rounds that each run has behind it, or None if it has finished."""
     done: dict[str, int | None] = {}
     loaded = None
@@ -93,7 +94,10 @@ def _check(runs: list[Planned], folder: Path) -> dict[str, int | None]:
             rounds = continued(e, dataset, own)[1] if own.config.exists() else 0
             done[run.name] = None if own.finished and rounds == e.rounds else rounds
             if done[run.name] is not None:
-                check(e, dataset, e.volumes(dataset), fresh=not rounds)
+                # How many workers a run gets is settled later, and it checks its memory again.
+                check(e, dataset, e.volumes(dataset), fresh=not rounds, engine="elsewhere")
+                if not on_cluster:
+                    check_gpu_share(e)
         except InputError as error:
             raise InputError(f"{run.name}: {error}") from None
     return done

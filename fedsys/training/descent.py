@@ -77,9 +77,11 @@ def _backward(local: LocalRound, algorithm: Algorithm, images: Tensor, labels: T
 
     # A graph cannot follow what changes from one client to the next.
     usual = type(algorithm).loss is Algorithm.loss and not local.more_parameters
+    graphed = training.cuda_graphs and images.is_cuda and usual
+    graphed &= len(images) == training.batch_size
     with isolated(network, len(images), *local.key, local.steps):
-        if training.cuda_graphs and images.is_cuda and usual and len(images) == training.batch_size:
-            return graph_of(network, loss_of, images, labels)(images, labels, local.generator)
+        if graphed and (graph := graph_of(network, loss_of, images, labels)):
+            return graph(images, labels, local.generator)
         with autocast(local.device, training.precision):
             loss = algorithm.loss(local, images, labels)
         loss.backward()

@@ -1,14 +1,20 @@
 """A training step as a CUDA graph: one launch, where eager torch makes hundreds."""
 
-from collections.abc import Callable, Sequence
-from threading import Lock
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
+from fedsys.models.isolation import seeded_globals
+from fedsys.spiking.paths import mismatch
+
+log = logging.getLogger("fedsys")
 Loss = Callable[[Tensor, Tensor, torch.Generator], Tensor]
 """Of images and labels."""
+TOLERANCE = 0.05  # cuDNN may sum in another order when it records, and so flip a few spikes
 
 
 class Graph:
@@ -23,14 +29,12 @@ class Graph:
             loss = loss_of(self.images, self.labels, self.generator)
             return loss.detach(), torch.autograd.grad(loss, self.weights, allow_unused=True)
 
-        # Kernels are chosen and compiled in a first pass, whose running statistics are undone.
-        before, stream = [buffer.clone() for buffer in model.buffers()], torch.cuda.Stream()
+        # Kernels are chosen and compiled in a first pass.
+        stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream), _undone(model):
             step()
         torch.cuda.current_stream().wait_stream(stream)
-        for buffer, value in zip(model.buffers(), before, strict=True):
-            buffer.copy_(value)
 
         self.graph = torch.cuda.CUDAGraph()
         self.graph.register_generator_state(self.generator)
@@ -49,13 +53,53 @@ class Graph:
         return self.loss
 
 
-_graphs: WeakKeyDictionary[nn.Module, Graph] = WeakKeyDictionary()
-_recording = Lock()  # torch records one graph at a time
+_graphs: WeakKeyDictionary[nn.Module, Graph | None] = WeakKeyDictionary()
 
 
-def graph_of(model: nn.Module, loss_of: Loss, images: Tensor, labels: Tensor) -> Graph:
-    """A model has one graph, which all the clients that take turns on that model replay."""
+def graph_of(model: nn.Module, loss_of: Loss, images: Tensor, labels: Tensor) -> Graph | None:
+    """A model has one graph, which all the clients that take turns on that model replay.
+
+    It has none if recording fails, or if a replay differs from eager torch.
+    """
     if model not in _graphs:
-        with _recording:
-            _graphs[model] = Graph(model, loss_of, images, labels)
+        with seeded_globals("graph"):  # a turn of its own, as torch records one graph at a time
+            try:
+                graph = Graph(model, loss_of, images, labels)
+                fault = _fault_of(graph, model, loss_of, images.roll(1, 0), labels)
+            except RuntimeError as error:
+                fault = f"cannot be recorded ({' '.join(str(error).split()):.200})"
+        if fault:
+            log.warning("Warning: on this GPU, CUDA graphs %s. Training without them.", fault)
+        _graphs[model] = None if fault else graph
     return _graphs[model]
+
+
+def _fault_of(
+    graph: Graph, model: nn.Module, loss_of: Loss, images: Tensor, labels: Tensor
+) -> str | None:
+    """On another batch than the recorded one, so that a graph that ignores its input is seen."""
+
+    def eager(images: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
+        loss = loss_of(images, labels, generator)
+        loss.backward()
+        return loss.detach()
+
+    def results(step: Loss) -> dict[str, Tensor]:
+        with _undone(model), seeded_globals("graph"):
+            loss = step(images, labels, torch.Generator(images.device).manual_seed(0))
+            gradients = [w.grad.flatten() for w in model.parameters() if w.grad is not None]
+            return {"losses": loss.clone(), "gradients": torch.cat(gradients)}
+
+    return mismatch(results(graph), results(eager), TOLERANCE)
+
+
+@contextmanager
+def _undone(model: nn.Module) -> Iterator[None]:
+    """Passes that leave no gradient, and no trace in the running statistics."""
+    before = [buffer.clone() for buffer in model.buffers()]
+    try:
+        yield
+    finally:
+        model.zero_grad()
+        for buffer, value in zip(model.buffers(), before, strict=True):
+            buffer.copy_(value)

@@ -6,7 +6,7 @@ from copy import deepcopy
 
 import torch
 
-from fedsys.hardware import CPU, to_device
+from fedsys.hardware import CPU, naming_gpu_memory, to_device
 from fedsys.randomness import numpy_generator
 from fedsys.state import P, State, bound, snapshot, under
 from fedsys.training.algorithm import Hooks
@@ -26,6 +26,7 @@ from fedsys.updates.packing import pack
 from fedsys.updates.replies import EXAMPLES, size_of
 
 
+@naming_gpu_memory()
 def answer(trainer: Trainer, download: State, orders: Orders, home: torch.device = CPU) -> Reply:
     """Train from what the client remembers, and remember what comes of it."""
     reply, state = train_local(trainer, download, orders, trainer.memory.recall(orders.round), home)

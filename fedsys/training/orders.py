@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass, field
 
-from attacks.settings import LocalAttack
 from fedsys.act.budgets import Budget
+from fedsys.shadowing import refuse_shadows
 from fedsys.training.algorithm import Algorithm, Plain
 from fedsys.updates.codecs import Codec
+
+# A plug-in may import this package first of all.
+refuse_shadows("attacks")
+
+from attacks.settings import LocalAttack  # noqa: E402
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Runs on Ray. The guard in conftest.py fails each of them if any process calls out."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -14,7 +15,11 @@ import fedsys
 pytestmark = pytest.mark.usefixtures("subprocesses")
 
 
-def test_ray_gives_the_inprocess_model_and_leaves_no_process(capsys):
+def test_ray_gives_the_inprocess_model_and_leaves_no_process(capsys, monkeypatch, tmp_path):
+    (long := tmp_path / "scratch-space-of-one-batch-job").mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
+    monkeypatch.delenv("RAY_TMPDIR")
+    monkeypatch.delattr(os, "getsid")  # as on Windows
     Path("clients.py").write_text("raise SystemExit('a file of the user was imported')")
     overrides = TINY | {"rounds": 3, "strategy.fraction": 0.75, "workers": 2}
     overrides |= {"partition.clients": 8, "strategy.name": "topk", "attack.name": "minmax"}

@@ -11,7 +11,6 @@ from reference import cases, check_against_reference
 from fedsys.spiking import BNTTLIF, Neuron
 
 pytest.importorskip("triton")
-from fedsys.spiking import triton_fused
 
 COMPILE = """
 import triton
@@ -33,7 +32,7 @@ SEVERAL_TILES = (2, 3, 70, (4, 6), True, Neuron(), 1)
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU runs the kernels themselves")
 @pytest.mark.parametrize("training", [True, False])
 def test_the_interpreted_kernels_match_spikingjelly(monkeypatch, training):
-    monkeypatch.setattr(BNTTLIF, "_kernels", lambda block, x: triton_fused)
+    monkeypatch.setattr(BNTTLIF, "_path", lambda block, x: "triton")
 
     @settings(max_examples=8)
     @given(cases())

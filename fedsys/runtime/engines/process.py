@@ -1,4 +1,4 @@
-"""A process of ours that runs Ray, in a session of its own, all of which ends with its parent.
+"""A process of ours that runs Ray, all of whose processes end with its parent.
 
 It gets its orders as a line of JSON, and reports in such lines. Its last report is `error`.
 """
@@ -16,14 +16,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from uuid import uuid4
 
 import psutil
 
-from fedsys.errors import RunError
+from fedsys.errors import InputError, RunError
 from fedsys.plugins import project
 from fedsys.runtime.patches import OFFLINE
 
 Report = dict[str, Any]
+MARK = "FEDSYS_ENGINE"
+"""A variable that all the engine's processes inherit, by which even orphans can be found."""
 
 
 @contextmanager
@@ -32,19 +35,23 @@ def reports_of(
 ) -> Iterator[Iterator[Report]]:
     """Start `python -m module`, which makes a `Parent`. What it prints goes to engine.log."""
     env = OFFLINE | {"PYTHONPATH": _python_path(), "FEDSYS_PROJECT": str(project())}
+    # Without SPT_NOENV, Ray's workers overwrite their environment with their title.
+    env |= {MARK: uuid4().hex, "SPT_NOENV": "1"}
     env |= {"RAY_ADDRESS": ray_address} if ray_address else {}
     with (
         (folder / "engine.log").open("ab") as noise,
         # Ray's workers import from this folder first, so it must hold no one's files.
-        TemporaryDirectory(prefix="fedsys-") as empty,
+        TemporaryDirectory(prefix="fedsys-", ignore_cleanup_errors=True) as empty,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", module, folder],
+            [sys.executable, "-P", "-m", module, folder, str(os.getpid())],
             cwd=empty,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=noise,
             env=os.environ | env,
+            # Ctrl-C is for this process alone, on POSIX and on Windows.
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             text=True,
         ) as process,
     ):
@@ -53,7 +60,7 @@ def reports_of(
                 print(json.dumps(orders), file=process.stdin, flush=True)
             yield _until_the_end(map(json.loads, process.stdout or ()), folder)
         finally:
-            end_session(process.pid)
+            end_marked(env[MARK])
 
 
 def _until_the_end(reports: Iterable[Report], folder: Path) -> Iterator[Report]:
@@ -61,7 +68,7 @@ def _until_the_end(reports: Iterable[Report], folder: Path) -> Iterator[Report]:
         if "error" not in report:
             yield report
         elif report["error"]:
-            raise RunError(report["error"])
+            raise (InputError if report.get("input") else RunError)(report["error"])
         else:
             return
     raise RunError(f"Ray stopped before the end. See {folder / 'engine.log'}")
@@ -72,7 +79,9 @@ class Parent(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.folder, self.orders = Path(sys.argv[1]), json.loads(input())
+        self.folder = Path(sys.argv[1])
+        self.process = psutil.Process(int(sys.argv[2]))
+        self.orders = json.loads(input())
         self._pipe = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)
         threading.Thread(target=self._watch, daemon=True).start()
@@ -84,26 +93,31 @@ class Parent(logging.Handler):
         self.send(level=record.levelno, text=record.getMessage())
 
     def _watch(self) -> None:
-        os.read(0, 1)  # returns when the parent is gone, even by SIGKILL
-        end_session(os.getpid())
+        while _is_alive(self.process):
+            time.sleep(0.1)
+        end_marked(os.environ[MARK])
         os._exit(1)
 
 
-def end_session(session: int) -> None:
-    """Kill every other process of a session, orphans too, and wait until they are gone."""
-    while members := [p for p in psutil.process_iter() if _lives_in(p, session)]:
-        for process in members:
+def end_marked(mark: str) -> None:
+    """Kill every other process that has the mark, and wait until they are gone."""
+    while marked := [process for process in psutil.process_iter() if _has_mark(process, mark)]:
+        for process in marked:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         time.sleep(0.02)
 
 
-def _lives_in(process: psutil.Process, session: int) -> bool:
-    try:
-        in_session = process.pid != os.getpid() and os.getsid(process.pid) == session
-        return in_session and process.status() != psutil.STATUS_ZOMBIE
-    except (OSError, psutil.Error):
-        return False
+def _has_mark(process: psutil.Process, mark: str) -> bool:
+    with suppress(OSError, psutil.Error):  # it has ended, or is someone else's
+        return process.pid != os.getpid() and process.environ().get(MARK) == mark
+    return False
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def _python_path() -> str:

@@ -1,6 +1,7 @@
 """The process that runs Flower's Ray engine."""
 
 import logging
+import os
 import traceback
 
 from flwr.app import Context
@@ -9,11 +10,12 @@ from flwr.serverapp import Grid, ServerApp
 from fedsys.config.resolution import resolve
 from fedsys.errors import InputError, RunError
 from fedsys.runs.folder import RunFolder
+from fedsys.runtime.capacity import check_gpu_share
 from fedsys.runtime.client_app import client_app
 from fedsys.runtime.engines.process import Parent
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.grid import SimulatedFleet
-from fedsys.runtime.patches import simulate
+from fedsys.runtime.patches import cluster_gpus, simulate
 from fedsys.runtime.serving import serve
 
 log = logging.getLogger("fedsys")
@@ -24,6 +26,12 @@ def main(parent: Parent) -> None:
     log.addHandler(parent)
     log.setLevel(logging.INFO)
     experiment = resolve(folder.config)
+    if experiment.gpus_per_worker and "RAY_ADDRESS" in os.environ:
+        try:
+            check_gpu_share(experiment, cluster_gpus())
+        except InputError as error:
+            parent.send(error=str(error), input=True)
+            return
     server, nodes = ServerApp(), experiment.partition.clients
 
     @server.main()

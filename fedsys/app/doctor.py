@@ -1,0 +1,119 @@
+"""`fedsys doctor`: what this machine will run on, checked."""
+
+import os
+import platform
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fedsys.hardware import CPU, gpu_count, has_native_bf16, pick_device
+from fedsys.quota import cores, memory
+from fedsys.runs.folder import versions
+from fedsys.spiking.paths import TITLES, TOLERANCE, fault_of, gpu_path, mismatch
+from fedsys.spiking.synapses import SpikeConv2d
+
+WITHOUT_KERNELS = "Train with model.fused=false, and report it with this output."
+
+
+class Finding(NamedTuple):
+    topic: str
+    text: str
+    advice: str = ""
+    fatal: bool = False
+    """Runs would fail, or give wrong results."""
+
+    def __str__(self) -> str:
+        label = "Problem" if self.fatal else "Note"
+        return f"{self.topic:14}{self.text}" + f"\n{'':14}{label}: {self.advice}" * bool(
+            self.advice
+        )
+
+
+def examine() -> Iterator[Finding]:
+    yield Finding("Versions", ", ".join(f"{name} {v}" for name, v in versions().items()))
+    yield Finding("System", f"{platform.system()} {platform.release()}, {platform.machine()}")
+    yield Finding("Cores", f"{cores()} of the host's {os.cpu_count()}")
+    yield Finding("Memory", f"{memory() / 1e9:.1f} GB")
+    yield _engines()
+    yield _gpu()
+
+    device = pick_device("auto")
+    dtype = torch.bfloat16 if has_native_bf16(device) else torch.float32
+    precision = "bf16" if dtype == torch.bfloat16 else "fp32"
+    yield Finding("Precision", f"{precision} on {device.type}, with train.precision=auto")
+    yield from _cpu_kernels()
+    if device.type == "cuda":
+        yield from _gpu_kernels(device, dtype)
+
+
+def _engines() -> Finding:
+    if find_spec("ray"):
+        return Finding("Engines", "ray, inprocess")
+    return Finding("Engines", "inprocess", "Ray is not installed, so runs stay in one process.")
+
+
+def _gpu() -> Finding:
+    if count := gpu_count():
+        stack = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
+        size = torch.cuda.get_device_properties(0).total_memory / 1e9
+        return Finding("GPU", f"{count} x {torch.cuda.get_device_name(0)}, {size:.0f} GB, {stack}")
+    if torch.backends.mps.is_available():
+        return Finding("GPU", "Apple's", "fedsys does not use it, and trains on the CPU.")
+    if torch.version.cuda or torch.version.hip:
+        advice = "If there is one, check its driver. If not, torch's CPU build is much smaller."
+        return Finding("GPU", "none that torch finds", advice)
+    return Finding("GPU", "none, as this is torch's CPU build")
+
+
+def _cpu_kernels() -> Iterator[Finding]:
+    dtypes = [torch.float32, torch.bfloat16] if has_native_bf16(CPU) else [torch.float32]
+    faults = (fault_of("fused", CPU, dtype) for dtype in dtypes)
+    yield _verdict("CPU neurons", TITLES["fused"], next(filter(None, faults), None), "SpikingJelly")
+    yield _verdict("CPU synapses", "our event-driven kernels", _convolution_fault(), "torch")
+
+    from fedsys.spiking.vectors import uncached  # once the kernels have been defined
+
+    if uncached:
+        advice = "Every process compiles them anew. Set NUMBA_CACHE_DIR to a folder of yours."
+        yield Finding("Kernel cache", "no folder can be written", advice)
+
+
+def _verdict(topic: str, title: str, fault: str | None, reference: str) -> Finding:
+    if fault:
+        return Finding(topic, f"{title} {fault}", WITHOUT_KERNELS, fatal=True)
+    return Finding(topic, f"{title}, which agree with {reference}")
+
+
+def _convolution_fault() -> str | None:
+    generator = torch.Generator().manual_seed(0)
+    x = (torch.rand(2, 32, 6, 6, generator=generator) < 0.2).float().requires_grad_()
+    slopes = torch.randn(x.shape, generator=generator)
+    ours = SpikeConv2d(32, 32)
+
+    def results(currents: Tensor) -> dict[str, Tensor]:
+        of_x, of_weight = torch.autograd.grad(currents, [x, ours.weight], slopes)
+        return {
+            "currents": currents.detach(),
+            "input gradients": of_x,
+            "weight gradients": of_weight,
+        }
+
+    try:
+        found = results(ours(x))
+    except Exception as error:  # numba and LLVM each fail in their own way
+        return f"do not run ({error!r:.200})"
+    return mismatch(found, results(F.conv2d(x, ours.weight, padding=1)), TOLERANCE[torch.float32])
+
+
+def _gpu_kernels(device: torch.device, dtype: torch.dtype) -> Iterator[Finding]:
+    """A fault here costs only speed, as a run falls back by itself."""
+    yield Finding("GPU neurons", TITLES[gpu_path(device, False, dtype)])
+    if fault := fault_of("triton", device, dtype):
+        advice = "model.triton=true will fall back. If a C compiler is missing, install gcc."
+        yield Finding("GPU Triton", f"{TITLES['triton']} {fault}", advice)
+    else:
+        yield Finding("GPU Triton", "agrees with SpikingJelly, so model.triton=true can be used")

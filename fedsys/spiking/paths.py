@@ -1,0 +1,88 @@
+"""Which code computes a block of neurons, and the check that it is right on this machine.
+
+No GPU path is taken on trust. ROCm answers to `cuda` too, and Triton, which SpikingJelly also
+uses, needs a C compiler at run time. So each path is tried once, and the first that works serves.
+"""
+
+import logging
+from functools import cache
+from threading import RLock
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+log = logging.getLogger("fedsys")
+Path = Literal["fused", "triton", "spikingjelly", "torch"]
+TITLES: dict[Path, str] = {
+    "fused": "our fused CPU kernels",
+    "triton": "our Triton kernels",
+    "spikingjelly": "SpikingJelly's neurons",
+    "torch": "neurons in plain torch",
+}
+TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 2e-2}
+_choosing = RLock()
+
+
+def gpu_path(device: torch.device, triton: bool, dtype: torch.dtype) -> Path:
+    with _choosing:
+        return _first_sound(device, triton, dtype)
+
+
+@cache
+def _first_sound(device: torch.device, triton: bool, dtype: torch.dtype) -> Path:
+    candidates: list[Path] = ["triton", "spikingjelly"] if triton else ["spikingjelly"]
+    faults = {}
+    chosen: Path = "torch"
+    for path in candidates:
+        if not (fault := fault_of(path, device, dtype)):
+            chosen = path
+            break
+        faults[path] = fault
+    if faults:
+        causes = "; ".join(f"{TITLES[path]} {fault}" for path, fault in faults.items())
+        log.warning("Warning: on this GPU %s. Using %s, which are slower.", causes, TITLES[chosen])
+    return chosen
+
+
+def fault_of(path: Path, device: torch.device, dtype: torch.dtype = torch.float32) -> str | None:
+    """What is wrong with a path on a small batch, beside SpikingJelly on the CPU, if anything."""
+    expected = _trial("spikingjelly", torch.device("cpu"), dtype)
+    try:
+        found = _trial(path, device, dtype)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # compilers and drivers each fail in their own way
+        return f"do not run ({type(error).__name__}: {' '.join(str(error).split()):.200})"
+    return mismatch(found, expected, TOLERANCE[dtype])
+
+
+def mismatch(found: dict[str, Tensor], expected: dict[str, Tensor], tolerance: float) -> str | None:
+    for name, right in expected.items():
+        right = right.double()
+        error = float((found[name].to(right) - right).norm() / right.norm().clamp_min(1e-30))
+        if not error <= tolerance:  # which NaN is not
+            return f"give wrong {name} (off by {error:.2%})"
+    return None
+
+
+def _trial(path: Path, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
+    """One training pass, whatever the caller is in the middle of."""
+    from fedsys.spiking.block import BNTTLIF
+
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
+        generator = torch.Generator().manual_seed(0)
+        x = 2 * torch.randn(12, 40, 4, 4, generator=generator)
+        slopes = torch.randn(12, 40, 2, 2, generator=generator)
+        block = BNTTLIF(channels=40, steps=3).to(device)
+        x = x.to(device, dtype).requires_grad_()
+        spikes = block.by_path(path, x, pool=True)
+        of_x, of_weight = torch.autograd.grad(spikes, [x, block.weight], slopes.to(spikes))
+    found = {"spikes": spikes, "input gradients": of_x, "weight gradients": of_weight}
+    return {
+        name: t.detach().cpu() for name, t in (found | {"statistics": block.running_var}).items()
+    }

@@ -1,0 +1,49 @@
+from importlib.metadata import version
+
+import pytest
+import torch
+
+from fedsys.spiking import fused, winograd
+
+
+def test_it_finds_this_machine_sound(cli):
+    code, out, _ = cli("doctor")
+    assert code == 0
+    assert f"torch {version('torch')}" in out
+    assert "agree with SpikingJelly" in out
+    assert all(topic in out for topic in ("Cores", "Memory", "GPU", "Precision"))
+
+
+def leakier(monkeypatch):
+    fire = fused.normalise_and_fire
+
+    def wrong(x, weight, mean, inverse_std, neuron, *rest):
+        return fire(x, weight, mean, inverse_std, neuron._replace(leak=0.89), *rest)
+
+    monkeypatch.setattr(fused, "normalise_and_fire", wrong)
+
+
+def without_a_correction(monkeypatch):
+    monkeypatch.setattr(fused.kernels, "subtract_line", lambda *args: None)
+
+
+def not_a_number(monkeypatch):
+    monkeypatch.setattr(winograd, "convolve", lambda x, weights, out: out.fill(torch.nan))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (leakier, "fused CPU kernels give wrong spikes"),
+        (without_a_correction, "fused CPU kernels give wrong input gradients"),
+        (not_a_number, "event-driven kernels give wrong input gradients"),
+    ],
+)
+def test_it_fails_with_the_cause_when_a_kernel_is_wrong(cli, monkeypatch, spoil, cause):
+    spoil(monkeypatch)
+    code, out, err = cli("doctor")
+    assert (code, cause in err, "model.fused=false" in out) == (1, True, True)
+
+
+def test_version(cli):
+    assert cli("--version")[:2] == (0, f"fedsys {version('fedsys')}\n")

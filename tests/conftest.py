@@ -44,6 +44,15 @@ if not torch.cuda.is_available():
 allow_messages()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that starts Ray or Flower is slow. The slow go first, so that no worker ends alone."""
+    for item in items:
+        if "subprocesses" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")

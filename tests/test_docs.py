@@ -1,5 +1,6 @@
 import re
 import runpy
+import sys
 
 import pytest
 from runs import ROOT
@@ -15,7 +16,9 @@ def test_the_settings_page_is_up_to_date():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere_and_commands_resolve(page):
+def test_links_lead_somewhere_and_commands_resolve(page, monkeypatch):
+    monkeypatch.setenv("FEDSYS_PROJECT", str(ROOT / "examples"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
     text = page.read_text("utf-8").replace("\\\n", " ")
     for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / target).exists()

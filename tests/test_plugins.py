@@ -135,6 +135,7 @@ def test_a_mistake_is_named(overrides, message):
         run(overrides)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("cwd", "module"), [("theirs", "planted"), (".", "theirs.planted")])
 def test_no_code_is_run_from_a_run_folder(monkeypatch, cwd, module):
     folder = run(TINY, out="theirs").path

@@ -23,8 +23,9 @@ def run(overrides=(), **options):
     return fedsys.run("quickstart", TINY | dict(overrides), engine="inprocess", **options)
 
 
+@pytest.mark.slow
 def test_the_quickstart_learns_and_its_model_loads(cli):
-    code, out, _ = cli("run", "quickstart", "--engine", "inprocess", "--out", "my run")
+    code, out, _ = cli("run", "quickstart", "eval.every=15", "--engine=inprocess", "--out=my run")
     final = read_metrics("my run")[-1]
     assert code == 0
     assert final["accuracy"] >= 0.9
@@ -204,6 +205,7 @@ def test_list_shows_presets_and_choices(cli):
     assert {"quickstart", "traffic-signs", "belgiumts", "nrfe", "dirichlet"} <= set(out.split())
 
 
+@pytest.mark.slow
 def test_the_science_imports_without_flower_or_ray():
     script = (
         "import sys, attacks, fedsys.models; sys.exit(bool({'flwr', 'ray'} & set(sys.modules)))"

@@ -221,6 +221,7 @@ def test_a_misconfigured_device_is_named_and_left_out(tmp_path, capsys):
     assert "gone: No such file" in out
 
 
+@pytest.mark.slow
 def test_a_device_imports_nothing_that_only_a_server_needs():
     heavy = {"ray", "sklearn", "tensorboard", "matplotlib", "torchvision", "spikingjelly", "numba"}
     script = f"import sys, fedsys.app.client; print(sorted({heavy} & set(sys.modules)))"

@@ -6,9 +6,10 @@ With FEDSYS_TEST_FULL=1, the quickstart runs at its full length.
 import os
 import runpy
 import subprocess
+from importlib.metadata import version
 
 import pytest
-from runs import ROOT, TINY, model_bytes, words
+from runs import ROOT, TINY, TINY_CNN, model_bytes, words
 
 import fedsys
 
@@ -20,7 +21,10 @@ def test_two_nodes_train_the_simulations_model_and_a_stranger_is_refused(
     tmp_path, app, monkeypatch
 ):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    overrides = {} if os.environ.get("FEDSYS_TEST_FULL") else TINY
+    over_grpc = version("flwr").startswith("1.39.")
+    assert over_grpc or os.environ.get("FEDSYS_TEST_TRANSPORT") != "grpc"
+    # A node compiles the spiking kernels for each new bundle. One transport is enough to show that.
+    overrides = {} if os.environ.get("FEDSYS_TEST_FULL") else TINY_CNN if over_grpc else TINY
     with cameras["Machines"](tmp_path / "site", ["zero", "one", "stranger"]) as machines:
         (machines.server / "keys" / "stranger.pub").unlink()
         machines.start_server()

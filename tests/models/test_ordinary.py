@@ -84,7 +84,7 @@ def test_bf16_weights_go_with_the_other_axes_and_stay_bf16(overrides):
     result = run("bf16", overrides)
     rows = read_metrics(result)
     assert not any(row["rejected"] for row in rows)
-    assert rows[-1]["loss"] < rows[0]["loss"]
+    assert rows[-1]["train_loss"] < rows[0]["train_loss"]
     assert {weight.dtype for weight in fedsys.load(result).parameters()} == {torch.bfloat16}
 
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from runs import TINY, model_bytes
+from runs import TINY_CNN, model_bytes
 
 import fedsys
 
@@ -44,7 +44,7 @@ def address(subprocesses):
 def test_a_run_and_a_sweep_use_both_nodes_and_give_the_one_node_model(address, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("witness.py").write_text(WITNESS)
-    overrides = TINY | {"attack.name": "witness:Witness", "attack.fraction": 1, "rounds": 4}
+    overrides = TINY_CNN | {"attack.name": "witness:Witness", "attack.fraction": 1, "rounds": 4}
     alone = model_bytes(fedsys.run("quickstart", overrides, engine="inprocess"))
     assert model_bytes(fedsys.run("quickstart", overrides, ray_address=address)) == alone
     assert len([node.unlink() for node in Path().glob("node-*")]) == 2

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from runs import TINY, model_bytes, start_cli, started_by_this_test, words
+from runs import TINY, TINY_CNN, model_bytes, start_cli, started_by_this_test, words
 
 import fedsys
 
@@ -34,7 +34,7 @@ def test_ray_gives_the_inprocess_model_and_leaves_no_process(capsys, monkeypatch
 
 def running_on_ray():
     """A long run that has finished its first round."""
-    process = start_cli("run", "quickstart", *words(TINY | {"rounds": 10_000, "workers": 1}))
+    process = start_cli("run", "quickstart", *words(TINY_CNN | {"rounds": 10_000, "workers": 1}))
     assert any(line.startswith("round") for line in process.stdout), process.stderr.read()
     assert "raylet" in {member.name() for member in started_by_this_test()}
     return process
@@ -72,7 +72,7 @@ def test_stock_flwr_run_trains_on_its_default_two_nodes(tmp_path, app, monkeypat
         free.bind(("127.0.0.1", 0))
         monkeypatch.setenv("FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", str(free.getsockname()[1]))
     monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flower"))
-    config = f"overrides='{' '.join(words(TINY))}' out='{tmp_path / 'run'}'"
+    config = f"overrides='{' '.join(words(TINY_CNN))}' out='{tmp_path / 'run'}'"
     flower = subprocess.run(
         ["flwr", "run", app, "--stream", "--run-config", config],
         capture_output=True,
@@ -80,5 +80,5 @@ def test_stock_flwr_run_trains_on_its_default_two_nodes(tmp_path, app, monkeypat
         timeout=300,
     )
     assert "round 2/2" in flower.stdout, flower.stdout + flower.stderr
-    expected = fedsys.run("quickstart", TINY | {"partition.clients": 2}, engine="inprocess")
+    expected = fedsys.run("quickstart", TINY_CNN | {"partition.clients": 2}, engine="inprocess")
     assert model_bytes(tmp_path / "run") == model_bytes(expected)

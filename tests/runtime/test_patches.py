@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import pytest
 from runs import ROOT
 
 # In a process of its own: to import Flower's simulation is to tell fedsys that it is in one.
@@ -29,6 +30,7 @@ assert "services.start_api_server(" in inspect.getsource(node)
 """
 
 
+@pytest.mark.slow
 def test_what_we_replace_is_still_there():
     checked = subprocess.run([sys.executable, "-c", ASSUMPTIONS], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stderr

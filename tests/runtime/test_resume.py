@@ -66,6 +66,7 @@ def assert_same_run(resumed, unbroken):
     assert steps == list(range(1, len(timeless[1]) + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "overrides"),
     [

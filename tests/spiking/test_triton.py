@@ -43,6 +43,7 @@ def test_the_interpreted_kernels_match_spikingjelly(monkeypatch, training):
     matches()
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_an_h100(monkeypatch, tmp_path):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))

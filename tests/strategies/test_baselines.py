@@ -9,6 +9,8 @@ from flwr.app import Context, RecordDict
 from torch.testing import assert_close
 
 from clients import compression_mod
+from fedsys.models import Task
+from fedsys.models.adapter import adapt
 from fedsys.runtime.arrays import from_record
 from fedsys.runtime.records import size_of
 from fedsys.updates import GlobalModel
@@ -19,8 +21,12 @@ def downloads(federation):
     return [size_of(message) for message in federation.messages]
 
 
-def test_stc_clients_hold_the_servers_model_exactly_even_after_absence(tmp_path):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_stc_clients_hold_the_servers_model_exactly_even_after_absence(tmp_path, dtype):
     federation = Federation(STC(min_available_nodes=1), tmp_path)
+    for client in federation.clients.values():
+        adapt(client.model.to(dtype), Task(3, 8, 3))
+    federation.state = {name: array.to(dtype) for name, array in federation.state.items()}
     sizes = []
     for nodes, lose_replies in [
         ([2, 3], 0),
@@ -36,7 +42,7 @@ def test_stc_clients_hold_the_servers_model_exactly_even_after_absence(tmp_path)
             held = federation.clients[node].memory.recall(federation.round + 1)["global"]
             assert torch.equal(held, federation.start.flat)
     one_step, three_steps, whole = sizes[3]
-    assert one_step < three_steps < whole / 2
+    assert one_step < three_steps < whole * 2 / dtype.itemsize
     assert whole == sizes[0][0]
 
 

@@ -25,6 +25,7 @@ def sections(page):
     return set(re.findall(r'<section id="([^"]+)"', page.read_text("utf-8")))
 
 
+@pytest.mark.slow
 def test_a_report_shows_only_what_its_runs_have():
     assert sections(fedsys.report(run("cnn", {"model.name": "cnn"}))) == ALWAYS
     page = fedsys.report(run("snn", {"strategy.name": "topk"}))
@@ -84,6 +85,7 @@ def test_a_number_that_varies_gets_an_axis():
     assert points == [[steps, 100 * runs[steps].metrics["accuracy"]] for steps in (2, 10)]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_names_stay_text_and_an_unfinished_run_is_called_so():
     name = "_<script>alert(1)<b> $\\frac$ & 火 {{7*7}}"

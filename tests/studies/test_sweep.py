@@ -4,14 +4,14 @@ from pathlib import Path
 
 import psutil
 import pytest
-from runs import TINY, model_bytes, read_metrics, start_cli, started_by_this_test
+from runs import TINY_CNN, model_bytes, read_metrics, start_cli, started_by_this_test
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.plugins.hparams import metadata
 
 import fedsys
 
 pytestmark = pytest.mark.usefixtures("subprocesses")
-SETTINGS = TINY | {"rounds": 4, "checkpoint.every": 1, "eval.every": 4}
+SETTINGS = TINY_CNN | {"rounds": 4, "checkpoint.every": 1, "eval.every": 4}
 GRID = (
     "seeds: [0, 1, 2]\ngrid:\n  aggregator.name: [mean, median]\n  attack.name: [none, sign-flip]\n"
 )

@@ -2,7 +2,7 @@
 
 from flwr.app import Message
 
-from fedsys.runtime.records import arrays_in, orders_in, reply_message
+from fedsys.runtime.messages import arrays_in, orders_in, reply_message
 from fedsys.training.local import answer
 from fedsys.training.trainer import Trainer
 

@@ -5,7 +5,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fedsys.randomness import numpy_generator
 from fedsys.runtime.arrays import from_record, to_record
-from fedsys.runtime.records import arrays_in, asks_for_codec, orders_in, with_arrays
+from fedsys.runtime.messages import arrays_in, asks_for_codec, orders_in, with_arrays
 from fedsys.updates.broadcast import receive
 from fedsys.updates.coding import Coder
 from fedsys.updates.packing import pack

@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
-    """With ~ expanded. Unlike Path.expanduser, it leaves ~name alone if there is no such user."""
+    """The path with ~ expanded. Unlike Path.expanduser, it leaves an unknown ~name alone."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

@@ -13,7 +13,8 @@ def refuse_shadows(*packages: str) -> None:
     for package in packages:
         spec = find_spec(package)
         found = Path(spec.origin) if spec and spec.origin else None
-        if found and found.resolve().parents[1:2] != Path(__file__).resolve().parents[1:2]:
+        ours = Path(__file__).parents[1] / package / "__init__.py"
+        if found and found.resolve() != ours.resolve():
             raise hides(found.parent if found.name == "__init__.py" else found)
 
 

@@ -9,8 +9,17 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedsys.act.budgets import Budget, by_clusters
-from fedsys.runtime import records
 from fedsys.runtime.arrays import from_record
+from fedsys.runtime.messages import (
+    arrays_in,
+    asks_for_codec,
+    has_array,
+    metrics_in,
+    orders_in,
+    turned_down,
+    with_arrays,
+    with_orders,
+)
 from fedsys.state import prefixed, under
 from fedsys.updates import GlobalModel, Rejected, checks
 from fedsys.updates.coding import TRAINED, Coder
@@ -45,12 +54,12 @@ class ACT(Wrapper):
     ) -> Iterable[Message]:
         messages = list(super().configure_train(server_round, arrays, config, grid))
         self.arrays = arrays
-        self.coded = any(map(records.asks_for_codec, messages))
+        self.coded = any(map(asks_for_codec, messages))
         budgets = self.budgets or by_clusters(self.volumes, self.clusters, self.fisher_samples)
         newcomer = Budget(fisher_samples=self.fisher_samples)
         for message in messages:
             budget = budgets.get(message.metadata.dst_node_id, newcomer)
-            records.with_orders(message, replace(records.orders_in(message), budget=budget))
+            with_orders(message, replace(orders_in(message), budget=budget))
         return messages
 
     def aggregate_train(
@@ -67,19 +76,19 @@ class ACT(Wrapper):
 
     def note_volume(self, reply: Message) -> None:
         with suppress(Rejected):
-            claim = records.metrics_in(reply).get(EXAMPLES)
+            claim = metrics_in(reply).get(EXAMPLES)
             volume = checks.checked_count(claim, checks.MAX_EXAMPLES)
             self.volumes[reply.metadata.src_node_id] = volume
 
 
 def _with_frozen_weights(reply: Message, model: GlobalModel) -> Message:
     """The reply as the whole named weights that a strategy without a codec expects."""
-    if not records.has_array(reply, TRAINED):
+    if not has_array(reply, TRAINED):
         return reply
     try:
-        arrays = records.arrays_in(reply)
+        arrays = arrays_in(reply)
         update, statistics = unpack(without_extras(arrays), Coder(model, None, {}))
     except Rejected as reason:
-        return records.turned_down(reply, str(reason))
+        return turned_down(reply, str(reason))
     whole = model.state | model.unflatten(model.flat + update) | statistics
-    return records.with_arrays(reply, whole | prefixed(EXTRA, under(EXTRA, arrays)))
+    return with_arrays(reply, whole | prefixed(EXTRA, under(EXTRA, arrays)))

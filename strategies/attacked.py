@@ -14,7 +14,7 @@ from fedsys.round.forging import forge
 from fedsys.round.opening import under_attack
 from fedsys.round.types import Round
 from fedsys.runtime.arrays import from_record
-from fedsys.runtime.records import orders_in, reply_in, reply_message, with_orders
+from fedsys.runtime.messages import orders_in, reply_in, reply_message, with_orders
 from fedsys.state import State
 from fedsys.updates import GlobalModel, Update
 from strategies.wrapper import Wrapper

@@ -20,7 +20,7 @@ from fedsys.round.optimizer import ServerOptimizer, ServerSGD
 from fedsys.round.server import Method, Server
 from fedsys.round.types import Limits, ServerState
 from fedsys.runtime.arrays import from_record, to_record
-from fedsys.runtime.records import metrics_in, reply_in, written
+from fedsys.runtime.messages import metrics_in, reply_in, written
 from fedsys.state import State
 from fedsys.training.algorithm import Algorithm, Plain
 from fedsys.updates import GlobalModel, Rejected, Rejection, Update, checks

@@ -102,7 +102,9 @@ def test_the_example_model_learns_and_the_example_attack_stops_it():
     model = {"model.name": "own_model:SpikingMLP", "model.hidden": 32, "rounds": 4}
     clean = run(model)
     assert clean.metrics["accuracy"] > 0.8
-    assert fedsys.load(clean).readout.in_features == 32
+    loaded = fedsys.load(clean)
+    assert loaded.readout.in_features == 32
+    assert loaded(torch.rand(2, 1, 16, 16), generator=torch.Generator()).shape == (2, 10)
     assert run(model | {"attack.name": "own_attack:Saboteur"}).metrics["accuracy"] < 0.4
 
 

@@ -8,7 +8,7 @@ from inspect import signature
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from fedsys.errors import InputError
 from fedsys.models.base import Task
@@ -17,7 +17,7 @@ from fedsys.updates.layout import widened
 
 
 def adapt(network: nn.Module, task: Task) -> None:
-    network.register_forward_pre_hook(partial(_inputs, _takes_generator(network)))
+    network.register_forward_pre_hook(partial(_inputs, _takes_generator(network)), with_kwargs=True)
     network.register_forward_hook(_logits)
     if keeps_potentials(network):
         network.register_forward_hook(bring_to_rest)
@@ -35,13 +35,19 @@ def _takes_generator(network: nn.Module) -> bool:
     return others[0].default is None or others[0].default is others[0].empty
 
 
-def _inputs(takes_generator: bool, network: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+def _inputs(
+    takes_generator: bool, network: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if not args:
-        return args
-    images = args[0].to(next(network.parameters()).dtype)
-    if takes_generator:
-        return images, args[1] if args[1:] else None
-    return (images.contiguous(),)  # ours are channels last, which `view` refuses
+        return args, kwargs
+    images, *others = args
+    images = images.to(next(network.parameters()).dtype)
+    if not takes_generator:
+        images = images.contiguous()  # ours are channels last, which `view` refuses
+        others = [other for other in others if not isinstance(other, Generator)]
+    elif not others and not kwargs:
+        others = [None]
+    return (images, *others), kwargs
 
 
 def _logits(network: nn.Module, args: tuple[Any, ...], output: Any) -> Tensor:

@@ -15,7 +15,7 @@ log = logging.getLogger("fedsys")
 def close_round(
     server: Server, state: ServerState, round: Round, arrivals: Arrivals
 ) -> tuple[ServerState, dict[str, Any]]:
-    """With too few usable updates, the model stays as it was."""
+    """The next state and the round's metrics. With too few usable updates, the model stays."""
     arrivals = sorted(arrivals, key=lambda arrival: arrival.client)
     delays = delays_of(server, round, arrivals)
     late = [client for client, delay in delays.items() if delay > server.d_max]

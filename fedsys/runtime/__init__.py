@@ -1,1 +1,1 @@
-"""Everything that touches Flower or Ray: engines, nodes, records and patches."""
+"""Everything that touches Flower or Ray: engines, nodes, messages and patches."""

@@ -59,7 +59,7 @@ class Assembly:
         self._volumes: Mapping[int, int] = {}
 
     def server_for(self, volumes: Mapping[int, int], strict: bool = False) -> Server:
-        """With what follows from the clients' volumes, which change when a device joins."""
+        """The server, with the limits and budgets that follow from the clients' volumes."""
         if volumes != self._volumes:
             self._volumes = dict(volumes)
             samples = {n: self.experiment.train.samples(volume) for n, volume in volumes.items()}

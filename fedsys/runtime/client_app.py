@@ -12,7 +12,7 @@ from fedsys.config.task import task_of
 from fedsys.errors import InputError
 from fedsys.evaluation.scoring import score
 from fedsys.hardware import pick_device, thread_pool
-from fedsys.runtime import records
+from fedsys.runtime import messages
 from fedsys.runtime.nodes.node import Node, forget_old_runs
 
 log = logging.getLogger("fedsys")
@@ -43,14 +43,14 @@ def introduce(message: Message, context: Context, simulated: bool) -> Message:
         try:
             node = Node.of(message, context, simulated)
         except InputError as error:
-            return records.failure(str(error), to=message)
+            return messages.failure(str(error), to=message)
         dataset = node.workspace.dataset
         for reason in dataset.skipped:  # file names stay in the device's own log
             log.warning("Skipped: %s", reason)
         member["examples"] = len(node.workspace.images(node.number))
         member["skipped"] = len(dataset.skipped)
         member["task"] = task_of(dataset)
-    return records.member_message(json.dumps(member), to=message)
+    return messages.member_message(json.dumps(member), to=message)
 
 
 def train(message: Message, context: Context, simulated: bool) -> Message:
@@ -65,9 +65,9 @@ def evaluate(message: Message, context: Context, simulated: bool) -> Message:
     metrics: dict[str, Any] = {}
     if images := workspace.dataset.test.subsampled(experiment.eval.max_samples):
         model = workspace.network().to(pick_device(experiment.train.device))
-        model.load_state_dict(records.arrays_in(message))
+        model.load_state_dict(messages.arrays_in(message))
         with thread_pool(1, experiment.train.threads) as pool:
             scores = score(model, images, pool)
         metrics["loss"] = scores["loss"]
         metrics["confusion"] = [count for row in scores["confusion"] for count in row]
-    return records.metrics_message(metrics, to=message)
+    return messages.metrics_message(metrics, to=message)

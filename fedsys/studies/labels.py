@@ -24,7 +24,7 @@ def told_apart(configs: Sequence[FlatConfig]) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """With escapes for line breaks, control codes and bytes that are no characters."""
+    """The text, with escapes for line breaks, control codes and bytes that are no characters."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 

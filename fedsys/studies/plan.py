@@ -44,7 +44,7 @@ class Study(NamedTuple):
     settings: FlatConfig
     variants: dict[str, FlatConfig]
     grid: dict[str, list[Any]]
-    """With the seeds first, so that a sweep finishes one seed of everything before the next."""
+    """The seeds come first, so that a sweep finishes one seed of everything before the next."""
 
 
 def plan(path: Path, overrides: FlatConfig) -> list[Planned]:

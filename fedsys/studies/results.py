@@ -122,7 +122,7 @@ def _holding(folder: Path) -> list[Path]:
 
 
 def _joined(groups: list[Group]) -> list[Group]:
-    """With those that hold other seeds of one setting made one."""
+    """The groups, after merging those that hold different seeds of one setting."""
     joined: list[Group] = []
     for group in groups:
         if first := next((other for other in joined if _other_seeds(other, group)), None):

@@ -13,7 +13,7 @@ from fedsys.spiking.paths import mismatch
 
 log = logging.getLogger("fedsys")
 Loss = Callable[[Tensor, Tensor, torch.Generator], Tensor]
-"""Of images and labels."""
+"""A function from images, labels and a generator to their loss."""
 TOLERANCE = 0.05  # cuDNN may sum in another order when it records, and so flip a few spikes
 
 

@@ -50,9 +50,8 @@ def train_local(
     metrics = _train(local, state)
 
     model = snapshot(network.state_dict(), home)
-    with torch.no_grad():
-        mask = local.upload_mask(local.update)
-    arrays = pack(model, coder, numpy_generator(*local.key, "codec"), mask) | local.extras
+    rng = numpy_generator(*local.key, "codec")
+    arrays = pack(model, coder, rng, local.upload_mask()) | local.extras
     metrics["train_seconds"] = time.perf_counter() - started
     shown = model if trainer.simulated and orders.uncompressed else None
     return Reply(arrays, metrics, size_of(arrays), shown), state

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -31,8 +32,6 @@ class LocalRound:
         self.data = trainer.data
         self.device = trainer.device
         self.layout = coder.model
-        self.start = coder.model.flat.to(self.device, copy=True)
-        """The global weights, flat."""
         self.received = snapshot(received, self.device)
         """What the algorithm's `broadcast` has sent to this client."""
         self.lr = trainer.training.rate(orders.round, trainer.rounds)
@@ -49,6 +48,11 @@ class LocalRound:
         """Under ACT, the flat mask of the weights that are not frozen."""
         self.generator = torch_generator(*self.key, "train", device=self.device)
         self.extras: State = {}
+
+    @cached_property
+    def start(self) -> Tensor:
+        """The global weights, flat."""
+        return self.layout.flat.to(self.device, copy=True)
 
     @property
     def weights(self) -> Tensor:
@@ -91,9 +95,10 @@ class LocalRound:
             values = unpack_extras(packed, {name: tuple(values.shape)}, self.coder)[name]
         return values.to(self.device)
 
-    def upload_mask(self, values: Tensor) -> Tensor | None:
-        """Which of these flat values ACT lets this client send. None means all."""
+    def upload_mask(self, values: Tensor | None = None) -> Tensor | None:
+        """Which of these values, or of the update, ACT lets this client send. None means all."""
         mask, share = self.trained, self.orders.budget.first_upload
         if mask is None and share < 1:
-            mask = trainable(1, values.flatten(), 0, share)
+            sent = self.update.detach() if values is None else values.flatten()
+            mask = trainable(1, sent, 0, share)
         return None if mask is None else mask.to(self.layout.flat.device)

@@ -48,7 +48,7 @@ class Training(Settings):
     batches: int | None = Field(None, ge=1, le=10**9)
     """Batches in each round, in place of `epochs`. A client keeps its place in its data."""
     precision: Precision = "auto"
-    """Of convolutions in training. Auto is bf16 where the hardware has it natively."""
+    """The precision of convolutions in training. Auto is bf16 where it is native."""
     device: DeviceName = "auto"
     """Auto is CUDA when there is a GPU."""
     cuda_graphs: bool = False

@@ -16,9 +16,9 @@ from fedsys.app import client, server
 from fedsys.config.resolution import resolve
 from fedsys.data import Data
 from fedsys.runs.recorder import Recorder
+from fedsys.runtime.messages import query_message
 from fedsys.runtime.nodes import deployed, discovery, node
 from fedsys.runtime.nodes.fleet import run_info
-from fedsys.runtime.records import query_message
 
 SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
 COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}

@@ -5,7 +5,7 @@ from federation import Federation, Loop
 
 from attacks.settings import MinMax
 from fedsys.round.types import Limits
-from fedsys.runtime.records import size_of
+from fedsys.runtime.messages import size_of
 from strategies import STC, FedAvgSNN, TopK
 
 

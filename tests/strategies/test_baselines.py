@@ -12,7 +12,7 @@ from clients import compression_mod
 from fedsys.models import Task
 from fedsys.models.adapter import adapt
 from fedsys.runtime.arrays import from_record
-from fedsys.runtime.records import size_of
+from fedsys.runtime.messages import size_of
 from fedsys.updates import GlobalModel
 from strategies import FTTQ, STC
 

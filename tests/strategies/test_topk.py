@@ -2,14 +2,15 @@ import runpy
 from types import SimpleNamespace
 
 import torch
-from federation import answer, ask
-from flwr.app import Context, RecordDict
+from federation import answer, ask, grid_of
+from flwr.app import ConfigRecord, Context, RecordDict
 from runs import ROOT
 from torch.testing import assert_close
 
 from clients import compression_mod
 from fedsys.aggregation import Median
-from strategies import TopK
+from fedsys.runtime.arrays import from_record, to_record
+from strategies import ACT, TopK
 
 EXAMPLE = ROOT / "examples" / "topk_app.py"
 
@@ -43,6 +44,16 @@ def test_it_records_how_often_each_layer_is_kept():
     ]
     _, metrics = strategy.aggregate_train(1, replies)
     assert (metrics["kept/a"], metrics["kept/b"]) == (1 / 16, 3 / 4)
+
+
+def test_an_apps_own_config_is_left_to_it():
+    own = {"algorithm": "mine", "attack": "none", "budget": 3, "codec": "h264"}
+    strategy, start = ACT(TopK()), to_record({"a": torch.zeros(8)})
+    message, _ = strategy.configure_train(1, start, ConfigRecord(own), grid_of([2, 3]))
+    context = Context(1, 2, {}, RecordDict(), {})
+    reply = compression_mod(message, context, lambda m, _: answer(m, {"a": torch.arange(8.0)}))
+    assert own.items() <= dict(message.content["config"]).items()
+    assert from_record(strategy.aggregate_train(1, [reply])[0])["a"].tolist() == [0] * 7 + [7]
 
 
 def test_a_client_that_does_not_compress_is_told_how(caplog):

@@ -16,7 +16,7 @@ from fedsys.models import CNN, Task
 from fedsys.round.loop import play_round
 from fedsys.round.types import ServerState
 from fedsys.runtime.arrays import from_record, to_record
-from fedsys.runtime.records import size_of
+from fedsys.runtime.messages import size_of
 from fedsys.training.local import answer as train_from_memory
 from fedsys.updates import GlobalModel
 from fedsys.updates.coding import Coder

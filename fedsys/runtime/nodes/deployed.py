@@ -6,11 +6,11 @@ from typing import Any
 from flwr.app import Message
 
 from fedsys.models import Task
+from fedsys.runtime.messages import evaluate_messages, failure
 from fedsys.runtime.nodes.device_scores import pooled_scores
 from fedsys.runtime.nodes.discovery import Discovery, Waiting, listed
 from fedsys.runtime.nodes.grid import GridFleet
 from fedsys.runtime.nodes.members import Member
-from fedsys.runtime.records import evaluate_messages, failure
 from fedsys.state import State
 
 log = logging.getLogger("fedsys")

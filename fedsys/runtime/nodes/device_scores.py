@@ -7,7 +7,7 @@ import numpy as np
 from flwr.app import Message
 
 from fedsys.evaluation.metrics import from_confusion
-from fedsys.runtime.records import metrics_in
+from fedsys.runtime.messages import metrics_in
 from fedsys.updates import Rejected, checks
 
 log = logging.getLogger("fedsys")

@@ -9,10 +9,10 @@ from flwr.serverapp import Grid
 from pydantic import ValidationError
 
 from fedsys.config.experiment import Experiment
+from fedsys.runtime.messages import member_in, query_message, reason_in
 from fedsys.runtime.nodes.fleet import run_info
 from fedsys.runtime.nodes.grid import check_worker
 from fedsys.runtime.nodes.members import Member
-from fedsys.runtime.records import member_in, query_message, reason_in
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_NOTES = 20

@@ -11,7 +11,7 @@ from fedsys.config.experiment import Experiment
 from fedsys.hardware import CPU
 from fedsys.plugins import project
 from fedsys.round.types import Round
-from fedsys.runtime.records import RunInfo
+from fedsys.runtime.messages import RunInfo
 from fedsys.state import State
 from fedsys.training.memory import Memory
 from fedsys.updates import Reply

@@ -9,9 +9,9 @@ from flwr.serverapp import Grid
 
 from fedsys.errors import RunError
 from fedsys.round.types import Round
+from fedsys.runtime.messages import reply_in, train_messages
 from fedsys.runtime.nodes.fleet import Fleet
 from fedsys.runtime.nodes.members import Member
-from fedsys.runtime.records import reply_in, train_messages
 from fedsys.updates import Reply
 
 

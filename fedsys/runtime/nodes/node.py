@@ -18,8 +18,8 @@ from fedsys.errors import InputError
 from fedsys.files import expanded
 from fedsys.plugins import look_in
 from fedsys.randomness import seed_of
+from fedsys.runtime.messages import RunInfo
 from fedsys.runtime.nodes.workspace import Workspace
-from fedsys.runtime.records import RunInfo
 from fedsys.training.memory import Memory
 
 STATE_SECONDS = 30 * 86_400

@@ -26,7 +26,9 @@ from fedsys.updates import Rejected, Reply
 from fedsys.updates.codecs import CODECS, Codec
 
 ARRAYS, CONFIG, METRICS, MEMBER = "arrays", "config", "metrics", "member"
-UNCOMPRESSED = "dense-copy"
+UNCOMPRESSED = "uncompressed"
+ROUND = "server-round"  # as Flower's own strategies have it
+OURS = "fedsys-"
 CLIENT_FAILED = 2  # Flower's error code for a client that raised
 Record = TypeVar("Record", ArrayRecord, ConfigRecord, MetricRecord)
 
@@ -54,7 +56,7 @@ class RunInfo(NamedTuple):
 
 
 def train_messages(round: Round, nodes: Mapping[int, int], run: RunInfo) -> Iterator[Message]:
-    """For the clients that `nodes` has, in its order."""
+    """A train message for each client that `nodes` has, in its order."""
     known: dict[int, Array] = {}
     for client, node in nodes.items():
         config = ConfigRecord(run._asdict() | written(round.orders[client]))
@@ -72,8 +74,8 @@ def evaluate_messages(model: State, nodes: list[int], run: RunInfo) -> list[Mess
 
 
 def written(orders: Orders) -> dict[str, Any]:
-    """The orders as entries of a config record. What is at its default is left out."""
-    config: dict[str, Any] = {"server-round": orders.round}
+    """The orders as entries of a config record, named so as not to meet an app's own."""
+    config: dict[str, Any] = {}
     if orders.codec:
         config |= {"codec": orders.codec.model_dump_json(), "codec-key": orders.codec_key}
     if orders.algorithm.name != "plain":
@@ -83,27 +85,26 @@ def written(orders: Orders) -> dict[str, Any]:
     if orders.attack:
         config["attack"] = orders.attack.model_dump_json()
     if orders.uncompressed:
-        config[UNCOMPRESSED] = True
-    return config
+        config["uncompressed"] = True
+    return {ROUND: orders.round} | {OURS + key: value for key, value in config.items()}
 
 
 def orders_in(message: Message) -> Orders:
-    records = message.content.config_records.values()
-    config: dict[str, Any] = {key: value for record in records for key, value in record.items()}
+    entries = _entries(message)
+    config = {key.removeprefix(OURS): entries[key] for key in entries if key.startswith(OURS)}
     return Orders(
-        config.get("server-round", 1),
+        entries.get(ROUND, 1),
         parse(CODECS, config["codec"], Codec) if "codec" in config else None,
         config.get("codec-key", 0),
         parse(ALGORITHMS, config.get("algorithm", '{"name": "plain"}'), Algorithm),
         Budget.model_validate_json(config.get("budget", "{}")),
         parse(LOCAL_ATTACKS, config["attack"], LocalAttack) if "attack" in config else None,
-        UNCOMPRESSED in config,
+        "uncompressed" in config,
     )
 
 
 def asks_for_codec(message: Message) -> bool:
-    """It may be any message of someone else's app, even one that has a "codec" of its own."""
-    return any("codec-key" in config for config in message.content.config_records.values())
+    return f"{OURS}codec" in _entries(message)
 
 
 def with_orders(message: Message, orders: Orders) -> Message:
@@ -192,6 +193,11 @@ def size_of(message: Message) -> int:
     """The bytes of a message's arrays, as encoded."""
     records = () if message.has_error() else message.content.array_records.values()
     return sum(len(array.data) for record in records for array in record.values())
+
+
+def _entries(message: Message) -> dict[str, Any]:
+    records = message.content.config_records.values()
+    return {key: value for record in records for key, value in record.items()}
 
 
 def _only(records: Mapping[str, Record], kind: str) -> Record:

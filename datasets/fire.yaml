@@ -4,7 +4,7 @@ layout: >-
   A folder or zip with a folder for each kind of picture. What is under fire/ or Fire_Disaster/ is
   fire, and the rest is not, so the Comprehensive Disaster Dataset serves as it is. The split comes
   from an index.csv with the columns path and split, or from train/ and test/ folders; otherwise a
-  fixed fifth of each class is the test set.
+  fifth of the files, chosen by their paths, is the test set.
 image_size: 96
 classes: [no_fire, fire]
 credit: >-

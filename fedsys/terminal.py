@@ -23,3 +23,8 @@ def showing_progress() -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(level)
         log.propagate = propagate
+
+
+def printable(text: str) -> str:
+    """The text, with escapes for line breaks, control codes and bytes that are no characters."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

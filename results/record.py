@@ -11,7 +11,7 @@ from fedsys.studies.results import Run, read_all
 from results import tables
 
 LAST = ("accuracy", "precision", "recall", "specificity", "f1", "loss")
-LAST += ("modelled_total_delay", "modelled_objective")
+LAST += ("modelled_total_delay", "modelled_objective", "worst_client_accuracy")
 
 
 def main(processor: str, folders: list[Path]) -> None:

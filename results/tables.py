@@ -45,6 +45,7 @@ def digest(experiment: Experiment) -> str:
             if name in ALWAYS_NAMED or choice != SECTIONS[name].default:
                 own[field] = choice
             values |= {f"{name}.{key}": value for key, value in own.items()}
+    values.pop("data.reader_version", None)  # both versions read the studies' data alike
     deciding = sorted(item for item in values.items() if item[0] not in HARMLESS)
     return sha256(ascii(deciding).encode()).hexdigest()[:8]
 

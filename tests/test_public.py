@@ -10,6 +10,7 @@ from pathlib import Path
 import typer
 from pydantic import BaseModel
 from runs import ROOT, TINY
+from trees import write_tree
 
 import fedsys
 from fedsys.app.cli import cli
@@ -61,7 +62,9 @@ def config_keys():
 def metrics():
     everything = {"strategy.name": "topk", "attack.name": "ipm", "aggregator.name": "krum"}
     others = {"model.name": "semantic", "data.image_size": 16, "strategy.name": "fttq"}
-    for overrides in (everything, others):
+    write_tree(["ann/cat", "ann/dog", "bo/cat"], count=12)
+    owners = {"data.name": "folder", "data.path": "data", "partition.kind": "natural"}
+    for overrides in (everything, others, owners):
         settings = TINY | {"rounds": 1, "partition.clients": 8, "data.validation": 0.1} | overrides
         for name in fedsys.run("quickstart", settings, engine="inprocess").metrics:
             yield "metric " + (name if name.startswith("energy") else re.sub("/.*", "/*", name))

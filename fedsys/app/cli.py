@@ -16,6 +16,8 @@ from fedsys.files import expanded
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from fedsys.data.pictures import Conversion
+
 cli = typer.Typer(
     help=fedsys.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
@@ -61,6 +63,20 @@ def run(
 ) -> None:
     """Train a federation."""
     fedsys.run(preset, overrides, out=out, engine=engine, resume=resume, ray_address=ray_address)
+
+
+@cli.command()
+def data(
+    path: Annotated[
+        str, typer.Argument(metavar="PATH", help="A folder, zip or .npz; or a preset or a run.")
+    ],
+    overrides: Overrides = None,
+    out: Annotated[Path, typer.Option(help="The sheet, as PNG, PDF or SVG.")] = Path("data.png"),
+) -> None:
+    """Say what a run would read, and draw samples of each class and the clients' class mix."""
+    from fedsys.app.preview import preview
+
+    preview(path, overrides or (), out)
 
 
 @cli.command()
@@ -110,7 +126,7 @@ def predict(run: Run, images: Pictures) -> None:
     from fedsys.app.saved import open_run
 
     classifier, _ = open_run(run)
-    for path, picture in _readable(images):
+    for path, picture in _readable(images, classifier.conversion):
         _, name, probability = classifier.predict(picture)
         print(_one_line(path), name, f"{probability:.4f}", sep="\t")
 
@@ -130,7 +146,7 @@ def explain(
     if not 0 <= slope <= 1:
         raise fedsys.InputError(f"--slope cannot be {slope}: it should be from 0 to 1.")
     classifier, _ = open_run(run)
-    for path, picture in _readable(images):
+    for path, picture in _readable(images, classifier.conversion):
         _, name, probability = classifier.predict(picture)
         wanted = expanded(out or run / "explanations") / path.stem
         folder = save_panels(classifier, picture, wanted, slope)
@@ -188,14 +204,15 @@ def list_() -> None:
     print(catalogue())
 
 
-def _readable(paths: list[Path]) -> Iterator[tuple[Path, "Image"]]:
+def _readable(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Path, "Image"]]:
     """Name each picture that cannot be read, go on with the rest, and fail at the end."""
-    from fedsys.data.pictures import File, read_picture
+    from fedsys.data.listing import File
+    from fedsys.data.pictures import read_picture
 
     failures = 0
     for path in paths:
         try:
-            yield path, read_picture(File.on_disk(path))
+            yield path, read_picture(File.on_disk(path), conversion)
         except fedsys.InputError as error:
             failures += 1
             print(f"Error: {error}", file=sys.stderr)

@@ -8,17 +8,20 @@ from PIL import Image
 from torch import nn
 
 from fedsys.config.experiment import Experiment
-from fedsys.config.files import FlatConfig, Overrides, read_overrides, read_yaml, to_layer
+from fedsys.config.files import FlatConfig, Overrides, read_overrides
 from fedsys.config.resolution import assemble, changed
 from fedsys.config.task import task_of
 from fedsys.data import Images
+from fedsys.data.dataset import MIN_SIDE
+from fedsys.data.names import same
+from fedsys.data.pictures import Conversion
 from fedsys.errors import InputError
 from fedsys.evaluation.panels import Classifier
 from fedsys.files import expanded
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.models import Task
 from fedsys.runs.folder import RunFolder, fresh_folder
-from fedsys.runtime.loading import load_data
+from fedsys.runtime.loading import is_from_first_release, load_data, recorded_config
 from fedsys.terminal import showing_progress
 
 Run = str | PathLike[str]
@@ -31,9 +34,23 @@ TRAINING_ONLY = (
     "server_optimizer.",
     "metric.",
 )
+FORM_KEYS = (
+    "data.layout",
+    "data.test_layout",
+    "data.owner",
+    "data.axes",
+    "data.sensor_size",
+    "data.white_level",
+    "data.repository",
+    "data.subset",
+    "data.columns",
+)
+"""They say what form one data set has, and so not that of a data set with another name."""
 EVALUATION_KEYS = (
     "data.name",
     "data.path",
+    *FORM_KEYS,
+    "data.reader_version",
     "data.test_noise",
     "data.validation",
     "eval.split",
@@ -56,17 +73,33 @@ def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier,
     state, saved = folder.load_model()
     task = Task(saved["channels"], saved["side"], len(saved["classes"]), saved["frames"])
     unneeded = TRAINING_ONLY + (("data.", "eval.") if overrides is None else ())
-    config = to_layer(read_yaml(folder.config), folder.config)
-    config = {key: value for key, value in config.items() if not key.startswith(unneeded)}
-    # Other data gets the size and the labels that the model was trained on.
-    config |= {"data.image_size": task.side, "data.classes": saved["classes"]}
+    recorded = recorded_config(folder)
+    config = {key: value for key, value in recorded.items() if not key.startswith(unneeded)}
+    if overrides is not None:
+        config |= _as_trained(task, saved["classes"])
+        if overrides.get("data.name", config["data.name"]) != config["data.name"]:
+            config = {key: value for key, value in config.items() if key not in FORM_KEYS}
     experiment = assemble(config, {"data.name": config.get("data.name", "folder")}, overrides or {})
     model = experiment.network(task)
     try:
         model.load_state_dict(state)
     except RuntimeError:
         raise InputError(f"{folder.config} no longer describes the model beside it.") from None
-    return Classifier(model.eval(), task, tuple(saved["classes"])), experiment
+    white_level = float(recorded.get("data.white_level") or 0) or None
+    conversion = Conversion(white_level, as_released=is_from_first_release(folder))
+    return Classifier(model.eval(), task, tuple(saved["classes"]), conversion), experiment
+
+
+def _as_trained(task: Task, classes: list[str]) -> FlatConfig:
+    """Other data gets the size and the labels that the model was trained on."""
+    settings: FlatConfig = {}
+    if task.side >= MIN_SIDE:  # arrays of frames may be smaller, and are never resized
+        settings["data.image_size"] = task.side
+    if task.frames:
+        settings["data.time_bins"] = task.frames
+    if len(set(map(same, classes))) == len(classes):  # an array's labels may differ in case alone
+        settings["data.classes"] = classes
+    return settings
 
 
 def evaluate(
@@ -89,7 +122,7 @@ def evaluate(
         everything = {"data.train_noise": experiment.data.test_noise, "data.validation": 0}
         experiment = changed(experiment, everything | {"eval.split": "test"})
     with showing_progress():
-        dataset = load_data(experiment, "test" if whole else "split")
+        dataset = load_data(experiment, "test" if whole else "split", describe=False)
     if task_of(dataset) != classifier.task or dataset.classes != classifier.classes:
         raise InputError(
             f"{experiment.data.name} has other classes or colour channels than the model was "
@@ -98,8 +131,9 @@ def evaluate(
     if whole:
         dataset = dataset._replace(test=Images.joined([dataset.train, dataset.test]))
     model = classifier.model.to(pick_device(experiment.train.device))
+    owners = RunFolder(expanded(run)).summary().get("owners", ())
     with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
-        return experiment.eval(model, dataset, pool)
+        return experiment.eval(model, dataset, pool, owners=owners)
 
 
 def save_panels(classifier: Classifier, picture: Image.Image, folder: Path, slope: float) -> Path:

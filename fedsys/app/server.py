@@ -15,7 +15,7 @@ from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.evaluation import Metric
 from fedsys.models import Task
-from fedsys.runtime.loading import load_data
+from fedsys.runtime.loading import as_recorded, load_data
 from fedsys.runtime.nodes.deployed import DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.fleet import Fleet
@@ -38,6 +38,7 @@ def main(grid: Grid, context: Context) -> None:
     with showing_progress():
         path, overrides = find_config(preset), read_overrides(words)
         folder, experiment = out_folder(path, out, resume), resolve(path, overrides)
+        experiment = as_recorded(experiment, folder)
         discovery = Discovery(grid, experiment, simulated)
         members = discovery.wait_for_all(experiment.partition.clients)
         first = min(members.values(), key=lambda member: member.title)
@@ -46,7 +47,9 @@ def main(grid: Grid, context: Context) -> None:
             dataset = _test_data(experiment, mode(member.task for member in members.values()))
         else:
             count = _partitions(experiment, first, "partition.clients" in overrides, simulated)
-            experiment = resolve(path, overrides | {"partition.clients": count})
+            experiment = as_recorded(
+                resolve(path, overrides | {"partition.clients": count}), folder
+            )
             dataset = load_data(experiment)
         fleet: Fleet
         if simulated:
@@ -56,7 +59,9 @@ def main(grid: Grid, context: Context) -> None:
             fleet = DeployedFleet(discovery, capacity, task_of(dataset), named=bool(first.name))
             fleet.gather()
         # Flower does not say where its nodes are, so only the server's memory can be checked.
-        start = started(experiment, dataset, fleet.volumes, path.stem, folder, resume, "elsewhere")
+        start = started(
+            experiment, dataset, fleet.volumes, path.stem, folder, resume, "elsewhere", simulated
+        )
         with start as (plan, folder):
             if not folder.finished:
                 serve(fleet, plan, dataset, folder)

@@ -15,6 +15,7 @@ from fedsys.config.registry import SECTIONS
 from fedsys.config.task import task_of
 from fedsys.data import Data, Dataset
 from fedsys.data.partitions import Partition
+from fedsys.data.reading import AUTO
 from fedsys.errors import InputError
 from fedsys.evaluation.extra import Metric, NoMetric
 from fedsys.evaluation.scoring import Evaluation
@@ -62,6 +63,13 @@ class Experiment(Settings):
     checkpoint: Checkpointing
     deploy: Deployment
 
+    @model_validator(mode="before")
+    @classmethod
+    def _read_by_owner_if_shared_so(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values["partition"].needs_owners() and not values["data"].owner:
+            return values | {"data": values["data"].model_copy(update={"owner": AUTO})}
+        return values
+
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
         if self.eval.split == "validation" and not self.data.validation:
@@ -105,7 +113,7 @@ class Experiment(Settings):
         return gpu_count() if pick_device(self.train.device).type == "cuda" else 0
 
     def shares(self, dataset: Dataset) -> list[np.ndarray]:
-        return self.partition.shares(dataset.train.labels, self.seed)
+        return self.partition.shares_of(dataset.train, self.seed)
 
     def volumes(self, dataset: Dataset) -> dict[int, int]:
         return dict(enumerate(map(len, self.shares(dataset))))

@@ -9,6 +9,7 @@ from fedsys.act.settings import ACTSettings, NoACT
 from fedsys.aggregation import AGGREGATORS, Aggregator
 from fedsys.config.deployment import Deployment
 from fedsys.data import Data
+from fedsys.data.flower_partitions import FlowerPartition
 from fedsys.data.partitions import PARTITIONS, Partition
 from fedsys.evaluation.extra import Metric, NoMetric
 from fedsys.evaluation.scoring import Evaluation
@@ -50,7 +51,7 @@ class Section(NamedTuple):
 
 SECTIONS = {
     "data": Section((Data,), (Data,)),
-    "partition": Section(PARTITIONS, (Partition,)),
+    "partition": Section((*PARTITIONS, FlowerPartition), (Partition,)),
     "model": Section(MODELS, (Model,)),
     "encoder": Section(ENCODERS, (Encoder,)),
     "train": Section((Training,)),

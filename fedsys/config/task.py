@@ -5,8 +5,11 @@ from fedsys.models import Task
 
 
 def task_of(dataset: Dataset) -> Task:
-    if dataset.train.are_frames:
-        _, frames, channels, side, _ = dataset.train.pixels.shape
-        return Task(channels, side, len(dataset.classes), frames)
-    _, side, _, channels = dataset.train.pixels.shape
-    return Task(channels, side, len(dataset.classes))
+    classes = len(dataset.classes)
+    match dataset.train.sample_shape:
+        case (frames, channels):
+            return Task(channels, 0, classes, frames)
+        case (frames, channels, side, _):
+            return Task(channels, side, classes, frames)
+        case shape:
+            return Task(shape[2], shape[0], classes)

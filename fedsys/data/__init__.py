@@ -2,5 +2,6 @@
 
 from fedsys.data.dataset import Data, Dataset
 from fedsys.data.images import Images
+from fedsys.data.partitions import Partition
 
-__all__ = ["Data", "Dataset", "Images"]
+__all__ = ["Data", "Dataset", "Images", "Partition"]

@@ -1,66 +1,112 @@
-"""Images and event-camera frames stored as NumPy arrays."""
+"""Samples that are stored as NumPy arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from zipfile import is_zipfile
 
 import numpy as np
 
-from fedsys.data.images import Images, Splits
-from fedsys.data.pictures import resized_all
+from fedsys.data.axes import arranged, guessed_axes
+from fedsys.data.images import Images
+from fedsys.data.labels import numbered
+from fedsys.data.listing import not_an_archive
+from fedsys.data.names import some
+from fedsys.data.reading import AUTO, Request, Splits
 from fedsys.errors import InputError
 
-
-def read_npz(path: Path, side: int) -> Splits:
-    return from_arrays(path, _arrays(path), side)
+Arrays = Mapping[str, np.ndarray]
 
 
-def from_arrays(path: Path | str, arrays: Mapping[str, np.ndarray], side: int) -> Splits:
+def read_npz(path: Path, request: Request) -> Splits:
+    return from_arrays(path, _arrays(path), request)
+
+
+def lone_npz(folder: Path) -> Path | None:
+    """The .npz in a folder that holds no other data."""
+    paths = [p for p in folder.glob("[!.]*") if p.is_dir() or p.suffix.lower() in (".npz", ".zip")]
+    return paths[0] if len(paths) == 1 and paths[0].suffix.lower() == ".npz" else None
+
+
+def from_arrays(
+    path: Path | str, arrays: Arrays, request: Request, names: Sequence[str] = ()
+) -> Splits:
     """x and y, or x_train and y_train, with or without x_test and y_test."""
     arrays = {name: np.asarray(array) for name, array in arrays.items()}
-    train = _images(path, arrays, "" if "x" in arrays else "_train", side)
-    has_test = "x_test" in arrays or "y_test" in arrays
-    return Splits(train, _images(path, arrays, "_test", side) if has_test else train[:0])
+    suffixes = ["" if "x" in arrays else "_train"]
+    suffixes += ["_test"] if "x_test" in arrays or "y_test" in arrays else []
+    labels = [_labels(path, arrays, suffix) for suffix in suffixes]
+    if len({split.dtype.kind == "U" for split in labels}) > 1:
+        raise InputError(f"{path} has labels that are numbers and labels that are text.")
+    labels, classes = numbered(labels, request, names)
+    axes = guessed_axes(arrays[f"x{suffixes[0]}"], f"{path}: x{suffixes[0]}", request)
+    train, *tests = (
+        _images(path, arrays, suffix, split, axes, request)
+        for suffix, split in zip(suffixes, labels, strict=True)
+    )
+    read = {f"x{suffix}" for suffix in suffixes}
+    if unread := [name for name, array in arrays.items() if array.ndim > 2 and name not in read]:
+        request.remarks.warnings.append(
+            f"{path} also holds {some(unread)}, which is not read. Only {some(sorted(read))} is."
+        )
+    return Splits(train, tests[0] if tests else train[:0], classes)
 
 
-def read_shards(paths: list[Path], side: int) -> Images:
-    """The images of several files, each with the arrays x and y."""
-    shards = [_images(path, _arrays(path), "", side) for path in paths]
-    if len({shard.pixels.shape[1:] for shard in shards}) > 1:
+def read_shards(paths: list[Path], request: Request) -> Images:
+    """The pictures of several files, each with the arrays x and y."""
+    shards = []
+    for path in paths:
+        arrays = _arrays(path)
+        labels = _labels(path, arrays, "")
+        if labels.dtype.kind == "U":
+            raise InputError(f"{path}: y must be integers. It is text.")
+        axes = guessed_axes(arrays["x"], f"{path}: x", request)
+        shards.append(_images(path, arrays, "", labels.astype(np.int64), axes, request))
+    if len({shard.sample_shape for shard in shards}) > 1:
         raise InputError(f"{paths[0].parent} mixes grey and colour. Save all shards the same way.")
     return Images.joined(shards)
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:
+    if not is_zipfile(path):
+        raise not_an_archive(path, "an .npz, as numpy.savez writes it")
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             return {name: np.asarray(array) for name, array in arrays.items()}
     except Exception as error:  # zipfile, its decompressors and NumPy each have their own
-        raise InputError(f"{path} cannot be read as .npz: {error}. Fetch it again.") from None
+        pickled = "allow_pickle" in str(error)
+        remedy = "Save numbers or text, not Python objects" if pickled else "Fetch it again"
+        raise InputError(f"{path} cannot be read as .npz: {error}. {remedy}.") from None
 
 
-def _images(path: Path | str, arrays: Mapping[str, np.ndarray], suffix: str, side: int) -> Images:
+def _labels(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
     x_name, y_name = f"x{suffix}", f"y{suffix}"
     if x_name not in arrays or y_name not in arrays:
         raise InputError(f"{path} needs {x_name} and {y_name}. It has: {', '.join(arrays)}.")
-    x, y, tracks = arrays[x_name], arrays[y_name], arrays.get(f"track{suffix}")
-    x = x[..., None] if x.ndim == 3 else x
+    count = len(np.atleast_1d(arrays[x_name]))
+    y = arrays[y_name]
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    are_images = x.ndim == 4 and x.dtype == np.uint8 and x.shape[3] in (1, 3)
-    are_frames = x.ndim == 5 and x.dtype.kind in "biuf" and np.isfinite(x).all()
-    if not x.size or not (are_images or are_frames):
+    if y.dtype.kind not in "biuU" or y.shape != (count,) or not count:
         raise InputError(
-            f"{path}: {x_name} must be uint8 images of N x H x W x 3 (or x 1), or finite event "
-            f"frames of N x T x C x H x W. It is {x.dtype}, {x.shape}."
+            f"{path}: {y_name} must be {count or 'some'} integers or names. "
+            f"It is {y.dtype}, {y.shape}."
         )
-    if y.dtype.kind not in "iu" or y.shape != (len(x),):
-        raise InputError(f"{path}: {y_name} must be {len(x)} integers. It is {y.dtype}, {y.shape}.")
-    if tracks is not None and tracks.shape != y.shape:
-        raise InputError(f"{path}: track{suffix} must have {len(x)} values, one for each image.")
-    return Images(_squared(x) if are_frames else resized_all(x, side), y.astype(np.int64), tracks)
+    return y if y.dtype.kind == "U" else y.astype(np.int64)
 
 
-def _squared(frames: np.ndarray) -> np.ndarray:
-    """Resizing would blur the events, so frames keep their size, and are padded with none."""
-    height, width = frames.shape[3:]
-    side = max(height, width)
-    return np.pad(frames, [(0, 0)] * 3 + [(0, side - height), (0, side - width)])
+def _images(
+    path: Path | str, arrays: Arrays, suffix: str, labels: np.ndarray, axes: str, request: Request
+) -> Images:
+    def column(name: str) -> np.ndarray | None:
+        values = arrays.get(name + suffix)
+        values = values[:, 0] if values is not None and values.shape[1:] == (1,) else values
+        if values is not None and values.shape != labels.shape:
+            raise InputError(
+                f"{path}: {name}{suffix} must have {len(labels)} values, one for each image."
+            )
+        return values
+
+    pixels = arranged(arrays[f"x{suffix}"], axes, f"{path}: x{suffix}", request)
+    images = Images(pixels, labels, column("track"))
+    if not request.owner:
+        return images
+    return images.tagged(column("client" if request.owner == AUTO else request.owner))

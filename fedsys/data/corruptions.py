@@ -1,7 +1,5 @@
 """Damage done to images on purpose."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fedsys.data.images import Images
@@ -11,9 +9,10 @@ def salt_and_pepper(images: Images, share: float, rng: np.random.Generator) -> I
     """Turn `share` of each image's pixels black or white, with even odds."""
     if not share:
         return images
-    count, height, width, channels = images.pixels.shape
+    height, width, channels = images.sample_shape
     hits = round(share * height * width)
-    pixels = images.pixels.reshape(count, height * width, channels).copy()
+    pixels = images[:].pixels.reshape(len(images), height * width, channels).copy()
     for image in pixels:
         image[rng.choice(len(image), hits, replace=False)] = 255 * rng.integers(2, size=(hits, 1))
-    return replace(images, pixels=pixels.reshape(images.pixels.shape))
+    noisy = Images(pixels.reshape(-1, height, width, channels), images.labels, images.tracks)
+    return noisy.tagged(images.owners, images.keys)

@@ -2,17 +2,23 @@
 
 from collections.abc import Mapping
 from hashlib import sha256
+from inspect import get_annotations
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from fedsys.data.arrays import from_arrays, read_npz
+from fedsys.data.arrays import from_arrays, lone_npz, read_npz
+from fedsys.data.axes import order_for
 from fedsys.data.cards import card
 from fedsys.data.corruptions import salt_and_pepper
-from fedsys.data.folders import same
-from fedsys.data.images import Images, Request, Splits
+from fedsys.data.huggingface import huggingface, is_saved
+from fedsys.data.images import Images
+from fedsys.data.names import same, some
+from fedsys.data.patterns import levels_of
+from fedsys.data.reading import Remarks, Request, Splits
+from fedsys.data.samples import from_torch
 from fedsys.data.sources import SOURCES
 from fedsys.errors import InputError
 from fedsys.plugins import is_own
@@ -20,6 +26,8 @@ from fedsys.randomness import numpy_generator
 from fedsys.settings import Settings, Share
 
 MAX_CLASSES = 1000
+MAX_STEPS = 1000
+MIN_SIDE = 4
 ClassNames = Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_CLASSES)]
 
 
@@ -33,19 +41,32 @@ class Dataset(NamedTuple):
     def fingerprint(self) -> str:
         digest = sha256(ascii(self.classes).encode())
         for images in (self.train, self.validation, self.test):
-            digest.update(np.ascontiguousarray(images.pixels).data)
+            for pixels in images.chunks():
+                digest.update(np.ascontiguousarray(pixels).data)
             digest.update(np.ascontiguousarray(images.labels).data)
+            if images.owners is not None:
+                digest.update(ascii(images.owners.tolist()).encode())
         return digest.hexdigest()
+
+
+class RemarkedDataset(Dataset):
+    """A data set with what its reader has to say. As a tuple it is like any other."""
+
+    remarks: Remarks
+
+
+def remarks_on(dataset: Dataset) -> Remarks:
+    return getattr(dataset, "remarks", None) or Remarks(skipped=list(dataset.skipped))
 
 
 class Data(Settings):
     name: str = "digits"
-    """A data set with a card in datasets/, `folder` for your own pictures, or `module:Class`."""
+    """A data set with a card in datasets/, `folder` for your own data, or `module:Class`."""
     path: Path | None = None
     """A file or folder in a layout that the card names. Without it, the data is downloaded."""
     classes: ClassNames | None = None
-    """The classes of `folder`, in the order of their labels. By default its folders, sorted."""
-    image_size: int | None = Field(None, ge=4, le=1024)
+    """The classes, in the order of their labels. By default those that the data has, sorted."""
+    image_size: int | None = Field(None, ge=MIN_SIDE, le=1024)
     """The side to which images are resized. By default the card's."""
     validation: float = Field(0.0, ge=0, lt=1)
     """The share of each class that the server holds out of the training images."""
@@ -53,6 +74,28 @@ class Data(Settings):
     """The share of pixels under salt-and-pepper noise in the training images."""
     test_noise: Share = 0.0
     """The same, in the validation and test images."""
+    layout: str | None = None
+    """What each level of folders is, as in `split/owner/class`. By default the tree tells."""
+    test_layout: str | None = None
+    """The same for the test set, where it lies apart, as in `fold-5/class`."""
+    owner: str | None = None
+    """The column or array that names each sample's owner. A natural partition sets `auto`."""
+    axes: str | None = None
+    """The axes of an array, as in `NCHW`, `NTHWC` or `NTC`. By default its shape tells."""
+    time_bins: int | None = Field(None, ge=1, le=MAX_STEPS)
+    """The time steps into which samples are summed. By default 10 for raw recordings."""
+    sensor_size: int | None = Field(None, ge=1, le=65_536)
+    """The longer side of the sensor of raw recordings. By default as far as their events reach."""
+    white_level: PositiveFloat | None = None
+    """The value of white in pictures of 16 or 32 bits. By default their brightest one tells."""
+    repository: str | None = None
+    """For `huggingface`, the name of a data set on the Hub."""
+    subset: str | None = None
+    """For `huggingface`, the name of one of a data set's configurations."""
+    columns: tuple[str, str] | None = None
+    """For `huggingface`, the columns of the samples and the labels. By default their types tell."""
+    reader_version: Literal[1, 2] = 2
+    """The rules by which the data is read. A run from the first release keeps its own, 1."""
 
     @field_validator("name")
     @classmethod
@@ -67,8 +110,30 @@ class Data(Settings):
             raise ValueError("a class is named twice")
         return classes
 
+    @model_validator(mode="after")
+    def _patterns_make_sense(self) -> Self:
+        checks = {"layout": levels_of, "test_layout": levels_of, "axes": order_for}
+        for name, check in checks.items():
+            try:
+                if value := self._setting(name):
+                    check(value)
+            except ValueError as error:
+                raise InputError(f"data.{name} cannot be {value!r:.80}: {error}.") from None
+        if self._setting("test_layout") and not self._setting("layout"):
+            raise InputError("data.test_layout needs data.layout, which finds the training set.")
+        return self
+
+    def _setting(self, name: str) -> Any:
+        """None where a user's own class has a field of that name, with a meaning of its own."""
+        own_classes = (kind for kind in type(self).__mro__ if kind is not Data)
+        taken = any(name in get_annotations(kind) for kind in own_classes)
+        return None if taken else getattr(self, name)
+
     def idle(self) -> dict[str, str]:
-        return {"classes": "name"} if card(self.name).class_names else {}
+        idle = ["classes"] if card(self.name).class_names else []
+        if self.name != "huggingface" and not is_own(self.name):
+            idle += ["repository", "subset"]
+        return dict.fromkeys(idle, "name")
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -77,18 +142,17 @@ class Data(Settings):
 
     def load(self, seed: int, unsplit: Literal["split", "train", "test"] = "split") -> Dataset:
         """Data that names no test set has a fifth split off, or is all of the kind `unsplit`."""
-        train, test, skipped, classes = self._read()
-        classes = self._checked_classes(classes, [*train.labels, *test.labels])
-        if train.pixels.shape[1:] != test.pixels.shape[1:]:
-            raise InputError(f"{self.path} mixes grey and colour, or frame sizes. Save all alike.")
-        if train.are_frames and (self.train_noise or self.test_noise):
-            raise InputError(
-                "Salt-and-pepper noise is for pictures, not event frames. Set it to 0."
-            )
+        remarks = Remarks()
+        train, test, classes = self._read(remarks)
+        classes = self._checked_classes(classes, np.concatenate([train.labels, test.labels]))
+        self._check_samples(train, test)
+        self._check_test_classes(train, test, classes, remarks)
 
         # Not keyed by the seed: runs with different seeds are scored on the same images.
         if not test and unsplit == "split":
             train, test = train.split(0.2, "test")
+            how = "of each class" if train.keys is None else "of the files, chosen by their paths,"
+            remarks.notes.append(f"The data has no labelled test set, so a fifth {how} is that.")
         train, validation = train.split(self.validation, "validation")
         if self.validation and not validation:
             raise InputError(f"data.validation={self.validation} holds out no image. Raise it.")
@@ -96,44 +160,89 @@ class Data(Settings):
             train, test = test, train
 
         rng = numpy_generator(seed, "salt and pepper")
-        return Dataset(
+        dataset = RemarkedDataset(
             test=salt_and_pepper(test, self.test_noise, rng),
             validation=salt_and_pepper(validation, self.test_noise, rng),
             train=salt_and_pepper(train, self.train_noise, rng),
             classes=classes,
-            skipped=skipped,
+            skipped=tuple(remarks.skipped),
         )
+        dataset.remarks = remarks
+        return dataset
 
     def arrays(self) -> Mapping[str, np.ndarray] | None:
         """For a data set of your own to override: the arrays that an .npz would hold."""
         return None
 
-    def _read(self) -> Splits:
-        side = self.image_size or card(self.name).image_size
+    def torch_datasets(self) -> Any:
+        """Or override this: a torch Dataset, or a dict of two under `train` and `test`."""
+        return None
+
+    def _read(self, remarks: Remarks) -> Splits:
+        given = ("name", "path", "side", "classes", "remarks", "as_released")
+        request = Request(
+            name=self.name,
+            path=self.path,
+            side=self.image_size or card(self.name).image_size,
+            classes=self.class_names,
+            remarks=remarks,
+            as_released=self.reader_version == 1,
+            **{name: self._setting(name) for name in Request._fields if name not in given},
+        )
         try:
             if self.path:
                 self.path.stat()
             if (arrays := self.arrays()) is not None:
-                return from_arrays(self.name, arrays, side)
+                return from_arrays(self.name, arrays, request)
+            if type(self).torch_datasets is not Data.torch_datasets:
+                return from_torch(self.torch_datasets, request)
             if is_own(self.name):
-                raise InputError(f"{self.name} has to define arrays. See docs/extending.md.")
-            if self.path and self.path.suffix.lower() == ".npz":
-                return read_npz(self.path, side)
-            return SOURCES[self.name](Request(self.name, self.path, side, self.class_names))
+                raise InputError(
+                    f"{self.name} has to define arrays or torch_datasets. See docs/extending.md."
+                )
+            return _read_path(request)
         except OSError as error:
             raise InputError(
                 f"Cannot read {error.filename or self.path}: {error.strerror or error}. "
                 "Check data.path."
             ) from None
 
-    def _checked_classes(self, found: tuple[str, ...], labels: list[int]) -> tuple[str, ...]:
-        if not labels:
-            raise InputError(f"{self.path} has no folder of any of data.classes. Check both.")
-        numbered = tuple(map(str, range(min(max(labels) + 1, MAX_CLASSES))))
-        classes = self.class_names or found or numbered
-        if min(labels) < 0 or max(labels) >= len(classes):
+    def _check_samples(self, train: Images, test: Images) -> None:
+        if train.sample_shape != test.sample_shape:
+            raise InputError(f"{self.path} mixes grey and colour, or frame sizes. Save all alike.")
+        if train.are_pictures:
+            return
+        if self.train_noise or self.test_noise:
             raise InputError(
-                f"{self.path} has labels from {min(labels)} to {max(labels)}, but "
+                "Salt-and-pepper noise is for pictures, not events or time series. Set it to 0."
+            )
+        if train.sample_shape[0] > MAX_STEPS:
+            raise InputError(
+                f"The samples have {train.sample_shape[0]:,} time steps, and a network takes up to "
+                f"{MAX_STEPS:,}. Set data.time_bins."
+            )
+
+    def _check_test_classes(
+        self, train: Images, test: Images, classes: tuple[str, ...], remarks: Remarks
+    ) -> None:
+        trained, tested = set(train.labels.tolist()), set(test.labels.tolist())
+        if not trained or tested <= trained:
+            return
+        untrained = some(classes[label] for label in sorted(tested - trained))
+        problem = f"The test set has classes that the training set lacks: {untrained}."
+        remedy = "Give each class one name in both, or set data.layout."
+        if trained.isdisjoint(tested) and self.reader_version > 1 and not self.class_names:
+            raise InputError(f"{problem} The two share no class at all. {remedy}")
+        remarks.warnings.append(f"{problem} {remedy}")
+
+    def _checked_classes(self, found: tuple[str, ...], labels: np.ndarray) -> tuple[str, ...]:
+        if not len(labels):
+            raise InputError(f"{self.path} has no folder of any of data.classes. Check both.")
+        numbered = tuple(map(str, range(min(labels.max() + 1, MAX_CLASSES))))
+        classes = self.class_names or found or numbered
+        if labels.min() < 0 or labels.max() >= len(classes):
+            raise InputError(
+                f"{self.path} has labels from {labels.min()} to {labels.max()}, but "
                 f"{self.name} has {len(classes)} classes. Check data.name and data.path."
             )
         if not 2 <= len(classes) <= MAX_CLASSES:
@@ -142,3 +251,16 @@ class Data(Settings):
                 "a folder for each. Check data.path, or set data.classes."
             )
         return classes
+
+
+def _read_path(request: Request) -> Splits:
+    """An .npz serves for any data set, and `folder` takes whatever form it finds."""
+    path = request.path
+    if path and path.suffix.lower() == ".npz":
+        return read_npz(path, request)
+    if path and path.is_dir() and request.name in ("folder", "femnist"):
+        if arrays := lone_npz(path):
+            return read_npz(arrays, request)
+        if is_saved(path):
+            return huggingface(request)
+    return SOURCES[request.name](request)

@@ -1,41 +1,96 @@
-"""Labelled images in memory."""
+"""Labelled samples: pictures, event frames or time series."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.errors import InputError
-from fedsys.randomness import numpy_generator
+from fedsys.data.mapped import Rows
+from fedsys.randomness import numpy_generator, seed_of
+
+CHUNK_BYTES = 1 << 22
+
+
+class Pixels:
+    """A field that may be given as mapped rows, and is an array when it is asked for."""
+
+    def __get__(self, images: "Images | None", _: type | None = None) -> np.ndarray:
+        if images is None:
+            raise AttributeError("pixels")  # which tells dataclass that the field has no default
+        if isinstance(images.stored, Rows):
+            self.__set__(images, images.stored.read())
+        return np.asanyarray(images.stored)
+
+    def __set__(self, images: "Images", pixels: np.ndarray | Rows) -> None:
+        vars(images)["_stored"] = pixels
 
 
 @dataclass(frozen=True)
 class Images:
-    pixels: np.ndarray
-    """N x H x W x C, uint8; or N x T x C x H x W frames from an event camera."""
-    labels: np.ndarray
+    pixels: Pixels = Pixels()
+    """N x H x W x C, uint8; or N x T x C x H x W event frames; or N x T x C time series.
+
+    Asking for it brings all N into memory. Choose a batch first, as in `images[:8].pixels`.
+    """
+    labels: np.ndarray = field()  # type: ignore[misc]  # mypy takes Pixels() for a default
     tracks: np.ndarray | None = None
     """Images with one label and one track show the same object, and are never split up."""
+    owners: np.ndarray | None = field(default=None, init=False)
+    """Whose each sample is, where the data was read by owner."""
+    keys: np.ndarray | None = field(default=None, init=False)
+    """A hash of each file's path, which then decides its side of every split."""
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @property
+    def stored(self) -> np.ndarray | Rows:
+        return vars(self)["_stored"]
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.stored.shape[1:]
+
+    @property
     def are_frames(self) -> bool:
-        return self.pixels.ndim == 5
+        return len(self.sample_shape) == 4
+
+    @property
+    def are_pictures(self) -> bool:
+        return len(self.sample_shape) == 3
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
-        tracks = None if self.tracks is None else self.tracks[index]
-        return type(self)(self.pixels[index], self.labels[index], tracks)
+        tracks, owners, keys = (
+            None if column is None else column[index]
+            for column in (self.tracks, self.owners, self.keys)
+        )
+        return type(self)(self.stored[index], self.labels[index], tracks).tagged(owners, keys)
+
+    def tagged(self, owners: np.ndarray | None, keys: np.ndarray | None = None) -> Self:
+        """The same samples, with these owners and keys."""
+        images = type(self)(self.stored, self.labels, self.tracks)
+        vars(images).update(owners=owners, keys=keys)
+        return images
 
     @classmethod
     def joined(cls, parts: Sequence["Images"]) -> Self:
-        pixels = np.concatenate([part.pixels for part in parts])
-        return cls(pixels, np.concatenate([part.labels for part in parts]))
+        labels = np.concatenate([part.labels for part in parts])
+        mapped = [part.stored for part in parts if isinstance(part.stored, Rows)]
+        if len(mapped) == len(parts) and len({rows.store for rows in mapped}) == 1:
+            images = cls(Rows(mapped[0].store, np.concatenate([m.rows for m in mapped])), labels)
+        else:
+            images = cls(np.concatenate([part.pixels for part in parts]), labels)
+        owners = [part.owners for part in parts if part.owners is not None]
+        return images.tagged(np.concatenate(owners)) if len(owners) == len(parts) else images
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """All the pixels in order, a few megabytes at a time."""
+        step = max(1, CHUNK_BYTES // int(np.prod(self.sample_shape)))
+        for start in range(0, len(self), step):
+            yield self[start : start + step].pixels
 
     def tensors(self, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
         """Images as a network takes them, and their labels."""
@@ -51,7 +106,13 @@ class Images:
 
     def split(self, share: float, *key: int | str) -> tuple[Self, Self]:
         """What is left, and `share` of each class. Every class keeps at least one track."""
-        rng = numpy_generator(*key)
+        if self.keys is None:
+            held = self._drawn(share, numpy_generator(*key))
+        else:
+            held = _held_by_key(self.keys, self.labels, share, seed_of(*key))
+        return self[~held], self[held]
+
+    def _drawn(self, share: float, rng: np.random.Generator) -> np.ndarray:
         tracks = np.arange(len(self)) if self.tracks is None else self.tracks
         held = np.zeros(len(self), bool)
         for label in np.unique(self.labels):
@@ -59,36 +120,25 @@ class Images:
             candidates = rng.permutation(np.unique(tracks[members]))
             count = min(round(share * len(candidates)), len(candidates) - 1)
             held |= members & np.isin(tracks, candidates[:count])
-        return self[~held], self[held]
+        return held
 
 
-class Request(NamedTuple):
-    """What a reader is asked for."""
-
-    name: str
-    path: Path | None
-    side: int
-    classes: tuple[str, ...]
-
-    def needed_path(self) -> Path:
-        if self.path is None:
-            raise InputError(f"data.name={self.name} downloads nothing. Set data.path.")
-        return self.path
-
-
-class Splits(NamedTuple):
-    """What a reader finds."""
-
-    train: Images
-    test: Images
-    skipped: tuple[str, ...] = ()
-    """Why each file that was left out could not be used."""
-    classes: tuple[str, ...] = ()
-    """Their names, where only the data has them."""
+def _held_by_key(keys: np.ndarray, labels: np.ndarray, share: float, salt: int) -> np.ndarray:
+    """Each sample's own key decides, so that no sample changes sides when others are added."""
+    # Multiplying by an odd number scrambles the keys, and so each salt makes a split of its own.
+    draws = (keys * np.uint64(2 * salt + 1)) / 2.0**64
+    free = np.ones(len(keys), bool)
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        free[members[draws[members].argmax()]] = False  # so that every class is trained on
+    held = free & (draws < share)
+    if share and free.any():  # a handful of files has to hold out something too
+        held[np.flatnonzero(free)[draws[free].argmin()]] = True
+    return held
 
 
 def as_input(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
-    """N x H x W x C bytes as N x C x H x W floats in [0, 1]. Event frames stay as they are."""
-    if pixels.ndim == 5:
+    """N x H x W x C bytes as N x C x H x W floats in [0, 1]. Samples in time stay as they are."""
+    if pixels.ndim != 4:
         return torch.tensor(pixels.astype(np.float32), device=device)
     return torch.tensor(pixels, device=device).permute(0, 3, 1, 2) / 255

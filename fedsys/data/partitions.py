@@ -1,22 +1,37 @@
 """Ways to share the training images among the clients."""
 
 from abc import abstractmethod
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from fedsys.data.images import Images
+from fedsys.data.names import in_order
 from fedsys.errors import InputError
 from fedsys.randomness import numpy_generator
 from fedsys.settings import Settings
 
 
 class Partition(Settings):
+    """Shares the training samples among the clients. A subclass defines `deal`."""
+
     kind: str
     clients: int = Field(4, ge=1, le=100_000)
     """The number of clients. One client is the centralised baseline."""
     max_samples: PositiveInt | None = None
     """A cap on the images that each client holds."""
+
+    def shares_of(self, images: Images, seed: int) -> list[np.ndarray]:
+        return self.shares(images.labels, seed)
+
+    def needs_owners(self) -> bool:
+        """Whether the data has to be read by owner."""
+        return False
+
+    def client_owners(self, images: Images) -> list[str]:
+        """The owner that each client is. It is empty where the clients are not owners."""
+        return []
 
     def shares(self, labels: np.ndarray, seed: int) -> list[np.ndarray]:
         """The indices that each client holds. No client is left empty."""
@@ -26,17 +41,41 @@ class Partition(Settings):
                 "Lower partition.clients."
             )
         rng = numpy_generator(seed, "partition")
-        shares = self.deal(labels, rng)
+        shares = self._checked(self.deal(labels, rng), len(labels))
         # Drawing again until none is empty may never end, so the richest client gives one up.
         sizes = np.array([len(share) for share in shares])
         for empty in np.flatnonzero(sizes == 0):
             richest = sizes.argmax()
+            if sizes[richest] < 2:
+                raise InputError(
+                    f"partition.kind={self.kind} deals too few samples for each client."
+                )
             shares[empty], shares[richest] = shares[richest][:1], shares[richest][1:]
             sizes[richest] -= 1
         return [rng.permutation(share)[: self.max_samples] for share in shares]
 
     @abstractmethod
-    def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]: ...
+    def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        """For each of the `clients`, the indices of its samples, drawn only from `rng`."""
+
+    def _checked(self, dealt: Any, samples: int) -> list[np.ndarray]:
+        """A user's own class may return anything."""
+        who = f"partition.kind={self.kind}"
+        try:
+            shares = [np.asarray(share) for share in dealt]
+        except (TypeError, ValueError):
+            raise InputError(f"{who} must deal a list of indices for each client.") from None
+        if len(shares) != self.clients:
+            raise InputError(f"{who} dealt {len(shares)} shares for {self.clients} clients.")
+        for client, share in enumerate(shares):
+            if share.ndim != 1 or (share.size and share.dtype.kind not in "iu"):
+                raise InputError(f"{who} must deal a list of integers to client {client}.")
+            if len(strays := share[(share < 0) | (share >= samples)]):
+                raise InputError(
+                    f"{who} dealt client {client} the index {strays[0]}, and the training samples "
+                    f"are 0 to {samples - 1}."
+                )
+        return [share.astype(np.int64) for share in shares]
 
 
 def _by_class(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
@@ -93,4 +132,42 @@ class Unequal(Partition):
         return _cut(rng.permutation(len(labels)), sizes / sizes.sum())
 
 
-PARTITIONS = (IID, Balanced, Dirichlet, Unequal)
+class Natural(Partition):
+    """A client for each owner of the data, whose number sets `partition.clients`."""
+
+    kind: Literal["natural"] = "natural"
+
+    def needs_owners(self) -> bool:
+        return True
+
+    def client_owners(self, images: Images) -> list[str]:
+        if not images:  # on a server whose devices hold the training data
+            return []
+        return in_order(np.unique(owners_of(images)).tolist())
+
+    def shares_of(self, images: Images, seed: int) -> list[np.ndarray]:
+        numbers = {owner: number for number, owner in enumerate(self.client_owners(images))}
+        if len(numbers) != self.clients:
+            raise InputError(
+                f"The data has {len(numbers)} owners, and the run has {self.clients} clients. "
+                "Start a node for each owner."
+            )
+        return self.shares(np.array([numbers[owner] for owner in owners_of(images)]), seed)
+
+    def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        """Here each sample's label is its owner's number."""
+        return np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
+
+
+PARTITIONS = (IID, Balanced, Dirichlet, Unequal, Natural)
+
+
+def owners_of(images: Images) -> np.ndarray:
+    """Each sample's owner, as text."""
+    if images.owners is None or (images.owners.astype(str) == "").any():
+        raise InputError(
+            "The partition is by owner, and the data does not say whose each training sample is. "
+            "Give an .npz with client_train, or a folder for each owner around the class folders, "
+            "or name a column in data.owner."
+        )
+    return images.owners.astype(str)

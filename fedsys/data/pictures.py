@@ -1,111 +1,119 @@
-"""Picture files, in folders and zips, as arrays."""
+"""Picture files as arrays."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
-from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
-from zipfile import BadZipFile, ZipFile
+from typing import NamedTuple
 
 import numpy as np
+import PIL
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from fedsys.data.decoded import Decoder, Sample
+from fedsys.data.listing import File
 from fedsys.errors import InputError
 
-SUFFIXES = {".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-SUFFIXES |= {".avif", ".gif", ".heic", ".heif"}  # not read, but not to be passed over in silence
 FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-SYSTEM_FOLDERS = ("__MACOSX", "$RECYCLE.BIN", "System Volume Information", "@eaDir", "lost+found")
+NEWER_FORMATS = ("AVIF", "JPEG2000")
+"""The first release did not read these."""
+SUFFIXES = {".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+SUFFIXES |= {".avif", ".gif", ".heic", ".heif"}  # some not read, but not passed over in silence
 MAX_PIXELS = 80_000_000
+WHITE_LEVELS = (1, 255, 4095, 65535)
 
 
-class File(NamedTuple):
-    """A file in a folder or in a zip."""
+class Conversion(NamedTuple):
+    """How a picture's values become 8 bits."""
 
-    path: PurePosixPath
-    """From the top of the folder or zip."""
-    location: str
-    """Where a person would look for it."""
-    open: Callable[[], IO[bytes]]
-    stamp: tuple[int, ...] = ()
-    """Changes when the file does."""
-
-    @classmethod
-    def on_disk(cls, path: Path, root: Path | None = None) -> "File":
-        inner = path.relative_to(root or path.parent).as_posix()
-        status = path.stat() if root and path.exists() else None
-        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else ()
-        return cls(PurePosixPath(inner), str(path), lambda: path.open("rb"), stamp)
-
-    @property
-    def is_picture(self) -> bool:
-        return self.path.suffix.lower() in SUFFIXES
+    white_level: float | None = None
+    """The value of white in a deep picture. Without it, the picture's brightest value decides."""
+    as_released: bool = False
 
 
-def list_files(root: Path) -> list[File]:
-    """The files in a folder, a zip, or a folder of zips, in order and without system files."""
-    if root.is_file():
-        files = list(_zipped(root))
-    else:
-        files = [File.on_disk(path, root) for path in _walk(root)]
-        # Zips that lie beside pictures are what those pictures were unpacked from.
-        if not any(file.is_picture for file in files):
-            files = [file for path in root.glob("*.zip") for file in _zipped(path)]
-    visible = (file for file in files if not any(map(_is_hidden, file.path.parts)))
-    return sorted(visible, key=lambda file: file.path)
+def picture_decoder(side: int, as_released: bool) -> Decoder[File]:
+    def decode(file: File, white_level: float | None) -> Sample:
+        picture = open_picture(file, FORMATS if as_released else FORMATS + NEWER_FORMATS)
+        return as_sample(picture, file.location, side, Conversion(white_level, as_released))
+
+    identity = ("pictures", PIL.__version__, as_released)
+    return Decoder(identity, (side, side, 3), np.uint8, decode)
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in SYSTEM_FOLDERS
+def as_sample(picture: Image.Image, where: str, side: int, conversion: Conversion) -> Sample:
+    own_level = 0.0 if conversion.as_released else _own_white_level(picture)
+    return Sample(resized(as_rgb(picture, where, conversion), side), own_level)
 
 
-def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Linked folders are followed, unless they lead back up."""
-    above = (*above, folder.resolve())
-    for path in folder.iterdir():
-        if not path.is_dir():
-            yield path
-        elif not _is_hidden(path.name) and path.resolve() not in above:
-            yield from _walk(path, above)
-
-
-def _zipped(path: Path) -> Iterator[File]:
-    try:
-        archive = ZipFile(path, metadata_encoding="utf-8")
-    except UnicodeError:
-        raise InputError(
-            f"The names in {path} are not UTF-8. Unpack it, and give the folder."
-        ) from None
-    except (BadZipFile, NotImplementedError, EOFError):
-        raise InputError(f"{path} is damaged, or is not a zip file. Fetch it again.") from None
-    for member in archive.infolist():
-        if not member.is_dir():
-            inner = PurePosixPath(member.filename.replace("\\", "/"))
-            yield File(inner, f"{path}/{inner}", partial(archive.open, member), (member.CRC,))
-
-
-def read_picture(file: File) -> Image.Image:
+def read_picture(file: File, conversion: Conversion = Conversion()) -> Image.Image:  # noqa: B008
     """The picture as 8-bit RGB, upright, with anything transparent laid on white."""
+    return as_rgb(open_picture(file), file.location, conversion)
+
+
+def open_picture(file: File, formats: tuple[str, ...] = FORMATS + NEWER_FORMATS) -> Image.Image:
     try:
         with file.open() as stream, warnings.catch_warnings(action="ignore"):
-            picture: Image.Image = Image.open(stream, formats=FORMATS)
+            picture = Image.open(stream, formats=formats)
             if picture.width * picture.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            picture = ImageOps.exif_transpose(picture)
+            return ImageOps.exif_transpose(picture)
     except Image.DecompressionBombError:
         raise InputError(f"{file.location} has over {MAX_PIXELS:,} pixels. Shrink it.") from None
     except UnidentifiedImageError:
-        formats = ", ".join(FORMATS)
-        raise InputError(f"{file.location} is damaged, or is none of {formats}.") from None
+        listed = ", ".join(formats)
+        if Image.registered_extensions().get(file.suffix) in formats:
+            raise InputError(f"{file.location} is damaged, or is none of {listed}.") from None
+        raise InputError(f"{file.location} is none of {listed}. Convert it.") from None
     except Exception as error:  # Pillow's decoders and zipfile raise errors of many kinds
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{file.location} cannot be read: {cause}.") from None
-    if picture.mode.startswith("I"):  # 16-bit grey, which convert() would clip, not scale
+
+
+def is_picture(file: File) -> bool:
+    """By its first bytes, for a file whose suffix does not say."""
+    try:
+        with file.open() as stream, warnings.catch_warnings(action="ignore"):
+            Image.open(stream, formats=FORMATS + NEWER_FORMATS)
+    except Exception:  # as in open_picture
+        return False
+    return True
+
+
+def as_rgb(picture: Image.Image, where: str, conversion: Conversion) -> Image.Image:
+    if not conversion.as_released and _is_deep(picture):
+        picture = _scaled(picture, where, conversion.white_level or _own_white_level(picture))
+    elif picture.mode.startswith("I"):
         picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
     return picture.convert("RGB")
+
+
+def _is_deep(picture: Image.Image) -> bool:
+    """Whether it is grey in 16 or 32 bits, which Pillow's convert() would clip and not scale."""
+    return picture.mode.startswith(("I", "F"))
+
+
+def _own_white_level(picture: Image.Image) -> float:
+    """The usual range that a deep picture fills, or else its brightest value. 0 for any other."""
+    if not _is_deep(picture):
+        return 0
+    peak = max(float(np.nan_to_num(np.asarray(picture), posinf=0).max()), 0)
+    if peak <= 1:
+        return 1
+    return next((level for level in WHITE_LEVELS if level / 17 < peak <= level), peak)
+
+
+def _scaled(picture: Image.Image, where: str, white_level: float) -> Image.Image:
+    values = np.asarray(picture).astype(np.float32) / white_level
+    # Resampling leaves a little undershoot, which is clipped.
+    if not np.isfinite(values).all() or values.min() < -0.05:
+        raise InputError(f"{where} has negative or missing values. Save it with 0 for black.")
+    grey = (255 * values.clip(0, 1)).round().astype(np.uint8)
+    if np.ptp(values) and (grey.max() == 0 or grey.min() == 255):
+        raise InputError(
+            f"{where} comes out blank where white is {white_level:g}. Set data.white_level, "
+            "or save all the pictures on one scale."
+        )
+    return Image.fromarray(grey)
 
 
 def resized(picture: Image.Image, side: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Scores the global model as a run goes on: on the server's images, or else on the devices'."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +31,8 @@ class Evaluator:
     pool: Executor
     on_devices: Callable[[State], dict[str, Any]]
     """Scores a model for a server that has no test images."""
+    owners: Sequence[str] = ()
+    """The owner that each client is, if the clients are the data's owners."""
 
     @property
     def split(self) -> str:
@@ -44,7 +46,7 @@ class Evaluator:
             return metrics | self.on_devices(model), tensors
         self.model.load_state_dict(model)
         logits = logits_of(self.model, self.settings.images(self.dataset), self.pool)
-        metrics = metrics | self.settings(self.model, self.dataset, self.pool, logits)
+        metrics = metrics | self.settings(self.model, self.dataset, self.pool, logits, self.owners)
         if isinstance(self.extra, Metric):
             tensors = dict(tensors)
             key = (self.seed, number, "metric")

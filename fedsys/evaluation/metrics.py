@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from fedsys.evaluation.clients import client_accuracies
+
 
 def classification(labels: np.ndarray, predictions: np.ndarray, classes: int) -> dict[str, Any]:
     counts = np.bincount(labels * classes + predictions, minlength=classes**2)
@@ -35,6 +37,11 @@ def describe(metrics: dict[str, Any]) -> str:
     """The metrics that a person wants to read first."""
     rates = ("accuracy", "precision", "recall", "specificity", "f1")
     lines = [", ".join([*(f"{n} {metrics[n]:.2%}" for n in rates), f"loss {metrics['loss']:.4f}"])]
+    if accuracies := client_accuracies(metrics):
+        lines.append(
+            f"Over {len(accuracies)} clients' own samples: worst {min(accuracies):.2%}, "
+            f"median {np.median(accuracies):.2%}, best {max(accuracies):.2%}."
+        )
     if "symbols" in metrics:
         sent, whole = metrics["symbols"], metrics["picture_values"]
         lines.append(f"A device sends {sent} symbols for a picture of {whole:,} values.")

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fedsys.data.images import Images, as_input
-from fedsys.data.pictures import resized
+from fedsys.data.pictures import Conversion, resized
 from fedsys.errors import InputError
 from fedsys.models import Task
 from fedsys.models.isolation import isolated
@@ -32,11 +32,15 @@ class Classifier(NamedTuple):
     model: nn.Module
     task: Task
     classes: tuple[str, ...]
+    conversion: Conversion = Conversion()
+    """How its training pictures became 8 bits."""
 
     def input(self, picture: Image.Image) -> Tensor:
         """The picture as training would have seen it."""
         if self.task.frames:
-            raise InputError("This model takes event frames, not pictures. Use fedsys evaluate.")
+            raise InputError(
+                "This model takes event frames or time series, not pictures. Use fedsys evaluate."
+            )
         pixels = resized(picture.convert("RGB" if self.task.channels == 3 else "L"), self.task.side)
         return as_input(pixels[np.newaxis], next(self.model.parameters()).device)
 

@@ -1,5 +1,7 @@
 """Scores a model on held-out images."""
 
+import math
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any, Literal
 
@@ -10,6 +12,7 @@ from torch import Tensor, nn
 
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
+from fedsys.evaluation.clients import by_owner
 from fedsys.evaluation.metrics import classification
 from fedsys.models.isolation import isolated
 from fedsys.models.semantic import SemanticNet
@@ -39,11 +42,20 @@ class Evaluation(Settings):
         return images.subsampled(self.max_samples)
 
     def __call__(
-        self, model: nn.Module, dataset: Dataset, pool: Executor, logits: Tensor | None = None
+        self,
+        model: nn.Module,
+        dataset: Dataset,
+        pool: Executor,
+        logits: Tensor | None = None,
+        owners: Sequence[str] = (),
     ) -> dict[str, Any]:
-        """Every built-in metric of the model. `logits` are its answers, if they are at hand."""
+        """Every built-in metric of the model. `logits` are its answers, if they are at hand.
+
+        Client N is `owners[N]`, and is scored on the images of that owner.
+        """
         images = self.images(dataset)
-        metrics = judge(logits_of(model, images, pool) if logits is None else logits, images)
+        logits = logits_of(model, images, pool) if logits is None else logits
+        metrics = judge(logits, images) | by_owner(images, logits.argmax(1).numpy(), owners)
         if self.split == "test" and dataset.validation:
             held_out = score(model, dataset.validation.subsampled(self.max_samples), pool)
             metrics |= {f"validation_{name}": held_out[name] for name in ("accuracy", "loss")}
@@ -51,7 +63,7 @@ class Evaluation(Settings):
             metrics |= pool.submit(spike_metrics, model, images).result()
         if isinstance(model, SemanticNet):
             sent = model.channel_encoder.out_features
-            metrics |= {"symbols": sent, "picture_values": images.pixels[0].size}
+            metrics |= {"symbols": sent, "picture_values": math.prod(images.sample_shape)}
         return metrics
 
 

@@ -2,9 +2,10 @@
 
 from fedsys.models.base import Model, Task
 from fedsys.models.convolutional import CNN, VGG9, SpikingCNN, SpikingVGG9
+from fedsys.models.dense import SpikingMLP
 from fedsys.models.semantic import Semantic, SemanticResNet
 
-MODELS = (SpikingCNN, CNN, SpikingVGG9, VGG9, Semantic, SemanticResNet)
+MODELS = (SpikingCNN, CNN, SpikingVGG9, VGG9, Semantic, SemanticResNet, SpikingMLP)
 
 __all__ = [
     "CNN",
@@ -13,6 +14,7 @@ __all__ = [
     "Semantic",
     "SemanticResNet",
     "SpikingCNN",
+    "SpikingMLP",
     "SpikingVGG9",
     "Task",
 ]

@@ -13,18 +13,19 @@ Kind = Literal["conventional", "spiking", "semantic"]
 
 
 class Task(NamedTuple):
-    """What a network is built for: square images, and a number of classes."""
+    """What a network is built for: the shape of a sample, and a number of classes."""
 
     channels: int
     side: int
+    """The side of a square picture or frame. 0 for a time series."""
     classes: int
     frames: int = 0
-    """The time steps of an event camera's sample. 0 for a picture."""
+    """The time steps of a sample. 0 for a picture."""
 
     @property
     def input_shape(self) -> tuple[int, ...]:
-        picture = (self.channels, self.side, self.side)
-        return (self.frames, *picture) if self.frames else picture
+        step = (self.channels, self.side, self.side) if self.side else (self.channels,)
+        return (self.frames, *step) if self.frames else step
 
     @property
     def stored_shape(self) -> tuple[int, ...]:

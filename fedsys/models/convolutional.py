@@ -38,6 +38,11 @@ class Convolutional(Model):
         """The hidden layers and the readout. None has a bias."""
         blocks, hidden, gain = self.architecture
         channels, side = task.channels, task.side // 2 ** len(blocks)
+        if not task.side:
+            raise InputError(
+                f"{self.name} is for pictures and frames, and the data is read as time series. "
+                "Set model.name=spiking-mlp, or data.axes=NHW if they are pictures."
+            )
         if not side:
             raise InputError(f"{self.name} needs a data.image_size of {2 ** len(blocks)} or more.")
         layers: list[Layer] = []

@@ -30,6 +30,8 @@ class Checkpoint:
     """The rounds in a row, up to this one, that had too few usable replies."""
     board_bytes: int = 0
     """The length of TensorBoard's file."""
+    clients: dict[str, list[int]] | None = None
+    """The round and the checksum of each simulated client's state. The first release had none."""
     run: int = field(default_factory=lambda: secrets.randbits(53))
     """Names the run on real devices. Flower's own id is new when a run is resumed."""
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from PIL.Image import Image
 
+from fedsys.evaluation.clients import client_accuracies
 from fedsys.evaluation.metrics import describe
 from fedsys.files import sync, write_atomically
 from fedsys.runs.board import Board
@@ -30,9 +31,12 @@ class Recorder:
 
     def __init__(self, folder: RunFolder, rounds: int, checkpoint: Checkpoint) -> None:
         self.folder, self.rounds, self.first = folder, rounds, checkpoint.round + 1
-        kept = (row for row in folder.rounds() if row["round"] <= checkpoint.round)
+        kept = [row for row in folder.rounds() if row["round"] <= checkpoint.round]
         write_atomically(folder.metrics, b"".join(map(_line, kept)))
         self.board = Board(folder.path / "tensorboard", checkpoint.board_bytes)
+        if not self.board.kept:  # it is new, or was lost or cut short
+            for row in kept:
+                self._plot(row)
         self._log_file = LogFile(folder.path / "run.log", "a", "utf-8", errors="backslashreplace")
         self._warm = self._last_line = self._last_round = time.monotonic()
 
@@ -49,7 +53,7 @@ class Recorder:
         metrics["round_seconds"], self._last_round = now - self._last_round, now
         with self.folder.metrics.open("ab") as file:
             file.write(_line(metrics))
-        self.board.add_scalars(metrics["round"], metrics)
+        self._plot(metrics)
         if heatmaps:
             heatmaps.save(png := io.BytesIO(), "PNG")
             self.board.add_image(metrics["round"], "esc", png.getvalue(), heatmaps.size)
@@ -70,6 +74,11 @@ class Recorder:
         count = sum(map(sum, rows[-1].get("confusion", ())))
         log.info("On %s %s images: %s", f"{count:,}", split, scores)
         log.info("The run is in %s", self.folder.path)
+
+    def _plot(self, metrics: dict[str, Any]) -> None:
+        self.board.add_scalars(metrics["round"], metrics)
+        if accuracies := client_accuracies(metrics):
+            self.board.add_shares(metrics["round"], "client_accuracy", accuracies)
 
     def _show_progress(self, metrics: dict[str, Any]) -> None:
         done, now = metrics["round"], time.monotonic()

@@ -1,7 +1,6 @@
 """A node's answers to the server's three kinds of message."""
 
 import json
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -13,9 +12,8 @@ from fedsys.errors import InputError
 from fedsys.evaluation.scoring import score
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.runtime import messages
+from fedsys.runtime.loading import warn_about
 from fedsys.runtime.nodes.node import Node, forget_old_runs
-
-log = logging.getLogger("fedsys")
 
 
 def client_app(is_simulated: Callable[[], bool]) -> ClientApp:
@@ -45,8 +43,7 @@ def introduce(message: Message, context: Context, simulated: bool) -> Message:
         except InputError as error:
             return messages.failure(str(error), to=message)
         dataset = node.workspace.dataset
-        for reason in dataset.skipped:  # file names stay in the device's own log
-            log.warning("Skipped: %s", reason)
+        warn_about(dataset)  # file names stay in the device's own log
         member["examples"] = len(node.workspace.images(node.number))
         member["skipped"] = len(dataset.skipped)
         member["task"] = task_of(dataset)

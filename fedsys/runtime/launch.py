@@ -8,7 +8,7 @@ from fedsys.errors import InputError
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.capacity import check_gpu_share
 from fedsys.runtime.engines import inprocess, ray
-from fedsys.runtime.loading import load_data
+from fedsys.runtime.loading import as_recorded, fitted, load_data
 from fedsys.runtime.start import started
 from fedsys.terminal import showing_progress
 
@@ -29,7 +29,9 @@ def launch(
             engine = "inprocess"
         if engine == "ray" and not ray_address:
             check_gpu_share(experiment)
+        experiment = as_recorded(experiment, folder)
         dataset = load_data(experiment)
+        experiment = fitted(experiment, dataset)
         volumes = experiment.volumes(dataset)
         clients = "elsewhere" if ray_address else engine
         with started(experiment, dataset, volumes, name, folder, resume, clients) as (plan, folder):

@@ -9,6 +9,8 @@ from fedsys.data import Dataset
 from fedsys.errors import InputError
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
+from fedsys.runtime.damage import check_whole
+from fedsys.runtime.loading import as_recorded
 
 log = logging.getLogger("fedsys")
 HARMLESS = {"workers", "gpus_per_worker", "checkpoint.every", "eval.every", "deploy.timeout"}
@@ -16,11 +18,12 @@ HARMLESS |= {"data.path"}  # the data may move: its fingerprint is what counts
 
 
 def continued(
-    experiment: Experiment, dataset: Dataset, folder: RunFolder
+    experiment: Experiment, dataset: Dataset, folder: RunFolder, simulated: bool = True
 ) -> tuple[Experiment, int]:
     """The experiment to go on with, and the rounds that are done. It writes nothing."""
     summary = folder.summary() if folder.finished else None  # a newer format is named first
-    saved, earlier = Checkpoint.load(folder), resolve(folder.config)
+    saved = Checkpoint.load(folder)
+    earlier = as_recorded(resolve(folder.config), folder)
     done = saved.round if saved else earlier.rounds if summary else 0
     _refuse_changes(earlier, experiment, folder, _fewest_rounds(earlier, done, folder))
     if summary and not saved and experiment.rounds > done:
@@ -31,6 +34,8 @@ def continued(
     known = saved.data if saved else summary and summary["data"]
     if known and known != dataset.fingerprint():
         raise InputError(f"Cannot resume {folder.path}: data.path holds other data than it did.")
+    if saved and not (summary and done == experiment.rounds):
+        check_whole(experiment, folder, saved, simulated)
 
     for part, code in experiment.plugin_digests().items():
         if done and folder.parts().get(part, code) != code:

@@ -49,13 +49,14 @@ def serve(fleet: Fleet, experiment: Experiment, dataset: Dataset, folder: RunFol
     def checkpoint(state: ServerState) -> None:
         """The server's file goes last, once all that it refers to is on the disk."""
         if state.round % experiment.checkpoint.every == 0 or state.round == experiment.rounds:
-            with fleet.checkpointing(state.round):
+            with fleet.checkpointing(state.round) as clients:
                 replace(
                     saved,
                     model=state.model,
                     strategy=state.tensors,
                     round=state.round,
                     empty_rounds=state.empty_rounds,
+                    clients=clients,
                     board_bytes=recorder.flush(),
                 ).save(folder)
 
@@ -72,6 +73,7 @@ def serve(fleet: Fleet, experiment: Experiment, dataset: Dataset, folder: RunFol
             experiment.seed,
             pool,
             on_devices=partial(fleet.score, classes=task.classes),
+            owners=experiment.partition.client_owners(dataset.train),
         )
         validate = evaluator.validation_accuracy if dataset.validation else None
         assembly = Assembly(experiment, task, model, validate)

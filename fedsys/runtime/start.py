@@ -63,6 +63,7 @@ def started(
     folder: RunFolder | None,
     resume: bool,
     engine: str,
+    simulated: bool = True,
 ) -> Iterator[tuple[Experiment, RunFolder]]:
     """The experiment as it will run, and its folder, locked. A mistake leaves no new folder."""
     experiment, device = fitted(experiment, dataset), pick_device(experiment.train.device)
@@ -74,7 +75,7 @@ def started(
     with locked(folder.path):
         done = 0
         if resume and folder.config.exists():
-            experiment, done = continued(experiment, dataset, folder)
+            experiment, done = continued(experiment, dataset, folder, simulated)
             log.info("Resuming after round %d of %d.", done, experiment.rounds)
             if done < experiment.rounds:
                 folder.reopen()

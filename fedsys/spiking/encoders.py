@@ -127,13 +127,19 @@ class Direct(Encoder):
 
 
 class Frames(Encoder):
-    """No encoder: an event camera's B x T x C x H x W frames are the time steps."""
+    """No encoder: the time axis of event frames or of a time series gives the steps."""
 
     name: Literal["none"] = "none"
 
+    def __call__(self, images: Tensor, steps: int, noise: Noise) -> Tensor:
+        """B x T x C x H x W frames, or B x T x C series, with time folded into the batch."""
+        if images.dim() == 3 and images.shape[1] == steps:
+            return images.transpose(0, 1).flatten(0, 1)
+        return super().__call__(images, steps, noise)
+
     def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
         if x.dim() != 6 or x.shape[2] != steps:
-            raise ValueError(f"Expected frames of B x {steps} x C x H x W.")
+            raise ValueError(f"Expected B x {steps} x C x H x W frames, or B x {steps} x C series.")
         return x[:, 0]
 
 

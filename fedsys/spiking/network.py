@@ -26,7 +26,7 @@ class Layer(nn.Module):
 
 
 class SpikingNet(nn.Module):
-    """Takes B x C x H x W images in [0, 1], and returns B x classes logits."""
+    """From B x C x H x W images in [0, 1], or B x T x ... samples, to B x classes logits."""
 
     def __init__(
         self, encoder: Encoder, steps: int, layers: Sequence[Layer], readout: nn.Linear

@@ -8,10 +8,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from fedsys.evaluation.clients import client_accuracies
 from fedsys.studies import charts
-from fedsys.studies.labels import differing, label_of, printable, told_apart
+from fedsys.studies.labels import differing, label_of, told_apart
 from fedsys.studies.results import Group, Run
 from fedsys.studies.tables import COLUMNS, Table
+from fedsys.terminal import printable
 
 MAX_DETAILS = 6
 """Settings that get figures of their own."""
@@ -95,6 +97,23 @@ def by_setting(groups: Groups) -> Iterator[ReportFigure]:
             yield ReportFigure(f"accuracy-by-{key}", f"Accuracy against {key}", caption, figure)
 
 
+def clients(groups: Groups) -> Iterator[ReportFigure]:
+    """The spread of the clients' accuracies on their own test data."""
+    series = []
+    for group in groups:
+        ranked = [sorted(found) for final in group.finals if (found := client_accuracies(final))]
+        if alike := [accuracies for accuracies in ranked if len(accuracies) == len(ranked[0])]:
+            percent = 100 * np.array(alike)
+            ranks = list(range(1, percent.shape[1] + 1))
+            spread = percent.std(0, ddof=int(len(percent) > 1))
+            series.append(charts.Series(group.label, ranks, percent.mean(0), spread))
+    if series:
+        caption = "The last round's model on each client's own samples, ranked for each seed."
+        figure = charts.lines(series, "Clients, from the worst to the best", "Accuracy %")
+        caption += _first(series, charts.MAX_SERIES)
+        yield ReportFigure("clients", "Accuracy by client", caption, figure)
+
+
 def retention(groups: Groups) -> Iterator[ReportFigure]:
     series = {
         group.label: {name: 100 * share for name, share in kept.items()}
@@ -152,13 +171,13 @@ def details(groups: Groups) -> Iterator[ReportFigure]:
             yield ReportFigure(f"confusion-{number}", "Confusion matrix", which, figure)
         if (counts := summary.get("class_counts")) and counts not in drawn:
             drawn.append(counts)
-            clients = [str(client) for client in range(len(counts))]
-            figure = charts.matrix(np.array(counts), classes, clients, "Class", "Client", "d")
+            numbers = [str(client) for client in range(len(counts))]
+            figure = charts.matrix(np.array(counts), classes, numbers, "Class", "Client", "d")
             yield ReportFigure(f"classes-{number}", "Classes by client", which, figure)
 
 
 FIGURES: tuple[Callable[[Groups], Iterator[ReportFigure]], ...]
-FIGURES = (attack_grid, curves, by_setting, retention, energy, semantic, details)
+FIGURES = (attack_grid, curves, clients, by_setting, retention, energy, semantic, details)
 
 
 def _curve(group: Group, x: str, metric: str) -> charts.Series:

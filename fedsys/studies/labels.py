@@ -23,11 +23,6 @@ def told_apart(configs: Sequence[FlatConfig]) -> list[str]:
     return [label_of({key: config[key] for key in keys if key in config}) for config in configs]
 
 
-def printable(text: str) -> str:
-    """The text, with escapes for line breaks, control codes and bytes that are no characters."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
 def _word(key: str, value: Any) -> str:
     if key == "variant" or key.endswith((".name", ".kind")):
         return f"no {key.split('.')[0]}" if key != "variant" and value == "none" else str(value)

@@ -12,7 +12,8 @@ from fedsys.config.files import FlatConfig, read_yaml, to_layer
 from fedsys.errors import InputError
 from fedsys.runs.folder import RunFolder, read_versioned
 from fedsys.runtime.resume import HARMLESS
-from fedsys.studies.labels import label_of, printable, told_apart
+from fedsys.studies.labels import label_of, told_apart
+from fedsys.terminal import printable
 
 MANIFEST = "sweep.json"
 TOTALS = ("bytes_up", "bytes_down", "rejected")
@@ -46,7 +47,7 @@ class Run:
     @cached_property
     def setting(self) -> FlatConfig:
         """All that decides the result, but for the seed."""
-        ignored = {"seed", *HARMLESS} - {"data.path"}
+        ignored = {"seed", "data.reader_version", *HARMLESS} - {"data.path"}
         return {
             key: value for key, value in with_defaults(self.config).items() if key not in ignored
         }

@@ -16,15 +16,14 @@ from fedsys.runtime.capacity import check_gpu_share
 from fedsys.runtime.engines.process import reports_of
 from fedsys.runtime.engines.ray import check_address
 from fedsys.runtime.launch import stays_in_process
-from fedsys.runtime.loading import fitted, load_data
+from fedsys.runtime.loading import as_recorded, fitted, is_from_first_release, load_data
 from fedsys.runtime.resume import continued
 from fedsys.runtime.start import check
-from fedsys.studies.labels import printable
 from fedsys.studies.plan import Planned, plan
 from fedsys.studies.results import MANIFEST, read_sweep
 from fedsys.studies.scheduler import attempt
 from fedsys.studies.tables import as_text, write_csv, write_hparams
-from fedsys.terminal import showing_progress
+from fedsys.terminal import printable, showing_progress
 
 log = logging.getLogger("fedsys")
 
@@ -46,6 +45,7 @@ def sweep(
     runs = plan(study, read_overrides(overrides or ()))
     folder = expanded(out or Path("runs", study.stem)).absolute()
     _refuse_other(folder)
+    runs = _reading_alike(runs, folder)
     if ray_address := ray_address or os.environ.get("RAY_ADDRESS"):
         check_address(ray_address)
 
@@ -79,6 +79,13 @@ def _refuse_other(folder: Path) -> None:
         read_versioned(folder / MANIFEST)
     elif any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files, and is no sweep. Choose another --out.")
+
+
+def _reading_alike(runs: list[Planned], folder: Path) -> list[Planned]:
+    """A sweep that the first release began keeps its split, also in the runs that are left."""
+    begun = (RunFolder(folder / run.name) for run in runs)
+    released = next((own for own in begun if is_from_first_release(own)), None)
+    return [run._replace(experiment=as_recorded(run.experiment, released)) for run in runs]
 
 
 def _check(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int | None]:

@@ -36,8 +36,9 @@ COLUMNS = {
     "modelled_total_delay": Column("Modelled delay, s", 1, ",.1f"),
     "modelled_objective": Column("Objective", 1, ".3f"),
     "energy_uj/snn_int": Column("µJ per image", 1),
+    "worst_client_accuracy": Column("Worst client %"),
 }
-BRIEF = ("accuracy", "f1", "loss", "bytes_up", "modelled_total_delay")
+BRIEF = ("accuracy", "worst_client_accuracy", "f1", "loss", "bytes_up", "modelled_total_delay")
 
 
 def table(groups: Sequence[Group], metrics: Sequence[str]) -> Table:

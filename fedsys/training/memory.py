@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import ClassVar
+from zlib import crc32
 
 from safetensors.torch import load, save
 
@@ -36,6 +37,11 @@ class Memory:
             sync(self._file(last))
 
     secure = flush  # its name in the first release
+
+    def written(self, up_to: int) -> list[int]:
+        """The round and the checksum of the last state on the disk. Empty if there is none."""
+        last = self._last(up_to)
+        return [last, crc32(self._file(last).read_bytes())] if last else []
 
     def settle(self) -> None:
         """Forget all but the state at the checkpoint."""

@@ -13,7 +13,7 @@ from federation import random_images
 from PIL import Image
 
 from fedsys.bundled import bundled
-from fedsys.data import Data, sources
+from fedsys.data import Data, download, sources
 from fedsys.data.cards import card
 from fedsys.data.corruptions import salt_and_pepper
 from fedsys.errors import InputError
@@ -184,6 +184,7 @@ def server(zips, monkeypatch):
     urls = [f"http://127.0.0.1:{httpd.server_port}/{name}" for name in names]
     local = card("belgiumts").model_copy(update={"downloads": urls})
     monkeypatch.setattr(sources, "card", lambda name: local)
+    monkeypatch.setattr(download, "PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield httpd
     stop(httpd)
@@ -203,7 +204,7 @@ def test_the_data_is_downloaded_once_with_a_progress_bar(server, capsys):
 
 def test_no_network_names_the_remedy(server):
     stop(server)
-    with pytest.raises(InputError, match=r"no connection.*data\.path"):
+    with pytest.raises(InputError, match=r"no connection.*save it as .*Training\.zip.*data\.path"):
         signs(None)
 
 

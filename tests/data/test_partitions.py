@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedsys.data import Partition
 from fedsys.data.partitions import IID, Balanced, Dirichlet, Unequal
 from fedsys.errors import InputError
 
@@ -56,3 +57,33 @@ def test_the_seed_fixes_the_shares():
 def test_more_clients_than_images_is_refused():
     with pytest.raises(InputError, match=r"Lower partition\.clients"):
         Dirichlet(clients=201).shares(LABELS, 0)
+
+
+def own(dealt):
+    class Own(Partition):
+        def deal(self, labels, rng):
+            return dealt
+
+    return Own(kind="own:Own", clients=2).shares(np.zeros(5, int), 0)
+
+
+def test_a_users_own_partition_may_deal_plain_lists():
+    assert [sorted(share) for share in own([[0, 4], range(1, 3)])] == [[0, 4], [1, 2]]
+    assert [sorted(share) for share in own([[], [3, 1]])] == [[3], [1]]
+
+
+@pytest.mark.parametrize(
+    ("dealt", "cause"),
+    [
+        ([[0], [1], [2]], "3 shares for 2 clients"),
+        ([[0], [5]], "client 1 the index 5"),
+        ([[-1], [1]], "client 0 the index -1"),
+        ([[0.5], [1]], "list of integers"),
+        ([[True, False], [1]], "list of integers"),
+        (None, "list of indices"),
+        ([[], [1]], "too few"),
+    ],
+)
+def test_what_it_deals_is_checked(dealt, cause):
+    with pytest.raises(InputError, match=cause):
+        own(dealt)

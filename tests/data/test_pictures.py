@@ -3,8 +3,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from trees import complaints, load
 
-from fedsys.data.pictures import File, list_files, read_picture
+from fedsys.data.listing import File, list_files
+from fedsys.data.pictures import read_picture
 from fedsys.errors import InputError
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)
@@ -26,6 +28,43 @@ def test_every_mode_gives_the_same_rgb(name, mode):
 def test_sixteen_bits_are_scaled_not_clipped():
     Image.fromarray(GREY.astype(np.uint16) * 257).save("deep.png")
     assert np.array_equal(read("deep.png")[..., 0], GREY)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"),
+    [("f4", 1), ("f4", 255), ("f4", 65535), ("i4", 255), ("i4", 65535), ("u2", 255), ("u2", 4095)],
+)
+def test_a_deep_picture_keeps_its_greys_whatever_its_range(dtype, white):
+    Image.fromarray((GREY * (white / 255)).astype(dtype)).save("deep.tif")
+    assert np.array_equal(read("deep.tif")[..., 0], GREY)
+
+
+def write_deep(**levels):
+    for name, level in levels.items():
+        Path("data", name).mkdir(parents=True)
+        values = np.full((4, 4), level, np.float32)
+        values[-1] = 0
+        Image.fromarray(values).save(f"data/{name}/0.tif")
+
+
+def test_the_deep_pictures_of_a_data_set_share_one_white():
+    write_deep(bright=4095, dim=255)
+
+    def greys(**settings):
+        return load(**settings).train.pixels[:, 0, 0, 0].tolist()
+
+    assert greys() == [255, 16]
+    assert greys(white_level=8190) == [128, 8]
+    assert greys() == [255, 16]
+    assert greys(reader_version=1) == [255, 255]
+
+
+@pytest.mark.parametrize(
+    ("level", "cause"), [(0.5, "blank"), (-9, "negative"), (np.nan, "missing")]
+)
+def test_a_deep_picture_that_would_be_lost_is_named(level, cause):
+    write_deep(a=60000, b=50000, c=level)
+    assert cause in complaints(load())
 
 
 def test_a_picture_is_turned_upright_by_its_exif():

@@ -21,6 +21,7 @@ from fedsys.runtime.nodes import deployed, discovery, node
 from fedsys.runtime.nodes.fleet import run_info
 
 SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
+SETTINGS += " model.stretch=false"
 COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}
 
 
@@ -81,8 +82,8 @@ class Site:
     def pull_messages(self, ids):
         return [self.replies.pop(id_) for id_ in ids if id_ in self.replies]
 
-    def run(self, overrides, resume=False):
-        words = f"{SETTINGS} model.stretch=false partition.clients=3 deploy.timeout=0.3 {overrides}"
+    def run(self, overrides, resume=False, base=SETTINGS):
+        words = f"{base} partition.clients=3 deploy.timeout=0.3 {overrides}"
         config = {"preset": "quickstart", "overrides": words, "resume": resume}
         config["out"] = str(self.folder / "run")
         server.app(self, Context(7, 1, {}, RecordDict(), config))
@@ -97,7 +98,7 @@ def real_and_quick(monkeypatch):
 
 
 def three(folder, fault=lambda name, server_round: None):
-    # With a fifth held out, they train on 12, 24 and 32 images. c has never seen red.
+    # With a fifth held out, they train on 11, 24 and 31 images. c has never seen red.
     return Site(folder, fault).add("a", 5).add("b", 10).add("c", 20, ["green", "blue"])
 
 
@@ -105,7 +106,8 @@ def test_devices_learn_from_their_own_pictures_and_score_the_model_themselves(tm
     site = three(tmp_path)
     # At the preset's rate so few images give a score that swings with the processor's rounding.
     rows = site.run("rounds=12 eval.every=12 train.batch_size=4 train.lr=0.01")
-    assert np.sum(rows[-1]["confusion"], 1).tolist() == [3, 7, 7]
+    assert np.sum(rows[-1]["confusion"], 1).tolist() == [2, 5, 12]
+    assert [rows[-1][f"client_accuracy/{client}"] for client in range(3)] == [1] * 3
     assert rows[-1]["accuracy"] == 1
     assert [kind for number, name, kind in site.sent if (number, name) == (2, "a")] == ["train"]
     assert fedsys.load(tmp_path / "run").readout.out_features == 3
@@ -131,6 +133,21 @@ def test_a_servers_test_data_is_its_own_and_no_message_names_a_path_on_a_device(
     assert (rows[-1]["samples"], np.sum(rows[-1]["confusion"])) == (15 + 30 + 40, 12)
 
 
+@pytest.mark.parametrize(("step", "model"), [((3,), "spiking-mlp"), ((3, 4, 4), "spiking-cnn")])
+def test_devices_train_on_samples_in_time_and_each_gets_its_own_score(tmp_path, step, model):
+    site, labels = Site(tmp_path), np.arange(30) % 3
+    spikes = np.zeros((30, 5, *step), np.uint8)
+    spikes[np.arange(30), :, labels] = 1
+    for name, shift in {"a": 0, "b": 0, "mislabelled": 1}.items():
+        path = tmp_path / f"{name}.npz"
+        np.savez(path, x_train=spikes, y_train=labels, x_test=spikes, y_test=(labels + shift) % 3)
+        site.add(name, 0, **{"data-path": str(path)})
+    spiking = f"data.name=folder data.classes=[x,y,z] model.name={model} model.width=0.25"
+    last = site.run("rounds=4 eval.every=4 train.epochs=8 strategy.name=topk", base=spiking)[-1]
+    assert [last[f"client_accuracy/{client}"] for client in range(3)] == [1, 1, 0]
+    assert last["worst_client_accuracy"] == 0
+
+
 def test_a_device_downloads_nothing_whatever_the_data_set(tmp_path):
     own = {"client-name": "a", "data-path": str(tmp_path), "state-path": str(tmp_path)}
     question = query_message(5, run_info(resolve("traffic-signs")))
@@ -141,7 +158,7 @@ def test_a_device_downloads_nothing_whatever_the_data_set(tmp_path):
 @pytest.mark.parametrize("fault", ["silent", "late", "crash", "off"])
 def test_a_fault_costs_only_that_devices_reply(tmp_path, fault, capsys):
     rows = three(tmp_path, lambda *at: fault if at == ("b", 2) else None).run("rounds=4")
-    assert [row["samples"] for row in rows] == [68, 68 - 24, 68, 68]
+    assert [row["samples"] for row in rows] == [66, 66 - 24, 66, 66]
     assert [row["rejected"] for row in rows] == [0, fault != "off", 0, 0]
     said = {"off": "b has gone offline", "crash": "client 1's reply"}.get(fault, "s) for b\n")
     assert said in capsys.readouterr().out
@@ -159,7 +176,7 @@ def test_a_stale_reply_is_never_applied(tmp_path):
 def test_a_device_can_join_late_and_act_takes_it_in(tmp_path):
     site = three(tmp_path, lambda name, number: "off" if name == "a" and number < 3 else None)
     rows = site.run("rounds=4 act.enabled=true")
-    assert [row["samples"] for row in rows] == [56, 56, 68, 68]
+    assert [row["samples"] for row in rows] == [55, 55, 66, 66]
     assert rows[3]["bytes_up"] < 0.85 * rows[3]["bytes_down"]
 
 
@@ -215,7 +232,7 @@ def test_a_misconfigured_device_is_named_and_left_out(tmp_path, capsys):
     site = (
         Site(tmp_path).add("a", 5).add("a", 5).add("b", 5, **{"data-path": str(tmp_path / "gone")})
     )
-    assert site.run("rounds=1")[0]["samples"] == 12
+    assert site.run("rounds=1")[0]["samples"] == 11
     out = capsys.readouterr().out
     assert "another node that is online has that name" in out
     assert "gone: No such file" in out
@@ -224,6 +241,7 @@ def test_a_misconfigured_device_is_named_and_left_out(tmp_path, capsys):
 @pytest.mark.slow
 def test_a_device_imports_nothing_that_only_a_server_needs():
     heavy = {"ray", "sklearn", "tensorboard", "matplotlib", "torchvision", "spikingjelly", "numba"}
+    heavy |= {"datasets", "flwr_datasets", "pandas"}
     script = f"import sys, fedsys.app.client; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 

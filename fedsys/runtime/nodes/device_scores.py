@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from flwr.app import Message
 
+from fedsys.evaluation.clients import client_metrics
 from fedsys.evaluation.metrics import from_confusion
 from fedsys.runtime.messages import metrics_in
 from fedsys.updates import Rejected, checks
@@ -17,7 +18,7 @@ def pooled_scores(answers: dict[int, Message], classes: int) -> dict[str, Any]:
     """The metrics of all their held-out images together. Empty if no device could score any."""
     confusion = np.zeros((classes, classes), np.int64)
     total_loss = 0.0
-    scored = 0
+    accuracies = {}
     for client in sorted(answers):
         try:
             counts, loss = _read(answers[client], classes)
@@ -26,11 +27,12 @@ def pooled_scores(answers: dict[int, Message], classes: int) -> dict[str, Any]:
         else:
             confusion += counts
             total_loss += loss * int(counts.sum())
-            scored += 1
-    if not scored:
+            accuracies[client] = int(counts.trace()) / int(counts.sum())
+    if not accuracies:
         return {}
     loss = total_loss / int(confusion.sum())
-    return {"loss": loss, "scored_by": scored} | from_confusion(confusion)
+    metrics = {"loss": loss, "scored_by": len(accuracies)} | from_confusion(confusion)
+    return metrics | client_metrics(accuracies)
 
 
 def _read(reply: Message, classes: int) -> tuple[np.ndarray, float]:

@@ -34,6 +34,7 @@ class Fleet(ABC):
     def __init__(self, volumes: dict[int, int]) -> None:
         self.volumes = volumes
         self._asked: set[int] = set()
+        self._written: dict[str, list[int]] = {}
 
     def gather(self) -> list[int]:
         return list(self.volumes)
@@ -59,13 +60,18 @@ class Fleet(ABC):
         self.run = run
         for client in self.volumes:
             self.memory(client).settle()
+            self._written[str(client)] = self.memory(client).written(run.checkpoint)
 
     @contextmanager
-    def checkpointing(self, number: int) -> Iterator[None]:
-        """Inside, the clients' states of both checkpoints are on the disk. After it, the new."""
+    def checkpointing(self, number: int) -> Iterator[dict[str, list[int]]]:
+        """Inside, the clients' states of both checkpoints are on the disk. After it, the new.
+
+        It yields the round and the checksum of each client's state.
+        """
         for client in self._asked:
             self.memory(client).flush()
-        yield
+            self._written[str(client)] = self.memory(client).written(number)
+        yield {client: state for client, state in sorted(self._written.items()) if state}
         self.run = self.run._replace(checkpoint=number)
         while self._asked:
             self.memory(self._asked.pop()).settle()

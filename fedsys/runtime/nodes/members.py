@@ -6,6 +6,9 @@ from fedsys.models import Task
 from fedsys.settings import Settings
 from fedsys.updates.checks import MAX_EXAMPLES
 
+MAX_CHANNELS = 65_536
+"""Of a time series."""
+
 
 class Member(Settings):
     """A device with a name and data of its own, or a numbered part of the experiment's data."""
@@ -20,7 +23,11 @@ class Member(Settings):
     @field_validator("task")
     @classmethod
     def _could_be_built(cls, task: Task | None) -> Task | None:
-        if task and not (min(task[:3]) > 0 and max(task) <= 1024 and task.frames >= 0):
+        if task is None:
+            return None
+        has_a_shape = min(task) >= 0 and task.channels and (task.side or task.frames)
+        fits = max(task[1:]) <= 1024 and task.channels <= (1024 if task.side else MAX_CHANNELS)
+        if not (has_a_shape and task.classes and fits):
             raise ValueError("no network fits it")
         return task
 

@@ -1,0 +1,3 @@
+# The preset events, over three seeds.
+extends: events
+seeds: [0, 1, 2]

@@ -1,0 +1,52 @@
+"""`fedsys data`."""
+
+from pathlib import Path
+
+import numpy as np
+
+from fedsys.bundled import bundled
+from fedsys.config.experiment import Experiment
+from fedsys.config.files import Overrides, read_overrides
+from fedsys.config.resolution import assemble, changed, resolve
+from fedsys.data.description import class_table
+from fedsys.files import expanded
+from fedsys.runs.folder import RunFolder
+from fedsys.runtime.loading import as_recorded, class_counts, load_data
+from fedsys.studies.sheet import save_sheet
+from fedsys.terminal import printable, showing_progress
+
+
+def preview(source: str, overrides: Overrides, out: Path) -> None:
+    """Say what a run would read, and draw its sheet. Nothing is trained."""
+    experiment = _experiment(source, overrides)
+    with showing_progress():
+        dataset = load_data(experiment, reasons=None)
+        for line in class_table(dataset):
+            print(printable(line))
+        partition = experiment.partition
+        clients = len(partition.client_owners(dataset.train)) or partition.clients
+        counts = np.zeros((1, len(dataset.classes)), int)
+        if dataset.train:
+            layer = {"partition.clients": min(clients, len(dataset.train))}
+            counts = class_counts(changed(experiment, layer), dataset)
+            sizes = counts.sum(1)
+            print(
+                f"partition.kind={partition.kind} gives {len(sizes):,} client(s) "
+                f"{sizes.min():,} to {sizes.max():,} samples each."
+            )
+        save_sheet(dataset, counts, expanded(out))
+        print(f"The sheet is {out}")
+
+
+def _experiment(source: str, overrides: Overrides) -> Experiment:
+    """`source` is data, or else a preset, a config file or a run, whose data is meant."""
+    path = expanded(source)
+    run = RunFolder(path)
+    if run.config.exists() and run.metrics.exists():
+        return as_recorded(resolve(path, overrides), run)
+    if path.suffix in (".yaml", ".yml") or (source in bundled("configs") and not path.exists()):
+        return resolve(source, overrides)
+    if source in bundled("datasets") and not path.exists():
+        return assemble({"data.name": source}, read_overrides(overrides))
+    data = read_overrides({"data.name": "folder", "data.path": path})
+    return assemble(data, read_overrides(overrides))

@@ -1,0 +1,250 @@
+"""Which folders of a tree are splits, which are owners, and which are classes.
+
+Names alone cannot tell: `train` is one of CIFAR-100's classes. So a folder counts as a split only
+if it has a split's name and also holds folders of its own, and what stays unclear is said.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from fedsys.data.names import class_key, same, side_named, some, words
+from fedsys.errors import InputError
+
+REMEDY = "data.layout says how to read it: see docs/data.md."
+TEST_NAMES = ("test", "testing", "validation")
+
+
+class Place(NamedTuple):
+    """What the files in and under a class's folder are."""
+
+    label: str
+    side: str = ""
+    """train, test or validation. It is empty where no folder says."""
+    owner: str = ""
+    start: int = 0
+    """Where the class's folder begins in a file's path. What precedes it is packaging."""
+
+
+@dataclass
+class Folder:
+    name: str = ""
+    path: str = ""
+    """From the top, with a / at its end."""
+    files: int = 0
+    """The samples in it and under it."""
+    children: dict[str, "Folder"] = field(default_factory=dict)
+
+    @classmethod
+    def tree(cls, counts: Mapping[str, int]) -> "Folder":
+        root = cls()
+        for path, count in counts.items():
+            folder = root
+            for name in filter(None, path.split("/")):
+                folder = folder.children.setdefault(name, cls(name, f"{folder.path}{name}/"))
+                folder.files += count
+        return root
+
+    @property
+    def inside(self) -> list["Folder"]:
+        return list(self.children.values())
+
+    @property
+    def keys(self) -> set[str]:
+        return set(map(class_key, self.children))
+
+    def chain(self) -> list["Folder"]:
+        """This folder, and each one that is alone inside the last."""
+        chain = [self]
+        while len(chain[-1].children) == 1:
+            chain += chain[-1].inside
+        return chain
+
+    @property
+    def branches(self) -> bool:
+        return bool(self.chain()[-1].children)
+
+    def keys_within(self) -> set[str]:
+        """The names of the folders in it, down to where it first branches."""
+        return {key for folder in self.chain() for key in folder.keys}
+
+    def holder_of(self, keys: Collection[str]) -> "Folder | None":
+        """The first folder of its chain that holds one of these, or else the one that branches."""
+        chain = self.chain()
+        holders = (folder for folder in chain if not folder.keys.isdisjoint(keys))
+        return next(holders, chain[-1] if self.branches else None)
+
+
+@dataclass
+class Layout:
+    places: dict[str, Place] = field(default_factory=dict)
+    """By the path of a folder, which ends in a /."""
+    top: str = ""
+    """The folder that the data set is in."""
+    warnings: list[str] = field(default_factory=list)
+
+    def place_of(self, folder: str) -> Place | None:
+        while folder and f"{folder}/" not in self.places:
+            folder = folder.rpartition("/")[0]
+        return self.places.get(f"{folder}/")
+
+
+class Part(NamedTuple):
+    """A folder that holds classes, perhaps inside some that merely wrap them."""
+
+    folder: Folder
+    side: str = ""
+    owner: str = ""
+
+
+def inferred(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) -> Layout:
+    """From the number of samples in each folder, and the classes if they are `known`."""
+    known = set(map(class_key, known))
+    top = _unwrapped(Folder.tree(counts), known)
+    # A folder that is given as the test set, and no more, is all for testing.
+    lone_side = "test" if same(top.name) in (*TEST_NAMES, "val", "valid") else ""
+    parts = _splits(top, known, by_owner) or [Part(top, lone_side)]
+    if by_owner:
+        parts = _by_owner(parts, known)
+
+    layout = Layout(top=top.path)
+    holders = [part.folder.holder_of(known) for part in parts]
+    classes = known.union(*(holder.keys for holder in holders if holder))
+    for part in parts:
+        holder = part.folder if part.folder is top else part.folder.holder_of(classes)
+        # A lone folder of an unheard-of name, such as test/images, holds unlabelled pictures.
+        if not holder and (part.owner or not any(holders)):
+            holder = part.folder
+        if holder and holder.children:
+            layout.places |= _classes(holder, part)
+            if holder.keys.isdisjoint(known):
+                layout.warnings += _doubts(holder)
+    return layout
+
+
+def _unwrapped(root: Folder, known: set[str]) -> Folder:
+    """Past the folders that merely enclose everything, as when a zip holds one folder."""
+    folder = root
+    while len(folder.children) == 1:
+        (only,) = folder.inside
+        holds_data_set = only.keys_within() & known or any(map(side_named, only.children))
+        if not only.children or (class_key(only.name) in known and not holds_data_set):
+            break
+        folder = only
+    return folder
+
+
+def _splits(parent: Folder, known: set[str], by_owner: bool = False) -> list[Part]:
+    """The folders in `parent`, if they are splits."""
+    sides = {folder.path: _side_of(folder, by_owner) for folder in parent.inside}
+    named = [
+        folder
+        for folder in parent.inside
+        if sides[folder.path] and (class_key(folder.name) not in known or folder.keys & known)
+    ]
+    others = [folder for folder in parent.inside if folder not in named]
+    classes = {key for folder in named for key in folder.chain()[-1].keys} | known
+    splits = [Part(folder, sides[folder.path]) for folder in named]
+
+    if any(f.keys_within() & {class_key(other.name) for other in others} for f in named):
+        # As in cat/, dog/ and test/cat/: the classes beside a split are for training.
+        rest = replace(parent, children={folder.name: folder for folder in others})
+        return [Part(rest, "train"), *splits]
+    paired = len({side for _, side, _ in splits}) > 1 and len(named) >= len(others)
+    hold_classes = any(folder.branches or folder.keys_within() & known for folder in named)
+    outnumbered = len(others) > 2 * len(named) + 1  # a class of trains, among many classes
+    if not paired and (outnumbered or not hold_classes):
+        return []
+    if unclear := [f for f in others if f.branches or f.keys_within() & classes]:
+        raise InputError(
+            f"{some(f.path for f in named)} look like splits, and it is unclear what "
+            f"{some(f.path for f in unclear)} beside them would be. {REMEDY}"
+        )
+    return splits
+
+
+def _side_of(folder: Folder, by_owner: bool) -> str:
+    """A split may have been unpacked into a folder of any name, as in archive-2/test/."""
+    wrappers = folder.chain()[1:] if folder.branches and not by_owner else []
+    return next(filter(None, (side_named(each.name) for each in [folder, *wrappers])), "")
+
+
+def _by_owner(parts: list[Part], known: set[str]) -> list[Part]:
+    """A part for each owner's folder. Where there is no level of owners, the parts as they are."""
+    holders = [part.folder.holder_of(known) for part in parts]
+    candidates = [
+        owner for holder in holders if holder and not holder.keys & known for owner in holder.inside
+    ]
+    if len({key for owner in candidates for key in owner.keys_within()}) < 2:
+        return parts
+    owners = {class_key(owner.name) for owner in candidates}
+    classes = known.union(*(owner.keys_within() for owner in candidates)) - owners
+    found = []
+    for part in parts:
+        holder = part.folder.holder_of(owners)
+        # A test set may lie in class folders, for all owners together.
+        if not holder or holder.keys <= classes or not any(f.children for f in holder.inside):
+            found.append(part)
+            continue
+        for owner in holder.inside:
+            inner = _splits(_unwrapped(owner, known), known) or [Part(owner)]
+            found += [Part(folder, side or part.side, owner.name) for folder, side, _ in inner]
+    return found
+
+
+def _classes(holder: Folder, part: Part) -> dict[str, Place]:
+    start = len(holder.path)
+    places = {f.path: Place(f.name, part.side, part.owner, start) for f in holder.inside}
+    if not part.side and _splits_lie_inside(holder):
+        for folder in holder.inside:
+            for split in folder.inside:
+                places[split.path] = places[folder.path]._replace(side=side_named(split.name))
+    return places
+
+
+def _splits_lie_inside(holder: Folder) -> bool:
+    """As in cat/train, cat/test, dog/train and dog/test."""
+    sides = {side_named(name) for folder in holder.inside for name in folder.children}
+    return len(sides) > 1 and "" not in sides
+
+
+def _doubts(holder: Folder) -> Iterator[str]:
+    """The signs that the folders in `holder` are not the classes, though they are taken to be."""
+    outer = holder.inside
+    taken = f"{some(f.path for f in outer)} are read as the classes, but"
+    if _splits_lie_inside(holder):
+        below = [{k for split in f.inside for k in split.keys_within()} for f in outer]
+        branching = [any(split.branches for split in f.inside) for f in outer]
+    else:
+        below = [folder.keys_within() for folder in outer]
+        branching = [folder.branches for folder in outer]
+    seen = Counter(key for keys in below for key in keys)
+    nested = [keys for keys, branches in zip(below, branching, strict=True) if branches]
+    if recurring := sorted({key for keys in nested for key in keys if seen[key] > 1}):
+        yield (
+            f"{taken} the same folders recur inside them ({some(recurring)}). If the outer ones "
+            f"are owners, set partition.kind=natural. Otherwise {REMEDY}"
+        )
+    elif suspect := _data_set_among(holder):
+        yield f"{taken} {suspect.path} looks like a data set by itself. {REMEDY}"
+    elif tests := [folder.path for folder in outer if _is_called_test(folder.name)]:
+        yield f"{taken} {some(tests)} looks like a test set without labels. {REMEDY}"
+
+
+def _data_set_among(holder: Folder) -> Folder | None:
+    """A folder that repeats those beside it, or alone has many of its own and most samples."""
+    nested = [folder for folder in holder.inside if folder.branches]
+    total = sum(folder.files for folder in holder.inside)
+    for folder in nested:
+        inner = folder.chain()[-1].keys
+        dominates = len(nested) == 1 and len(inner) > 2 and 2 * folder.files > total
+        if dominates or len(inner & holder.keys) > 1:
+            return folder
+    return None
+
+
+def _is_called_test(name: str) -> bool:
+    """As test1 and TestImages are, and a test tube is not."""
+    word = "".join(words(name))
+    return word.startswith(TEST_NAMES) and bool(side_named(word))

@@ -1,0 +1,51 @@
+"""What the names of folders, splits and classes mean."""
+
+import re
+from collections.abc import Iterable
+from unicodedata import normalize
+
+SIDES = {"train": "train(ing)?", "test": "test(ing)?", "validation": "val(id(ation)?)?"}
+SIDES["validation"] += "|dev|eval(uation)?|holdout"
+TRAILER = "(val|set|data|dataset|split|image|img)?s?"
+
+
+def same(name: str) -> str:
+    """What names have in common that differ only in case, or in how their accents are stored."""
+    return normalize("NFC", name).casefold()
+
+
+def class_key(name: str) -> str:
+    """As `same`, and the folders 7 and 00007 are one class."""
+    return (name.lstrip("0") or "0") if is_number(name) else same(name)
+
+
+def is_number(name: str) -> bool:
+    return name.isascii() and name.isdecimal()
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Numbers by their value if all the names are numbers, and else by the alphabet."""
+    names = list(names)
+    if all(map(is_number, names)):
+        return sorted(names, key=lambda name: (len(class_key(name)), class_key(name)))
+    return sorted(names, key=same)
+
+
+def words(name: str) -> list[str]:
+    """The words of "seg_train", "TrainSet" or "val2017", in lower case."""
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def side_named(name: str) -> str:
+    """The split that a name speaks of: train, test, validation, or "" for none."""
+    for side, pattern in SIDES.items():
+        if any(re.fullmatch(f"({pattern}){TRAILER}", word) for word in words(name)):
+            return side
+    return ""
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few of them, for a message."""
+    names = list(names)
+    shown = ", ".join(map(str, names[:limit]))
+    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown

@@ -1,0 +1,31 @@
+"""A fully connected spiking network, for time series."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from pydantic import Field
+from torch import nn
+
+from fedsys.models.base import Task
+from fedsys.models.convolutional import Architecture, Spiking
+from fedsys.spiking.network import Layer
+
+
+class SpikingMLP(Spiking):
+    """Dense layers with BNTT and LIF, for time series of T x channels."""
+
+    name: Literal["spiking-mlp"] = "spiking-mlp"
+    architecture = Architecture(blocks=(), hidden=256)
+    depth: int = Field(2, ge=1, le=16)
+    """The number of hidden layers, each of 256 neurons at a width of 1."""
+
+    def layers(
+        self, task: Task, neurons: Callable[[int], nn.Module]
+    ) -> tuple[list[Layer], nn.Linear]:
+        inputs = task.channels * max(task.side, 1) ** 2
+        hidden = self._scaled(self.architecture.hidden)
+        layers = []
+        for _ in range(self.depth):
+            layers.append(Layer(nn.Linear(inputs, hidden, bias=False), neurons(hidden), pool=False))
+            inputs = hidden
+        return layers, nn.Linear(hidden, task.classes, bias=False)

@@ -1,0 +1,83 @@
+"""Whether all that a checkpoint counts on is still in its run folder."""
+
+import logging
+from typing import Any
+
+from safetensors import SafetensorError
+
+from attacks.settings import Attack
+from fedsys.config.experiment import Experiment
+from fedsys.data.names import some
+from fedsys.errors import InputError
+from fedsys.runs.checkpoint import Checkpoint
+from fedsys.runs.folder import RunFolder
+from fedsys.training.memory import Memory
+
+log = logging.getLogger("fedsys")
+
+
+def check_whole(
+    experiment: Experiment, folder: RunFolder, saved: Checkpoint, simulated: bool
+) -> None:
+    """Refuse to go on to another model than the unbroken run's. Warn of a gap in the record."""
+    rows = [row for row in folder.rounds() if row["round"] <= saved.round]
+    _check_metrics(rows, folder, saved.round, nothing_left=saved.round >= experiment.rounds)
+    if saved.clients is None and simulated:  # real devices keep their state themselves
+        _check_unlisted_clients(experiment, folder, saved.round, rows)
+    for client, (number, checksum) in (saved.clients or {}).items():
+        if Memory(folder.clients / client).written(saved.round) != [number, checksum]:
+            raise _lost(folder, f"{client}/{number}.safetensors")
+
+
+def _check_metrics(
+    rows: list[dict[str, Any]], folder: RunFolder, done: int, nothing_left: bool
+) -> None:
+    missing = sorted(set(range(1, done + 1)) - {row["round"] for row in rows})
+    problem = f"{folder.metrics} lacks round(s) {some(missing)}"
+    if nothing_left and done in missing:
+        raise InputError(f"{problem}, and so the run's result. Copy it again, or raise rounds.")
+    if missing:
+        log.warning(
+            "Warning: %s. The model will be that of an unbroken run, but the curves and the "
+            "totals will lack them.",
+            problem,
+        )
+
+
+def _check_unlisted_clients(
+    experiment: Experiment, folder: RunFolder, done: int, rows: list[dict[str, Any]]
+) -> None:
+    """The first release's checkpoints do not list the clients' files, so they are inferred."""
+    for own in folder.clients.glob("[0-9]*"):
+        memory = Memory(own)
+        try:
+            memory.recall(done + 1)
+        except (OSError, SafetensorError):
+            number, _ = memory.written(done)
+            raise _lost(folder, f"{own.name}/{number}.safetensors") from None
+
+    strategy, training = experiment.strategy, experiment.train
+    codec_remembers = strategy.name == "stc" or getattr(strategy, "error_feedback", False)
+    if not (training.momentum or training.batches or codec_remembers):
+        return
+    prefix = "modelled_device_delay/"
+    trained = {int(key[len(prefix) :]) for row in rows for key in row if key.startswith(prefix)}
+    if isinstance(experiment.attack, Attack):  # some of them do not train
+        trained -= set(experiment.attack.attackers(experiment.partition.clients, experiment.seed))
+    lost = [n for n in sorted(trained) if not Memory(folder.clients / str(n)).written(done)]
+    if lost and not any(row["rejected"] for row in rows):
+        raise _lost(folder, str(lost[0]))
+    if lost:  # a client whose every update was NaN has kept nothing
+        log.warning(
+            "Warning: %s has no state of client(s) %s. If it was lost, the result will not be "
+            "that of an unbroken run.",
+            folder.clients,
+            some(lost),
+        )
+
+
+def _lost(folder: RunFolder, name: str) -> InputError:
+    return InputError(
+        f"Cannot resume: {folder.clients / name} is missing or damaged, and without that client's "
+        "state the result would be another. Copy it again, or start anew with another --out."
+    )

@@ -1,0 +1,84 @@
+"""A resume from a folder that has lost something."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from runs import ROOT, TINY, model_bytes, read_metrics
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import fedsys
+
+SETTINGS = TINY | {"model.name": "cnn", "partition.clients": 2, "rounds": 3}
+
+
+@pytest.fixture
+def run():
+    return fedsys.run("quickstart", SETTINGS, out="run", engine="inprocess").path
+
+
+@pytest.fixture
+def released():
+    return shutil.copytree(ROOT / "tests/app/format-1", Path("released"))
+
+
+def resume(folder, rounds):
+    return fedsys.run(folder, {"rounds": rounds}, engine="inprocess", resume=True)
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def flip(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+@pytest.mark.parametrize("damage", [cut, flip, Path.unlink, lambda p: shutil.rmtree(p.parent)])
+def test_a_clients_lost_state_is_refused_by_name_and_nothing_is_changed(run, damage):
+    damage(run / "checkpoint/clients/1/3.safetensors")
+    with pytest.raises(fedsys.InputError, match=r"1.3\.safetensors is missing or damaged"):
+        resume(run, 4)
+    assert resume(run, 3).metrics["round"] == 3  # it is still a finished run
+
+
+def test_a_client_that_has_not_been_asked_since_an_earlier_checkpoint_is_not_forgotten():
+    settings = SETTINGS | {"partition.clients": 8, "strategy.fraction": 0.125, "rounds": 1}
+    fedsys.run("quickstart", settings, out="run", engine="inprocess")
+    (state,) = Path("run/checkpoint/clients").glob("*/1.safetensors")
+    resume("run", 2)
+    state.unlink()
+    with pytest.raises(fedsys.InputError, match=r"1\.safetensors is missing"):
+        resume("run", 3)
+
+
+def test_lost_metrics_are_named_and_lost_curves_are_drawn_again(run, capsys):
+    cut(run / "metrics.jsonl")
+    cut(next(run.glob("tensorboard/*")))
+    resume(run, 4)
+    assert "metrics.jsonl lacks round(s) 2, 3." in capsys.readouterr().out
+    whole = fedsys.run("quickstart", SETTINGS | {"rounds": 4}, engine="inprocess")
+    assert model_bytes(run) == model_bytes(whole)
+    board = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert [event.step for event in board.Scalars("loss")] == [1, 4]
+
+
+def test_an_earlier_round_is_never_summed_up_as_the_last(run):
+    cut(run / "metrics.jsonl")
+    (run / "summary.json").unlink()
+    with pytest.raises(fedsys.InputError, match="the run's result"):
+        resume(run, 3)
+
+
+def test_a_released_run_has_its_losses_named_too(released, capsys):
+    rounds = len(read_metrics(released))
+    resume(shutil.copytree(released, "whole"), rounds + 1)
+    assert "Warning" not in capsys.readouterr().out
+    (state,) = released.glob("checkpoint/clients/1/*")
+    cut(state)
+    with pytest.raises(fedsys.InputError, match=state.name):
+        resume(released, rounds + 1)
+    state.unlink()
+    with pytest.raises(fedsys.InputError, match=r"clients.1 is missing"):
+        resume(released, rounds + 1)

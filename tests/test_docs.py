@@ -31,6 +31,7 @@ def test_links_lead_somewhere_and_commands_resolve(page, monkeypatch):
     [
         *(("extending", f"own_{part}") for part in ("attack", "algorithm", "codec")),
         ("byzantine", "topk_app"),
+        ("data", "own_data"),
     ],
 )
 def test_a_page_shows_the_example_that_the_tests_run(page, example):

@@ -1,8 +1,9 @@
 """Spike encoders, the BNTT+LIF block, and energy estimates."""
 
 from fedsys.randomness import Noise
-from fedsys.spiking.block import BNTTLIF
+from fedsys.spiking.block import BNTTLIF, NormLIF
 from fedsys.spiking.encoders import Encoder
 from fedsys.spiking.neuron import Neuron
+from fedsys.spiking.synapses import SpikeConv2d
 
-__all__ = ["BNTTLIF", "Encoder", "Neuron", "Noise"]
+__all__ = ["BNTTLIF", "Encoder", "Neuron", "Noise", "NormLIF", "SpikeConv2d"]

@@ -1,12 +1,14 @@
-"""Batch normalisation through time, followed by LIF neurons."""
+"""Batch normalisation, followed by leaky integrate-and-fire (LIF) neurons."""
 
 from importlib import import_module
 from types import ModuleType
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fedsys.spiking.firing import Firing, NormaliseAndFire, Pool, padded, pooled
 from fedsys.spiking.neuron import Neuron, fire, fire_in_torch
 from fedsys.spiking.paths import Path, gpu_path
 
@@ -14,10 +16,16 @@ EPS = 1e-4
 MOMENTUM = 0.1
 # Imported on first use: numba is slow to import, and Triton may be absent.
 KERNELS = {"fused": "fedsys.spiking.fused", "triton": "fedsys.spiking.triton_fused"}
+Norm = Literal["bntt", "tdbn"]
+Reset = Literal["soft", "hard"]
 
 
-class BNTTLIF(nn.Module):
-    """u_t = λ·v_(t-1) + γ_t·(x_t - μ_t)/√(σ_t² + ε), then fire and reset.   (Eq. 10)
+class NormLIF(nn.Module):
+    """u_t = λ·v_(t-1) + γ·(x_t - μ)/√(σ² + ε) + β, then fire and reset.   (Eq. 10)
+
+    With `norm="bntt"` each step has its own μ, σ and γ, and there is no β. With "tdbn" all steps
+    share them, and γ starts at the threshold. A soft `reset` subtracts the threshold, and a hard
+    one empties the neuron.
 
     Time is folded into the batch, step by step: input and output are (T·B) x C or
     (T·B) x C x H x W. Each call starts from rest, so there is no state to reset.
@@ -28,6 +36,8 @@ class BNTTLIF(nn.Module):
 
     running_mean: Tensor
     running_var: Tensor
+    path: Path | None = None
+    """Set it to choose the code that computes this block, with no check."""
 
     def __init__(
         self,
@@ -36,35 +46,67 @@ class BNTTLIF(nn.Module):
         neuron: Neuron | None = None,
         fused: bool = True,
         triton: bool = False,
+        *,
+        norm: Norm = "tdbn",
+        reset: Reset = "soft",
     ) -> None:
         super().__init__()
-        self.neuron, self.fused, self.triton = neuron or Neuron(), fused, triton
-        self.weight = nn.Parameter(torch.ones(steps, channels))
-        self.register_buffer("running_mean", torch.zeros(steps, channels))
-        self.register_buffer("running_var", torch.ones(steps, channels))
+        if norm not in ("bntt", "tdbn") or reset not in ("soft", "hard"):
+            raise ValueError(f"Expected bntt or tdbn, and soft or hard; got {norm!r} and {reset!r}")
+        self.channels = channels
+        self.steps = steps
+        self.neuron = neuron or Neuron()
+        self.fused = fused
+        self.triton = triton
+        self.shared = norm == "tdbn"
+        self.hard_reset = reset == "hard"
+        shape = (channels,) if self.shared else (steps, channels)
+        self.weight = nn.Parameter(
+            torch.ones(shape) * (self.neuron.threshold if self.shared else 1)
+        )
+        self.bias = nn.Parameter(torch.zeros(shape)) if self.shared else None
+        self.register_buffer("running_mean", torch.zeros(shape))
+        self.register_buffer("running_var", torch.ones(shape))
 
-    @property
-    def steps(self) -> int:
-        return len(self.weight)
+    def forward(
+        self,
+        x: Tensor,
+        pool: Pool | bool = None,
+        *,
+        shortcut: Tensor | None = None,
+        constant: bool = False,
+    ) -> Tensor:
+        """The spikes, or with `pool` the "avg" or "max" of each 2 x 2 of them.
 
-    def forward(self, x: Tensor, pool: bool = False) -> Tensor:
-        """The spikes, or with `pool` their 2 x 2 averages."""
-        if x.dim() not in (2, 4) or len(x) % self.steps or x.shape[1] != self.weight.shape[1]:
-            steps, channels = self.weight.shape
-            raise ValueError(f"Expected ({steps}·B) x {channels} [x H x W], got {tuple(x.shape)}")
+        A `shortcut` is a current that is added after the normalisation, as in a residual block.
+        A `constant` x has B rows, which come at every step.
+        """
+        input_steps = 1 if constant else self.steps
+        if x.dim() not in (2, 4) or len(x) % input_steps or x.shape[1] != self.channels:
+            raise ValueError(
+                f"Expected ({input_steps}·B) x {self.channels} [x H x W], got {tuple(x.shape)}"
+            )
+        whole = (len(x) // input_steps * self.steps, *x.shape[1:])
+        if shortcut is not None and shortcut.shape != whole:
+            raise ValueError(f"Expected a shortcut of {whole}, got {tuple(shortcut.shape)}")
+        pool = "avg" if pool is True else pool or None
         if x.is_meta:  # only the shape is asked for
-            return x[..., 1::2, 1::2] if pool else x
-        return self.by_path(self._path(x), x, pool)
-
-    def by_path(self, path: Path, x: Tensor, pool: bool) -> Tensor:
-        # One value per step and channel has no variance: use the running statistics for it.
-        from_batch = self.training and x.numel() > self.weight.numel()
+            return pooled(x.new_empty(whole), pool)
+        # One value for each statistic has no variance: use the running ones for it.
+        from_batch = self.training and x.numel() > self.channels * (
+            1 if self.shared else input_steps
+        )
+        firing = Firing(self.neuron, self.hard_reset, self.steps, input_steps, pool, from_batch)
+        path = self.path or self._path(x)
         if path in KERNELS:
-            return self._fused(import_module(KERNELS[path]), x, from_batch, pool)
-        currents = self._normalised(x, from_batch)
-        spikes = (fire_in_torch if path == "torch" else fire)(currents, self.neuron)
-        spikes = spikes.flatten(0, 1).to(x.dtype)
-        return F.avg_pool2d(spikes, 2) if pool else spikes
+            return self._fused(import_module(KERNELS[path]), x, shortcut, firing)
+        currents = self._normalised(_at_every_step(x, firing), firing.from_batch)
+        if shortcut is not None:
+            currents = currents + shortcut.reshape(currents.shape)
+        spikes = (fire_in_torch if path == "torch" else fire)(
+            currents, self.neuron, self.hard_reset
+        )
+        return pooled(spikes.flatten(0, 1).to(x.dtype), firing.pool)
 
     def _path(self, x: Tensor) -> Path:
         fits_kernels = x.dtype in (torch.float32, torch.bfloat16)
@@ -74,34 +116,74 @@ class BNTTLIF(nn.Module):
             return gpu_path(x.device, self.triton and fits_kernels, dtype)
         return "fused" if self.fused and fits_kernels and x.is_cpu else "spikingjelly"
 
-    def _fused(self, kernels: ModuleType, x: Tensor, from_batch: bool, pool: bool) -> Tensor:
+    def _fused(
+        self, kernels: ModuleType, x: Tensor, shortcut: Tensor | None, firing: Firing
+    ) -> Tensor:
         if x.dim() == 2:
-            return self._fused(kernels, x[..., None, None], from_batch, pool).flatten(1)
-        if pool and (x.shape[2] % 2 or x.shape[3] % 2 or not kernels.POOLS):
-            return F.avg_pool2d(self._fused(kernels, x, from_batch, pool=False), 2)
-        x = x.contiguous(memory_format=torch.channels_last)
-        mean, var = self.running_mean.clone(), self.running_var
-        if from_batch:
-            mean, var = kernels.moments(x, self.steps)
-            count = x.numel() // self.weight.numel()
-            self.running_mean.lerp_(mean, MOMENTUM)
-            self.running_var.lerp_(var * (count / (count - 1)), MOMENTUM)
-        return kernels.normalise_and_fire(
-            x, self.weight, mean, (var + EPS).rsqrt(), self.neuron, from_batch, pool
+            shortcut = None if shortcut is None else shortcut[..., None, None]
+            return self._fused(kernels, x[..., None, None], shortcut, firing).flatten(1)
+        if firing.pool and (x.shape[2] % 2 or x.shape[3] % 2 or not kernels.RESHAPES):
+            return pooled(
+                self._fused(kernels, x, shortcut, firing._replace(pool=None)), firing.pool
+            )
+        if not kernels.RESHAPES:
+            x, firing = _at_every_step(x, firing), firing._replace(input_steps=self.steps)
+
+        x = padded(x, kernels.LANES)
+        if shortcut is not None:
+            shortcut = padded(shortcut.to(x.dtype), kernels.LANES)
+        mean, variance = self._statistics(kernels, x, firing)
+        weight = padded(self.weight.view(-1, self.channels), kernels.LANES)
+        bias = None if self.bias is None else padded(self.bias[None], kernels.LANES)
+        spikes: Tensor = NormaliseAndFire.apply(
+            x, shortcut, weight, bias, mean, (variance + EPS).rsqrt(), firing, kernels
         )
+        return spikes if spikes.shape[1] == self.channels else spikes[:, : self.channels]
+
+    def _statistics(self, kernels: ModuleType, x: Tensor, firing: Firing) -> tuple[Tensor, Tensor]:
+        """The mean and variance of x's channels. A batch's also move the running ones."""
+        running = [own.view(-1, self.channels) for own in (self.running_mean, self.running_var)]
+        if not firing.from_batch:
+            return padded(running[0], kernels.LANES), padded(running[1], kernels.LANES)
+        mean, variance = kernels.moments(x, 1 if self.shared else firing.input_steps)
+        count = x[:, 0].numel() // firing.input_steps * (self.steps if self.shared else 1)
+        running[0].lerp_(mean[:, : self.channels], MOMENTUM)
+        running[1].lerp_(variance[:, : self.channels] * (count / (count - 1)), MOMENTUM)
+        return mean, variance
 
     def _normalised(self, x: Tensor, from_batch: bool) -> Tensor:
+        """The currents, T x B x C [x H x W], by torch's own normalisation."""
         if len(x) == self.steps:  # torch's gradient is wrong for one channels-last image
             x = x.contiguous()
         # Membranes are kept at the weights' precision, also where the convolutions run in bf16.
-        steps = x.to(self.weight.dtype).unflatten(0, (self.steps, -1))
-        currents = [
-            F.batch_norm(x_t, mean, var, scale, None, from_batch, MOMENTUM, EPS)
-            for x_t, mean, var, scale in zip(
-                steps, self.running_mean, self.running_var, self.weight, strict=True
-            )
-        ]
-        return torch.stack(currents)
+        x = x.to(self.weight.dtype)
+        tables = self.running_mean, self.running_var, self.weight
+        if self.shared:
+            currents = F.batch_norm(x, *tables, self.bias, from_batch, MOMENTUM, EPS)
+            return currents.unflatten(0, (self.steps, -1))
+        steps = zip(x.unflatten(0, (self.steps, -1)), *tables, strict=True)
+        return torch.stack([F.batch_norm(*step, None, from_batch, MOMENTUM, EPS) for step in steps])
 
     def extra_repr(self) -> str:
-        return f"{self.weight.shape[1]}, steps={self.steps}, {self.neuron}"
+        options = (
+            f"{'tdbn' if self.shared else 'bntt'}, {'hard' if self.hard_reset else 'soft'} reset"
+        )
+        return f"{self.channels}, steps={self.steps}, {options}, {self.neuron}"
+
+
+class BNTTLIF(NormLIF):
+    """NormLIF as the first two papers have it: normalisation through time, and a soft reset."""
+
+    def __init__(
+        self,
+        channels: int,
+        steps: int,
+        neuron: Neuron | None = None,
+        fused: bool = True,
+        triton: bool = False,
+    ) -> None:
+        super().__init__(channels, steps, neuron, fused, triton, norm="bntt")
+
+
+def _at_every_step(x: Tensor, firing: Firing) -> Tensor:
+    return x if firing.input_steps == firing.steps else torch.cat([x] * firing.steps)

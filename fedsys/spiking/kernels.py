@@ -2,6 +2,7 @@
 
 Activations are T x rows x W x C, where a row is one line of one image, and C is a multiple of
 NARROW. A row goes through all T steps while its membranes stay in cache. Tables are T x C.
+An input that is the same at every step has one step in place of T.
 """
 
 import numpy as np
@@ -17,6 +18,9 @@ from fedsys.spiking.vectors import (
 )
 from fedsys.spiking.vectors import narrow_load as load
 from fedsys.spiking.vectors import narrow_zeros as zeros
+
+MEAN, GAIN, SHIFT = range(3)
+"""The tables that normalise: the current is gain·(x - mean) + shift."""
 
 
 @kernel
@@ -56,28 +60,43 @@ def _at(array: Array, t: int, row: int, column: int) -> int:
 
 
 @kernel
-def _integrate(x: Array, top: int, mean: Array, gain: Array, neuron: Array, u: Array) -> None:
-    """u_t = λ·(u_(t-1) - θ·s_(t-1)) + gain_t·(x_t - μ_t), for as many rows from `top` as u has."""
+def _integrate(
+    x: Array, shortcut: Array | None, top: int, tables: Array, neuron: Array, u: Array
+) -> None:
+    """u_t = λ·v_(t-1) + gain_t·(x_t - μ_t) + shift_t + shortcut_t, for u's rows from `top` on.
+
+    After a spike, v = u - θ under a soft reset, and 0 under a hard one.
+    """
     steps, rows, width, channels = u.shape
-    leak, threshold = neuron[0], neuron[1]
+    leak, threshold, hard = neuron[0], neuron[1], neuron[3] > 0
     for t in range(steps):
+        source, own = _at(x, t % len(x), top, 0), t * channels
         for c in range(0, channels, NARROW):
-            centre, scale = load(mean, t * channels + c), load(gain, t * channels + c)
+            centre = load(tables[MEAN], own + c)
+            scale = load(tables[GAIN], own + c)
+            shift = load(tables[SHIFT], own + c)
             for w in range(rows * width):
                 last = load(u, _at(u, t - 1, 0, w) + c) if t else zeros()
-                kept = leak * (last - where_reached(last, threshold, threshold))
-                current = scale * (load(x, _at(x, t, top, w) + c) - centre)
-                store(u, _at(u, t, 0, w) + c, kept + current)
+                if hard:
+                    lost = where_reached(last, threshold, last)
+                else:
+                    lost = where_reached(last, threshold, threshold)
+                current = scale * (load(x, source + w * channels + c) - centre) + shift
+                if shortcut is not None:
+                    current = current + load(shortcut, _at(shortcut, t, top, w) + c)
+                store(u, _at(u, t, 0, w) + c, leak * (last - lost) + current)
 
 
 @kernel
-def forward(x: Array, mean: Array, gain: Array, neuron: Array, out: Array) -> None:
-    """Write the spikes to `out`, or their 2 x 2 averages if it has half the rows."""
+def forward(
+    x: Array, shortcut: Array | None, tables: Array, neuron: Array, maximum: bool, out: Array
+) -> None:
+    """Write the spikes to `out`; or, if it has half the rows, their 2 x 2 mean or `maximum`."""
     steps, rows, width, channels = out.shape
     side, threshold = x.shape[1] // rows, neuron[1]
     u = np.empty((steps, side, side * width, channels), np.float32)
     for r in range(rows):
-        _integrate(x, side * r, mean, gain, neuron, u)
+        _integrate(x, shortcut, side * r, tables, neuron, u)
         for t in range(steps):
             for c in range(0, channels, NARROW):
                 for w in range(width):
@@ -88,42 +107,88 @@ def forward(x: Array, mean: Array, gain: Array, neuron: Array, out: Array) -> No
                         for k in range(4):
                             potential = load(u, _at(u, t, k // 2, 2 * w + k % 2) + c)
                             spikes = spikes + where_reached(potential, threshold, 0.25)
+                        if maximum:
+                            spikes = where_reached(spikes, 0.25, 1)
                     store(out, _at(out, t, r, w) + c, spikes)
 
 
 @kernel
-def backward(
-    x: Array, mean: Array, gain: Array, neuron: Array, grad_out: Array, grad_x: Array
-) -> tuple[Array, Array]:
-    """δ_t = ∂L/∂u_t = ∂L/∂s_t · α·max(0, 1 - |u_t - θ|/θ) + λ·δ_(t+1)
+def _unpool_maximum(
+    u: Array, t: int, grad_out: Array, row: int, threshold: float, out: Array
+) -> None:
+    """As in torch, a 2 x 2 tile's gradient goes to its first spike, or else to its first neuron."""
+    _, _, width, channels = grad_out.shape
+    for w in range(width):
+        for c in range(0, channels, NARROW):
+            left = load(grad_out, _at(grad_out, t, row, w) + c)
+            for k in range(4):
+                potential = load(u, _at(u, t, k // 2, 2 * w + k % 2) + c)
+                taken = where_reached(potential, threshold, left)
+                store(out, _at(out, 0, k // 2, 2 * w + k % 2) + c, taken)
+                left = left - taken
+            first = _at(out, 0, 0, 2 * w) + c
+            store(out, first, load(out, first) + left)
 
-    Writes gain·δ to `grad_x`, and returns the tables Σ δ and Σ δ·(x - μ).
+
+@kernel
+def backward(
+    x: Array,
+    shortcut: Array | None,
+    tables: Array,
+    neuron: Array,
+    maximum: bool,
+    grad_out: Array,
+    grad_x: Array,
+    grad_shortcut: Array | None,
+) -> Array:
+    """δ_t = ∂L/∂u_t = ∂L/∂s_t · α·max(0, 1 - |u_t - θ|/θ) + λ·δ_(t+1)·∂v_t/∂u_t
+
+    It writes gain·δ to `grad_x` and δ to `grad_shortcut`, and returns the tables Σ δ and
+    Σ δ·(x - μ). If x is the same at every step, its gradient is the sum over the steps.
     """
-    steps, rows, width, channels = x.shape
-    halved = int(grad_out.shape[1] < rows)  # pooling shares a gradient among four spikes
-    leak, threshold, height = neuron[0], neuron[1], neuron[2] / 4**halved
+    steps, (_, rows, width, channels) = len(grad_out), x.shape
+    halved = int(grad_out.shape[1] < rows)
+    side = 2 if maximum else 1
+    leak, threshold, hard = neuron[0], neuron[1], neuron[3] > 0
+    height = neuron[2] / (1 if maximum else 4**halved)  # a mean shares a gradient among four
     slope = height / threshold
-    u = np.empty((steps, 1, width, channels), np.float32)
-    sums, products = np.zeros_like(mean), np.zeros_like(mean)
-    for r in range(rows):
-        _integrate(x, r, mean, gain, neuron, u)
+    u = np.empty((steps, side, width, channels), np.float32)
+    routed = np.empty((1, side, width, channels), np.float32)
+    sums = np.zeros((2, steps, channels), np.float32)
+    for top in range(0, rows, side):
+        _integrate(x, shortcut, top, tables, neuron, u)
         for t in range(steps - 1, -1, -1):
+            if maximum:
+                _unpool_maximum(u, t, grad_out, top // 2, threshold, routed)
+            adds = len(x) == 1 and t + 1 < steps
             for c in range(0, channels, NARROW):
                 own, total, product = t * channels + c, zeros(), zeros()
-                centre, scale = load(mean, own), load(gain, own)
-                for w in range(width):
-                    here, pixel = _at(u, t, 0, w) + c, _at(x, t, r, w) + c
-                    tent = height - slope * magnitude(load(u, here) - threshold)
-                    grad = load(grad_out, _at(grad_out, t, r >> halved, w >> halved) + c)
+                centre, scale = load(tables[MEAN], own), load(tables[GAIN], own)
+                for w in range(side * width):
+                    here, pixel = _at(u, t, 0, w) + c, _at(x, t % len(x), top, w) + c
+                    potential = load(u, here)
+                    if maximum:
+                        grad = load(routed, w * channels + c)
+                    else:
+                        grad = load(grad_out, _at(grad_out, t, top >> halved, w >> halved) + c)
+                    tent = height - slope * magnitude(potential - threshold)
                     delta = grad * where_reached(tent, 0, tent)
                     if t + 1 < steps:
-                        delta = delta + leak * load(u, here + width * channels)
+                        later = load(u, _at(u, t + 1, 0, w) + c)
+                        if hard:
+                            later = later - where_reached(potential, threshold, later)
+                        delta = delta + leak * later
                     store(u, here, delta)  # u_t has served, and δ_t takes its place
-                    store(grad_x, pixel, scale * delta)
+                    if adds:
+                        store(grad_x, pixel, scale * delta + load(grad_x, pixel))
+                    else:
+                        store(grad_x, pixel, scale * delta)
+                    if grad_shortcut is not None:
+                        store(grad_shortcut, _at(grad_shortcut, t, top, w) + c, delta)
                     total, product = total + delta, product + delta * (load(x, pixel) - centre)
-                store(sums, own, load(sums, own) + total)
-                store(products, own, load(products, own) + product)
-    return sums, products
+                store(sums[0], own, load(sums[0], own) + total)
+                store(sums[1], own, load(sums[1], own) + product)
+    return sums
 
 
 @kernel

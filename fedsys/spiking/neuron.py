@@ -19,7 +19,7 @@ class Neuron(NamedTuple):
     alpha: float = 0.3
 
 
-def fire(currents: Tensor, neuron: Neuron) -> Tensor:
+def fire(currents: Tensor, neuron: Neuron, hard_reset: bool = False) -> Tensor:
     """The spikes for currents of shape T x ..., from neurons at rest."""
     from spikingjelly.activation_based import surrogate  # slow to import, and often not needed
     from spikingjelly.activation_based.neuron import LIFNode
@@ -30,7 +30,7 @@ def fire(currents: Tensor, neuron: Neuron) -> Tensor:
         tau=1 / (1 - leak),
         decay_input=False,
         v_threshold=threshold,
-        v_reset=None,
+        v_reset=0.0 if hard_reset else None,
         surrogate_function=surrogate.PiecewiseQuadratic(alpha=1 / threshold),
         detach_reset=True,
         step_mode="m",
@@ -39,7 +39,7 @@ def fire(currents: Tensor, neuron: Neuron) -> Tensor:
     return spikes.detach() + alpha * threshold * (spikes - spikes.detach())
 
 
-def fire_in_torch(currents: Tensor, neuron: Neuron) -> Tensor:
+def fire_in_torch(currents: Tensor, neuron: Neuron, hard_reset: bool = False) -> Tensor:
     """The same as `fire`, with nothing to compile, so that it runs on any device."""
     leak, threshold, alpha = neuron
     v = torch.zeros_like(currents[0])
@@ -49,7 +49,7 @@ def fire_in_torch(currents: Tensor, neuron: Neuron) -> Tensor:
         fired = (u >= threshold).to(u)
         slope = alpha * (1 - (u.detach() - threshold).abs() / threshold).relu()
         spikes.append(fired + slope * (u - u.detach()))
-        v = u - threshold * fired
+        v = u - (u if hard_reset else threshold) * fired
     return torch.stack(spikes)
 
 

@@ -67,22 +67,28 @@ def mismatch(found: dict[str, Tensor], expected: dict[str, Tensor], tolerance: f
 
 
 def _trial(path: Path, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
-    """One training pass, whatever the caller is in the middle of."""
-    from fedsys.spiking.block import BNTTLIF
+    """A training pass through two blocks that have every option between them."""
+    from fedsys.spiking.block import NormLIF
 
+    generator = torch.Generator().manual_seed(0)
+    x = 2 * torch.randn(12, 40, 4, 4, generator=generator)
+    slopes = torch.randn(12, 40, 2, 2, generator=generator)
+    # The caller may be in the middle of anything.
     with (
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast(device.type, enabled=False),
     ):
-        generator = torch.Generator().manual_seed(0)
-        x = 2 * torch.randn(12, 40, 4, 4, generator=generator)
-        slopes = torch.randn(12, 40, 2, 2, generator=generator)
-        block = BNTTLIF(channels=40, steps=3).to(device)
-        x = x.to(device, dtype).requires_grad_()
-        spikes = block.by_path(path, x, pool=True)
-        of_x, of_weight = torch.autograd.grad(spikes, [x, block.weight], slopes.to(spikes))
-    found = {"spikes": spikes, "input gradients": of_x, "weight gradients": of_weight}
+        first = NormLIF(40, steps=3, norm="bntt").to(device)
+        second = NormLIF(40, steps=3, norm="tdbn", reset="hard").to(device)
+        first.path = second.path = path
+        x = x.to(device, dtype, copy=True).requires_grad_()
+        spikes = first(x, "avg") + second(x[:4], "max", shortcut=x / 2, constant=True)
+        weights = [*first.parameters(), *second.parameters()]
+        of_x, *of_weights = torch.autograd.grad(spikes, [x, *weights], slopes.to(spikes))
     return {
-        name: t.detach().cpu() for name, t in (found | {"statistics": block.running_var}).items()
+        "spikes": spikes.detach().cpu(),
+        "input gradients": of_x.cpu(),
+        "weight gradients": torch.cat([gradient.flatten() for gradient in of_weights]).cpu(),
+        "statistics": torch.cat([first.running_var.flatten(), second.running_var]).cpu(),
     }

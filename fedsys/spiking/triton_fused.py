@@ -1,23 +1,60 @@
-"""Joins the Triton kernels to autograd, as `fused` does those for the CPU."""
+"""The Triton kernels, with the functions that `fused` has for the CPU's."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from fedsys.spiking import triton_kernels as kernels
-from fedsys.spiking.neuron import Neuron
+from fedsys.spiking.firing import Firing
 
-POOLS = False
-ROWS, LANES = 32, 64
+LANES = 1
+RESHAPES = False
+TILE = 32, 64
+"""The pixels and channels that one program takes."""
+
+
+def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    parts = _blank_parts(x, groups)
+    _launch(kernels.moments, groups, x, parts)
+    shift, squares = parts.sum(0, dtype=torch.float64) / _pixels(x, groups)
+    first = x.detach()[:: len(x) // groups, :, 0, 0]
+    return (first + shift).float().contiguous(), (squares - shift**2).clamp_min(0).float()
+
+
+def forward(
+    x: Tensor, shortcut: Tensor | None, tables: Tensor, firing: Firing, for_backward: bool
+) -> tuple[Tensor, Tensor | None]:
+    """It keeps u - θ for the backward pass, as T steps of membranes fit no registers."""
+    leak, threshold, _ = map(float, firing.neuron)
+    spikes = torch.empty_like(x)
+    potentials = torch.empty_like(x) if for_backward else None
+    tensors = (shortcut, tables, spikes, potentials)
+    _launch(kernels.forward, firing.steps, x, *tensors, leak, threshold, firing.hard_reset)
+    return spikes, potentials
+
+
+def backward(
+    x: Tensor, shortcut: Tensor | None, tables: Tensor, firing: Firing, kept: Tensor, grad: Tensor
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    grad_x = torch.empty_like(x)
+    grad_shortcut = None if shortcut is None else torch.empty_like(x)
+    parts = _blank_parts(x, firing.steps)
+    tensors = (tables, kept, grad, grad_x, grad_shortcut, parts)
+    _launch(
+        kernels.backward, firing.steps, x, *tensors, *map(float, firing.neuron), firing.hard_reset
+    )
+    return grad_x, grad_shortcut, parts.sum(0)
+
+
+def subtract_line(x: Tensor, mean: Tensor, offset: Tensor, tilt: Tensor, grad_x: Tensor) -> None:
+    _launch(kernels.through_statistics, len(offset), x, mean, offset, tilt, grad_x)
 
 
 def _launch(kernel: Any, steps: int, x: Tensor, *args: Any) -> None:
-    """For a channels-last (T·B) x C x H x W tensor."""
     channels, pixels = x.shape[1], _pixels(x, steps)
-    grid = (-(-pixels // ROWS), -(-channels // LANES))
-    kernel[grid](x, *args, pixels, steps, channels, ROWS, LANES)
+    grid = (-(-pixels // TILE[0]), -(-channels // TILE[1]))
+    kernel[grid](x, *args, pixels, steps, channels, *TILE)
 
 
 def _pixels(x: Tensor, steps: int) -> int:
@@ -25,55 +62,5 @@ def _pixels(x: Tensor, steps: int) -> int:
 
 
 def _blank_parts(x: Tensor, steps: int) -> Tensor:
-    return x.new_empty(-(-_pixels(x, steps) // ROWS), 2, steps, x.shape[1], dtype=torch.float32)
-
-
-def moments(x: Tensor, steps: int) -> tuple[Tensor, Tensor]:
-    """The mean and the biased variance, each T x C."""
-    parts = _blank_parts(x, steps)
-    _launch(kernels.moments, steps, x, parts)
-    shift, squares = parts.sum(0, dtype=torch.float64) / _pixels(x, steps)
-    first = x.detach()[:: len(x) // steps, :, 0, 0]
-    return (first + shift).float().contiguous(), (squares - shift**2).clamp_min(0).float()
-
-
-class NormaliseAndFire(torch.autograd.Function):
-    """Saves its input and the surrogate gradient: T steps of membranes fit no registers."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor,
-        mean: Tensor,
-        inverse_std: Tensor,
-        neuron: Neuron,
-        from_batch: bool,
-        pool: bool,
-    ) -> Tensor:
-        gain, spikes = weight.detach() * inverse_std, torch.empty_like(x)
-        surrogates = torch.empty_like(x) if x.requires_grad or weight.requires_grad else None
-        _launch(kernels.forward, len(gain), x, mean, gain, spikes, surrogates, *map(float, neuron))
-        ctx.save_for_backward(x, mean, inverse_std, gain, surrogates)
-        ctx.leak, ctx.from_batch = float(neuron.leak), from_batch
-        return spikes
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
-        x, mean, inverse_std, gain, surrogates = ctx.saved_tensors
-        steps, grad_out = len(gain), grad_out.contiguous(memory_format=torch.channels_last)
-        grad_x, parts = torch.empty_like(x), _blank_parts(x, steps)
-        _launch(
-            kernels.backward, steps, x, mean, gain, surrogates, grad_out, grad_x, parts, ctx.leak
-        )
-        sums, products = parts.sum(0)
-        grad_weight = products * inverse_std  # Σ δ·x̂   (Eq. 11)
-        if ctx.from_batch:  # ∂L/∂x = gain·(δ - mean(δ) - x̂·mean(δ·x̂))
-            share = gain / _pixels(x, steps)
-            offset, tilt = share * sums, share * grad_weight * inverse_std
-            _launch(kernels.through_statistics, steps, x, mean, offset, tilt, grad_x)
-        return grad_x, grad_weight, None, None, None, None, None
-
-
-normalise_and_fire = NormaliseAndFire.apply
+    tiles = -(-_pixels(x, steps) // TILE[0])
+    return x.new_empty(tiles, 2, steps, x.shape[1], dtype=torch.float32)

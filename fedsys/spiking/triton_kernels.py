@@ -1,4 +1,4 @@
-"""The BNTT+LIF block for CUDA, in Triton: the same equations as in `kernels`.
+"""Normalisation and LIF neurons for CUDA, in Triton: the same equations as in `kernels`.
 
 Activations are T x M x C, channels last. A program takes a tile of pixels and channels through
 all T steps, with its membranes in registers. Sums over pixels leave as one part for each tile,
@@ -40,39 +40,49 @@ def moments(
 
 @triton.jit
 def forward(
-    x, mean, gain, spikes, surrogates, leak, threshold, alpha, pixels,
+    x, shortcut, tables, spikes, potentials, leak, threshold, HARD: tl.constexpr, pixels,
     T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
 ):  # fmt: skip
-    """u_t = λ·v_(t-1) + gain_t·(x_t - μ_t). With `surrogates`, it keeps ∂s/∂u there."""
+    """u_t = λ·v_(t-1) + gain_t·(x_t - μ_t) + shift_t + shortcut_t. It may keep u - θ."""
     channel, place, exists = _tile(pixels, C, ROWS, LANES)
     v = tl.zeros((ROWS, LANES), tl.float32)
     for t in range(T):
-        centred = tl.load(x + place, exists, 0) - tl.load(mean + t * C + channel, channel < C, 0)
-        u = leak * v + tl.load(gain + t * C + channel, channel < C, 0) * centred
+        own = tables + t * C + channel
+        centred = tl.load(x + place, exists, 0) - tl.load(own, channel < C, 0)
+        u = leak * v + tl.load(own + T * C, channel < C, 0) * centred
+        u += tl.load(own + 2 * T * C, channel < C, 0)
+        if shortcut is not None:
+            u += tl.load(shortcut + place, exists, 0)
         fired = (u >= threshold).to(tl.float32)
-        v = u - threshold * fired
+        v = u - fired * (u if HARD else threshold)
         tl.store(spikes + place, fired, exists)
-        if surrogates is not None:
-            nearness = tl.maximum(1 - tl.abs(u - threshold) / threshold, 0)
-            tl.store(surrogates + place, alpha * nearness, exists)
+        if potentials is not None:
+            tl.store(potentials + place, u - threshold, exists)
         place += pixels * C
 
 
 @triton.jit
 def backward(
-    x, mean, gain, surrogates, grad_spikes, grad_x, parts, leak, pixels,
+    x, tables, potentials, grad_spikes, grad_x, grad_shortcut, parts,
+    leak, threshold, alpha, HARD: tl.constexpr, pixels,
     T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
 ):  # fmt: skip
-    """δ_t = ∂L/∂s_t·∂s/∂u + λ·δ_(t+1). It writes gain·δ, and the parts of Σδ and Σδ·(x - μ)."""
+    """δ_t = ∂L/∂s_t·∂s/∂u + λ·δ_(t+1)·∂v/∂u. It writes gain·δ, and parts of Σδ and Σδ·(x - μ)."""
     channel, place, exists = _tile(pixels, C, ROWS, LANES)
     delta = tl.zeros((ROWS, LANES), tl.float32)
     for back in range(T):
         t = T - 1 - back
+        own = tables + t * C + channel
         at = place + tl.cast(pixels, tl.int64) * C * t
-        slope = tl.load(surrogates + at, exists, 0).to(tl.float32)
+        above = tl.load(potentials + at, exists, 0).to(tl.float32)
+        if HARD:
+            delta = tl.where(above >= 0, 0, delta)
+        slope = alpha * tl.maximum(1 - tl.abs(above) / threshold, 0)
         delta = tl.load(grad_spikes + at, exists, 0) * slope + leak * delta
-        tl.store(grad_x + at, tl.load(gain + t * C + channel, channel < C, 0) * delta, exists)
-        centred = tl.load(x + at, exists, 0) - tl.load(mean + t * C + channel, channel < C, 0)
+        tl.store(grad_x + at, tl.load(own + T * C, channel < C, 0) * delta, exists)
+        if grad_shortcut is not None:
+            tl.store(grad_shortcut + at, delta, exists)
+        centred = tl.load(x + at, exists, 0) - tl.load(own, channel < C, 0)
         _store_parts(parts, t, delta, delta * centred, channel, T, C)
 
 

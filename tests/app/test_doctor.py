@@ -15,12 +15,13 @@ def test_it_finds_this_machine_sound(cli):
 
 
 def leakier(monkeypatch):
-    fire = fused.normalise_and_fire
+    forward = fused.forward
 
-    def wrong(x, weight, mean, inverse_std, neuron, *rest):
-        return fire(x, weight, mean, inverse_std, neuron._replace(leak=0.89), *rest)
+    def wrong(x, shortcut, tables, firing, for_backward):
+        leaky = firing._replace(neuron=firing.neuron._replace(leak=0.89))
+        return forward(x, shortcut, tables, leaky, for_backward)
 
-    monkeypatch.setattr(fused, "normalise_and_fire", wrong)
+    monkeypatch.setattr(fused, "forward", wrong)
 
 
 def without_a_correction(monkeypatch):

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import fedsys
 from fedsys.hardware import has_native_bf16
-from fedsys.spiking import BNTTLIF, paths
+from fedsys.spiking import BNTTLIF, NormLIF, paths
 from fedsys.training import graphs
 
 NO_COMPILER = "Failed to find C compiler. Please specify via CC environment variable."
@@ -37,7 +37,7 @@ def spikes_twice(device, **options):
 
 @pytest.mark.parametrize("training", [True, False])
 def test_neurons_in_plain_torch_match_spikingjelly(monkeypatch, training):
-    monkeypatch.setattr(BNTTLIF, "_path", lambda block, x: "torch")
+    monkeypatch.setattr(NormLIF, "path", "torch")
     settings(max_examples=15)(
         given(cases())(lambda case: check_against_reference(case, training))
     )()
@@ -60,7 +60,7 @@ def test_where_no_kernel_runs_plain_torch_serves_with_one_line(gpu, monkeypatch,
     monkeypatch.setattr(
         functional, "lif_multi_step", lambda x, *a, **k: (fail if x.is_cuda else lif)(x, *a, **k)
     )
-    monkeypatch.setattr(BNTTLIF, "_fused", fail)
+    monkeypatch.setattr(NormLIF, "_fused", fail)
     assert_close(spikes_twice(gpu, triton=True), spikes_twice("cpu", fused=False))
     (line,) = caplog.messages
     assert cause in line
@@ -68,10 +68,12 @@ def test_where_no_kernel_runs_plain_torch_serves_with_one_line(gpu, monkeypatch,
 
 
 def test_a_kernel_that_is_wrong_on_this_gpu_is_not_used(gpu, monkeypatch, caplog):
-    def slightly_wrong(block, kernels, x, from_batch, pool):
-        return block.by_path("torch", x + 0.1 * x.detach().square(), pool)
+    def slightly_wrong(block, kernels, x, shortcut, firing):
+        block.path = "torch"
+        options = {"shortcut": shortcut, "constant": firing.input_steps == 1}
+        return block(x + 0.1 * x.detach().square(), firing.pool, **options)
 
-    monkeypatch.setattr(BNTTLIF, "_fused", slightly_wrong)
+    monkeypatch.setattr(NormLIF, "_fused", slightly_wrong)
     assert_close(spikes_twice(gpu, triton=True), spikes_twice("cpu", fused=False))
     (line,) = caplog.messages
     assert "Triton kernels give wrong spikes" in line

@@ -4,10 +4,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import cases, check_against_reference
+from reference import cases, check_against_reference, every_option
 from torch.testing import assert_close
 
-from fedsys.spiking import BNTTLIF, fused
+from fedsys.spiking import BNTTLIF, NormLIF, fused
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -21,6 +21,13 @@ def test_fused_block_matches_spikingjelly(case, training, dtype):
 @given(case=cases(), training=st.booleans())
 def test_plain_block_matches_spikingjelly(case, training, device):
     check_against_reference(case, training, device, fused=False)
+
+
+@pytest.mark.parametrize("path", ["fused", "spikingjelly", "torch"])
+def test_every_combination_of_options_matches_spikingjelly(monkeypatch, path):
+    monkeypatch.setattr(NormLIF, "path", path)
+    for case in every_option():
+        check_against_reference(case, training=True)
 
 
 def test_fused_is_the_default_and_float64_falls_back(monkeypatch):

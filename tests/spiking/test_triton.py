@@ -6,9 +6,9 @@ import sys
 import pytest
 import torch
 from hypothesis import example, given, settings
-from reference import cases, check_against_reference
+from reference import Case, cases, check_against_reference
 
-from fedsys.spiking import BNTTLIF, Neuron
+from fedsys.spiking import Neuron, NormLIF
 
 pytest.importorskip("triton")
 
@@ -17,26 +17,30 @@ import triton
 from triton.backends.compiler import GPUTarget
 from fedsys.spiking import triton_kernels as kernels
 
-sizes = {"T": 25, "C": 96, "ROWS": 32, "LANES": 64}
-types = dict.fromkeys(["x", "spikes", "surrogates", "grad_spikes", "grad_x"], "*bf16")
+sizes = {"T": 25, "C": 96, "ROWS": 32, "LANES": 64, "HARD": True}
+types = dict.fromkeys(["x", "shortcut", "spikes", "potentials"], "*bf16")
+types |= dict.fromkeys(["grad_spikes", "grad_x", "grad_shortcut"], "*bf16")
 types |= dict.fromkeys(["leak", "threshold", "alpha"], "fp32") | {"pixels": "i32"}
 types |= dict.fromkeys(sizes, "constexpr")
 for kernel in (kernels.moments, kernels.forward, kernels.backward, kernels.through_statistics):
     signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
-    source = triton.compiler.ASTSource(kernel, signature, sizes)
+    constants = {name: sizes[name] for name in signature if name in sizes}
+    source = triton.compiler.ASTSource(kernel, signature, constants)
     print(len(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]) > 0)
 """
-SEVERAL_TILES = (2, 3, 70, (4, 6), True, Neuron(), 1)
+SEVERAL_TILES = Case(2, 3, 70, (4, 6), "avg", Neuron(), 1)
+MODERN = Case(3, 3, 5, (2, 2), "max", Neuron(), 1, "tdbn", "hard", shortcut=True, constant=True)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU runs the kernels themselves")
 @pytest.mark.parametrize("training", [True, False])
 def test_the_interpreted_kernels_match_spikingjelly(monkeypatch, training):
-    monkeypatch.setattr(BNTTLIF, "_path", lambda block, x: "triton")
+    monkeypatch.setattr(NormLIF, "path", "triton")
 
     @settings(max_examples=8)
     @given(cases())
     @example(SEVERAL_TILES)
+    @example(MODERN)
     def matches(case):
         check_against_reference(case, training)
 

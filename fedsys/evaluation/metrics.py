@@ -45,7 +45,9 @@ def describe(metrics: dict[str, Any]) -> str:
     if "symbols" in metrics:
         sent, whole = metrics["symbols"], metrics["picture_values"]
         lines.append(f"A device sends {sent} symbols for a picture of {whole:,} values.")
+    if "full_energy_uj/int" in metrics:
+        lines.append(f"Estimated energy per image: {metrics['full_energy_uj/int']:.3g} µJ.")
     if "energy_uj/snn_int" in metrics:
         snn, cnn = metrics["energy_uj/snn_int"], metrics["energy_uj/cnn_int"]
-        lines.append(f"Estimated energy per image: {snn:.3g} µJ, and {cnn:.3g} µJ as a CNN.")
+        lines.append(f"By the paper's simpler count: {snn:.3g} µJ, and {cnn:.3g} µJ as a CNN.")
     return "\n".join(lines)

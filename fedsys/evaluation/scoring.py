@@ -14,6 +14,7 @@ from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.evaluation.clients import by_owner
 from fedsys.evaluation.metrics import classification
+from fedsys.evaluation.operations import effective_operations
 from fedsys.models.isolation import isolated
 from fedsys.models.semantic import SemanticNet
 from fedsys.settings import Settings
@@ -59,8 +60,7 @@ class Evaluation(Settings):
         if self.split == "test" and dataset.validation:
             held_out = score(model, dataset.validation.subsampled(self.max_samples), pool)
             metrics |= {f"validation_{name}": held_out[name] for name in ("accuracy", "loss")}
-        if isinstance(model, SpikingNet):
-            metrics |= pool.submit(spike_metrics, model, images).result()
+        metrics |= pool.submit(energy_metrics, model, images).result()
         if isinstance(model, SemanticNet):
             sent = model.channel_encoder.out_features
             metrics |= {"symbols": sent, "picture_values": math.prod(images.sample_shape)}
@@ -92,9 +92,15 @@ def judge(logits: Tensor, images: Images) -> dict[str, Any]:
     return {"loss": loss} | classification(images.labels, logits.argmax(1).numpy(), logits.shape[1])
 
 
-def spike_metrics(model: SpikingNet, images: Images) -> dict[str, float]:
-    """Spike rates and the energy per image in µJ, on images spread evenly over the set."""
+def energy_metrics(model: nn.Module, images: Images) -> dict[str, float]:
+    """The operations and the energy per image in µJ, on images spread evenly over the set."""
     inputs, _ = images.subsampled(ENERGY_IMAGES).tensors(next(model.eval().parameters()).device)
+    metrics = effective_operations(model, inputs).metrics()
+    return metrics | (paper_energy(model, inputs) if isinstance(model, SpikingNet) else {})
+
+
+def paper_energy(model: SpikingNet, inputs: Tensor) -> dict[str, float]:
+    """Spike rates, and the energy as the first paper estimates it."""
     activities = energy.measure(model, inputs)
     metrics = {f"spike_rate/{activity.name}": activity.rate for activity in activities}
     for kind, costs in energy.COSTS.items():

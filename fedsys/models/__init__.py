@@ -1,11 +1,21 @@
 """The networks, each built from its settings."""
 
 from fedsys.models.base import Model, Task
-from fedsys.models.convolutional import CNN, VGG9, SpikingCNN, SpikingVGG9
+from fedsys.models.convolutional import CNN, VGG9, ResNet, SpikingCNN, SpikingResNet, SpikingVGG9
 from fedsys.models.dense import SpikingMLP
 from fedsys.models.semantic import Semantic, SemanticResNet
 
-MODELS = (SpikingCNN, CNN, SpikingVGG9, VGG9, Semantic, SemanticResNet, SpikingMLP)
+MODELS = (
+    SpikingCNN,
+    CNN,
+    SpikingVGG9,
+    VGG9,
+    SpikingResNet,
+    ResNet,
+    Semantic,
+    SemanticResNet,
+    SpikingMLP,
+)
 
 __all__ = [
     "CNN",

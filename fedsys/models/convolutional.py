@@ -1,6 +1,8 @@
-"""The papers' convolutional networks, spiking and conventional."""
+"""The convolutional networks, spiking and conventional."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar, Literal, NamedTuple
 
 from pydantic import Field
@@ -9,34 +11,40 @@ from torch import nn
 from fedsys.errors import InputError
 from fedsys.models.base import Kind, Model, Task
 from fedsys.models.twin import NormReLU, TwinNet
-from fedsys.spiking import BNTTLIF, Neuron
+from fedsys.spiking import Neuron, NormLIF, Readout
+from fedsys.spiking.block import Norm, Reset
 from fedsys.spiking.encoders import Encoder
-from fedsys.spiking.network import Layer, SpikingNet
+from fedsys.spiking.network import Layer, Residual, SpikingNet
 from fedsys.spiking.synapses import SpikeConv2d
 
 
 class Architecture(NamedTuple):
     blocks: tuple[tuple[int, ...], ...]
-    """The widths of the 3 x 3 convolutions. Each block ends in average pooling."""
+    """The widths of the 3 x 3 convolutions. Each block ends by halving the picture's side."""
     hidden: int
     xavier_gain: float | None = None
     """None keeps torch's own initialisation."""
+    residual: bool = False
+    """Two more convolutions, with a shortcut around them, follow each block."""
 
 
 SIGN_NET = Architecture(((32, 32), (64,)), hidden=128)
 VGG9_NET = Architecture(((64, 64), (128, 128), (256, 256, 256)), hidden=1024, xavier_gain=2.0)
+RESIDUAL_NET = Architecture(((16, 32), (64,), (128,)), hidden=256, residual=True)
 
 
 class Convolutional(Model):
     architecture: ClassVar[Architecture]
     width: float = Field(1.0, gt=0, le=8)
     """A factor on the width of every hidden layer."""
+    pool: Literal["avg", "max", "stride"] = "avg"
+    """How a picture's side is halved. Averaged spikes are no longer spikes, so they cost more."""
 
     def layers(
         self, task: Task, neurons: Callable[[int], nn.Module]
-    ) -> tuple[list[Layer], nn.Linear]:
+    ) -> tuple[list[nn.Module], nn.Linear]:
         """The hidden layers and the readout. None has a bias."""
-        blocks, hidden, gain = self.architecture
+        blocks, hidden, gain, residual = self.architecture
         channels, side = task.channels, task.side // 2 ** len(blocks)
         if not task.side:
             raise InputError(
@@ -45,19 +53,31 @@ class Convolutional(Model):
             )
         if not side:
             raise InputError(f"{self.name} needs a data.image_size of {2 ** len(blocks)} or more.")
-        layers: list[Layer] = []
+        layers: list[nn.Module] = []
+
+        def layer(inputs: int, outputs: int, halves: bool = False) -> Layer:
+            if halves and self.pool == "stride":
+                strided = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False)
+                return Layer(strided, neurons(outputs))
+            convolution = self.convolution(inputs, outputs, first=not layers)
+            pool = self.pool if halves and self.pool != "stride" else None
+            return Layer(convolution, neurons(outputs), pool)
+
         for block in blocks:
             for position, width in enumerate(map(self._scaled, block), 1):
-                convolution = self.convolution(channels, width, first=not layers)
-                layers.append(Layer(convolution, neurons(width), pool=position == len(block)))
+                layers.append(layer(channels, width, halves=position == len(block)))
                 channels = width
+            if residual:
+                layers.append(Residual(layer(channels, channels), layer(channels, channels)))
+        if self.pool == "stride":  # which rounds an odd side up, where pooling rounds it down
+            side = math.ceil(task.side / 2 ** len(blocks))
         hidden = self._scaled(hidden)
-        dense = nn.Linear(channels * side**2, hidden, bias=False)
-        layers.append(Layer(dense, neurons(hidden), pool=False))
+        layers.append(Layer(nn.Linear(channels * side**2, hidden, bias=False), neurons(hidden)))
         readout = nn.Linear(hidden, task.classes, bias=False)
         if gain:
-            for synapses in [layer.synapses for layer in layers] + [readout]:
-                nn.init.xavier_uniform_(synapses.weight, gain)
+            for module in nn.ModuleList([*layers, readout]).modules():
+                if isinstance(module, nn.Conv2d | nn.Linear):
+                    nn.init.xavier_uniform_(module.weight, gain)
         return layers, readout
 
     def convolution(self, channels: int, outputs: int, first: bool) -> nn.Conv2d:
@@ -77,6 +97,10 @@ class Spiking(Convolutional):
     """θ, the potential at which a neuron fires."""
     alpha: float = Field(0.3, gt=0)
     """α, the height of the surrogate gradient."""
+    norm: Norm = "bntt"
+    """Normalise each time step by itself (BNTT), or all steps together (tdBN)."""
+    reset: Reset = "soft"
+    """After a spike, subtract the threshold from the potential, or set it to zero."""
     fused: bool = True
     """On the CPU, use the fused kernels in place of plain SpikingJelly and torch."""
     triton: bool = False
@@ -91,18 +115,29 @@ class Spiking(Convolutional):
         if encoder is None:
             raise ValueError(f"{self.name} needs an encoder.")
         neuron = Neuron(self.leak, self.threshold, self.alpha)
-        layers, readout = self.layers(
-            task, lambda width: BNTTLIF(width, self.steps, neuron, self.fused, self.triton)
+        neurons = partial(
+            NormLIF,
+            steps=self.steps,
+            neuron=neuron,
+            fused=self.fused,
+            triton=self.triton,
+            norm=self.norm,
+            reset=self.reset,
         )
+        layers, last = self.layers(task, neurons)
+        readout = Readout(last.in_features, last.out_features, self.steps)
+        readout.weight = last.weight
         return SpikingNet(encoder, self.steps, layers, readout)
 
 
 class Twin(Convolutional):
     stretch: bool = True
     """Stretch each channel of each image to [0, 1] first (Eq. 13), as the encoders do."""
+    shift: bool = False
+    """Give the normalisation a learnt shift, as the twin of a network with tdBN should have."""
 
     def build(self, task: Task, encoder: Encoder | None = None) -> TwinNet:
-        return TwinNet(*self.layers(task, NormReLU), self.stretch)
+        return TwinNet(*self.layers(task, partial(NormReLU, shift=self.shift)), self.stretch)
 
 
 class SpikingCNN(Spiking):
@@ -132,3 +167,21 @@ class VGG9(Twin):
     name: Literal["vgg9"] = "vgg9"
     architecture = VGG9_NET
     stretch: bool = False
+
+
+class SpikingResNet(Spiking):
+    """Ten convolutions, six of them in residual blocks, with tdBN and max pooling."""
+
+    name: Literal["spiking-resnet"] = "spiking-resnet"
+    architecture = RESIDUAL_NET
+    pool: Literal["avg", "max", "stride"] = "max"
+    norm: Norm = "tdbn"
+
+
+class ResNet(Twin):
+    """The twin of spiking-resnet, with batch normalisation and ReLU."""
+
+    name: Literal["resnet"] = "resnet"
+    architecture = RESIDUAL_NET
+    pool: Literal["avg", "max", "stride"] = "max"
+    shift: bool = True

@@ -19,13 +19,16 @@ class SpikingMLP(Spiking):
     depth: int = Field(2, ge=1, le=16)
     """The number of hidden layers, each of 256 neurons at a width of 1."""
 
+    def idle(self) -> dict[str, str]:
+        return {"pool": "name"}
+
     def layers(
         self, task: Task, neurons: Callable[[int], nn.Module]
-    ) -> tuple[list[Layer], nn.Linear]:
+    ) -> tuple[list[nn.Module], nn.Linear]:
         inputs = task.channels * max(task.side, 1) ** 2
         hidden = self._scaled(self.architecture.hidden)
-        layers = []
+        layers: list[nn.Module] = []
         for _ in range(self.depth):
-            layers.append(Layer(nn.Linear(inputs, hidden, bias=False), neurons(hidden), pool=False))
+            layers.append(Layer(nn.Linear(inputs, hidden, bias=False), neurons(hidden)))
             inputs = hidden
         return layers, nn.Linear(hidden, task.classes, bias=False)

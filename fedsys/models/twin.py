@@ -8,32 +8,33 @@ from torch import Tensor, nn
 
 from fedsys.spiking.block import EPS, MOMENTUM
 from fedsys.spiking.encoders import stretch
-from fedsys.spiking.network import Layer
+from fedsys.spiking.firing import Pool, pooled
 
 
 class NormReLU(nn.Module):
-    """The twin of BNTTLIF: batch normalisation with a scale and no shift, then ReLU."""
+    """The twin of NormLIF: batch normalisation, with a `shift` only as tdBN has one, then ReLU."""
 
     running_mean: Tensor
     running_var: Tensor
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, shift: bool = False) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels)) if shift else None
         self.register_buffer("running_mean", torch.zeros(channels))
         self.register_buffer("running_var", torch.ones(channels))
 
-    def forward(self, x: Tensor, pool: bool = False) -> Tensor:
+    def forward(self, x: Tensor, pool: Pool = None, *, shortcut: Tensor | None = None) -> Tensor:
         from_batch = self.training and x.numel() > self.weight.numel()
         mean, var = self.running_mean, self.running_var
-        x = F.batch_norm(x, mean, var, self.weight, None, from_batch, MOMENTUM, EPS).relu_()
-        return F.avg_pool2d(x, 2) if pool else x
+        x = F.batch_norm(x, mean, var, self.weight, self.bias, from_batch, MOMENTUM, EPS)
+        return pooled((x if shortcut is None else x + shortcut).relu_(), pool)
 
 
 class TwinNet(nn.Module):
     """Takes B x C x H x W images in [0, 1], and returns B x classes logits."""
 
-    def __init__(self, layers: Sequence[Layer], readout: nn.Linear, stretch: bool) -> None:
+    def __init__(self, layers: Sequence[nn.Module], readout: nn.Linear, stretch: bool) -> None:
         super().__init__()
         self.layers, self.readout, self.stretch = nn.Sequential(*layers), readout, stretch
 

@@ -19,6 +19,7 @@ from fedsys.round.opening import open_round
 from fedsys.round.server import Server
 from fedsys.round.types import Limits, ServerState
 from fedsys.state import snapshot
+from fedsys.training.losses import check_loss_fits
 from fedsys.updates import GlobalModel
 from fedsys.updates.replies import size_of
 from strategies.settings import Validate
@@ -35,6 +36,7 @@ class Assembly:
         if experiment.deploy.min_replies > clients:
             raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
         experiment.aggregator.check(experiment.clients_per_round())
+        check_loss_fits(model, experiment.train)
         self.start = GlobalModel(snapshot(model.state_dict(), CPU))
         blank = torch.zeros(task.input_shape, device=next(model.parameters()).device)
         with isolated(model.eval(), 1, "operations"):

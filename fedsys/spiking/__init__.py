@@ -1,9 +1,10 @@
-"""Spike encoders, the BNTT+LIF block, and energy estimates."""
+"""Spike encoders, the fused layers, and energy estimates."""
 
 from fedsys.randomness import Noise
 from fedsys.spiking.block import BNTTLIF, NormLIF
 from fedsys.spiking.encoders import Encoder
 from fedsys.spiking.neuron import Neuron
+from fedsys.spiking.readout import Readout
 from fedsys.spiking.synapses import SpikeConv2d
 
-__all__ = ["BNTTLIF", "Encoder", "Neuron", "Noise", "NormLIF", "SpikeConv2d"]
+__all__ = ["BNTTLIF", "Encoder", "Neuron", "Noise", "NormLIF", "Readout", "SpikeConv2d"]

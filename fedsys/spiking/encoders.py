@@ -17,6 +17,8 @@ class Encoder(Settings):
     name: str
     emits_spikes: ClassVar[bool] = True
     """Spikes are accumulated by the first layer. Anything else has to be multiplied."""
+    is_constant: ClassVar[bool] = False
+    """It gives the same input at every step."""
 
     def __call__(self, images: Tensor, steps: int, noise: Noise) -> Tensor:
         """B x C x H x W images to (T·B) x C x H x W inputs, channels last."""
@@ -121,6 +123,7 @@ class Direct(Encoder):
 
     name: Literal["direct"] = "direct"
     emits_spikes: ClassVar[bool] = False
+    is_constant: ClassVar[bool] = True
 
     def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
         return (2 * stretch(x) - 1).expand(-1, steps, -1, -1, -1)

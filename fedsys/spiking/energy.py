@@ -1,17 +1,18 @@
 """Energy per image, estimated from operation counts and measured spike rates (Eqs. 22-25).
 
-SpikingJelly's counters do not serve here: they take only tensors of 0 and 1 for spikes, where the
-paper also counts signed and average-pooled ones as accumulates.
+This is the first paper's estimate. It leaves out the neurons, and counts average-pooled spikes as
+accumulates. `fedsys.evaluation.operations` has the full one.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple, cast
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedsys.spiking.network import Layer, SpikingNet
+from fedsys.spiking.block import NormLIF
+from fedsys.spiking.network import SpikingNet
 
 
 class Costs(NamedTuple):
@@ -49,31 +50,39 @@ def measure(net: SpikingNet, images: Tensor) -> list[Activity]:
         Activity(
             name,
             flops,
-            rate=int(x.count_nonzero()) / x.numel(),
+            rate,
             steps=net.steps,
             multiplies=position == 0 and not net.encoder.emits_spikes,
         )
-        for position, (name, flops, x) in enumerate(_operations(net, images))
+        for position, (name, flops, rate) in enumerate(_operations(net, images))
     ]
 
 
-def _operations(net: SpikingNet, images: Tensor) -> Iterator[tuple[str, int, Tensor]]:
-    """Each operation's name, FLOPs (Eq. 22) and input, in the order of the paper's Table IV."""
-    x = net.encode(images)
-    counts = dict.fromkeys(["conv", "fc", "bn", "pool"], 0)
+def _operations(net: SpikingNet, images: Tensor) -> list[tuple[str, int, float]]:
+    """Each operation's name, FLOPs (Eq. 22) and input rate, in the order of Table IV."""
+    operations: list[tuple[str, int, float]] = []
+    counts = Counter[str]()
 
-    def named(kind: str) -> str:
+    def note(kind: str, flops: int, x: Tensor) -> None:
         counts[kind] += 1
-        return f"{kind}{counts[kind]}"
+        operations.append((f"{kind}{counts[kind]}", flops, int(x.count_nonzero()) / x.numel()))
 
-    for layer in cast(list[Layer], net.layers):
-        currents = layer.currents(x)
+    def on_synapses(synapses: Any, inputs: tuple[Tensor], currents: Tensor) -> None:
         # ks²·C_in·C_out weights at each of M_out² places; a dense layer has one place.
-        flops = layer.synapses.weight.numel() * currents[0, 0].numel()
-        yield named("fc" if isinstance(layer.synapses, nn.Linear) else "conv"), flops, x
-        yield named("bn"), currents[0].numel(), currents
-        x = layer.neurons(currents)
-        if layer.pool:
-            yield named("pool"), x[0].numel(), x
-            x = F.avg_pool2d(x, 2)
-    yield named("fc"), net.readout.weight.numel(), x
+        flops = synapses.weight.numel() * currents[0, 0].numel()
+        note("fc" if isinstance(synapses, nn.Linear) else "conv", flops, inputs[0])
+
+    def on_neurons(neurons: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+        currents, pool = args
+        note("bn", currents[0].numel(), currents)
+        if pool:
+            note("pool", currents[0].numel(), neurons.forward(currents, **kwargs))
+
+    with ExitStack() as hooks:
+        for layer in net.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                hooks.enter_context(layer.register_forward_hook(on_synapses))
+            elif isinstance(layer, NormLIF):
+                hooks.enter_context(layer.register_forward_pre_hook(on_neurons, with_kwargs=True))
+        net(images)
+    return operations

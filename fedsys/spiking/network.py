@@ -1,18 +1,23 @@
 """A feed-forward spiking classifier."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fedsys.randomness import Noise
 from fedsys.spiking.encoders import Encoder
+from fedsys.spiking.firing import Pool
+from fedsys.spiking.readout import Readout
 
 
 class Layer(nn.Module):
-    """Synapses, then neurons, then 2 x 2 average pooling if asked."""
+    """Synapses, then neurons, then 2 x 2 pooling if asked."""
 
-    def __init__(self, synapses: nn.Conv2d | nn.Linear, neurons: nn.Module, pool: bool) -> None:
+    def __init__(
+        self, synapses: nn.Conv2d | nn.Linear, neurons: nn.Module, pool: Pool = None
+    ) -> None:
         super().__init__()
         self.synapses, self.neurons, self.pool = synapses, neurons, pool
 
@@ -21,34 +26,53 @@ class Layer(nn.Module):
             x = x.movedim(1, -1).flatten(1)  # in channels-last order, which needs no copy
         return self.synapses(x)
 
+    def forward(self, x: Tensor, **for_neurons: Any) -> Tensor:
+        return self.neurons(self.currents(x), self.pool, **for_neurons)
+
+
+class Residual(nn.Module):
+    """Two layers. The input is added to the second's currents, so that the output stays spikes."""
+
+    def __init__(self, first: Layer, second: Layer) -> None:
+        super().__init__()
+        self.first = first
+        self.second = second
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.neurons(self.currents(x), self.pool)
+        return self.second(self.first(x), shortcut=x)
 
 
 class SpikingNet(nn.Module):
     """From B x C x H x W images in [0, 1], or B x T x ... samples, to B x classes logits."""
 
     def __init__(
-        self, encoder: Encoder, steps: int, layers: Sequence[Layer], readout: nn.Linear
+        self, encoder: Encoder, steps: int, layers: Sequence[nn.Module], readout: Readout
     ) -> None:
         super().__init__()
         self.encoder, self.steps = encoder, steps
         self.layers, self.readout = nn.Sequential(*layers), readout
 
-    def encode(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        return self.encoder(images, self.steps, Noise(images, self.training, generator))
-
     def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        return self.decide(self.semantics(self.activations(images, generator)))
+        return self.readout(self._through(self.layers, images, generator))
 
     def activations(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The last convolution's pooled spikes."""
-        return self.layers[:-1](self.encode(images, generator))
+        return self._through(self.layers[:-1], images, generator)
 
     def semantics(self, activations: Tensor) -> Tensor:
         """The last hidden layer's firing rates."""
-        return self.layers[-1](activations).unflatten(0, (self.steps, -1)).mean(0)
+        return self.readout.rates(self.layers[-1](activations))
 
     def decide(self, semantics: Tensor) -> Tensor:
-        """The readout neither leaks nor fires: its potential is Σ_t W·s_t / T."""
-        return self.readout(semantics)
+        return self.readout.of_rates(semantics)
+
+    def _through(
+        self, layers: nn.Module, images: Tensor, generator: torch.Generator | None
+    ) -> Tensor:
+        """An input that is the same at every step goes through the first synapses only once."""
+        constant = self.encoder.is_constant and any(layers.children())
+        noise = Noise(images, self.training, generator)
+        x = self.encoder(images, 1 if constant else self.steps, noise)
+        for position, layer in enumerate(layers.children()):
+            x = layer(x, constant=True) if constant and not position else layer(x)
+        return x

@@ -49,7 +49,7 @@ class Algorithm(Part, Hooks):
 
     def loss(self, local: "LocalRound", images: Tensor, labels: Tensor) -> Tensor:
         """What is minimised. Here, and only here, `local.weights` carries gradients."""
-        return local.cross_entropy(local.logits(images), labels)
+        return local.loss(images, labels)
 
     def check(self, training: Training) -> None:
         """Raises InputError if the algorithm makes no sense with these settings."""

@@ -1,6 +1,7 @@
 """The steps of gradient descent that a client takes in a round."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedsys.training.augmentation import augmented
 from fedsys.training.batches import batch_stream, capped, rebalanced
 from fedsys.training.graphs import graph_of
 from fedsys.training.local_round import LocalRound
+from fedsys.training.losses import usual_loss
 from fedsys.training.optimizers import SGD
 from fedsys.updates.layout import widened
 
@@ -73,7 +75,8 @@ def _backward(local: LocalRound, algorithm: Algorithm, images: Tensor, labels: T
 
     def loss_of(images: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
         with autocast(local.device, training.precision):
-            return local.cross_entropy(local.trainer.logits(images, generator, {}), labels)
+            forward = partial(local.trainer.logits, images, generator, {})
+            return usual_loss(network, forward, labels, training)
 
     # A graph cannot follow what changes from one client to the next.
     usual = type(algorithm).loss is Algorithm.loss and not local.more_parameters

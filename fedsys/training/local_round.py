@@ -11,6 +11,7 @@ from torch import Tensor
 from fedsys.act.fisher import trainable
 from fedsys.randomness import numpy_generator, torch_generator
 from fedsys.state import State, snapshot
+from fedsys.training.losses import usual_loss
 from fedsys.training.orders import Orders
 from fedsys.training.trainer import Trainer
 from fedsys.updates import Rejected
@@ -81,8 +82,12 @@ class LocalRound:
         other = self.layout.unflatten(weights) | statistics
         return self.trainer.logits(images, self.generator, other)
 
+    def loss(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The usual loss: the cross-entropy, with `train.tet` and `train.firing_penalty`."""
+        return usual_loss(self.network, lambda: self.logits(images), labels, self.trainer.training)
+
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
-        """The usual loss, with `train.label_smoothing`."""
+        """The cross-entropy, with `train.label_smoothing`."""
         smoothing = self.trainer.training.label_smoothing
         return F.cross_entropy(logits, labels, label_smoothing=smoothing)
 

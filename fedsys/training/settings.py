@@ -29,6 +29,10 @@ class Training(Settings):
     """The factor on the L2 penalty's gradient. AdamW applies it to the weights directly."""
     label_smoothing: float = Field(0.0, ge=0, lt=1)
     """The share of each label that is spread over all classes."""
+    tet: bool = False
+    """Average the loss over a spiking network's time steps, in place of its logits."""
+    firing_penalty: float = Field(0.0, ge=0)
+    """Add this times the neurons' mean firing rate to the loss, to trade accuracy for energy."""
     balance: float = Field(0.0, ge=0, le=1)
     """Draw each image in proportion to its class's size to the power -balance. 1 evens them out."""
     flip: bool = False

@@ -4,8 +4,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from fedsys.hardware import autocast
-from fedsys.models import CNN, VGG9, SpikingCNN, SpikingVGG9, Task
-from fedsys.spiking.encoders import Rate
+from fedsys.models import CNN, VGG9, SpikingCNN, SpikingResNet, SpikingVGG9, Task
+from fedsys.spiking.encoders import Direct, Rate
 
 SIGNS = Task(3, 28, 62)
 
@@ -27,16 +27,37 @@ def test_vgg9_has_the_papers_size_and_xaviers_gain_of_two():
     assert bound == pytest.approx(2 * (6 / (4096 + 1024)) ** 0.5, rel=1e-4)
 
 
-def test_the_fused_network_equals_the_plain_one():
+@pytest.mark.parametrize(
+    ("kind", "options", "encoder"),
+    [
+        (SpikingCNN, {}, Rate()),
+        (SpikingCNN, {"pool": "stride", "reset": "hard"}, Direct()),
+        (SpikingResNet, {"reset": "hard"}, Direct()),
+    ],
+)
+def test_the_fused_network_equals_the_plain_one(kind, options, encoder):
     task, images, labels = Task(3, 10, 5), torch.rand(4, 3, 10, 10), torch.arange(4)
     results = []
     for fused in (True, False):
         torch.manual_seed(1)
-        net = SpikingCNN(width=0.25, steps=4, fused=fused).build(task, Rate())
+        net = kind(width=0.25, steps=4, fused=fused, **options).build(task, encoder)
         logits = net(images, torch.Generator().manual_seed(2))
         F.cross_entropy(logits, labels).backward()
         results.append([logits, *(weight.grad for weight in net.parameters()), *net.buffers()])
     assert_close(results[0], results[1], rtol=1e-3, atol=1e-5)
+
+
+def test_direct_input_is_convolved_once_and_gives_what_every_step_would(monkeypatch):
+    net, images, rows = (
+        SpikingCNN(width=0.25, steps=3).build(SIGNS, Direct()),
+        torch.rand(4, 3, 28, 28),
+        [],
+    )
+    net.layers[0].synapses.register_forward_hook(lambda _, x, out: rows.append(len(out)))
+    once = net(images)
+    monkeypatch.setattr(Direct, "is_constant", False)
+    assert_close(once, net(images))
+    assert rows == [4, 12]
 
 
 def test_the_output_is_the_readout_summed_over_time_and_divided_by_t():
@@ -44,7 +65,7 @@ def test_the_output_is_the_readout_summed_over_time_and_divided_by_t():
     spikes = []
     net.layers[-1].register_forward_hook(lambda _, x, out: spikes.append(out))
     logits = net(torch.rand(3, 3, 8, 8))
-    assert_close(logits, sum(net.readout(step) for step in spikes[0].chunk(4)) / 4)
+    assert_close(logits, sum(step @ net.readout.weight.T for step in spikes[0].chunk(4)) / 4)
 
 
 @pytest.mark.parametrize("settings", [SpikingCNN(width=0.25, steps=3), CNN(width=0.25)])

@@ -1,0 +1,97 @@
+"""The work that any network does for one image, by NeuroBench's rules, and its energy.
+
+An operation counts only if neither its input nor its weight is zero. It is an accumulate if the
+layer's whole input is in {-1, 0, 1}, and otherwise a multiply-accumulate.
+"""
+
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fedsys.models.isolation import isolated
+from fedsys.models.twin import NormReLU
+from fedsys.spiking import NormLIF
+from fedsys.spiking.energy import COSTS, Costs
+
+Synapses = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
+
+
+class Operations(NamedTuple):
+    accumulates: float
+    multiply_accumulates: float
+    neuron_updates: float
+    """One for each spiking neuron at each step. It also does the normalisation's work."""
+    activation_sparsity: float
+    """The share of the outputs of neurons and ReLUs, before pooling, that are zero."""
+    footprint: int
+    """The bytes of the weights and buffers."""
+
+    def picojoules(self, costs: Costs) -> float:
+        multiplying = self.multiply_accumulates + self.neuron_updates
+        return self.accumulates * costs.accumulate + multiplying * costs.multiply_add
+
+    def metrics(self) -> dict[str, float]:
+        counts = {f"operations/{name}": value for name, value in self._asdict().items()}
+        energies = {kind: self.picojoules(costs) / 1e6 for kind, costs in COSTS.items()}
+        return counts | {f"full_energy_uj/{kind}": energy for kind, energy in energies.items()}
+
+
+@torch.no_grad()
+def effective_operations(network: nn.Module, images: Tensor) -> Operations:
+    """The mean over the images. Layers that are functions and not modules are not seen."""
+    totals = Counter[str]()
+
+    def on_synapses(layer: Any, inputs: tuple[Tensor, ...]) -> None:
+        x = inputs[0]
+        spikes = bool(((x == 0) | (x.abs() == 1)).all())
+        totals["accumulates" if spikes else "multiply_accumulates"] += _meetings(layer, x)
+
+    def on_neurons(layer: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
+        if isinstance(layer, NormLIF | NormReLU):  # which may have pooled
+            output = layer.forward(args[0], **{k: v for k, v in kwargs.items() if k != "pool"})
+        output = output[0] if isinstance(output, tuple) else output
+        totals["outputs"] += output.numel()
+        totals["active"] += int(output.count_nonzero())
+        totals["neuron_updates"] += output.numel() if _spikes(layer) else 0
+
+    with ExitStack() as hooks, isolated(network.eval(), len(images), "operations"):
+        for layer in network.modules():
+            if isinstance(layer, Synapses):
+                hooks.enter_context(layer.register_forward_pre_hook(on_synapses))
+            elif _spikes(layer) or isinstance(layer, nn.ReLU | NormReLU):
+                hooks.enter_context(layer.register_forward_hook(on_neurons, with_kwargs=True))
+        network(images)
+
+    return Operations(
+        totals["accumulates"] / len(images),
+        totals["multiply_accumulates"] / len(images),
+        totals["neuron_updates"] / len(images),
+        1 - totals["active"] / totals["outputs"] if totals["outputs"] else 0.0,
+        sum(array.nbytes for array in [*network.parameters(), *network.buffers()]),
+    )
+
+
+def _meetings(layer: Any, x: Tensor) -> int:
+    """How often an input that is not zero meets a weight that is not.
+
+    That is the layer's summed output on masks. It is linear, so all images are summed first.
+    """
+    sample_axes = layer.weight.dim() - 1
+    active = (x != 0).reshape(-1, *x.shape[-sample_axes:]).sum(0, keepdim=True, dtype=torch.float32)
+    connected = (layer.weight != 0).float()
+    if isinstance(layer, nn.Linear):
+        counts = F.linear(active, connected)
+    else:
+        counts = layer._conv_forward(active, connected, None)
+    return round(float(counts.sum(dtype=torch.float64)))
+
+
+def _spikes(layer: nn.Module) -> bool:
+    """Whether it is a layer of spiking neurons: ours, SpikingJelly's or snnTorch's."""
+    return (
+        isinstance(layer, NormLIF) or hasattr(layer, "v_threshold") or hasattr(layer, "reset_mem")
+    )

@@ -85,8 +85,10 @@ def cluster_gpus() -> float:
     keep_ray_private()
     import ray
 
-    with ray.init():
-        return ray.cluster_resources().get("GPU", 0)
+    ray.init()
+    gpus = ray.cluster_resources().get("GPU", 0)
+    ray.shutdown()
+    return gpus
 
 
 def simulate(

@@ -52,6 +52,9 @@ class SpikingNet(nn.Module):
         self.encoder, self.steps = encoder, steps
         self.layers, self.readout = nn.Sequential(*layers), readout
 
+    def encode(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return self.encoder(images, self.steps, Noise(images, self.training, generator))
+
     def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
         return self.readout(self._through(self.layers, images, generator))
 
@@ -70,9 +73,12 @@ class SpikingNet(nn.Module):
         self, layers: nn.Module, images: Tensor, generator: torch.Generator | None
     ) -> Tensor:
         """An input that is the same at every step goes through the first synapses only once."""
-        constant = self.encoder.is_constant and any(layers.children())
-        noise = Noise(images, self.training, generator)
-        x = self.encoder(images, 1 if constant else self.steps, noise)
-        for position, layer in enumerate(layers.children()):
-            x = layer(x, constant=True) if constant and not position else layer(x)
+        remaining = list(layers.children())
+        if self.encoder.is_constant and remaining:
+            x = self.encoder(images, 1, Noise(images, self.training, generator))
+            x = remaining.pop(0)(x, constant=True)
+        else:
+            x = self.encode(images, generator)
+        for layer in remaining:
+            x = layer(x)
         return x

@@ -71,7 +71,9 @@ def test_a_released_sweep_keeps_its_split_also_in_the_runs_that_are_left(release
 
 def test_a_new_run_says_and_records_what_it_read(released, capsys):
     Path("pictures/3/torn.png").write_bytes(b"\x89PNG")
-    run = fedsys.run("quickstart", SETTINGS, engine="inprocess")
+    run = fedsys.run(
+        "quickstart", SETTINGS | {"train.lr": 0.03, "model.width": 0.5}, engine="inprocess"
+    )
     trained, tested = np.sum(summary(run)["class_counts"]), np.sum(run.metrics["confusion"])
     first = f"Read colour pictures of 8 x 8: {trained} training, {tested} test; 1 file(s) skipped."
     assert capsys.readouterr().out.startswith(f"{first}\n12 classes: 0, 1, 2, 3,")

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 import fedsys
 from fedsys.hardware import has_native_bf16
 from fedsys.spiking import BNTTLIF, NormLIF, paths
+from fedsys.spiking.block import KERNELS
 from fedsys.training import graphs
 
 NO_COMPILER = "Failed to find C compiler. Please specify via CC environment variable."
@@ -73,6 +74,7 @@ def test_a_kernel_that_is_wrong_on_this_gpu_is_not_used(gpu, monkeypatch, caplog
         options = {"shortcut": shortcut, "constant": firing.input_steps == 1}
         return block(x + 0.1 * x.detach().square(), firing.pool, **options)
 
+    monkeypatch.setitem(KERNELS, "triton", KERNELS["fused"])  # Triton may be absent
     monkeypatch.setattr(NormLIF, "_fused", slightly_wrong)
     assert_close(spikes_twice(gpu, triton=True), spikes_twice("cpu", fused=False))
     (line,) = caplog.messages

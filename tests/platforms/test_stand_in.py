@@ -72,6 +72,12 @@ def test_updates_stay_on_the_gpu(monkeypatch):
         {"algorithm.name": "scaffold", "train.momentum": 0, "server_optimizer.name": "yogi"}
         | {"aggregator.name": "multi-krum", "partition.clients": 5, "attack.name": "ipm"},
         {"algorithm.name": "fedprox", "train.optimizer": "adamw", "aggregator.before": "nnm"},
+        {
+            "model.name": "spiking-resnet",
+            "encoder.name": "direct",
+            "train.tet": True,
+            "train.firing_penalty": 1,
+        },
     ],
     ids=lambda overrides: "-".join(v for v in overrides.values() if isinstance(v, str)),
 )
@@ -96,7 +102,9 @@ def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
     from fedsys.app.saved import open_run
 
     pixels = np.random.default_rng(0).integers(256, size=(20, 16, 16, 3), dtype=np.uint8)
-    np.savez("data.npz", x=pixels, y=np.arange(20) % 2)
+    in_time = {"events": (20, 10, 2, 8, 8), "touch": (20, 25, 6)}
+    x = np.random.default_rng(0).random(in_time[preset]).round() if preset in in_time else pixels
+    np.savez("data.npz", x=x, y=np.arange(20) % 2)
     settings = SMALL | {"data.name": "folder", "data.path": "data.npz"}
     settings |= {} if preset == "fire" else {"model.steps": 2}
     run(settings, preset, out="run")
@@ -104,6 +112,8 @@ def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
     assert resumed.metrics["rejected"] == 0
     assert fedsys.evaluate(resumed)["loss"] == pytest.approx(resumed.metrics["loss"])
 
+    if preset in in_time:  # which has no picture to lay a heatmap over
+        return
     classifier, _ = open_run(resumed)
     assert classifier.model.to(gpu)
     assert "combined" in dict(classifier.panels(Image.fromarray(pixels[0]), features=1))

@@ -33,6 +33,12 @@ def memory() -> int:
     return min(limits)
 
 
+def memory_in_use() -> int:
+    """This process's own bytes, without the files that it has mapped where the system tells."""
+    usage = psutil.Process().memory_info()
+    return usage.rss - getattr(usage, "shared", 0)
+
+
 def require_memory(needed: float, what: str, remedy: str) -> None:
     """Raises InputError, where going on would get the process killed with no word."""
     if needed > (limit := memory()):

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from fedsys.data.decoded import Decoder, Sample
 from fedsys.data.listing import File
 from fedsys.errors import InputError
+from fedsys.quota import require_memory
 
 FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 NEWER_FORMATS = ("AVIF", "JPEG2000")
@@ -125,5 +126,7 @@ def resized_all(pixels: np.ndarray, side: int) -> np.ndarray:
     """N x H x W x C images, with one or three channels, at N x side x side x C."""
     if pixels.shape[1:3] == (side, side):
         return pixels
+    needed = 2 * len(pixels) * side**2 * pixels.shape[3]  # the pictures, and then their stack
+    require_memory(needed, f"The data at {side} x {side}", "Lower data.image_size.")
     planes = pixels[..., 0] if pixels.shape[3] == 1 else pixels
     return np.stack([resized(Image.fromarray(image), side) for image in planes])

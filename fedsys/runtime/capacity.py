@@ -17,10 +17,10 @@ from fedsys.hardware import gpu_count, pick_device
 from fedsys.models import Task
 from fedsys.models.isolation import isolated
 from fedsys.plugins import is_own
-from fedsys.quota import require_memory
+from fedsys.quota import memory_in_use, require_memory
 
 LARGE_INPUT = 500_000
-PROCESS = 350e6
+PROCESS = 250e6
 """The bytes that Python with torch, Flower and fedsys holds privately, before any work."""
 
 
@@ -53,7 +53,8 @@ def estimate(experiment: Experiment, model: Footprint, largest: int, engine: str
     """
     train, sampled = experiment.train, experiment.clients_per_round()
     workers = 0 if engine == "elsewhere" else min(experiment.worker_count(), sampled)
-    processes = PROCESS * (1 + workers if engine == "ray" else 1)
+    # Ray has a process for the server, and one for each worker.
+    processes = memory_in_use() + PROCESS * (1 + workers) * (engine == "ray")
     # The state, its flat form, the evaluator's network, the step, and a row for each update.
     server = (4 + sampled) * model.weights
     if pick_device(train.device).type == "cuda":

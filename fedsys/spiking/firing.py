@@ -27,7 +27,9 @@ class Firing(NamedTuple):
 
 
 def pooled(spikes: Tensor, pool: Pool) -> Tensor:
-    return {"avg": F.avg_pool2d, "max": F.max_pool2d}[pool](spikes, 2) if pool else spikes
+    if pool == "max":
+        return F.max_pool2d(spikes, 2)
+    return F.avg_pool2d(spikes, 2) if pool else spikes
 
 
 def padded(x: Tensor, lanes: int) -> Tensor:

@@ -1,5 +1,6 @@
 import os
 
+import numpy as np
 import psutil
 import pytest
 from runs import TINY
@@ -67,10 +68,15 @@ def test_memory_is_the_tightest_limit(container, files, limit):
         {"model.name": "spiking-vgg9", "model.width": 8, "partition.clients": 100},
         {"model.width": 4, "model.steps": 1000, "train.batch_size": 300},
         {"model.steps": 1000, "data.image_size": 64},
+        {"data.name": "folder", "data.path": "many.npz", "data.image_size": 1024},
     ],
 )
-def test_a_run_that_cannot_fit_is_refused_with_the_estimate(container, overrides, tmp_path):
+def test_a_run_that_cannot_fit_is_refused_with_the_estimate(
+    container, overrides, tmp_path, monkeypatch
+):
     container({"membership": "0::/\n", "memory.max": "4000000000"})
+    np.savez("many.npz", x=np.zeros((2000, 4, 4, 3), np.uint8), y=np.arange(2000) % 2)
+    monkeypatch.setattr(capacity, "memory_in_use", lambda: 10**9)
     overrides = overrides | {"train.device": "cpu"}
     with pytest.raises(fedsys.InputError, match=r"needs about [\d,.]+ GB.*allows 4.0 GB.*Lower"):
         fedsys.run("quickstart", overrides, engine="inprocess", out=tmp_path / "run")

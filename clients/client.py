@@ -2,7 +2,7 @@
 
 from flwr.app import Message
 
-from fedsys.runtime.messages import arrays_in, orders_in, reply_message
+from fedsys.runtime.messages import download_in, orders_in, reply_message
 from fedsys.training.local import answer
 from fedsys.training.trainer import Trainer
 
@@ -16,5 +16,5 @@ class Client(Trainer):
 
     def train(self, message: Message) -> Message:
         """Answer a train message, from one of our strategies or from one of Flower's."""
-        reply = answer(self, arrays_in(message), orders_in(message))
+        reply = answer(self, download_in(message), orders_in(message))
         return reply_message(reply, to=message)

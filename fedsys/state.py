@@ -50,12 +50,14 @@ def bound(
     own = {name: tensor.to(device, copy=True) for name, tensor in before.items()}
     given = {"state": own, "round": number, "generator": torch_generator(*key, device=device)}
     working = copy(part)
-    vars(working).update({name: given[name] for name in given if not hasattr(part, name)})
-    # A part's private attributes last as long as the part does.
+    given = {name: value for name, value in given.items() if not hasattr(part, name)}
+    vars(working).update(given)
+    # Whatever else a part notes on itself lasts as long as the part does.
     object.__setattr__(working, "__pydantic_private__", part.__pydantic_private__)
 
     yield working
 
+    vars(part).update({name: value for name, value in vars(working).items() if name not in given})
     for name in before:
         del state[f"{owner}/{name}"]
     for name, tensor in own.items():

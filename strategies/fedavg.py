@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fedsys.aggregation import Aggregator, Mean
 from fedsys.round.aggregating import aggregate
-from fedsys.round.closing import accept
+from fedsys.round.closing import accept, training_metrics
 from fedsys.round.decoding import decode
 from fedsys.round.opening import open_round
 from fedsys.round.optimizer import ServerOptimizer, ServerSGD
@@ -99,9 +99,10 @@ class FedAvgSNN(FedAvg, Method):
             for caveat in self.caveats():
                 log.warning("Warning: %s", caveat)
         self.asked = self.sample(server_round, grid)
-        self._server = self.server(len(self.clients or list(grid.get_node_ids())))
+        self._size = len(self.clients or list(grid.get_node_ids()))
+        clients = sorted(map(self.client, self.asked))
         state = ServerState(server_round - 1, from_record(arrays), self.tensors)
-        self._round = open_round(self._server, state, sorted(map(self.client, self.asked)))
+        self._round = open_round(self.server(self._size), state, clients)
         self.tensors = dict(self._round.tensors)
 
         messages = []
@@ -118,18 +119,20 @@ class FedAvgSNN(FedAvg, Method):
         arrivals = [(self.client(reply.metadata.src_node_id), reply) for reply in replies]
         arrivals.sort(key=lambda arrival: arrival[0])
         updates, metrics = accept(self._round, list(self._decoded(arrivals)))
-        arrays = None
-        if len(updates) >= self.min_replies:
-            if self.custom_metrics:
-                first = dict(reversed(arrivals))
-                contents = [first[update.client].content for update in updates]
-                metrics |= self.custom_metrics(contents, self.weighted_by_key)
-            step = aggregate(self._server, self._round, updates, self.tensors)
-            if step.selected is not None:
-                metrics["selected"] = step.selected
-            weights = self.apply(server_round, step.weights, step.statistics, updates)
-            arrays = to_record(self.model.state | self.model.unflatten(weights) | step.statistics)
-        return arrays, MetricRecord({**metrics, **self.report(updates)})
+        if len(updates) < self.min_replies:
+            return None, MetricRecord({**metrics, **self.report(updates)})
+
+        step = aggregate(self.server(self._size), self._round, updates, self.tensors)
+        weights = self.apply(server_round, step.weights, step.statistics, updates)
+        metrics |= self.report(updates)
+        if step.selected is not None:
+            metrics["selected"] = step.selected
+        if self.custom_metrics:
+            first = dict(reversed(arrivals))
+            contents = [first[update.client].content for update in updates]
+            metrics |= self.custom_metrics(contents, self.weighted_by_key)
+        model = self.model.state | self.model.unflatten(weights) | step.statistics
+        return to_record(model), MetricRecord(metrics)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
@@ -191,5 +194,6 @@ class FedAvgSNN(FedAvg, Method):
         return self.next_weights(self._round, step, statistics, updates, self.tensors)
 
     def report(self, updates: list[Update]) -> MetricRecord:
-        """Metrics to add to the round's."""
-        return MetricRecord({**self.measure(self._round, updates, self.tensors)})
+        """The round's metrics of training, and this strategy's own."""
+        own = self.measure(self._round, updates, self.tensors)
+        return MetricRecord(training_metrics(updates) | own)

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from functools import cached_property
 from pathlib import Path
 
 import pandas
@@ -14,7 +15,7 @@ from stateful import EVERY_AXIS, Differences
 from torch.testing import assert_close
 
 import fedsys
-from attacks import CollusiveAttack
+from attacks import CollusiveAttack, LocalAttack
 from fedsys.aggregation import Aggregate, Aggregator
 from fedsys.evaluation import Metric
 from fedsys.round import FedAdam
@@ -145,6 +146,59 @@ def test_a_plugin_may_have_a_field_named_round_and_private_attributes_that_last(
 
     run({"attack.name": Counting})
     assert seen == [(7, 1), (7, 2)]
+
+
+def test_what_a_rule_notes_on_itself_lasts_for_the_run():
+    lengths = []
+
+    class Remembering(Aggregator):
+        @cached_property
+        def history(self):
+            return []
+
+        def combine(self, inputs):
+            self.history.append(1)
+            lengths.append(len(self.history))
+            return Aggregate(inputs.updates[0])
+
+    run({"aggregator.name": Remembering})
+    assert lengths == [1, 2]
+
+
+def test_a_clients_state_may_hold_an_infinity_and_a_nan_is_reported(capsys):
+    counts = []
+
+    class Counting(Algorithm):
+        def begin(self, local):
+            self.state["count"] = self.state.get("count", torch.tensor(0)) + 1
+            self.state["prior"] = torch.tensor(torch.nan if self.round == 3 else -torch.inf)
+            counts.append(int(self.state["count"]))
+
+    run({"algorithm.name": Counting, "partition.clients": 1, "rounds": 4})
+    assert counts == [1, 2, 3, 3]
+    assert "algorithm/prior has diverged" in capsys.readouterr().out
+
+
+def test_passes_outside_the_loss_repeat_too_and_an_attack_may_use_autograd():
+    class Probing(Algorithm):
+        def begin(self, local):
+            self.state["loss"] = local.loss(*local.data[:4].tensors())
+
+        def gradient(self, local, gradient):
+            return gradient / self.state["loss"]
+
+    class Climbing(LocalAttack):
+        def update(self, update, generator):
+            return torch.autograd.grad(update.requires_grad_().square().sum(), update)[0] + update
+
+    settings = {"model.name": "ordinary:Ordinary", "model.network": "dropout", "rounds": 3}
+    settings |= {"algorithm.name": Probing, "attack.name": Climbing, "data.image_size": 8}
+    settings |= {"act.enabled": True, "partition.kind": "unequal", "train.batches": 2}
+    one, two = (
+        fedsys.run("quickstart", settings | {"workers": workers}, engine="inprocess")
+        for workers in (1, 2)
+    )
+    assert model_bytes(one) == model_bytes(two)
 
 
 class KeepsANumber(Aggregator):

@@ -50,6 +50,13 @@ def huggingface(request: Request) -> Splits:
     request.remarks.notes.append(f"The samples are the column {sample}, and the labels {label}.")
 
     names = getattr(features[label], "names", [])
+    if any(
+        getattr(table.features.get(label), "names", names) != names for table in tables.values()
+    ):
+        raise InputError(
+            f"The splits of {source} number their classes differently. Give {label!r} one "
+            "ClassLabel in all of them."
+        )
     sides = _sides({n: t.select_columns(columns) for n, t in tables.items()}, label, request)
     joined = {side: concatenate_datasets(parts) for side, parts in sides.items()}
     if sample in kinds[Image]:

@@ -4,6 +4,7 @@ Names alone cannot tell: `train` is one of CIFAR-100's classes. So a folder coun
 if it has a split's name and also holds folders of its own, and what stays unclear is said.
 """
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -108,7 +109,7 @@ def inferred(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) ->
     if by_owner:
         parts = _by_owner(parts, known)
 
-    layout = Layout(top=top.path)
+    layout = Layout(top=top.path, warnings=list(_kept_for_testing(parts)))
     holders = [part.folder.holder_of(known) for part in parts]
     classes = known.union(*(holder.keys for holder in holders if holder))
     for part in parts:
@@ -121,6 +122,14 @@ def inferred(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) ->
             if holder.keys.isdisjoint(known):
                 layout.warnings += _doubts(holder)
     return layout
+
+
+def _kept_for_testing(parts: list[Part]) -> Iterator[str]:
+    """Beside a test set, a validation folder is trained on. Some names ask for more care."""
+    if any(part.side == "test" for part in parts):
+        for folder, side, _ in parts:
+            if side == "validation" and re.search("holdout|eval", same(folder.name)):
+                yield f"{folder.path} is trained on, as there is a test set too. {REMEDY}"
 
 
 def _unwrapped(root: Folder, known: set[str]) -> Folder:
@@ -147,6 +156,8 @@ def _splits(parent: Folder, known: set[str], by_owner: bool = False) -> list[Par
     classes = {key for folder in named for key in folder.chain()[-1].keys} | known
     splits = [Part(folder, sides[folder.path]) for folder in named]
 
+    if by_owner and len(named) > 1 and len({split.side for split in splits}) == 1:
+        return []  # owners such as dev1/ and dev2/
     if any(f.keys_within() & {class_key(other.name) for other in others} for f in named):
         # As in cat/, dog/ and test/cat/: the classes beside a split are for training.
         rest = replace(parent, children={folder.name: folder for folder in others})
@@ -228,6 +239,8 @@ def _doubts(holder: Folder) -> Iterator[str]:
         )
     elif suspect := _data_set_among(holder):
         yield f"{taken} {suspect.path} looks like a data set by itself. {REMEDY}"
+    elif len(outer) > 1 and all(branching):
+        yield f"{taken} each holds several folders, which may be the classes instead. {REMEDY}"
     elif tests := [folder.path for folder in outer if _is_called_test(folder.name)]:
         yield f"{taken} {some(tests)} looks like a test set without labels. {REMEDY}"
 

@@ -12,7 +12,7 @@ from fedsys.data.contents import SAMPLE_SUFFIXES, Contents, contents_of
 from fedsys.data.index import Entry, index_key, read_index
 from fedsys.data.layout import REMEDY, Layout, Place, inferred
 from fedsys.data.listing import File, list_files
-from fedsys.data.names import class_key, some
+from fedsys.data.names import class_key, side_named, some
 from fedsys.data.patterns import spelled_out
 from fedsys.data.reading import AUTO, Request
 from fedsys.errors import InputError
@@ -119,14 +119,22 @@ def _indexed(
         layout.places.clear()
         layout.warnings.clear()
     amended: list[Place | None] = []
-    for _, place, entry in rows:
+    sides = _sides_by_name({file.folder for file, _, _ in rows}, base)
+    for file, place, entry in rows:
         if by_column:
-            side = place.side if place else ""
+            side = (place and place.side) or sides.get(file.folder, "")
             place = Place(entry.label, side, start=len(base)) if entry.label else None
         if place:
             place = place._replace(side=entry.split or place.side, owner=entry.owner or place.owner)
         amended.append(place)
     return [file for file, _, _ in rows], amended
+
+
+def _sides_by_name(folders: set[str], base: str) -> dict[str, str]:
+    """The split of each folder in which files lie flat, if the names speak of more than one."""
+    named = {folder: map(side_named, folder.removeprefix(base).split("/")) for folder in folders}
+    sides = {folder: next(filter(None, found), "") for folder, found in named.items()}
+    return sides if len(set(sides.values()) - {""}) > 1 else {}
 
 
 def _column_labels(request: Request, rows: Sequence[tuple[Place | None, Entry]]) -> bool:

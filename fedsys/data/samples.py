@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, Subset
 
 from fedsys.data.arrays import from_arrays
 from fedsys.data.axes import MAX_CHANNELS
@@ -35,11 +35,21 @@ def _read(given: Any, request: Request) -> Splits:
             f"{request.name}: torch_datasets() must return a Dataset, or a dict with the keys "
             "train and test."
         )
-    names = getattr(datasets["train"], "classes", None)
-    names = [str(name) for name in names] if isinstance(names, list | tuple) else []
+    names = _class_names(datasets["train"])
     _warn_if_random(datasets["train"], request)
     items = {split: _items(dataset) for split, dataset in datasets.items()}
+    # Each ImageFolder numbers the classes that it happens to have.
+    if names and (own := _class_names(datasets.get("test"))) not in ([], names):
+        names += [name for name in own if name not in names]
+        items["test"] = ((x, names.index(own[y]), *owner) for x, y, *owner in items["test"])
     return from_items(request.name, items, request, names)
+
+
+def _class_names(dataset: Any) -> list[str]:
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", None)
+    return [str(name) for name in names] if isinstance(names, list | tuple) else []
 
 
 def from_items(

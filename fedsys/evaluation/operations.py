@@ -45,14 +45,14 @@ def effective_operations(network: nn.Module, images: Tensor) -> Operations:
     """The mean over the images. Layers that are functions and not modules are not seen."""
     totals = Counter[str]()
 
-    def on_synapses(layer: Any, inputs: tuple[Tensor, ...]) -> None:
-        x = inputs[0]
+    def on_synapses(layer: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
+        x, *_ = *args, *kwargs.values()
         spikes = bool(((x == 0) | (x.abs() == 1)).all())
         totals["accumulates" if spikes else "multiply_accumulates"] += _meetings(layer, x)
 
     def on_neurons(layer: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
         if isinstance(layer, NormLIF | NormReLU):  # which may have pooled
-            output = layer.forward(args[0], **{k: v for k, v in kwargs.items() if k != "pool"})
+            output = layer.forward(*args[:1], **{k: v for k, v in kwargs.items() if k != "pool"})
         output = output[0] if isinstance(output, tuple) else output
         totals["outputs"] += output.numel()
         totals["active"] += int(output.count_nonzero())
@@ -61,7 +61,7 @@ def effective_operations(network: nn.Module, images: Tensor) -> Operations:
     with ExitStack() as hooks, isolated(network.eval(), len(images), "operations"):
         for layer in network.modules():
             if isinstance(layer, Synapses):
-                hooks.enter_context(layer.register_forward_pre_hook(on_synapses))
+                hooks.enter_context(layer.register_forward_pre_hook(on_synapses, with_kwargs=True))
             elif _spikes(layer) or isinstance(layer, nn.ReLU | NormReLU):
                 hooks.enter_context(layer.register_forward_hook(on_neurons, with_kwargs=True))
         network(images)
@@ -92,6 +92,5 @@ def _meetings(layer: Any, x: Tensor) -> int:
 
 def _spikes(layer: nn.Module) -> bool:
     """Whether it is a layer of spiking neurons: ours, SpikingJelly's or snnTorch's."""
-    return (
-        isinstance(layer, NormLIF) or hasattr(layer, "v_threshold") or hasattr(layer, "reset_mem")
-    )
+    bases = {kind.__name__ for kind in type(layer).__mro__}
+    return isinstance(layer, NormLIF) or not bases.isdisjoint(("BaseNode", "SpikingNeuron"))

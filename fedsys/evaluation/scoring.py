@@ -1,6 +1,7 @@
 """Scores a model on held-out images."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any, Literal
@@ -95,7 +96,11 @@ def judge(logits: Tensor, images: Images) -> dict[str, Any]:
 def energy_metrics(model: nn.Module, images: Images) -> dict[str, float]:
     """The operations and the energy per image in µJ, on images spread evenly over the set."""
     inputs, _ = images.subsampled(ENERGY_IMAGES).tensors(next(model.eval().parameters()).device)
-    metrics = effective_operations(model, inputs).metrics()
+    try:
+        metrics = effective_operations(model, inputs).metrics()
+    except (RuntimeError, AttributeError) as error:  # a user's subclass of a layer may be anything
+        warnings.warn(f"The model's operations cannot be counted: {error}", stacklevel=1)
+        return {}
     return metrics | (paper_energy(model, inputs) if isinstance(model, SpikingNet) else {})
 
 

@@ -8,6 +8,7 @@ import pickle
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -21,6 +22,7 @@ from torch.overrides import TorchFunctionMode
 from fedsys.randomness import seed_of
 
 _turn = RLock()
+_within: ContextVar[nn.Module | None] = ContextVar("isolated", default=None)
 _independent: WeakKeyDictionary[nn.Module, set[bool]] = WeakKeyDictionary()
 """For each network, the values of `training` in which it has been seen to need no turn."""
 
@@ -28,16 +30,28 @@ _independent: WeakKeyDictionary[nn.Module, set[bool]] = WeakKeyDictionary()
 @contextmanager
 def isolated(network: nn.Module, images: int, *key: int | str) -> Iterator[None]:
     """Around a pass of so many `images` through the network, and its backward pass."""
+    if _within.get() is network:  # a pass within a step, which is isolated as a whole
+        yield
+        return
+    outer = _within.set(network)
+    try:
+        with LoneImage() if images == 1 else nullcontext(), _seeded_if_need_be(network, key):
+            yield
+    finally:
+        _within.reset(outer)
+
+
+@contextmanager
+def _seeded_if_need_be(network: nn.Module, key: tuple[int | str, ...]) -> Iterator[None]:
     independent = _independent.setdefault(network, set())
-    with LoneImage() if images == 1 else nullcontext():
-        if network.training in independent:
-            yield
-            return
-        with seeded_globals(*key):
-            before = _fingerprint()
-            yield
-            if _fingerprint() == before and not _has_snntorch(network):
-                independent.add(network.training)
+    if network.training in independent:
+        yield
+        return
+    with seeded_globals(*key):
+        before = _fingerprint()
+        yield
+        if _fingerprint() == before and not _has_snntorch(network):
+            independent.add(network.training)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ def aggregate(server: Server, round: Round, updates: list[Update], tensors: Stat
     with round.using(server.aggregator, "aggregator", tensors) as aggregator:
         result = aggregator(deltas, _examples(updates), tensors.get("last_step"), noted)
         statistics = combine_statistics(updates, round.model, aggregator)
-    tensors["last_step"] = result.step.clone()
+    tensors["last_step"] = result.step.detach().clone()
     if result.records is not None:
         records |= zip(clients, result.records.tolist(), strict=True)
         tensors["recorded"] = torch.tensor(list(records), dtype=torch.uint64)
@@ -42,7 +42,7 @@ def aggregate(server: Server, round: Round, updates: list[Update], tensors: Stat
     with round.using(server.algorithm, "algorithm", tensors) as algorithm:
         algorithm.collect(server.federation(round.model.size), updates)
     with round.using(server.optimizer, "optimizer", tensors) as optimizer:
-        step = optimizer.step(result.step, round.model.flat)
+        step = optimizer.step(result.step.detach(), round.model.flat).detach()
 
     selected = None if result.selected is None else [clients[row] for row in result.selected]
     return Step(step, statistics, selected)

@@ -56,9 +56,13 @@ def accept(round: Round, arrivals: Arrivals) -> tuple[list[Update], dict[str, An
                 arrival.client,
                 arrival.reason,
             )
-    metrics: dict[str, Any] = {"rejected": len(arrivals) - len(updates)}
+    return updates, {"rejected": len(arrivals) - len(updates)} | training_metrics(updates)
+
+
+def training_metrics(updates: list[Update]) -> dict[str, Any]:
+    metrics = {}
     for name in ("samples", "train_seconds"):
         metrics[name] = sum(update.metrics.get(name, 0) for update in updates)
     if losses := [u.metrics["train_loss"] for u in updates if "train_loss" in u.metrics]:
         metrics["train_loss"] = sum(losses) / len(losses)
-    return updates, metrics
+    return metrics

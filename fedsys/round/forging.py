@@ -36,7 +36,7 @@ def forge(
         seen = torch.stack([u.delta if u.uncompressed is None else u.uncompressed for u in benign])
         kappa = getattr(orders.codec, "kappa", 1.0)
         with round.using(attack, "attack", tensors) as attacker:
-            forged = attacker.forge(seen, len(round.colluders), kappa)
+            forged = attacker.forge(seen, len(round.colluders), kappa).detach()
         local |= model.unflatten(model.flat + forged)
         local |= combine_statistics(benign, model, Mean(weights="equal"))
         extras = {name: torch.stack([u.extras[name] for u in benign]).mean(0) for name in extras}

@@ -119,6 +119,11 @@ def arrays_in(message: Message) -> State:
     return from_record(_only(message.content.array_records, "arrays"))
 
 
+def download_in(message: Message) -> State:
+    """The model in a train message, to which an app may have added records of its own."""
+    return from_record(message.content.array_records[ARRAYS])
+
+
 def has_array(message: Message, name: str) -> bool:
     return message.has_content() and any(name in r for r in message.content.array_records.values())
 

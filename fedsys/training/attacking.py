@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from attacks.settings import LocalAttack
@@ -31,4 +32,7 @@ class Attacking(Hooks):
 
     def finish(self, local: LocalRound) -> None:
         generator = torch_generator(*local.key, "attack", device=local.device)
-        local.update = self.attack.update(local.update, generator)
+        update = local.update
+        with torch.enable_grad():  # an attack may optimise what it sends
+            spoilt = self.attack.update(update, generator)
+        local.update = spoilt

@@ -40,10 +40,11 @@ def train_local(
     """The reply and the client's next state. `home` is where the server has its model."""
     started = time.perf_counter()
     state = to_device(state, home)
-    network = trainer.model.to(trainer.device)
+    network = trainer.model.to(trainer.device).train()
     shapes = to_device(network.state_dict(), home)
     start = receive(without_extras(download), orders.codec, orders.round, state, shapes)
     network.load_state_dict(start.state)
+    network.zero_grad()  # the last client's hooks may have left some
     coder = Coder(start, deepcopy(orders.codec), state, orders.round, orders.codec_key)
     local = LocalRound(trainer, orders, coder, received=under(EXTRA, download))
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedsys.act.fisher import trainable
+from fedsys.models.isolation import isolated
 from fedsys.randomness import numpy_generator, torch_generator
 from fedsys.state import State, snapshot
 from fedsys.training.losses import usual_loss
@@ -49,6 +50,7 @@ class LocalRound:
         """Under ACT, the flat mask of the weights that are not frozen."""
         self.generator = torch_generator(*self.key, "train", device=self.device)
         self.extras: State = {}
+        self._passes = 0
 
     @cached_property
     def start(self) -> Tensor:
@@ -76,11 +78,13 @@ class LocalRound:
 
     def logits(self, images: Tensor, weights: Tensor | None = None) -> Tensor:
         """The network's answer; or the one that it would give with these flat `weights`."""
-        if weights is None:
-            return self.trainer.logits(images, self.generator, self.stand_ins())
-        statistics = snapshot(self.layout.statistics_of(self.network.state_dict()), self.device)
-        other = self.layout.unflatten(weights) | statistics
-        return self.trainer.logits(images, self.generator, other)
+        other = self.stand_ins()
+        if weights is not None:
+            statistics = self.layout.statistics_of(self.network.state_dict())
+            other = self.layout.unflatten(weights) | snapshot(statistics, self.device)
+        self._passes += 1
+        with isolated(self.network, len(images), *self.key, "pass", self._passes):
+            return self.trainer.logits(images, self.generator, other)
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
         """The usual loss: the cross-entropy, with `train.tet` and `train.firing_penalty`."""

@@ -1,14 +1,18 @@
 """What a client remembers from round to round."""
 
+import logging
 from pathlib import Path
 from typing import ClassVar
 from zlib import crc32
 
 from safetensors.torch import load, save
+from torch import Tensor
 
 from fedsys.files import sync, write_atomically
 from fedsys.state import State
 from fedsys.updates.checks import is_finite
+
+log = logging.getLogger("fedsys")
 
 
 class Memory:
@@ -27,8 +31,14 @@ class Memory:
         return load(self._file(earlier).read_bytes()) if earlier else {}
 
     def keep(self, server_round: int, state: State) -> None:
-        """A state that has turned NaN is not kept: it would spoil every later round too."""
-        if state and all(map(is_finite, state.values())):
+        """A state that has diverged is not kept: it would spoil every later round too."""
+        if spoilt := [name for name, tensor in state.items() if _has_diverged(name, tensor)]:
+            log.warning(
+                "round %d: a client's %s has diverged, so it keeps its earlier state",
+                server_round,
+                spoilt[0],
+            )
+        elif state:
             self._store(server_round, state)
 
     def flush(self) -> None:
@@ -92,3 +102,8 @@ class HeldMemory(Memory):
 
     def _store(self, server_round: int, state: State) -> None:
         self.held[self.folder] = server_round, state
+
+
+def _has_diverged(name: str, tensor: Tensor) -> bool:
+    """A plug-in's tensors, which have a prefix, may hold an infinity on purpose, as log(0) is."""
+    return bool(tensor.isnan().any()) if "/" in name else not is_finite(tensor)

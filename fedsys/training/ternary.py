@@ -38,7 +38,9 @@ class Ternary(Hooks):
         self.threshold = threshold
 
     def begin(self, local: LocalRound) -> None:
-        latent = {name: local.parameters[name] for name in local.layout.inner_layers}
+        # Tied layers share one tensor, and so one ternary form.
+        names = {local.parameters[name]: name for name in local.layout.inner_layers}
+        latent = {name: weight for weight, name in names.items()}
         weights = TernaryWeights(latent, self.threshold)
         local.stand_ins = weights
         local.more_parameters += weights.log_scales.values()

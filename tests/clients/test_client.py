@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from federation import ask, random_images
+from flwr.app import ArrayRecord
 from hypothesis import given
 from hypothesis import strategies as st
 from spikingjelly.activation_based import neuron
@@ -24,6 +25,7 @@ TASK = Task(3, 8, 3)
 
 def train_round(client, state, server_round):
     message = ask(FedAvgSNN(min_available_nodes=1), [5], state, server_round)[0]
+    message.content["of the app"] = ArrayRecord()
     reply = client.train(message).content
     return from_record(reply["arrays"]), reply["metrics"]
 

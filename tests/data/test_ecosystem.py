@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from runs import ROOT
 from torch.utils.data import IterableDataset, TensorDataset, random_split
-from trees import complaints, load, write_tree
+from trees import complaints, load, reading, write_tree
 
 import fedsys
 from fedsys.config.resolution import resolve
@@ -49,6 +49,16 @@ def test_a_torch_dataset_gives_its_very_pixels(dataset):
         assert np.array_equal(images.pixels, PIXELS)
         assert np.array_equal(images.labels, LABELS)
     assert complaints(found) == ""
+
+
+def test_image_folders_with_other_classes_keep_their_names():
+    from torchvision.datasets import ImageFolder
+
+    folders = {f"train/{name}": f"train {name}" for name in ("ant", "bee", "cat")}
+    folders |= {f"test/{name}": f"test {name}" for name in ("bee", "cat")}
+    root = write_tree(folders)
+    found = from_torch({side: ImageFolder(root / side) for side in ("train", "test")})
+    assert reading(found, folders) == folders
 
 
 @pytest.mark.parametrize("shape", [(12, 9, 5), (12, 3, 2, 6, 6)])

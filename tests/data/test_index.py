@@ -30,6 +30,17 @@ def test_a_column_labels_a_flat_test_folder():
     assert indexed("path,label,split", rows) == (["train a", "train b", "test b"], "")
 
 
+def test_flat_folders_of_splits_keep_their_sides_when_a_column_labels_them():
+    write_tree(["train", "test"], count=2)
+    rows = [f"{side}/{n}.png,{'ab'[n]}" for side in ("train", "test") for n in range(2)]
+    Path("data/index.csv").write_text("\n".join(["path,label", *rows]))
+    dataset = load()
+    assert [part.pixels[:, 0, 0, 0].tolist() for part in (dataset.train, dataset.test)] == [
+        [0, 0],
+        [1, 1],
+    ]
+
+
 def test_an_index_above_a_wrapper_is_not_passed_over():
     rows = ["images/a,train", "images/b,train", "images/b/late,test"]
     assert indexed("path,split", rows) == (["train a", "train b", "test b"], "")

@@ -44,6 +44,7 @@ CLEAR = {
 BY_OWNER = {
     "a folder each": {"ann/cat": "train cat ann", "ann/dog": "train dog ann"}
     | {"bo/dog": "train dog bo"},
+    "devices": {f"dev{n}/{c}": f"train {c} dev{n}" for n in (1, 2) for c in ("cat", "dog")},
     "a class each": {"site/ann/cat": "train cat ann", "site/bo/dog": "train dog bo"},
     "splits outside": {"train/ann/cat": "train cat ann", "train/bo/cat": "train cat bo"}
     | {"train/bo/dog": "train dog bo", "test/bo/cat": "test cat bo", "test/bo/dog": "test dog bo"},
@@ -112,6 +113,8 @@ def test_unlabelled_folders_are_named_and_make_no_class(train, flat):
         (BY_OWNER["splits inside"], "partition.kind=natural"),
         (["photos/a", "photos/b", "photos/c", "examples"], "photos/ looks like a data set"),
         (["daisy", "rose", "flowers/daisy", "flowers/rose"], "flowers/ looks like a data set"),
+        (["colon/benign", "colon/cancer", "lung/normal", "lung/tumour"], "each holds several"),
+        ([*CLEAR["plain"], "holdout/cat", "holdout/dog"], "holdout/ is trained on"),
         (["cat", "dog", "test_images"], "test_images/ looks like a test set"),
         (["train/cat", "train/dog", "test/cat", "test/dogs"], "training set lacks: dogs"),
     ],

@@ -93,6 +93,16 @@ def test_bf16_crosses_flowers_records_bit_for_bit():
     assert_close(from_record(to_record(state)), state, rtol=0, atol=0)
 
 
+def test_a_network_that_has_our_form_is_loaded_as_it_was_written():
+    logits, features = fedsys.load(run("scaled"))(torch.rand(3, 1, 8, 8), features=True)
+    assert (logits.shape, features.shape) == ((3, 10), (3, 1, 8, 8))
+
+
+def test_tied_layers_train_through_one_ternary_form():
+    model = fedsys.load(run("tied", {"strategy.name": "fttq"}))
+    assert len(model.layers[1][0].weight.abs().unique()) <= 2
+
+
 def test_colour_images_can_be_viewed_flat():
     images = random_images(40)
     np.savez("colour.npz", x=images.pixels, y=images.labels)
@@ -100,5 +110,5 @@ def test_colour_images_can_be_viewed_flat():
 
 
 def test_an_output_that_is_no_logits_is_refused():
-    with pytest.raises(fedsys.InputError, match=r"returns \(1, 10, 6, 6\)"):
+    with pytest.raises(fedsys.InputError, match=r"returns \(2, 10, 6, 6\)"):
         run("no logits")

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from fedsys.aggregation import Mean, Screening
+from fedsys.aggregation import Mean, Median, Screening
 from fedsys.round.aggregating import records_in
 from fedsys.runtime.arrays import from_record
 from strategies import FedAvgSNN
@@ -180,7 +180,7 @@ def test_a_subclass_can_change_the_step_and_add_metrics():
 
         def report(self, updates):
             metrics = super().report(updates)
-            metrics["largest"] = max(update.examples for update in updates)
+            metrics["largest"] = metrics["samples"] + max(update.examples for update in updates)
             return metrics
 
     strategy, start = Halved(), {"w": torch.zeros(3)}
@@ -188,3 +188,13 @@ def test_a_subclass_can_change_the_step_and_add_metrics():
     arrays, metrics = strategy.aggregate_train(1, replies)
     assert from_record(arrays)["w"].tolist() == [0.5] * 3
     assert (metrics["largest"], metrics["rejected"]) == (10, 0)
+
+
+def test_a_rule_that_is_set_while_the_round_is_open_takes_effect_in_it():
+    strategy, start = FedAvgSNN(), {"w": torch.zeros(1)}
+    messages = ask(strategy, NODES, start)
+    replies = [
+        answer(m, {"w": torch.tensor([w])}) for m, w in zip(messages, [1.0, 1, 1, 9], strict=True)
+    ]
+    strategy.aggregator = Median()
+    assert from_record(strategy.aggregate_train(1, replies)[0])["w"] == 1

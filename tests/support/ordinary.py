@@ -1,6 +1,7 @@
 """Networks as people write them, with nothing in them that is for fedsys."""
 
 import random
+from typing import Optional
 
 import numpy as np
 import torch
@@ -63,6 +64,24 @@ class Jelly(nn.Module):
         return self.net(x.expand(3, *x.shape)).mean(0)
 
 
+class Scaled(nn.Module):
+    """It has our form, but for a second answer on request. Its first weight is a float64."""
+
+    def __init__(self, inputs):
+        super().__init__()
+        self.scale = nn.Parameter(torch.tensor(1.0, dtype=torch.float64))
+        self.dense = nn.Linear(inputs, 10)
+
+    def forward(self, x, generator: torch.Generator | None = None, features: bool = False):
+        logits = self.dense(input=x.flatten(1)) * self.scale
+        return (logits, x) if features else logits
+
+
+class Scripted(nn.Sequential):
+    def forward(self, x, generator: Optional[torch.Generator] = None):  # noqa: UP045
+        return self[0](x.flatten(1))
+
+
 def tied(inputs):
     first, second = nn.Linear(32, 32), nn.Linear(32, 32)
     second.weight = first.weight
@@ -79,6 +98,8 @@ NETWORKS = {
     "fp64": lambda n: Viewing(n, nn.Identity()).double(),
     "lazy": lambda n: nn.Sequential(nn.Flatten(), nn.LazyLinear(10)),
     "tied": tied,
+    "scaled": Scaled,
+    "scripted": lambda n: torch.jit.script(Scripted(nn.Linear(n, 10))),
     "snntorch": SnnTorch,
     "spikingjelly": Jelly,
     "no logits": lambda n: nn.Conv2d(1, 10, 3),

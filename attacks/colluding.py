@@ -1,4 +1,4 @@
-"""Attacks that see the benign updates, an m x d matrix, and return what every attacker sends.
+"""Attacks that see the benign updates, an m x d matrix, and return what the attackers send.
 
 μ and σ are each coordinate's mean and unbiased standard deviation. With fewer than two benign
 updates there is no σ, and the attackers send zero.
@@ -69,12 +69,70 @@ def adaptive_minmax(benign: Tensor, kappa: float, direction: Direction = "std") 
     sent = torch.stack([update * _top_mask(update, kappa) for update in benign])
     centre = mean(sent)
     spread = _std(sent, centre)
-    kept = _top_mask(spread, kappa)
+    # Where all send one value, σ is 0 and there is no room to push: μ itself has to go.
+    unanimous = (sent == sent[0]).all(0) & (sent[0] != 0)
+    kept = _top_mask(spread.masked_fill(unanimous, torch.inf), kappa)
     squared = squared_distances(gram(sent, centre * kept))
     if squared[-1].max() > squared[:-1, :-1].max():  # they agree so well that leaving out μ shows
         kept = _top_mask(centre, kappa)
     push = spread if direction == "std" else _direction(sent, centre, direction)
     return _push_to_bound(sent, centre * kept, push * kept)
+
+
+def sparse(benign: Tensor, malicious: int, chosen: Tensor | None, z: float) -> Tensor:
+    """μ - zσ at the `chosen` positions, and ALIE's much smaller z elsewhere."""
+    if len(benign) < 2 or chosen is None:
+        return _zero(benign)
+    centre = mean(benign)
+    shifts = torch.full_like(centre, alie_z(len(benign) + malicious, malicious))
+    shifts[chosen] = z
+    return centre - shifts * _std(benign, centre)
+
+
+def most_varied(benign: Tensor, share: float) -> Tensor:
+    """The positions of the `share` with the largest σ."""
+    return largest(spread_of(benign).float(), share)
+
+
+def decoy(benign: Tensor, malicious: int, kappa: float, scale: float) -> Tensor:
+    """A row for each attacker: copies of a benign update, and last -σ at `scale` benign lengths.
+
+    A rule that drops a fixed number of the oddest updates spends them all on the copies.
+    """
+    if len(benign) < 2:
+        return _zero(benign)
+    rows = benign[0].repeat(malicious, 1)
+    spread = spread_of(benign)
+    rows[-1] = _at_length(-spread * _top_mask(spread, kappa), scale * _sent_length(benign, kappa))
+    return rows
+
+
+def split(benign: Tensor, malicious: int, kappa: float) -> Tensor:
+    """A row for each attacker: its own part of -σ, at the median length of what the benign send.
+
+    The positions are dealt out in turn, as many of the largest as the codec will let through.
+    """
+    if len(benign) < 2:
+        return _zero(benign)
+    spread = spread_of(benign)
+    dealt = largest(spread.float(), min(1, malicious * kappa))
+    rows = benign.new_zeros(malicious, len(spread))
+    rows[torch.arange(len(dealt), device=dealt.device) % malicious, dealt] = -spread[dealt]
+    return _at_length(rows, _sent_length(benign, kappa))
+
+
+def spread_of(benign: Tensor) -> Tensor:
+    """σ, or zero if there is only one update."""
+    return _std(benign, mean(benign)) if len(benign) > 1 else _zero(benign)
+
+
+def _sent_length(benign: Tensor, kappa: float) -> Tensor:
+    lengths = [update[largest(update.float(), kappa)].norm() for update in benign]
+    return torch.stack(lengths).median()
+
+
+def _at_length(rows: Tensor, length: Tensor) -> Tensor:
+    return rows / rows.norm(dim=-1, keepdim=True).clamp_min(1e-30) * length
 
 
 def _push_to_bound(benign: Tensor, start: Tensor, push: Tensor) -> Tensor:

@@ -17,6 +17,12 @@ def sign_flip(update: Tensor, scale: float = 1.0) -> Tensor:
     return -scale * update
 
 
+def drift(update: Tensor, bias: float) -> Tensor:
+    """u - b·|u|, at the length of u."""
+    pulled = update - bias * update.abs()
+    return pulled * (update.norm() / pulled.norm().clamp_min(1e-30))
+
+
 def label_flip(labels: Tensor, classes: int) -> Tensor:
     """Class c becomes class C - 1 - c."""
     return classes - 1 - labels

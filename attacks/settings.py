@@ -1,66 +1,22 @@
-"""The attacks with their settings, and who carries them out."""
+"""The attacks that know nothing of the defence, with their settings, and the list of all."""
 
-from abc import abstractmethod
-from typing import Literal, Self
+from typing import Literal
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
 from attacks import colluding, local
-from fedsys.errors import InputError
-from fedsys.randomness import numpy_generator
-from fedsys.settings import Settings, whole_share
-from fedsys.state import Part
+from attacks.backdoor import Backdoor
+from attacks.base import CollusiveAttack, LocalAttack
+from attacks.informed import Decoy, OptimalALIE, OptimalIPM
+from fedsys.settings import PositiveShare, Settings
 
 
 class NoAttack(Settings):
     """Every client is honest."""
 
     name: Literal["none"] = "none"
-
-
-class Attack(Part):
-    name: str
-    fraction: float = Field(0.25, ge=0, le=1)
-    """The share of the clients that attack, rounded down. They are the same in every round."""
-
-    def attackers(self, clients: int, seed: int) -> set[int]:
-        """Their numbers. A larger fraction adds to the set of a smaller one."""
-        count = whole_share(self.fraction, clients)
-        if self.fraction and not count:
-            raise InputError(
-                f"attack.fraction={self.fraction} of {clients} clients is no attacker. "
-                "Raise it, or partition.clients."
-            )
-        return set(numpy_generator(seed, "attackers").permutation(clients)[:count].tolist())
-
-
-class LocalAttack(Attack):
-    """The attacker trains on its own data, and spoils the labels or the update."""
-
-    @model_validator(mode="after")
-    def _does_something(self) -> Self:
-        if (type(self).labels, type(self).update) == (LocalAttack.labels, LocalAttack.update):
-            raise ValueError(f"{self.name} has to define update or labels, or it is no attack")
-        return self
-
-    def labels(self, labels: Tensor, classes: int) -> Tensor:
-        return labels
-
-    def update(self, update: Tensor, generator: torch.Generator) -> Tensor:
-        return update
-
-
-class CollusiveAttack(Attack):
-    """The attackers do not train. They forge one update once the benign ones are in."""
-
-    sees: Literal["dense", "sent"] = "dense"
-    """The benign updates before compression, or as they were sent."""
-
-    @abstractmethod
-    def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        """`kappa` is the share of an update that the server takes."""
 
 
 class Noise(LocalAttack):
@@ -94,6 +50,17 @@ class LabelFlip(LocalAttack):
 
     def labels(self, labels: Tensor, classes: int) -> Tensor:
         return local.label_flip(labels, classes)
+
+
+class Drift(LocalAttack):
+    """The attacker's own update, with every weight pulled down a little, at its own length."""
+
+    name: Literal["drift"] = "drift"
+    bias: float = Field(0.5, gt=-100, lt=100)
+    """b, the pull as a share of each value's size."""
+
+    def update(self, update: Tensor, generator: torch.Generator) -> Tensor:
+        return local.drift(update, self.bias)
 
 
 class ALIE(CollusiveAttack):
@@ -148,7 +115,42 @@ class AdaptiveMinMax(Pushing):
         return colluding.adaptive_minmax(benign, kappa, self.direction)
 
 
-LOCAL_ATTACKS: tuple[type[LocalAttack], ...] = (Noise, SignFlip, LabelFlip)
+class Mimic(CollusiveAttack):
+    """All copy one benign update, which gives one client's data too much weight."""
+
+    name: Literal["mimic"] = "mimic"
+    victim: NonNegativeInt = 0
+    """Which of the round's benign clients is copied, in the order of their numbers."""
+
+    def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
+        return benign[self.victim % len(benign)]
+
+
+class Sparse(CollusiveAttack):
+    """ALIE's small shift on most weights, and a large one on a few that stay the same."""
+
+    name: Literal["sparse"] = "sparse"
+    share: PositiveShare = 0.01
+    """The share of the weights that get the large shift: those that vary most at first."""
+    z: float = Field(5.0, ge=0)
+    """The large shift, in standard deviations."""
+
+    def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
+        if "chosen" not in self.state and len(benign) > 1:
+            self.state["chosen"] = colluding.most_varied(benign, self.share)
+        return colluding.sparse(benign, malicious, self.state.get("chosen"), self.z)
+
+
+class Split(CollusiveAttack):
+    """Each pushes its own share of the weights down, at a benign length, so no two are alike."""
+
+    name: Literal["split"] = "split"
+
+    def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
+        return colluding.split(benign, malicious, kappa)
+
+
+LOCAL_ATTACKS: tuple[type[LocalAttack], ...] = (Noise, SignFlip, LabelFlip, Drift, Backdoor)
 ATTACKS: tuple[type[Settings], ...] = (
     NoAttack,
     *LOCAL_ATTACKS,
@@ -157,4 +159,10 @@ ATTACKS: tuple[type[Settings], ...] = (
     MinMax,
     MinSum,
     AdaptiveMinMax,
+    Mimic,
+    Sparse,
+    Split,
+    Decoy,
+    OptimalALIE,
+    OptimalIPM,
 )

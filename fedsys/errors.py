@@ -12,6 +12,10 @@ class RunError(Exception):
     """A run that started and could not go on."""
 
 
+class Diverged(RunError):
+    """The model, or every client's update of it, has turned NaN or infinite."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that does not exist, with the nearest one that does."""
     names = sorted(known)

@@ -43,14 +43,17 @@ P = TypeVar("P", bound=Part)
 
 @contextmanager
 def bound(
-    part: P, owner: str, state: State, number: int, key: Key, device: torch.device
+    part: P, owner: str, state: State, number: int, key: Key, device: torch.device, **lent: object
 ) -> Iterator[P]:
-    """A copy of the part for round `number`. When the block ends, `state` has its new tensors."""
+    """A copy of the part for round `number`, with any more attributes that it is `lent`.
+
+    When the block ends, `state` has its new tensors.
+    """
     before = under(f"{owner}/", state)
     own = {name: tensor.to(device, copy=True) for name, tensor in before.items()}
     given = {"state": own, "round": number, "generator": torch_generator(*key, device=device)}
     working = copy(part)
-    given = {name: value for name, value in given.items() if not hasattr(part, name)}
+    given = {name: value for name, value in (given | lent).items() if not hasattr(part, name)}
     vars(working).update(given)
     # Whatever else a part notes on itself lasts as long as the part does.
     object.__setattr__(working, "__pydantic_private__", part.__pydantic_private__)

@@ -1,22 +1,25 @@
 """Turns some of a strategy's clients into attackers."""
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import cast
+from dataclasses import replace
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from attacks.settings import Attack, CollusiveAttack
+from attacks.base import Attack, CollusiveAttack
+from fedsys.aggregation import Aggregator, Mean
 from fedsys.hardware import empty_rows
+from fedsys.round.closing import attack_metrics
 from fedsys.round.decoding import decode, remember_decoders
 from fedsys.round.forging import forge
-from fedsys.round.opening import under_attack
+from fedsys.round.opening import attacking, under_attack
 from fedsys.round.types import Round
 from fedsys.runtime.arrays import from_record
 from fedsys.runtime.messages import orders_in, reply_in, reply_message, with_orders
 from fedsys.state import State
 from fedsys.updates import GlobalModel, Update
+from strategies.fedavg import FedAvgSNN
 from strategies.wrapper import Wrapper
 
 
@@ -62,16 +65,24 @@ class Attacked(Wrapper):
         replies = list(replies)
         if self._round.colluders and isinstance(self.attack, CollusiveAttack):
             benign = self._overhear(replies)
-            forged, round = forge(self.attack, self._round, benign)
-            self.tensors = round.tensors
+            forged, round = forge(self.attack, *self._defence(), benign)
+            own = ("attack/", "colluder/", "codec/")
+            self.tensors = {name: t for name, t in round.tensors.items() if name.startswith(own)}
             remember_decoders(benign, self.tensors)
             replies += [reply_message(forged[c], to=self._messages[c]) for c in forged]
         arrays, metrics = super().aggregate_train(server_round, replies)
-        metrics["attackers"] = sum(client in self.attackers for client in self._round.orders)
-        if "selected" in metrics:
-            selected = cast(list[int], metrics["selected"])
-            metrics["selected_attackers"] = sum(client in self.attackers for client in selected)
+        hostile = attacking(self._round.orders, self.attack, self.attackers)
+        metrics.update(attack_metrics(hostile, metrics))
         return arrays, metrics
+
+    def _defence(self) -> tuple[Aggregator, Round]:
+        """The rule, and the round with what it remembers. Flower's strategies count as a mean."""
+        inner = self.strategy
+        while isinstance(inner, Wrapper):
+            inner = inner.strategy
+        if not isinstance(inner, FedAvgSNN):
+            return Mean(), self._round
+        return inner.aggregator, replace(self._round, tensors=inner.tensors | self._round.tensors)
 
     def _overhear(self, replies: list[Message]) -> list[Update]:
         """The sound benign updates. The wrapped strategy will say what is wrong with the others."""

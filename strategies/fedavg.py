@@ -89,7 +89,8 @@ class FedAvgSNN(FedAvg, Method):
         if self.codec and self.codec.sparse and self.aggregator.by_coordinate:
             yield (
                 f"{self.aggregator.name} works coordinate by coordinate, and most of "
-                f"{self.codec.name}'s are zero, so most of its result will be. Consider screening."
+                f"{self.codec.name}'s are zero, so most of its result will be. "
+                "With strategy.name=ef21 it gets dense updates."
             )
 
     def configure_train(

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 
 from fedsys.settings import PositiveShare, Settings, Share
 from fedsys.state import State
-from fedsys.updates.codecs import Codec, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
+from fedsys.updates.codecs import Codec, EF21Codec, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
+from strategies.ef21 import EF21
 from strategies.fedavg import FedAvgSNN
 from strategies.fedpaq import FedPAQ
 from strategies.fttq import FTTQ
@@ -39,6 +40,12 @@ class TopKSettings(TopKCodec, StrategySettings):
     """Clients send the largest κ share of their update."""
 
     builds = TopK
+
+
+class EF21Settings(EF21Codec, StrategySettings):
+    """Clients send the largest κ share of what the server's estimate of their update lacks."""
+
+    builds = EF21
 
 
 class STCSettings(STCCodec, StrategySettings):
@@ -79,4 +86,4 @@ def averaging_with(codec: type[Codec]) -> type[StrategySettings]:
 
 
 STRATEGIES: tuple[type[StrategySettings], ...]
-STRATEGIES = (FedAvgSettings, TopKSettings, STCSettings, FTTQSettings, FedPAQSettings)
+STRATEGIES = (FedAvgSettings, TopKSettings, EF21Settings, STCSettings, FTTQSettings, FedPAQSettings)

@@ -1,6 +1,8 @@
 """Rules that turn an n x d matrix of updates into one, and their settings."""
 
 from fedsys.aggregation.aggregators import (
+    CAF,
+    LASA,
     Aggregate,
     Aggregator,
     CenteredClipping,
@@ -33,10 +35,14 @@ AGGREGATORS = (
     MultiKrum,
     GeometricMedian,
     CenteredClipping,
+    CAF,
+    LASA,
     Screening,
 )
 
 __all__ = [
+    "CAF",
+    "LASA",
     "Aggregate",
     "Aggregator",
     "CenteredClipping",

@@ -4,10 +4,11 @@ from abc import abstractmethod
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from fedsys.aggregation import rules
+from fedsys.aggregation.lasa import lasa
 from fedsys.aggregation.screening import scores_of
 from fedsys.errors import InputError
 from fedsys.settings import whole_share
@@ -36,12 +37,14 @@ class Aggregate(NamedTuple):
 
 class Aggregator(Part):
     name: str
-    before: Literal["none", "clip", "nnm"] = "none"
-    """What comes before the rule: norm clipping, or nearest-neighbour mixing."""
+    before: Literal["none", "clip", "arc", "nnm", "arc+nnm"] = "none"
+    """What comes before the rule: norm clipping, adaptive clipping, or nearest-neighbour mixing."""
+    reuse: NonNegativeInt = 0
+    """The rounds for which a client's last update is weighed again, while it is not drawn."""
     clip_norm: PositiveFloat | None = None
     """The length to which `clip` shortens updates. By default the round's median length."""
     assumed: float = Field(0.25, ge=0, lt=0.5)
-    """The share of attackers that trimming, Krum, screening and `nnm` assume."""
+    """The share of attackers that trimming, Krum, CAF, screening, `arc` and `nnm` assume."""
     momentum: float = Field(0.0, ge=0, lt=1)
     """The server's momentum: the share of its last step that it adds to the rule's result."""
 
@@ -58,7 +61,9 @@ class Aggregator(Part):
         malicious = whole_share(self.assumed, len(updates))
         if self.before == "clip":
             updates = rules.clip_norms(updates, self.clip_norm)
-        elif self.before == "nnm":
+        if "arc" in self.before:
+            updates = rules.clip_adaptively(updates, malicious)
+        if "nnm" in self.before:
             updates = rules.mix_neighbours(updates, malicious)
         inputs = Inputs(updates, examples.to(updates), malicious, previous, records)
         if previous is None or not self.momentum:
@@ -80,7 +85,7 @@ class Aggregator(Part):
     def idle(self) -> dict[str, str]:
         read = {
             "clip_norm": self.before == "clip",
-            "assumed": self.before == "nnm" or self.counts_attackers,
+            "assumed": self.before not in ("none", "clip") or self.counts_attackers,
         }
         return {field: "before" for field, is_read in read.items() if not is_read}
 
@@ -201,6 +206,34 @@ class CenteredClipping(Aggregator):
     def combine(self, inputs: Inputs) -> Aggregate:
         updates, centre = inputs.updates, inputs.previous
         return Aggregate(rules.centered_clipping(updates, centre, self.radius, self.iterations))
+
+
+class CAF(Aggregator):
+    """The mean, after weighing down the updates that lie along the direction of most variance."""
+
+    name: Literal["caf"] = "caf"
+    counts_attackers = True
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        return Aggregate(rules.caf(inputs.updates, inputs.malicious))
+
+
+class LASA(Aggregator):
+    """For each layer, the mean of the updates whose length and signs are usual in it."""
+
+    name: Literal["lasa"] = "lasa"
+    sparsity: float = Field(0.3, ge=0, lt=1)
+    """The share of each update's values that are set to zero first: the smallest."""
+    length_radius: PositiveFloat = 1.0
+    """The standard deviations by which a layer's length may be off the median."""
+    sign_radius: PositiveFloat = 1.0
+    """The same for its share of positive values."""
+
+    def combine(self, inputs: Inputs) -> Aggregate:
+        layout = getattr(self, "layout", None)  # outside a round, the update is one layer
+        sizes = layout.sizes if layout else inputs.updates.shape[1:]
+        radii = self.length_radius, self.sign_radius
+        return Aggregate(lasa(inputs.updates, sizes, self.sparsity, *radii))
 
 
 class Screening(Aggregator):

@@ -1,8 +1,10 @@
 """Each rule takes an n x d matrix, one update in each row, and returns a d-vector.
 
-`malicious` is the number of attackers that a rule assumes. The last two functions return a
+`malicious` is the number of attackers that a rule assumes. The last three functions return a
 matrix: they come before a rule.
 """
+
+import math
 
 import torch
 from torch import Tensor
@@ -81,10 +83,46 @@ def centered_clipping(
     return point[:-1].to(updates) @ updates + float(point[-1]) * centre
 
 
+def caf(updates: Tensor, malicious: int) -> Tensor:
+    """The covariance-bound agnostic filter (Allouah et al., arXiv 2505.01874).
+
+    While the weights c add up to over n - 2f, take the top eigenvector v of the weighted
+    covariance, and set c_i ← c_i·(1 - τ_i/max τ), where τ_i = (v·(u_i - μ_c))². The result is the
+    μ_c whose top eigenvalue was least. All of it can be had from the n x n dot products.
+    """
+    products = gram(updates).cpu()
+    weights = torch.ones(len(updates), dtype=torch.float64)
+    best, least = weights, math.inf
+    while weights.sum() > len(updates) - 2 * malicious:
+        alive = weights.nonzero()[:, 0]
+        shares = weights[alive] / weights.sum()
+        centring = torch.eye(len(alive)) - shares
+        centred = centring @ products[alive][:, alive] @ centring.T
+        values, vectors = torch.linalg.eigh(shares.sqrt()[:, None] * centred * shares.sqrt())
+        if values[-1] < least:
+            best, least = weights, float(values[-1])
+        tau = (centred @ (shares.sqrt() * vectors[:, -1])) ** 2
+        if not tau.max() > 0:  # those that are left are all alike
+            break
+        weights = weights.index_put((alive,), weights[alive] * (1 - tau / tau.max()))
+    return mean(updates, best)
+
+
 def clip_norms(updates: Tensor, radius: float | None = None) -> Tensor:
     """Shorten every update to `radius`: by default, the median of their lengths."""
     factors = _clipping_factors(gram(updates).diagonal().sqrt(), radius)
     return updates * factors.to(updates)[:, None]
+
+
+def clip_adaptively(updates: Tensor, malicious: int) -> Tensor:
+    """Adaptive robust clipping (Allouah et al., arXiv 2405.14432).
+
+    The k = ⌊2·(f/n)·(n - f)⌋ longest updates are shortened to the length of the next.
+    """
+    count = len(updates)
+    lengths = gram(updates).diagonal().sqrt()
+    radius = lengths.sort().values[count - 1 - 2 * malicious * (count - malicious) // count]
+    return updates * _clipping_factors(lengths, float(radius)).to(updates)[:, None]
 
 
 def mix_neighbours(updates: Tensor, malicious: int) -> Tensor:

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from attacks.settings import ATTACKS, CollusiveAttack, LocalAttack
+from attacks.base import CollusiveAttack, LocalAttack
+from attacks.settings import ATTACKS
 from fedsys.act.delay import DelayModel
 from fedsys.act.settings import ACTSettings, NoACT
 from fedsys.aggregation import AGGREGATORS, Aggregator

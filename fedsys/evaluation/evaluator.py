@@ -15,6 +15,7 @@ from fedsys.errors import RunError
 from fedsys.evaluation.extra import Metric, NoMetric
 from fedsys.evaluation.panels import Classifier
 from fedsys.evaluation.scoring import Evaluation, logits_of, score
+from fedsys.evaluation.triggers import Stamp, trigger_sheet
 from fedsys.models import Task
 from fedsys.models.semantic import SemanticNet
 from fedsys.state import State, bound
@@ -54,12 +55,25 @@ class Evaluator:
                 metrics |= self._measured(extra, logits, taken={"round", *metrics})
         return metrics, tensors
 
-    def heatmaps(self) -> Image | None:
+    def heatmaps(self) -> dict[str, Image]:
         """For the model that was scored last, if it is a semantic one."""
         if not self.dataset.test or not isinstance(self.model, SemanticNet):
-            return None
+            return {}
         classifier = Classifier(self.model.eval(), self.task, self.dataset.classes)
-        return classifier.contact_sheet(self.settings.images(self.dataset))
+        return {"esc": classifier.contact_sheet(self.settings.images(self.dataset))}
+
+    def attack_success(self, stamp: Stamp, target: int) -> dict[str, float]:
+        """The share of stamped images of other classes that the last model takes for `target`."""
+        images = self.settings.images(self.dataset) if self.dataset.test else self.dataset.test
+        if not (others := images[images.labels != target]):
+            return {}
+        answers = logits_of(self.model, others, self.pool, stamp).argmax(1)
+        return {"attack_success": int((answers == target).sum()) / len(others)}
+
+    def triggered(self, stamp: Stamp) -> dict[str, Image]:
+        if not self.dataset.test:
+            return {}
+        return {"trigger": trigger_sheet(self.settings.images(self.dataset), stamp)}
 
     def validation_accuracy(self, model: State) -> float:
         self.model.load_state_dict(model)

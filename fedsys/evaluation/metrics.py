@@ -42,6 +42,8 @@ def describe(metrics: dict[str, Any]) -> str:
             f"Over {len(accuracies)} clients' own samples: worst {min(accuracies):.2%}, "
             f"median {np.median(accuracies):.2%}, best {max(accuracies):.2%}."
         )
+    if "attack_success" in metrics:
+        lines.append(f"The trigger leads {metrics['attack_success']:.2%} of others to its target.")
     if "symbols" in metrics:
         sent, whole = metrics["symbols"], metrics["picture_values"]
         lines.append(f"A device sends {sent} symbols for a picture of {whole:,} values.")

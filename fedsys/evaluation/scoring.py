@@ -16,6 +16,7 @@ from fedsys.errors import InputError
 from fedsys.evaluation.clients import by_owner
 from fedsys.evaluation.metrics import classification
 from fedsys.evaluation.operations import effective_operations
+from fedsys.evaluation.triggers import Stamp
 from fedsys.models.isolation import isolated
 from fedsys.models.semantic import SemanticNet
 from fedsys.settings import Settings
@@ -72,7 +73,9 @@ def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:
     return judge(logits_of(model, images, pool), images)
 
 
-def logits_of(model: nn.Module, images: Images, pool: Executor) -> Tensor:
+def logits_of(
+    model: nn.Module, images: Images, pool: Executor, stamp: Stamp | None = None
+) -> Tensor:
     """In fp32 and evaluation mode, as `fedsys.load` gives the model."""
     device = next(model.eval().parameters()).device
 
@@ -80,7 +83,7 @@ def logits_of(model: nn.Module, images: Images, pool: Executor) -> Tensor:
     def logits_from(start: int) -> Tensor:
         inputs, _ = images[start : start + BATCH].tensors(device)
         with isolated(model, len(inputs), "evaluation", start):
-            return model(inputs).cpu()
+            return model(stamp(inputs) if stamp else inputs).cpu()
 
     starts = range(0, len(images), BATCH)
     if keeps_potentials(model):  # which threads cannot share

@@ -1,10 +1,12 @@
 """Closes a round: which updates count, and the model and the metrics that follow from them."""
 
 import logging
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from fedsys.round.aggregating import aggregate
 from fedsys.round.costs import Arrivals, delay_metrics, delays_of, traffic_metrics
+from fedsys.round.opening import attacking
 from fedsys.round.server import Server
 from fedsys.round.types import Round, ServerState
 from fedsys.updates import Rejection, Update
@@ -33,16 +35,21 @@ def close_round(
         model = state.model | round.model.unflatten(flat) | step.statistics
         state = ServerState(round.number, model, tensors)
         if step.selected is not None:
-            metrics["selected"] = step.selected
+            metrics |= {"selected": step.selected, "sampled": len(round.orders)}
 
     metrics |= server.method.measure(round, updates, tensors)
     metrics |= traffic_metrics(round, in_time)
     metrics |= {"late": len(late)} | delay_metrics(delays, server.d_max, tensors)
     if server.attack:
-        metrics["attackers"] = sum(client in server.attackers for client in round.orders)
-        if "selected" in metrics:
-            metrics["selected_attackers"] = sum(c in server.attackers for c in metrics["selected"])
+        metrics |= attack_metrics(attacking(round.orders, server.attack, server.attackers), metrics)
     return state, metrics
+
+
+def attack_metrics(attackers: Collection[int], metrics: Mapping[str, Any]) -> dict[str, int]:
+    counts = {"attackers": len(attackers)}
+    if "selected" in metrics:
+        counts["selected_attackers"] = sum(client in attackers for client in metrics["selected"])
+    return counts
 
 
 def accept(round: Round, arrivals: Arrivals) -> tuple[list[Update], dict[str, Any]]:

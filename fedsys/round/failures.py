@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from fedsys.errors import RunError
+from fedsys.errors import Diverged, RunError
 from fedsys.round.types import ServerState
 from fedsys.runs.folder import RunFolder
 from fedsys.updates import Rejected
@@ -37,15 +37,15 @@ def check_progress(
 ) -> None:
     if state.empty_rounds >= min(MAX_EMPTY_ROUNDS, rounds):
         remedy = "If the clients' models turned NaN, lower train.lr."
-        raise RunError(
+        raise (Diverged if metrics["rejected"] else RunError)(
             f"Too few replies could be used in {state.empty_rounds} round(s) in a row, up to round "
             f"{state.round}. The reasons are in {folder.path / 'run.log'}. "
             + (remedy if metrics["rejected"] else "The devices were late: raise delay.d_max.")
         )
 
 
-def _diverged(number: int, what: str) -> RunError:
-    return RunError(
+def _diverged(number: int, what: str) -> Diverged:
+    return Diverged(
         f"The model turned NaN or infinite in round {number} ({what}). "
         "Lower train.lr; or, under attack, choose a robust aggregator.name."
     )

@@ -1,14 +1,18 @@
 """The replies of colluding attackers, which are made once the benign ones are in."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import fmean
 
 import torch
+from torch import Tensor
 
-from attacks.settings import CollusiveAttack
-from fedsys.aggregation import Mean
+from attacks.base import CollusiveAttack, Verdict
+from fedsys.aggregation import Aggregator, Mean
+from fedsys.errors import RunError
 from fedsys.randomness import numpy_generator
-from fedsys.round.aggregating import combine_statistics
+from fedsys.round.aggregating import apply_rule, combine_statistics
+from fedsys.round.decoding import decode
 from fedsys.round.types import Round
 from fedsys.state import State, prefixed, under
 from fedsys.updates import Reply, Update
@@ -19,33 +23,79 @@ from fedsys.updates.replies import EXAMPLES, size_of
 
 
 def forge(
-    attack: CollusiveAttack, round: Round, benign: list[Update]
+    attack: CollusiveAttack, aggregator: Aggregator, round: Round, benign: list[Update]
 ) -> tuple[dict[int, Reply], Round]:
-    """The colluders' replies, and the round with what the attack and its codecs now remember.
-
-    A reply has the forged update, and passes for a benign one in all else: it claims a typical
-    number of examples, and carries the benign mean of the statistics and of the extras.
-    """
-    model, tensors = round.model, dict(round.tensors)
-    orders = round.orders[round.colluders[0]]
-    local = dict(model.state)
-    extras = {
-        name: torch.zeros(shape) for name, shape in orders.algorithm.extras(model.size).items()
-    }
+    """The colluders' replies, and the round with what the attack and its codecs now remember."""
+    forger = Forger(attack.name, aggregator, round, benign)
+    tensors = dict(round.tensors)
+    forged = torch.zeros_like(round.model.flat)
     if benign:
         seen = torch.stack([u.delta if u.uncompressed is None else u.uncompressed for u in benign])
-        kappa = getattr(orders.codec, "kappa", 1.0)
-        with round.using(attack, "attack", tensors) as attacker:
-            forged = attacker.forge(seen, len(round.colluders), kappa).detach()
-        local |= model.unflatten(model.flat + forged)
-        local |= combine_statistics(benign, model, Mean(weights="equal"))
-        extras = {name: torch.stack([u.extras[name] for u in benign]).mean(0) for name in extras}
+        kappa = getattr(round.orders[round.colluders[0]].codec, "kappa", 1.0)
+        with round.using(attack, "attack", tensors, defence=forger.verdict) as attacker:
+            forged = attacker.forge(seen, len(round.colluders), kappa)
+    return forger.replies(forged, tensors), replace(round, tensors=tensors)
 
-    replies = {}
-    for client in round.colluders:
-        arrays = _packed(round, client, local, extras, tensors)
-        replies[client] = Reply(arrays, _typical_metrics(benign), size_of(arrays))
-    return replies, replace(round, tensors=tensors)
+
+@dataclass
+class Forger:
+    """It makes forged updates into replies that pass for benign ones in all else.
+
+    They claim a typical number of examples, and carry the benign mean of the statistics and extras.
+    """
+
+    attack_name: str
+    aggregator: Aggregator
+    round: Round
+    benign: list[Update]
+
+    def replies(self, forged: Tensor, tensors: State) -> dict[int, Reply]:
+        """What the colluders' codecs come to remember goes into `tensors`."""
+        model, colluders = self.round.model, self.round.colluders
+        whole = (len(colluders), model.size)
+        if forged.shape not in (whole, whole[1:], (1, model.size), ()):
+            raise RunError(
+                f"{self.attack_name} has forged a tensor of {tuple(forged.shape)}. Return "
+                f"{whole[1:]}, or {whole} with a row for each attacker."
+            )
+        replies = {}
+        for client, update in zip(colluders, forged.detach().expand(whole), strict=True):
+            local = model.state | model.unflatten(model.flat + update) | self._statistics
+            arrays = _packed(self.round, client, local, self._extras, tensors)
+            replies[client] = Reply(arrays, _typical_metrics(self.benign), size_of(arrays))
+        return replies
+
+    @torch.no_grad()
+    def verdict(self, forged: Tensor) -> Verdict:
+        """The round's codec, checks and rule, run on a copy of what they remember."""
+        round, tensors = self.round, dict(self.round.tensors)
+        arrivals = [decode(round, *sent) for sent in self.replies(forged, tensors).items()]
+        updates = self.benign + [arrival for arrival in arrivals if isinstance(arrival, Update)]
+        updates.sort(key=lambda update: update.client)
+        step, _, selected = apply_rule(self.aggregator, round, updates, tensors, trial=True)
+        if self.aggregator.momentum and "last_step" in round.tensors:
+            step = step - self.aggregator.momentum * round.tensors["last_step"]
+        damage = float(torch.linalg.vector_norm(step - self._benign_mean, dtype=torch.float64))
+        let_in = None if selected is None else len(set(selected) & set(round.colluders))
+        return Verdict(step, damage, let_in)
+
+    @cached_property
+    def _benign_mean(self) -> Tensor:
+        return torch.stack([update.delta for update in self.benign]).mean(0)
+
+    @cached_property
+    def _statistics(self) -> State:
+        if not self.benign:
+            return {}
+        return combine_statistics(self.benign, self.round.model, Mean(weights="equal"))
+
+    @cached_property
+    def _extras(self) -> State:
+        algorithm = self.round.orders[self.round.colluders[0]].algorithm
+        shapes = algorithm.extras(self.round.model.size)
+        if not self.benign:
+            return {name: torch.zeros(shape) for name, shape in shapes.items()}
+        return {name: torch.stack([u.extras[name] for u in self.benign]).mean(0) for name in shapes}
 
 
 def _packed(round: Round, client: int, local: State, extras: State, tensors: State) -> State:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
-from attacks.settings import CollusiveAttack
+from attacks import Backdoor, CollusiveAttack
 from fedsys.act.delay import objective
 from fedsys.evaluation.evaluator import Evaluator
 from fedsys.round.closing import close_round
@@ -49,13 +49,16 @@ def run_rounds(
             state, metrics = play_round(server, state, clients, sampled)
         check_weights(state)
 
-        heatmaps = None
+        pictures = {}
         if state.round % evaluator.settings.every == 0 or state.round == rounds:
             metrics, tensors = evaluator(state.round, state.model, metrics, state.tensors)
             state = replace(state, tensors=tensors)
-            heatmaps = evaluator.heatmaps()
+            pictures = evaluator.heatmaps()
+            if isinstance(server.attack, Backdoor):
+                metrics |= evaluator.attack_success(server.attack.stamp, server.attack.target)
+                pictures |= evaluator.triggered(server.attack.stamp)
         check_loss(state, metrics)
-        recorder.record({"round": state.round} | metrics | objective(metrics), heatmaps)
+        recorder.record({"round": state.round} | metrics | objective(metrics), pictures)
         check_progress(state, metrics, rounds, recorder.folder)
         checkpoint(state)
     return state
@@ -69,6 +72,6 @@ def play_round(
     arrivals = [decode(round, client, reply) for client, reply in clients.train(round)]
     if round.colluders and isinstance(server.attack, CollusiveAttack):
         benign = [arrival for arrival in arrivals if isinstance(arrival, Update)]
-        forged, round = forge(server.attack, round, benign)
+        forged, round = forge(server.attack, server.aggregator, round, benign)
         arrivals += [decode(round, client, reply) for client, reply in forged.items()]
     return close_round(server, state, round, arrivals)

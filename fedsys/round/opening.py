@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from attacks.settings import Attack, CollusiveAttack, LocalAttack
+from attacks.base import Attack, CollusiveAttack, LocalAttack
 from fedsys.act.budgets import Budget
 from fedsys.hardware import empty_rows
 from fedsys.randomness import seed_of
@@ -45,9 +45,18 @@ def under_attack(
     orders: dict[int, Orders], attack: Attack | None, attackers: Collection[int]
 ) -> tuple[dict[int, Orders], tuple[int, ...]]:
     """The orders as an attack changes them, and the clients who collude instead of training."""
-    hostile = tuple(client for client in orders if client in attackers)
+    hostile = attacking(orders, attack, attackers)
     if isinstance(attack, LocalAttack):
-        return orders | {client: replace(orders[client], attack=attack) for client in hostile}, ()
+        own = {client: attack.for_attacker(sorted(attackers).index(client)) for client in hostile}
+        return orders | {client: replace(orders[client], attack=own[client]) for client in own}, ()
     if hostile and isinstance(attack, CollusiveAttack) and attack.sees == "dense":
         orders = {c: replace(own, uncompressed=bool(own.codec)) for c, own in orders.items()}
     return orders, hostile
+
+
+def attacking(
+    orders: dict[int, Orders], attack: Attack | None, attackers: Collection[int]
+) -> tuple[int, ...]:
+    """The clients that attack in the round of these orders."""
+    begun = (client for client, own in orders.items() if attack and own.round >= attack.from_round)
+    return tuple(client for client in begun if client in attackers)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from attacks.settings import Attack
+from attacks.base import Attack
 from fedsys.act.budgets import Budget
 from fedsys.act.delay import DeviceProfile
 from fedsys.aggregation import Aggregator, Mean

@@ -60,7 +60,9 @@ class Round:
         """Each client's row of `deltas`."""
         return {client: row for row, client in enumerate(self.orders)}
 
-    def using(self, part: P, owner: str, tensors: State) -> AbstractContextManager[P]:
+    def using(
+        self, part: P, owner: str, tensors: State, **lent: object
+    ) -> AbstractContextManager[P]:
         """The server's part for this round, with its own of the `tensors`, which it may change."""
         key = (self.seed, self.number, owner)
-        return bound(part, owner, tensors, self.number, key, self.model.flat.device)
+        return bound(part, owner, tensors, self.number, key, self.model.flat.device, **lent)

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import time
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any, Self
 
@@ -48,16 +49,17 @@ class Recorder:
         log.removeHandler(self._log_file)
         self._log_file.close()
 
-    def record(self, metrics: dict[str, Any], heatmaps: Image | None = None) -> None:
+    def record(self, metrics: dict[str, Any], pictures: Mapping[str, Image] | None = None) -> None:
         now = time.monotonic()
         metrics["round_seconds"], self._last_round = now - self._last_round, now
         with self.folder.metrics.open("ab") as file:
             file.write(_line(metrics))
         self._plot(metrics)
-        if heatmaps:
-            heatmaps.save(png := io.BytesIO(), "PNG")
-            self.board.add_image(metrics["round"], "esc", png.getvalue(), heatmaps.size)
-            write_atomically(self.folder.heatmaps, png.getvalue(), durably=False)
+        for tag, picture in (pictures or {}).items():
+            picture.save(png := io.BytesIO(), "PNG")
+            self.board.add_image(metrics["round"], tag, png.getvalue(), picture.size)
+            if tag == "esc":
+                write_atomically(self.folder.heatmaps, png.getvalue(), durably=False)
         self._show_progress(metrics)
 
     def flush(self) -> int:

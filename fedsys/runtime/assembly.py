@@ -6,7 +6,8 @@ from dataclasses import replace
 import torch
 from torch import nn
 
-from attacks.settings import Attack
+from attacks.backdoor import Backdoor
+from attacks.base import Attack
 from fedsys.act.budgets import Budget
 from fedsys.act.delay import count_operations
 from fedsys.act.settings import ACTSettings, Traffic
@@ -51,10 +52,13 @@ class Assembly:
             min_replies=experiment.deploy.min_replies,
         )
         attack = experiment.attack if isinstance(experiment.attack, Attack) else None
+        attackers = attack.attackers(clients, experiment.seed) if attack else set()
+        if isinstance(attack, Backdoor):
+            attack.check(task.input_shape, task.classes, len(attackers))
         self.server = replace(
             strategy.server(clients),
             attack=attack,
-            attackers=attack.attackers(clients, experiment.seed) if attack else (),
+            attackers=attackers,
             devices=experiment.delay.devices(clients, operations),
             d_max=experiment.delay.d_max or float("inf"),
         )

@@ -57,6 +57,8 @@ def estimate(experiment: Experiment, model: Footprint, largest: int, engine: str
     processes = memory_in_use() + PROCESS * (1 + workers) * (engine == "ray")
     # The state, its flat form, the evaluator's network, the step, and a row for each update.
     server = (4 + sampled) * model.weights
+    if experiment.aggregator.reuse:  # each client's latest, and a matrix of them
+        server += 2 * experiment.partition.clients * model.weights
     if pick_device(train.device).type == "cuda":
         return processes + (0 if engine == "inprocess" else server)
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-from attacks.settings import Attack
+from attacks.base import Attack
 from fedsys.config.experiment import Experiment
 from fedsys.config.files import parse_yaml, to_layer
 from fedsys.config.resolution import assemble

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from attacks.settings import LocalAttack
+from attacks.base import LocalAttack
 from fedsys.models.isolation import isolated
 from fedsys.randomness import torch_generator
 from fedsys.training.algorithm import Hooks
@@ -14,7 +14,7 @@ from fedsys.training.local_round import LocalRound
 
 @dataclass
 class Attacking(Hooks):
-    """It spoils the labels of each batch, and the finished update."""
+    """It spoils each batch, and the finished update."""
 
     attack: LocalAttack
     classes: int = 0
@@ -28,7 +28,7 @@ class Attacking(Hooks):
                 self.classes = local.trainer.logits(image, generator, {}).shape[1]
 
     def batch(self, local: LocalRound, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        return images, self.attack.labels(labels, self.classes)
+        return self.attack.poison_batch(images, self.attack.labels(labels, self.classes))
 
     def finish(self, local: LocalRound) -> None:
         generator = torch_generator(*local.key, "attack", device=local.device)

@@ -10,7 +10,7 @@ from fedsys.updates.codecs import Codec
 # A plug-in may import this package first of all.
 refuse_shadows("attacks")
 
-from attacks.settings import LocalAttack  # noqa: E402
+from attacks.base import LocalAttack  # noqa: E402
 
 
 @dataclass(frozen=True)

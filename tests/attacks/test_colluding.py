@@ -121,3 +121,10 @@ def test_under_two_benign_updates_give_zero_and_equal_ones_no_nan(attack):
     for count in (0, 1):
         assert torch.equal(attack(torch.ones(count, 6)), torch.zeros(6))
     assert attack(torch.ones(4, 6)).isfinite().all()
+
+
+@pytest.mark.parametrize("kappa", [0.2, 1])
+def test_adaptive_minmax_sends_the_mean_where_all_agree(kappa):
+    benign = torch.randn(7, 100)
+    benign[:, :3] = torch.tensor([2.7, -3.1, 2.9])
+    assert_close(attacks.adaptive_minmax(benign, kappa)[:3], benign[0, :3])

@@ -1,0 +1,83 @@
+"""Attacks that try their forgeries on the server's real codec and rule, and send the worst."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from attacks import colluding
+from attacks.base import CollusiveAttack
+from fedsys.aggregation import mean
+
+FIRST_STRIDE = 10.0
+SHRINKING = 0.8
+DECOY_SCALES = (1, 2, 4, 8, 16, 32, 64)
+
+
+def strongest(damage: Callable[[float], float], trials: int) -> float:
+    """The strength, from 0 up, that does the most damage. It is ByzFL's line search.
+
+    The stride doubles for as long as the damage grows, and from then on it shrinks at each trial.
+    """
+    best, most = 0.0, damage(0.0)
+    stride, growing = FIRST_STRIDE, True
+    for _ in range(trials - 1):
+        found = damage(best + stride)
+        if found > most:
+            best, most = best + stride, found
+        else:
+            growing = False
+        stride *= 2 if growing else SHRINKING
+    return best
+
+
+class Searching(CollusiveAttack):
+    trials: int = Field(20, ge=2, le=100)
+    """The strengths that are tried in each round."""
+
+    def along(self, start: Tensor, push: Tensor) -> Tensor:
+        """start + τ·push, for the τ that takes the rule's result farthest from the benign mean."""
+        strength = strongest(lambda tau: self.defence(start + tau * push).damage, self.trials)
+        return start + strength * push
+
+
+class OptimalALIE(Searching):
+    """μ + zσ, with z searched in each round against the real rule."""
+
+    name: Literal["optimal-alie"] = "optimal-alie"
+    sign: Literal[1, -1] = 1
+    """Whether it pushes the weights up, or down."""
+
+    def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
+        return self.along(mean(benign), self.sign * colluding.spread_of(benign))
+
+
+class OptimalIPM(Searching):
+    """-εμ, with ε searched in each round against the real rule."""
+
+    name: Literal["optimal-ipm"] = "optimal-ipm"
+
+    def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
+        centre = mean(benign)
+        return self.along(0 * centre, -centre)
+
+
+class Decoy(CollusiveAttack):
+    """All but one copy a benign update, and draw the rule's fire. The last sends a long -σ."""
+
+    name: Literal["decoy"] = "decoy"
+    scale: PositiveFloat | None = None
+    """That length, in benign lengths. By default the worst of 1, 2, 4 and so on to 64."""
+
+    def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
+        rows = colluding.decoy(benign, malicious, kappa, self.scale or 1)
+        if self.scale or rows.dim() == 1:
+            return rows
+
+        def scaled(scale: float) -> Tensor:
+            longer = rows.clone()
+            longer[-1] *= scale
+            return longer
+
+        return max(map(scaled, DECOY_SCALES), key=lambda forged: self.defence(forged).damage)

@@ -1,0 +1,32 @@
+"""A picture of a backdoor's trigger."""
+
+from collections.abc import Callable
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from fedsys.data import Images
+
+Stamp = Callable[[Tensor], Tensor]
+SAMPLES = 6
+HEIGHT = 192
+
+
+def trigger_sheet(images: Images, stamp: Stamp) -> Image.Image:
+    """A few samples, above the same with the trigger."""
+    clean, _ = images.subsampled(SAMPLES).tensors()
+    rows = [torch.cat(list(_as_pictures(batch)), -1) for batch in (clean, stamp(clean))]
+    pixels = (255 * torch.cat(rows, -2).clamp(0, 1)).round().byte().expand(3, -1, -1)
+    sheet = Image.fromarray(pixels.permute(1, 2, 0).numpy())
+    zoom = max(1, HEIGHT // sheet.height)
+    return sheet.resize((zoom * sheet.width, zoom * sheet.height), Image.Resampling.NEAREST)
+
+
+def _as_pictures(batch: Tensor) -> Tensor:
+    """Event frames are averaged over time and polarity. A time series has time going down."""
+    if batch.dim() == 3:
+        return batch[:, None]
+    if batch.dim() == 4 and batch.shape[1] == 3:
+        return batch
+    return batch.flatten(1, -3).mean(1, keepdim=True)

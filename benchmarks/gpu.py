@@ -16,6 +16,7 @@ from timing import noise_file
 from fedsys.config.resolution import resolve
 from fedsys.runs.folder import RunFolder
 
+STEP = ["benchmarks/training.py", "byzantine", "--no-compile"]
 FAST = ["model.triton=true", "train.cuda_graphs=true"]
 
 
@@ -44,8 +45,8 @@ def main(scratch):
     return [
         passes(180, "-m", "pytest", "-q", "-m", "gpu"),
         # Against SpikingJelly's torch back end, and then the best that it finds.
-        passes(80, "benchmarks/training.py", "byzantine", SJ_LIF_CUDA_IMPLEMENTATION="torch"),
-        passes(80, "benchmarks/training.py", "byzantine", SJ_LIF_CUDA_IMPLEMENTATION="auto"),
+        passes(80, *STEP, SJ_LIF_CUDA_IMPLEMENTATION="torch"),
+        passes(80, *STEP, SJ_LIF_CUDA_IMPLEMENTATION="auto"),
         full_size_rounds(scratch / "default", data),
         full_size_rounds(scratch / "fast", data, *FAST),
     ]

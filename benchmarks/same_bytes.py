@@ -4,6 +4,9 @@
 
 Each case runs in both trees, and the models' bytes and every round's metrics are compared. A case
 that the release stopped halfway is also resumed here. It exits 1 if anything differs.
+
+Our own convolutions round differently than the release's, where a layer has a multiple of 16
+channels. So the networks here are narrower, but for one with `model.fused=false`.
 """
 
 import argparse
@@ -20,12 +23,13 @@ from release import RELEASE, ROOT, checked_out
 ROUNDS = 4
 SMALL = {"rounds": ROUNDS, "checkpoint.every": 2, "eval.every": 2, "eval.max_samples": 32}
 SMALL |= {"partition.clients": 8, "partition.max_samples": 24}
-SMALL |= {"model.width": 0.25, "data.image_size": 8}
+SMALL |= {"model.width": 0.125, "data.image_size": 8}
 ACT = {"act.enabled": True, "partition.kind": "unequal", "partition.max_samples": None}
 ACT |= {"train.batches": 2, "act.fisher_samples": 2}
 CASES = {
     "fedavg": {"strategy.fraction": 0.75},
-    "full-width": {"model.width": 1, "train.schedule": "cosine", "train.weight_decay": 1e-3},
+    "full-width": {"model.width": 1, "model.fused": False},
+    "cosine": {"train.schedule": "cosine", "train.weight_decay": 1e-3},
     "topk": {"strategy.name": "topk", "strategy.error_feedback": True},
     "stc": {"strategy.name": "stc", "strategy.fraction": 0.5},
     "fedpaq": {"strategy.name": "fedpaq", "train.rotate": 10, "train.balance": 1},

@@ -18,6 +18,13 @@ def signed_rate(images, steps):
     return (torch.rand(steps, *x.shape, device=x.device) < x.abs()) * x.sign()
 
 
+def direct(images, steps):
+    return (2 * images - 1).expand(steps, *images.shape)
+
+
+ENCODERS = {"nrfe": nrfe, "signed-rate": signed_rate, "direct": direct}
+
+
 class StockNet(nn.Module):
     """The experiment's network. Only its sizes come from fedsys."""
 
@@ -25,7 +32,7 @@ class StockNet(nn.Module):
         super().__init__()
         model = experiment.model
         self.steps, self.step_mode = model.steps, step_mode
-        self.encode = nrfe if experiment.encoder.name == "nrfe" else signed_rate
+        self.encode = ENCODERS[experiment.encoder.name]
 
         def neurons(norm, channels):
             lif = neuron.LIFNode(

@@ -1,20 +1,26 @@
-"""A client's local training beside stock SpikingJelly's, on one core or on a GPU.
+"""A client's local training beside its rivals', on one core or on a GPU.
 
-    python benchmarks/training.py PRESET [KEY=VALUE ...]
+    python benchmarks/training.py PRESET [KEY=VALUE ...] [--release] [--no-compile]
+
+The rivals are stock SpikingJelly, where it has the network, and plain torch under torch.compile.
+With --release, the last release takes its turns too, in training and in evaluation.
 
 Each job trains on four batches, from the images to SGD; ours also takes the model from a message
 and packs its reply. Spike rates matter, so give a data.path: without one the images are noise.
 """
 
-import statistics
 import sys
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import compiled
 import stock
 import torch
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
+from release import RELEASE
+from released_step import released_jobs
 from timing import interleave, machine, milliseconds, noise_file, speedup
 from torch import nn
 
@@ -49,14 +55,16 @@ def theirs(experiment, task, images, device, step_mode, bf16=False):
 
 def bare_convolutions(experiment, task, device):
     """Torch's dense convolutions, forward and backward, and nothing else."""
-    cases, side = [], task.side
-    batch = experiment.model.steps * experiment.train.batch_size
-    for layer in experiment.network(task).layers[:-1]:
-        shape = layer.synapses.in_channels, layer.synapses.out_channels
-        convolution = nn.Conv2d(*shape, 3, padding=1, bias=False)
-        x, grad = (torch.randn(batch, side, side, n, device=device).movedim(3, 1) for n in shape)
+    network, shapes, cases = experiment.network(task), [], []
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.register_forward_hook(lambda m, x, y: shapes.append((m, x[0].shape, y.shape)))
+    network(torch.rand(experiment.train.batch_size, *task.input_shape))
+    for like, *sizes in shapes:
+        widths = like.in_channels, like.out_channels
+        convolution = nn.Conv2d(*widths, 3, like.stride, padding=1, bias=False)
+        x, grad = (torch.randn(n, h, w, c, device=device).movedim(3, 1) for n, c, h, w in sizes)
         cases.append((convolution.to(device), x.requires_grad_(bool(cases)), grad))
-        side //= 1 + layer.pool
 
     def job():
         for convolution, x, grad in cases * BATCHES:
@@ -67,39 +75,76 @@ def bare_convolutions(experiment, task, device):
     return job
 
 
-def main(folder):
-    torch.set_num_threads(1)
-    allow_messages()
-    keep_freed_memory()  # as in every run; here it serves the baseline too
-    e = resolve(sys.argv[1], [*sys.argv[2:], f"train.batches={BATCHES}", "train.schedule=constant"])
-    e = e if e.data.path else changed(e, {"data.path": noise_file(folder, e)})
-    dataset, device = e.data.load(0), pick_device(e.train.device)
-    case = task_of(dataset), dataset.train.subsampled(BATCHES * e.train.batch_size), device
-
-    baselines = {
-        "SpikingJelly, single-step": theirs(e, *case, "s"),
-        "SpikingJelly, multi-step": theirs(e, *case, "m"),
-    }
-    jobs, variants = dict(baselines), {"fp32": {"train.precision": "fp32"}}
-    if has_native_bf16(device):
-        jobs["SpikingJelly, bf16"] = theirs(e, *case, "m", bf16=True)
-        variants["bf16"] = {}
+def jobs_for(e, case, folder, with_compile):
+    task, images, device = case
+    jobs, precisions = {}, ["fp32", "bf16"][: 1 + has_native_bf16(device)]
+    if (e.model.norm, e.model.reset, e.model.pool) == ("bntt", "soft", "avg"):
+        jobs["SpikingJelly, single-step"] = theirs(e, *case, "s")
+        jobs["SpikingJelly, multi-step"] = theirs(e, *case, "m")
+        if "bf16" in precisions:
+            jobs["SpikingJelly, bf16"] = theirs(e, *case, "m", bf16=True)
+    for precision in precisions if with_compile else ():
+        tensors = (tensor.contiguous() for tensor in images.tensors(device))
+        jobs[f"torch.compile, {precision}"] = compiled.training(
+            e, task, *tensors, precision == "bf16"
+        )
+    variants = {precision: {"train.precision": precision} for precision in precisions}
     if device.type == "cuda":
         variants["Triton"] = {"model.triton": True}
         variants["Triton and graphs"] = {"model.triton": True, "train.cuda_graphs": True}
     for name, settings in variants.items():
         jobs[f"fedsys, {name}"] = ours(changed(e, settings), *case, folder / name)
-    jobs["bare dense convolutions"] = bare_convolutions(e, case[0], device)
+    return jobs | {"bare dense convolutions": bare_convolutions(e, task, device)}
 
-    seconds = interleave(jobs, repeats=15 if e.model.steps < 20 else 3)
-    baseline = min((seconds[name] for name in baselines), key=statistics.median)
-    print(f"{machine()}\nA step of {e.model.name}, at batch {e.train.batch_size}:")
+
+def warmed(e, dataset):
+    """A network whose running statistics have settled, so that it fires as a trained one does."""
+    network, (images, _) = e.network(task_of(dataset)), dataset.train.subsampled(32).tensors()
+    for _ in range(30):
+        network(images[::4])
+    return network.eval(), images
+
+
+def show(seconds, steps):
+    """Each job's time, and how many times as fast as it each of ours is."""
+    own = [name for name in seconds if name.startswith("fedsys")]
+    print(" " * 38, *(f"  {name:18}" for name in own))
     for name, times in seconds.items():
-        print(f"{name:28}{milliseconds([t / BATCHES for t in times])}   {speedup(baseline, times)}")
+        ratios = (f"  {speedup(times, seconds[other]):18}" for other in own)
+        print(f"{name:28}{milliseconds([t / steps for t in times])}", *ratios)
+
+
+def main(folder, stack):
+    torch.set_num_threads(1)
+    allow_messages()
+    keep_freed_memory()  # as in every run; here it serves the rivals too
+    words = [word for word in sys.argv[1:] if not word.startswith("--")]
+    words += [f"train.batches={BATCHES}", "train.schedule=constant"]
+    if not (e := resolve(words[0], words[1:])).data.path:
+        words.append(f"data.path={noise_file(folder, e)}")
+    e = resolve(words[0], words[1:])
+    dataset, device = e.data.load(0), pick_device(e.train.device)
+    case = task_of(dataset), dataset.train.subsampled(BATCHES * e.train.batch_size), device
+    jobs = jobs_for(e, case, folder, "--no-compile" not in sys.argv)
+
+    evaluations = {}
+    if "--release" in sys.argv:
+        network, images = warmed(e, dataset)
+        torch.save(network.state_dict(), folder / "weights")
+        released = released_jobs(folder / "weights", [*words, "train.precision=fp32"])
+        jobs[f"{RELEASE}, fp32"], evaluations[RELEASE] = stack.enter_context(released)
+        evaluations["fedsys"] = torch.no_grad()(lambda: network(images))
+
+    repeats = 15 if e.model.steps < 20 else 3
+    print(f"{machine()}\nA step of {e.model.name}, at batch {e.train.batch_size}:")
+    show(interleave(jobs, repeats), BATCHES)
     if not has_native_bf16(device):
         print("bf16 is not timed, as this hardware would only emulate it.")
+    if evaluations:
+        print("Evaluating 32 images:")
+        show(interleave(evaluations, repeats), 1)
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        main(Path(scratch))
+    with TemporaryDirectory() as scratch, ExitStack() as stack:
+        main(Path(scratch), stack)

@@ -73,7 +73,7 @@ def _cpu_kernels() -> Iterator[Finding]:
     dtypes = [torch.float32, torch.bfloat16] if has_native_bf16(CPU) else [torch.float32]
     faults = (fault_of("fused", CPU, dtype) for dtype in dtypes)
     yield _verdict("CPU neurons", TITLES["fused"], next(filter(None, faults), None), "SpikingJelly")
-    yield _verdict("CPU synapses", "our event-driven kernels", _convolution_fault(), "torch")
+    yield _verdict("CPU synapses", "our Winograd kernels", _convolution_fault(), "torch")
 
     from fedsys.spiking.vectors import uncached  # once the kernels have been defined
 

@@ -6,7 +6,7 @@ that has that form already is left as it is.
 
 from functools import partial
 from inspect import signature
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Generator, Tensor, nn
@@ -37,7 +37,7 @@ def adapt(network: nn.Module, task: Task) -> None:
 def _takes_generator(network: nn.Module) -> bool:
     """A second argument is for the generator, unless its default says otherwise, as in steps=25."""
     if isinstance(network, torch.jit.ScriptModule):
-        return len(network.forward.schema.arguments) > 2  # with self
+        return len(cast(Any, network.forward).schema.arguments) > 2  # with self
     _, *others = signature(network.forward).parameters.values()
     if not others or others[0].kind in (others[0].KEYWORD_ONLY, others[0].VAR_KEYWORD):
         return False

@@ -59,7 +59,7 @@ class Convolutional(Model):
             if halves and self.pool == "stride":
                 strided = nn.Conv2d(inputs, outputs, 3, stride=2, padding=1, bias=False)
                 return Layer(strided, neurons(outputs))
-            convolution = self.convolution(inputs, outputs, first=not layers)
+            convolution = self.convolution(inputs, outputs)
             pool = self.pool if halves and self.pool != "stride" else None
             return Layer(convolution, neurons(outputs), pool)
 
@@ -80,7 +80,7 @@ class Convolutional(Model):
                     nn.init.xavier_uniform_(module.weight, gain)
         return layers, readout
 
-    def convolution(self, channels: int, outputs: int, first: bool) -> nn.Conv2d:
+    def convolution(self, channels: int, outputs: int) -> nn.Conv2d:
         return nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
 
     def _scaled(self, width: int) -> int:
@@ -106,10 +106,8 @@ class Spiking(Convolutional):
     triton: bool = False
     """On CUDA, use the fused Triton kernels in place of SpikingJelly. Untested on a GPU."""
 
-    def convolution(self, channels: int, outputs: int, first: bool) -> nn.Conv2d:
-        if self.fused and not first:  # an encoder's output is too dense to gain
-            return SpikeConv2d(channels, outputs)
-        return super().convolution(channels, outputs, first)
+    def convolution(self, channels: int, outputs: int) -> nn.Conv2d:
+        return (SpikeConv2d if self.fused else super().convolution)(channels, outputs)
 
     def build(self, task: Task, encoder: Encoder | None = None) -> SpikingNet:
         if encoder is None:

@@ -61,9 +61,8 @@ class NormLIF(nn.Module):
         self.shared = norm == "tdbn"
         self.hard_reset = reset == "hard"
         shape = (channels,) if self.shared else (steps, channels)
-        self.weight = nn.Parameter(
-            torch.ones(shape) * (self.neuron.threshold if self.shared else 1)
-        )
+        start = self.neuron.threshold if self.shared else 1
+        self.weight = nn.Parameter(torch.full(shape, float(start)))
         self.bias = nn.Parameter(torch.zeros(shape)) if self.shared else None
         self.register_buffer("running_mean", torch.zeros(shape))
         self.register_buffer("running_var", torch.ones(shape))

@@ -4,11 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.spiking import kernels
+from fedsys.spiking import kernels, vectors
 from fedsys.spiking.firing import Firing
-from fedsys.spiking.vectors import NARROW
 
-LANES = NARROW
+LANES = vectors.LANES
 """The channels have to be a multiple of this."""
 RESHAPES = True
 """It pools, and spreads a constant input over the steps, by itself."""

@@ -1,24 +1,28 @@
 """Normalise, leak, fire, reset and pool in one pass over memory, and the way back.
 
 Activations are T x rows x W x C, where a row is one line of one image, and C is a multiple of
-NARROW. A row goes through all T steps while its membranes stay in cache. Tables are T x C.
+LANES. A row goes through all T steps while its membranes stay in cache. Tables are T x C.
 An input that is the same at every step has one step in place of T.
 """
 
 import numpy as np
 
 from fedsys.spiking.vectors import (
-    NARROW,
+    LANES,
     Array,
     inlined,
     kernel,
+    load,
     magnitude,
+    prefetch,
+    scratch,
     store,
     where_reached,
+    zeros,
 )
-from fedsys.spiking.vectors import narrow_load as load
-from fedsys.spiking.vectors import narrow_zeros as zeros
 
+AHEAD = 1024
+"""How many values ahead a pass in memory's own order prefetches."""
 MEAN, GAIN, SHIFT = range(3)
 """The tables that normalise: the current is gain·(x - mean) + shift."""
 
@@ -34,12 +38,13 @@ def moments(x: Array) -> tuple[Array, Array]:
     origin, of_row = np.empty((steps, channels), np.float32), np.empty((2, channels), np.float32)
     sums, squares = np.zeros((steps, channels)), np.zeros((steps, channels))
     for t in range(steps):
-        for c in range(0, channels, NARROW):
+        for c in range(0, channels, LANES):
             store(origin, t * channels + c, load(x, _at(x, t, 0, 0) + c))
         for r in range(rows):
-            for c in range(0, channels, NARROW):
+            for c in range(0, channels, LANES):
                 first, total, square = load(origin, t * channels + c), zeros(), zeros()
                 for w in range(width):
+                    prefetch(x, _at(x, t, r + 2, w) + c)
                     value = load(x, _at(x, t, r, w) + c) - first
                     total, square = total + value, square + value * value
                 store(of_row, c, total)
@@ -50,6 +55,11 @@ def moments(x: Array) -> tuple[Array, Array]:
     shift = sums / (rows * width)
     var = np.maximum(squares / (rows * width) - shift * shift, 0.0)
     return (origin + shift).astype(np.float32), var.astype(np.float32)
+
+
+@inlined
+def _buffer(steps: int, rows: int, width: int, channels: int) -> Array:
+    return scratch(steps * rows * width * channels).reshape(steps, rows, width, channels)
 
 
 @inlined
@@ -71,7 +81,7 @@ def _integrate(
     leak, threshold, hard = neuron[0], neuron[1], neuron[3] > 0
     for t in range(steps):
         source, own = _at(x, t % len(x), top, 0), t * channels
-        for c in range(0, channels, NARROW):
+        for c in range(0, channels, LANES):
             centre = load(tables[MEAN], own + c)
             scale = load(tables[GAIN], own + c)
             shift = load(tables[SHIFT], own + c)
@@ -81,6 +91,7 @@ def _integrate(
                     lost = where_reached(last, threshold, last)
                 else:
                     lost = where_reached(last, threshold, threshold)
+                prefetch(x, source + (w + rows * width) * channels + c)
                 current = scale * (load(x, source + w * channels + c) - centre) + shift
                 if shortcut is not None:
                     current = current + load(shortcut, _at(shortcut, t, top, w) + c)
@@ -94,11 +105,11 @@ def forward(
     """Write the spikes to `out`; or, if it has half the rows, their 2 x 2 mean or `maximum`."""
     steps, rows, width, channels = out.shape
     side, threshold = x.shape[1] // rows, neuron[1]
-    u = np.empty((steps, side, side * width, channels), np.float32)
+    u = _buffer(steps, side, side * width, channels)
     for r in range(rows):
         _integrate(x, shortcut, side * r, tables, neuron, u)
         for t in range(steps):
-            for c in range(0, channels, NARROW):
+            for c in range(0, channels, LANES):
                 for w in range(width):
                     if side == 1:
                         spikes = where_reached(load(u, _at(u, t, 0, w) + c), threshold, 1)
@@ -109,6 +120,7 @@ def forward(
                             spikes = spikes + where_reached(potential, threshold, 0.25)
                         if maximum:
                             spikes = where_reached(spikes, 0.25, 1)
+                    prefetch(out, _at(out, t, r + 1, w) + c)
                     store(out, _at(out, t, r, w) + c, spikes)
 
 
@@ -119,7 +131,7 @@ def _unpool_maximum(
     """As in torch, a 2 x 2 tile's gradient goes to its first spike, or else to its first neuron."""
     _, _, width, channels = grad_out.shape
     for w in range(width):
-        for c in range(0, channels, NARROW):
+        for c in range(0, channels, LANES):
             left = load(grad_out, _at(grad_out, t, row, w) + c)
             for k in range(4):
                 potential = load(u, _at(u, t, k // 2, 2 * w + k % 2) + c)
@@ -152,8 +164,8 @@ def backward(
     leak, threshold, hard = neuron[0], neuron[1], neuron[3] > 0
     height = neuron[2] / (1 if maximum else 4**halved)  # a mean shares a gradient among four
     slope = height / threshold
-    u = np.empty((steps, side, width, channels), np.float32)
-    routed = np.empty((1, side, width, channels), np.float32)
+    u = _buffer(steps, side, width, channels)
+    routed = _buffer(1, side, width, channels)
     sums = np.zeros((2, steps, channels), np.float32)
     for top in range(0, rows, side):
         _integrate(x, shortcut, top, tables, neuron, u)
@@ -161,11 +173,13 @@ def backward(
             if maximum:
                 _unpool_maximum(u, t, grad_out, top // 2, threshold, routed)
             adds = len(x) == 1 and t + 1 < steps
-            for c in range(0, channels, NARROW):
+            for c in range(0, channels, LANES):
                 own, total, product = t * channels + c, zeros(), zeros()
                 centre, scale = load(tables[MEAN], own), load(tables[GAIN], own)
                 for w in range(side * width):
                     here, pixel = _at(u, t, 0, w) + c, _at(x, t % len(x), top, w) + c
+                    prefetch(grad_x, pixel + side * width * channels)
+                    prefetch(grad_out, _at(grad_out, t, (top >> halved) + 1, w >> halved) + c)
                     potential = load(u, here)
                     if maximum:
                         grad = load(routed, w * channels + c)
@@ -197,7 +211,9 @@ def subtract_line(x: Array, mean: Array, offset: Array, tilt: Array, grad_x: Arr
     steps, rows, width, channels = x.shape
     for t in range(steps):
         for pixel in range(_at(x, t, 0, 0), _at(x, t, rows - 1, width), channels):
-            for c in range(0, channels, NARROW):
+            for c in range(0, channels, LANES):
                 own, here = t * channels + c, pixel + c
+                prefetch(x, here + AHEAD)
+                prefetch(grad_x, here + AHEAD)
                 line = load(offset, own) + load(tilt, own) * (load(x, here) - load(mean, own))
                 store(grad_x, here, load(grad_x, here) - line)

@@ -1,13 +1,13 @@
-"""A convolution whose inputs are spikes."""
+"""A convolution on the fused kernels."""
 
 import torch
 from torch import Tensor, nn
 
 
 class SpikeConv2d(nn.Conv2d):
-    """3 x 3, padded, with no bias. It gives nn.Conv2d's result, and is faster on sparse input.
+    """3 x 3, padded, with no bias. It gives nn.Conv2d's result, but for rounding, and sooner.
 
-    Torch's own convolution serves on a GPU, in bf16, and for outputs that are no multiple of 32.
+    Torch's own convolution serves on a GPU, in bf16, and for widths that are no multiple of 16.
     """
 
     def __init__(self, channels: int, outputs: int) -> None:
@@ -20,6 +20,6 @@ class SpikeConv2d(nn.Conv2d):
 
             # The kernels check no bounds, so a wrong shape goes to torch, which names it.
             fits = input.dim() == 4 and input.shape[1] == self.weight.shape[1] and input.numel()
-            if fits and len(self.weight) % convolution.WIDTH == 0:
-                return convolution.ConvolveSpikes.apply(input, self.weight)
+            if fits and (kernel := convolution.kernel_for(self.weight)):
+                return kernel.apply(input, self.weight)
         return super().forward(input)

@@ -16,108 +16,122 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-WIDTH = 32
-"""The floats of a convolution's vector."""
-NARROW = 16
-"""Those of a vector of neurons, which a thin layer can fill too."""
+LANES = 16
+"""The floats of a vector, which fill a cache line."""
 
 Array = np.ndarray
-inlined = njit(inline="always")
+inlined = njit(forceinline=True, error_model="numpy")
 uncached: list[str] = []
 """The kernels that every process has to compile anew."""
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], signature: str | None = None) -> Any:
     """Compiled on first use, and cached beside its source or in the user's home if possible."""
     options = {"nogil": True, "error_model": "numpy"}
     try:
-        return njit(function, cache=True, **options)
+        return njit(signature, cache=True, **options)(function)
     except RuntimeError:  # numba finds no folder that it can write
         uncached.append(function.__name__)
-        return njit(function, **options)
+        return njit(signature, **options)(function)
+
+
+FLOAT, BITS = ir.FloatType(), ir.IntType(32)
+FLOATS, WORDS, HALVES = (ir.VectorType(kind, LANES) for kind in (FLOAT, BITS, ir.IntType(16)))
 
 
 class Vector(types.Type):
-    def __init__(self, width: int) -> None:
-        super().__init__(f"float32x{width}")
-        self.width = width
-
-    def of(self, element: ir.Type) -> ir.VectorType:
-        return ir.VectorType(element, self.width)
-
-    def filled(self, builder: Any, value: Any) -> Any:
-        """`value` in every place, unless it is a vector already."""
-        if isinstance(value.type, ir.VectorType):
-            return value
-        alone = builder.insert_element(self.of(FLOAT)(None), value, BITS(0))
-        return builder.shuffle_vector(alone, alone, self.of(BITS)(None))
+    def __init__(self) -> None:
+        super().__init__(f"float32x{LANES}")
 
 
-FLOAT, BITS, UPPER_BITS = ir.FloatType(), ir.IntType(32), ir.IntType(16)
+VECTOR = Vector()
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, kind.of(FLOAT))
+        super().__init__(manager, kind, FLOATS)
 
 
-def _pointer(context: Any, builder: Any, array: Any, args: Any, kind: Vector) -> Any:
+def filled(builder: Any, value: Any) -> Any:
+    """`value` in every place, unless it is a vector already."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    alone = builder.insert_element(FLOATS(None), value, BITS(0))
+    return builder.shuffle_vector(alone, alone, WORDS(None))
+
+
+def _pointer(context: Any, builder: Any, array: Any, args: Any) -> Any:
     start = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
-    return builder.bitcast(start, kind.of(context.get_data_type(array.dtype)).as_pointer())
+    kind = FLOATS if array.dtype == types.float32 else HALVES
+    return builder.bitcast(start, kind.as_pointer())
 
 
-def _makers(kind: Vector) -> tuple[Any, Any]:
-    @intrinsic
-    def zeros(_: Any) -> Any:
-        return kind(), lambda *_: kind.of(FLOAT)(None)
-
-    @intrinsic
-    def load(_: Any, array: Any, position: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            stored = builder.load(_pointer(context, builder, array, args, kind), align=2)
-            if array.dtype == types.float32:
-                return stored
-            bits = builder.shl(builder.zext(stored, kind.of(BITS)), kind.of(BITS)(16))
-            return builder.bitcast(bits, kind.of(FLOAT))
-
-        return kind(array, types.intp), emit
-
-    return zeros, load
+@inlined
+def scratch(count: int) -> Array:
+    """Room for so many floats. It begins at a cache line, so that no vector straddles two."""
+    room = np.empty(count + LANES, np.float32)
+    skipped = -(np.int64(room.ctypes.data) // 4) % LANES
+    return room[skipped : skipped + count]
 
 
-zeros, load = _makers(Vector(WIDTH))
-narrow_zeros, narrow_load = _makers(Vector(NARROW))
+@intrinsic
+def zeros(_: Any) -> Any:
+    return VECTOR(), lambda *_: FLOATS(None)
+
+
+@intrinsic
+def load(_: Any, array: Any, position: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = builder.load(_pointer(context, builder, array, args), align=2)
+        if array.dtype == types.float32:
+            return stored
+        return builder.bitcast(builder.shl(builder.zext(stored, WORDS), WORDS(16)), FLOATS)
+
+    return VECTOR(array, types.intp), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Start to bring a cache line near. The position may lie outside the array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        line = builder.bitcast(_pointer(context, builder, array, args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [line.type, BITS, BITS, BITS])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(fetch, [line, BITS(0), BITS(2), BITS(1)])  # to read data, in the second level
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic
 def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        value, words = args[2], vector.of(BITS)
+        value = args[2]
         if array.dtype == types.uint16:  # rounded to the nearest, and ties to even
-            bits = builder.bitcast(value, words)
-            odd = builder.and_(builder.lshr(bits, words(16)), words(1))
-            rounded = builder.add(builder.add(bits, words(0x7FFF)), odd)
-            value = builder.trunc(builder.lshr(rounded, words(16)), vector.of(UPPER_BITS))
-        builder.store(value, _pointer(context, builder, array, args, vector), align=2)
+            bits = builder.bitcast(value, WORDS)
+            odd = builder.and_(builder.lshr(bits, WORDS(16)), WORDS(1))
+            rounded = builder.add(builder.add(bits, WORDS(0x7FFF)), odd)
+            value = builder.trunc(builder.lshr(rounded, WORDS(16)), HALVES)
+        builder.store(value, _pointer(context, builder, array, args), align=2)
 
     return types.void(array, types.intp, vector), emit
 
 
 def _elementwise(build: Callable[..., Any], *operands: Any) -> Any:
     """The signature and code of an operation on vectors. A number among them fills a vector."""
-    kind = next(operand for operand in operands if isinstance(operand, Vector))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return build(builder, *(kind.filled(builder, arg) for arg in args))
+        return build(builder, *(filled(builder, arg) for arg in args))
 
-    return kind(*(kind if operand == kind else types.float32 for operand in operands)), emit
+    return VECTOR(*(VECTOR if operand == VECTOR else types.float32 for operand in operands)), emit
 
 
-def _llvm(name: str) -> Callable[..., Any]:
+def llvm(name: str) -> Callable[..., Any]:
+    """Builds a call of one of LLVM's functions on vectors."""
+
     def build(builder: Any, *args: Any) -> Any:
-        floats = args[0].type
-        kind, title = ir.FunctionType(floats, [floats] * len(args)), f"{name}.v{floats.count}f32"
+        kind, title = ir.FunctionType(FLOATS, [FLOATS] * len(args)), f"{name}.v{LANES}f32"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, title), args)
 
     return build
@@ -126,13 +140,13 @@ def _llvm(name: str) -> Callable[..., Any]:
 @intrinsic
 def add_scaled(_: Any, total: Any, factor: Any, vector: Any) -> Any:
     """total + factor·vector, in one instruction"""
-    fused = _llvm("llvm.fmuladd")
+    fused = llvm("llvm.fmuladd")
     return _elementwise(lambda builder, t, f, v: fused(builder, f, v, t), total, factor, vector)
 
 
 @intrinsic
 def magnitude(_: Any, vector: Any) -> Any:
-    return _elementwise(_llvm("llvm.fabs"), vector)
+    return _elementwise(llvm("llvm.fabs"), vector)
 
 
 @intrinsic

@@ -29,7 +29,7 @@ def without_a_correction(monkeypatch):
 
 
 def not_a_number(monkeypatch):
-    monkeypatch.setattr(winograd, "convolve", lambda x, weights, out: out.fill(torch.nan))
+    monkeypatch.setattr(winograd, "convolve", lambda x, u, out, *_: out.fill(torch.nan))
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def not_a_number(monkeypatch):
     [
         (leakier, "fused CPU kernels give wrong spikes"),
         (without_a_correction, "fused CPU kernels give wrong input gradients"),
-        (not_a_number, "event-driven kernels give wrong input gradients"),
+        (not_a_number, "Winograd kernels give wrong"),
     ],
 )
 def test_it_fails_with_the_cause_when_a_kernel_is_wrong(cli, monkeypatch, spoil, cause):

@@ -4,9 +4,8 @@ import re
 
 import torch
 from llvmlite import binding
-from numba.core.dispatcher import Dispatcher
 
-from fedsys.spiking import BNTTLIF, events, kernels, winograd
+from fedsys.spiking import BNTTLIF, kernels, thin, winograd
 from fedsys.spiking.synapses import SpikeConv2d
 
 TRIPLE = "aarch64-unknown-linux-gnu"
@@ -21,25 +20,17 @@ def portable(compiled):
 
 
 def test_every_kernel_compiles_to_neon():
-    x = (torch.rand(4, 32, 4, 4) < 0.3).float().requires_grad_()
-    currents = SpikeConv2d(32, 32)(x)
+    currents = SpikeConv2d(32, 32)(SpikeConv2d(3, 32)(torch.rand(4, 3, 4, 4)))
     for dtype in (torch.float32, torch.bfloat16):
         BNTTLIF(32, steps=2)(currents.to(dtype), pool=True).sum().backward(retain_graph=True)
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     raspberry_pi = binding.Target.from_triple(TRIPLE).create_target_machine("cortex-a72")
-    vectorised = set()
-    for module in (kernels, events, winograd):
-        for name, kernel in vars(module).items():
-            if isinstance(kernel, Dispatcher) and name[0] != "_":  # the rest are inside these
-                assert kernel.overloads, f"{name} was not exercised"
-                for compiled in kernel.overloads.values():
-                    code = portable(compiled)
-                    code.triple, code.data_layout = TRIPLE, str(raspberry_pi.target_data)
-                    if re.search(r"f(mla|mul|add)\s+v\d+\.4s", raspberry_pi.emit_assembly(code)):
-                        vectorised.add(f"{module.__name__.rpartition('.')[2]}.{name}")
-    assert vectorised >= {
-        *("kernels.forward", "kernels.backward", "kernels.moments", "kernels.subtract_line"),
-        *("events.convolve", "events.weight_gradient", "winograd.convolve"),
-    }
+    neurons = [kernels.forward, kernels.backward, kernels.moments, kernels.subtract_line]
+    for kernel in [*neurons, thin.sweep, winograd.convolve]:  # the rest are inside these
+        assert kernel.overloads, f"{kernel} was not exercised"
+        for compiled in kernel.overloads.values():
+            code = portable(compiled)
+            code.triple, code.data_layout = TRIPLE, str(raspberry_pi.target_data)
+            assert re.search(r"f(mla|mul|add)\s+v\d+\.4s", raspberry_pi.emit_assembly(code))

@@ -74,11 +74,6 @@ def naming_gpu_memory() -> Iterator[None]:
         ) from error
 
 
-def gpu_share(workers: int, gpus: int) -> float:
-    """The most of one GPU that each worker can have, to the four decimals that Ray counts."""
-    return 10_000 // -(-workers // gpus) / 10_000
-
-
 def thread_pool(workers: int, threads: int) -> ThreadPoolExecutor:
     """Workers that each give torch `threads` threads. Torch and the kernels release the GIL."""
     return ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(threads,))

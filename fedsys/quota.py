@@ -63,3 +63,8 @@ def _words(folder: Path, *names: str) -> list[str]:
     with suppress(OSError):  # only Linux has these files, and not every group has all
         return [word for name in names for word in (folder / name).read_text().split()]
     return []
+
+
+def gpu_share(workers: int, gpus: int) -> float:
+    """The most of one GPU that each worker can have, to the four decimals that Ray counts."""
+    return 10_000 // -(-workers // gpus) / 10_000

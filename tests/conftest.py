@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import shutil
@@ -51,6 +52,15 @@ def pytest_collection_modifyitems(items):
         if "subprocesses" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
     items.sort(key=lambda item: not item.get_closest_marker("slow"))
+
+
+def pytest_collectstart():
+    gc.disable()  # it would look through all that is imported, again and again, and find nothing
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_runtest_setup(item):

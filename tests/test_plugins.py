@@ -1,12 +1,13 @@
 """Users' own parts, named as module:Class."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from runs import ROOT, TINY, model_bytes, words
+from runs import ROOT, TINY, model_bytes, started_by_this_test, words
 from stateful import EVERY_AXIS
 
 import fedsys
@@ -108,13 +109,22 @@ def test_the_example_model_learns_and_the_example_attack_stops_it():
     assert run(model | {"attack.name": "own_attack:Saboteur"}).metrics["accuracy"] < 0.4
 
 
-def test_every_kind_of_part_and_dropout_give_one_model_on_both_engines(subprocesses):
+def test_every_kind_of_part_and_dropout_give_one_model_on_both_engines(
+    subprocesses, monkeypatch, tmp_path
+):
+    # Ray is dear to start, so this run also meets a long TMPDIR, Windows' `os` and a clients.py.
+    (long := tmp_path / "scratch-space-of-one-batch-job").mkdir()
+    monkeypatch.setenv("TMPDIR", str(long))
+    monkeypatch.delenv("RAY_TMPDIR")
+    monkeypatch.delattr(os, "getsid")
+    Path("clients.py").write_text("raise SystemExit('a file of the user was imported')")
     overrides = {"data.name": "mine:Stripes", "data.count": 40, "data.image_size": 8, "rounds": 3}
     overrides |= {"model.name": "mine:Dropping", "encoder.name": "mine:Threshold"}
     overrides |= EVERY_AXIS | {"attack.name": "stateful:Stale", "aggregator.name": "mine:Last"}
     here = run(overrides | {"workers": 1})
     assert (here.metrics["samples"], here.metrics["selected"]) == (32, [3])
     assert model_bytes(run(overrides | {"workers": 2}, engine="ray")) == model_bytes(here)
+    assert not started_by_this_test()
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,15 @@
 """`fedsys.run`."""
 
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fedsys.config.files import Overrides, find_config
-from fedsys.config.resolution import resolve
 from fedsys.errors import InputError, unknown
+from fedsys.imports import collection_paused
 from fedsys.runtime.engines import ray
-from fedsys.runtime.launch import launch
-from fedsys.runtime.start import out_folder
 
 ENGINES = ("ray", "inprocess")
 
@@ -46,9 +45,16 @@ def run(
     if ray_address and engine != "ray":
         raise InputError("--ray-address is for the ray engine. Leave out one of the two.")
     config = find_config(preset_or_path)
-    folder, experiment = out_folder(config, out, resume), resolve(config, overrides or ())
     if engine == "ray" and (ray_address := ray_address or os.environ.get("RAY_ADDRESS")):
         ray.check_address(ray_address)
 
-    folder = launch(experiment, config.stem, folder, resume, engine, ray_address)
+    # Both processes take seconds to import torch, so they do it side by side.
+    with ray.simulation(ray_address) if engine == "ray" else nullcontext() as simulation:
+        with collection_paused():
+            from fedsys.config.resolution import resolve
+            from fedsys.runtime.launch import launch
+            from fedsys.runtime.start import out_folder
+
+        folder, experiment = out_folder(config, out, resume), resolve(config, overrides or ())
+        folder = launch(experiment, config.stem, folder, resume, simulation, ray_address)
     return Result(folder.path, folder.summary()["metrics"])

@@ -6,7 +6,8 @@ import numpy as np
 from pydantic import Field, model_validator
 from torch import nn
 
-from attacks.settings import Attack, NoAttack
+from attacks.base import Attack
+from attacks.settings import NoAttack
 from fedsys.act.delay import DelayModel
 from fedsys.act.settings import ACTSettings, NoACT
 from fedsys.aggregation import Aggregator
@@ -19,12 +20,12 @@ from fedsys.data.reading import AUTO
 from fedsys.errors import InputError
 from fedsys.evaluation.extra import Metric, NoMetric
 from fedsys.evaluation.scoring import Evaluation
-from fedsys.hardware import gpu_count, gpu_share, pick_device
+from fedsys.hardware import gpu_count, pick_device
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt
 from fedsys.models.isolation import seeded_globals
 from fedsys.plugins import digest, is_local, is_own
-from fedsys.quota import cores
+from fedsys.quota import cores, gpu_share
 from fedsys.round import ServerOptimizer
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.runs.folder import RunFolder

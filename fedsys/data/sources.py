@@ -1,6 +1,7 @@
 """A reader for each data set."""
 
 from collections.abc import Callable
+from importlib.metadata import distribution
 
 import numpy as np
 
@@ -18,16 +19,16 @@ from fedsys.errors import InputError
 
 
 def digits(request: Request) -> Splits:
-    from sklearn.datasets import load_digits  # slow to import
-
     if request.path:
         raise InputError(
             f"The digits are built in, and {request.path} is not read for them. "
             "For your own pictures, set data.name=folder."
         )
-    bunch = load_digits()
-    pixels = np.round(bunch.images * (255 / 16)).astype(np.uint8)[..., None]
-    images = Images(resized_all(pixels, request.side), bunch.target.astype(np.int64))
+    # scikit-learn's own file, as importing it would cost each process two seconds.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(file), np.int64, delimiter=",")
+    pixels = np.round(table[:, :-1] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8, 1)
+    images = Images(resized_all(pixels, request.side), table[:, -1])
     return Splits(*images.split(0.2, "test"))
 
 

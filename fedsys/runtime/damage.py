@@ -5,7 +5,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from attacks.settings import Attack
+from attacks.base import Attack
 from fedsys.config.experiment import Experiment
 from fedsys.data.names import some
 from fedsys.errors import InputError

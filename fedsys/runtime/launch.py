@@ -8,6 +8,7 @@ from fedsys.errors import InputError
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.capacity import check_gpu_share
 from fedsys.runtime.engines import inprocess, ray
+from fedsys.runtime.engines.process import Engine
 from fedsys.runtime.loading import as_recorded, fitted, load_data
 from fedsys.runtime.start import started
 from fedsys.terminal import showing_progress
@@ -20,13 +21,17 @@ def launch(
     name: str,
     folder: RunFolder | None,
     resume: bool,
-    engine: str = "inprocess",
+    simulation: Engine | None = None,
     ray_address: str | None = None,
 ) -> RunFolder:
-    """Returns the finished run's folder. Without a `folder`, it makes one that is called `name`."""
+    """Returns the finished run's folder. Without a `folder`, it makes one that is called `name`.
+
+    The clients train on Ray if there is a `simulation` that can have them, and else in process.
+    """
     with showing_progress():
-        if engine == "ray" and stays_in_process(experiment.local_plugins(), ray_address):
-            engine = "inprocess"
+        if simulation and stays_in_process(experiment.local_plugins(), ray_address):
+            simulation = None
+        engine = "ray" if simulation else "inprocess"
         if engine == "ray" and not ray_address:
             check_gpu_share(experiment)
         experiment = as_recorded(experiment, folder)
@@ -35,8 +40,8 @@ def launch(
         volumes = experiment.volumes(dataset)
         clients = "elsewhere" if ray_address else engine
         with started(experiment, dataset, volumes, name, folder, resume, clients) as (plan, folder):
-            if not folder.finished and engine == "ray":
-                ray.run(folder, ray_address)
+            if not folder.finished and simulation:
+                ray.run(simulation, folder.path)
             elif not folder.finished:
                 inprocess.run(plan, dataset, folder)
     return folder

@@ -26,6 +26,15 @@ STYLE = {
 }
 
 
+class ReportFigure(NamedTuple):
+    name: str
+    """Its files are called so."""
+    title: str
+    caption: str
+    figure: Figure
+    table: list[list[str]] | None = None
+
+
 class Series(NamedTuple):
     label: str
     x: Sequence[float]
@@ -86,7 +95,7 @@ def matrix(
     image = axes.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto", interpolation="none")
     _ticks(axes, "x", columns)
     _ticks(axes, "y", rows)
-    if len(rows) > 20 or len(columns) > 12:
+    if len(rows) > 30 or len(columns) > 12:
         figure.colorbar(image)
         return figure
     figure.set_figheight(max(1.6, 0.3 * len(rows)))
@@ -113,7 +122,7 @@ def _canvas(x: str, y: str) -> tuple[Figure, Axes]:
 
 
 def _ticks(axes: Axes, side: str, names: Sequence[str]) -> None:
-    step = -(-len(names) // 20)
+    step = -(-len(names) // (20 if side == "x" else 30))
     slanted = side == "x" and sum(len(name) + 1 for name in names[::step]) > 50
     style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     getattr(axes, f"set_{side}ticks")(range(0, len(names), step), names[::step], **style)

@@ -2,66 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image
 
 from fedsys.evaluation.clients import client_accuracies
 from fedsys.studies import charts
-from fedsys.studies.labels import differing, label_of, told_apart
+from fedsys.studies.attack_grid import attack_grid
+from fedsys.studies.charts import ReportFigure
+from fedsys.studies.labels import differing, told_apart
 from fedsys.studies.results import Group, Run
-from fedsys.studies.tables import COLUMNS, Table
+from fedsys.studies.tables import COLUMNS
 from fedsys.terminal import printable
 
 MAX_DETAILS = 6
 """Settings that get figures of their own."""
 RATES = ("accuracy", "precision", "recall", "specificity", "f1")
 Groups = Sequence[Group]
-
-
-class ReportFigure(NamedTuple):
-    name: str
-    """Of its files."""
-    title: str
-    caption: str
-    figure: Figure
-    table: Table | None = None
-
-
-def attack_grid(groups: Groups) -> Iterator[ReportFigure]:
-    scored = [(g.finished[0].setting, score) for g in groups if (score := g.final("accuracy"))]
-    own = [{k: v for k, v in s.items() if k.startswith("attack.")} for s, _ in scored]
-    rest = [{k: v for k, v in s.items() if not k.startswith("attack.")} for s, _ in scored]
-    attacks, defences = _labels(own, "attack.name"), _labels(rest, "aggregator.name")
-    hostile = {a for a, s in zip(attacks, own, strict=True) if s.get("attack.name") != "none"}
-    if not hostile or len(scored) < 2:
-        return
-    cells = {(d, a): score for d, a, (_, score) in zip(defences, attacks, scored, strict=True)}
-    rows, columns = list(dict.fromkeys(defences)), list(dict.fromkeys(attacks))
-    for row in rows:
-        if met := [cells[row, attack] for attack in hostile if (row, attack) in cells]:
-            cells[row, "Worst case"] = min(met, key=lambda score: score.mean)
-    columns.append("Worst case")
-    found = [[cells.get((row, column)) for column in columns] for row in rows]
-    means = np.array([[100 * s.mean if s else np.nan for s in scores] for scores in found])
-    texts = [[s.text(100) if s else "-" for s in scores] for scores in found]
-    yield ReportFigure(
-        "attacks",
-        "Attacks and defences",
-        "The last round's accuracy, in %. The worst case is over the attacks in that row.",
-        charts.matrix(means, columns, rows, "Attack", "Defence", ".1f"),
-        [["Defence", *columns], *([row, *t] for row, t in zip(rows, texts, strict=True))],
-    )
-    if clean := [place for place, column in enumerate(columns[:-1]) if column not in hostile]:
-        lost = np.delete(means[:, clean[:1]] - means, clean, 1)
-        if np.isnan(lost).all():
-            return
-        attacked = [column for place, column in enumerate(columns) if place not in clean]
-        caption = "Each defence's accuracy with no attack, less that under the attack."
-        figure = charts.matrix(lost, attacked, rows, "Attack", "Defence", ".1f")
-        yield ReportFigure("points-lost", "Points lost", caption, figure)
 
 
 def curves(groups: Groups) -> Iterator[ReportFigure]:
@@ -203,11 +161,6 @@ def _bars(
     if series := {label: values for label, values in series.items() if values}:
         caption += _first(series, len(charts.COLOURS))
         yield ReportFigure(name, title, caption, charts.bars(series, x, y, log_y))
-
-
-def _labels(settings: list[dict[str, Any]], fallback: str) -> list[str]:
-    named = zip(told_apart(settings), settings, strict=True)
-    return [printable(label or label_of({fallback: s.get(fallback)})) for label, s in named]
 
 
 def _first(series: Any, limit: int) -> str:

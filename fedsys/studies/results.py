@@ -16,6 +16,8 @@ from fedsys.studies.labels import label_of, told_apart
 from fedsys.terminal import printable
 
 MANIFEST = "sweep.json"
+DIVERGED = "diverged.txt"
+"""A sweep leaves it in the folder of a run whose model has turned NaN."""
 TOTALS = ("bytes_up", "bytes_down", "rejected")
 
 
@@ -65,6 +67,11 @@ class Group:
     @property
     def finished(self) -> list[Run]:
         return [run for run in self.runs if run.summary]
+
+    @property
+    def diverged(self) -> bool:
+        """Whether the model turned NaN with any seed. No accuracy is worse."""
+        return any((run.folder.path / DIVERGED).exists() for run in self.runs if not run.summary)
 
     @property
     def finals(self) -> list[dict[str, Any]]:

@@ -1,41 +1,26 @@
 """The process that hands a sweep's runs to Ray, as one task each, and reports as they end."""
 
 import os
-import traceback
 from pathlib import Path
 from typing import Any
 
-from fedsys.config.files import flatten
-from fedsys.config.resolution import assemble
-from fedsys.errors import InputError, RunError
-from fedsys.hardware import gpu_share
+from fedsys.imports import collection_paused
 from fedsys.plugins import project
-from fedsys.quota import cores
-from fedsys.runs.folder import RunFolder
+from fedsys.quota import cores, gpu_share
 from fedsys.runtime.engines.process import Parent
-from fedsys.runtime.launch import launch
 from fedsys.runtime.patches import keep_ray_private
 
 
 def train(config: dict[str, Any], folder: Path, modules: Path) -> dict[str, Any]:
+    with collection_paused():  # in the worker: the scheduler itself has no use for torch
+        from fedsys.studies.attempt import attempt
+
     os.environ["FEDSYS_PROJECT"] = str(modules)
     return attempt(config, folder)
 
 
-def attempt(config: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Run what is left of one run in this process. Returns its accuracy, or why it failed."""
-    try:
-        finished = launch(assemble(flatten(config)), "", RunFolder(folder), resume=True)
-    except (InputError, RunError, OSError) as error:
-        return {"failure": str(error)}
-    except Exception as error:
-        if folder.is_dir():
-            (folder / "engine.log").write_text(traceback.format_exc(), "utf-8", "replace")
-        return {"failure": f"{type(error).__name__}: {error}. See engine.log in its folder."}
-    return {"accuracy": finished.summary()["metrics"]["accuracy"]}
-
-
-def main(parent: Parent) -> None:
+def main() -> None:
+    parent = Parent()
     keep_ray_private()
     import ray
 
@@ -68,7 +53,3 @@ def main(parent: Parent) -> None:
             outcome = {"failure": f"Its worker died. If memory ran out, lower --jobs. {error}"}
         parent.send(name=running.pop(ended), **outcome)
     parent.send(error=None)
-
-
-if __name__ == "__main__":
-    main(Parent())

@@ -13,19 +13,21 @@ from fedsys.errors import InputError, RunError
 from fedsys.files import expanded, write_atomically
 from fedsys.runs.folder import FORMAT, RunFolder, locked, read_versioned
 from fedsys.runtime.capacity import check_gpu_share
-from fedsys.runtime.engines.process import reports_of
+from fedsys.runtime.engines.process import engine_process
 from fedsys.runtime.engines.ray import check_address
 from fedsys.runtime.launch import stays_in_process
 from fedsys.runtime.loading import as_recorded, fitted, is_from_first_release, load_data
 from fedsys.runtime.resume import continued
 from fedsys.runtime.start import check
+from fedsys.studies.attempt import attempt
 from fedsys.studies.plan import Planned, plan
 from fedsys.studies.results import MANIFEST, read_sweep
-from fedsys.studies.scheduler import attempt
 from fedsys.studies.tables import as_text, write_csv, write_hparams
 from fedsys.terminal import printable, showing_progress
 
 log = logging.getLogger("fedsys")
+Outcome = dict[str, Any]
+"""A run's `name`, and its `accuracy` or else its `failure`."""
 
 
 def sweep(
@@ -44,34 +46,52 @@ def sweep(
     study = find_config(study_or_path, "study")
     runs = plan(study, read_overrides(overrides or ()))
     folder = expanded(out or Path("runs", study.stem)).absolute()
+    with showing_progress():
+        failures = carry_out(runs, study.stem, folder, jobs, dry_run, ray_address)
+        if not dry_run:
+            table = as_text(read_sweep(folder))
+            log.info("\n%s\n\nThe table is in %s", table, folder / "results.csv")
+    raise_for(failures, len(runs))
+    return folder
+
+
+def carry_out(
+    runs: list[Planned],
+    name: str,
+    folder: Path,
+    jobs: int | None,
+    dry_run: bool,
+    ray_address: str | None,
+) -> list[Outcome]:
+    """Check all the runs, make those that have not finished, and return those that failed."""
     _refuse_other(folder)
     runs = _reading_alike(runs, folder)
     if ray_address := ray_address or os.environ.get("RAY_ADDRESS"):
         check_address(ray_address)
+    done = _check(runs, folder, on_cluster=bool(ray_address))
+    left = [run for run in runs if done[run.name] is not None]
+    log.info("%d runs, of which %d have finished.", len(runs), len(runs) - len(left))
+    if dry_run:
+        for run in runs:
+            state = {None: "finished", 0: "to run"}.get(done[run.name], "to resume")
+            log.info("%-10s %s", state, run.name)
+        return []
 
-    with showing_progress():
-        done = _check(runs, folder, on_cluster=bool(ray_address))
-        left = [run for run in runs if done[run.name] is not None]
-        log.info("%d runs, of which %d have finished.", len(runs), len(runs) - len(left))
-        if dry_run:
-            for run in runs:
-                state = {None: "finished", 0: "to run"}.get(done[run.name], "to resume")
-                log.info("%-10s %s", state, run.name)
-            return folder
+    with locked(folder):
+        listed = [{"folder": run.name, "choices": run.choices} for run in runs]
+        manifest = {"format": FORMAT, "study": name, "runs": listed}
+        write_atomically(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
+        log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder)))
+        failures = list(_failures(left, folder, jobs, ray_address)) if left else []
+        groups = read_sweep(folder)
+        write_csv(groups, folder / "results.csv")
+        write_hparams(groups, folder)
+    return failures
 
-        with locked(folder):
-            listed = [{"folder": run.name, "choices": run.choices} for run in runs]
-            manifest = {"format": FORMAT, "study": study.stem, "runs": listed}
-            write_atomically(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
-            log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder)))
-            failures = list(_carry_out(left, folder, jobs, ray_address)) if left else []
-            groups = read_sweep(folder)
-            write_csv(groups, folder / "results.csv")
-            write_hparams(groups, folder)
-        log.info("\n%s\n\nThe table is in %s", as_text(groups), folder / "results.csv")
-    if failures:
-        raise RunError("\n".join([f"{len(failures)} of {len(runs)} runs failed:", *failures]))
-    return folder
+
+def raise_for(failures: list[Outcome], runs: int) -> None:
+    if lines := [f"  {failed['name']}: {printable(failed['failure'])}" for failed in failures]:
+        raise RunError("\n".join([f"{len(lines)} of {runs} runs failed:", *lines]))
 
 
 def _refuse_other(folder: Path) -> None:
@@ -116,25 +136,24 @@ def _data_key(run: Planned) -> str:
     return repr((data, (data.train_noise or data.test_noise) and run.experiment.seed))
 
 
-def _carry_out(
+def _failures(
     runs: list[Planned], folder: Path, jobs: int | None, address: str | None
-) -> Iterator[str]:
-    """Yields a line for each run that fails."""
+) -> Iterator[Outcome]:
     for count, outcome in enumerate(_outcomes(runs, folder, jobs, address), 1):
         result = "failed" if "failure" in outcome else f"{outcome['accuracy']:.2%}"
         log.info("[%d/%d] %s: %s", count, len(runs), outcome["name"], result)
         if "failure" in outcome:
-            yield f"  {outcome['name']}: {printable(outcome['failure'])}"
+            yield outcome
 
 
 def _outcomes(
     runs: list[Planned], folder: Path, jobs: int | None, address: str | None
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Outcome]:
     local_plugins = [name for run in runs for name in run.experiment.local_plugins()]
     if stays_in_process(local_plugins, address):
         for run in runs:
             yield {"name": run.name} | attempt(run.experiment.as_config(), folder / run.name)
         return
     orders = {"jobs": jobs, "runs": {run.name: run.experiment.as_config() for run in runs}}
-    with reports_of("fedsys.studies.scheduler", orders, folder, address) as reports:
-        yield from reports
+    with engine_process("fedsys.studies.scheduler", address) as scheduler:
+        yield from scheduler.reports(orders, folder)

@@ -37,8 +37,11 @@ COLUMNS = {
     "modelled_objective": Column("Objective", 1, ".3f"),
     "energy_uj/snn_int": Column("µJ per image", 1),
     "worst_client_accuracy": Column("Worst client %"),
+    "attack_success": Column("Backdoor success %"),
+    "full_energy_uj/int": Column("µJ per image, in full", 1),
 }
-BRIEF = ("accuracy", "worst_client_accuracy", "f1", "loss", "bytes_up", "modelled_total_delay")
+BRIEF = ("accuracy", "worst_client_accuracy", "attack_success", "f1", "loss", "bytes_up")
+BRIEF += ("modelled_total_delay",)
 
 
 def table(groups: Sequence[Group], metrics: Sequence[str]) -> Table:
@@ -55,7 +58,10 @@ def table(groups: Sequence[Group], metrics: Sequence[str]) -> Table:
 
 
 def as_text(groups: Sequence[Group]) -> str:
-    rows = table(groups, BRIEF)
+    return aligned(table(groups, BRIEF))
+
+
+def aligned(rows: Table) -> str:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
         "   ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows

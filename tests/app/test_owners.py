@@ -86,7 +86,9 @@ def test_data_without_owners_is_refused():
 @pytest.mark.slow
 def test_the_femnist_preset_asks_a_tenth_of_the_writers(real_data):
     settings = {"data.path": real_data("femnist"), "rounds": 1, "train.batches": 1}
-    run = fedsys.run("femnist", settings | {"model.width": 0.125}, engine="inprocess")
+    run = fedsys.run(
+        "femnist", settings | {"model.width": 0.125, "model.steps": 1}, engine="inprocess"
+    )
     writers = np.load(real_data("femnist/femnist-writers.npz"))["client_train"]
     assert np.sum(summary(run)["class_counts"], 1).tolist() == np.bincount(writers).tolist()
     assert sum(name.startswith("modelled_device_delay/") for name in run.metrics) == 11

@@ -45,6 +45,7 @@ def test_a_run_and_a_sweep_use_both_nodes_and_give_the_one_node_model(address, m
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("witness.py").write_text(WITNESS)
     overrides = TINY_CNN | {"attack.name": "witness:Witness", "attack.fraction": 1, "rounds": 4}
+    del overrides["workers"]
     alone = model_bytes(fedsys.run("quickstart", overrides, engine="inprocess"))
     assert model_bytes(fedsys.run("quickstart", overrides, ray_address=address)) == alone
     assert len([node.unlink() for node in Path().glob("node-*")]) == 2

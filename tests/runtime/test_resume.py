@@ -3,7 +3,7 @@
 import errno
 import json
 import random
-import signal
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -20,19 +20,25 @@ from fedsys.runs.recorder import Recorder
 
 SHORT = TINY | {"rounds": 6, "checkpoint.every": 2, "eval.every": 3}
 
-# Kills itself at its nth write to the run folder, or renaming or removal in it.
+# For each COUNT:WHERE, a fork of it kills itself at that write there, or renaming or removal.
 DOOMED = """
-import os, signal, sys
-import fedsys
-left = int(sys.argv[1])
-def count_down(event, args):
-    global left
-    writes = event == "open" and set("wa") & set(args[1] or "")
-    changes = writes or event in ("os.rename", "os.remove")
-    if changes and sys.argv[2] in str(args[0]) and not (left := left - 1):
-        os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(count_down)
-fedsys.run(sys.argv[3], sys.argv[4:], out="broken", engine="inprocess", resume=True)
+import multiprocessing, os, signal, sys
+import fedsys, fedsys.runtime.launch, fedsys.spiking.convolution, fedsys.spiking.fused
+def doomed(left, where):
+    def count_down(event, args):
+        nonlocal left
+        writes = event == "open" and set("wa") & set(args[1] or "")
+        changes = writes or event in ("os.rename", "os.remove")
+        if changes and where in str(args[0]) and not (left := left - 1):
+            os.kill(os.getpid(), signal.SIGKILL)
+    sys.addaudithook(count_down)
+    fedsys.run(sys.argv[2], sys.argv[3:], out="broken", engine="inprocess", resume=True)
+for moment in sys.argv[1].split():
+    count, where = moment.split(":")
+    fork = multiprocessing.get_context("fork").Process(target=doomed, args=(int(count), where))
+    fork.start()
+    fork.join()
+    assert fork.exitcode == -signal.SIGKILL
 """
 
 
@@ -80,18 +86,15 @@ def test_sigkill_at_seeded_moments_changes_nothing(preset, overrides):
     np.savez("data.npz", x=x, y=np.arange(120) % 2)
     settings = {"data.path": "data.npz", "data.image_size": 8, "partition.clients": 8}
     settings |= {"strategy.fraction": 0.75, "rounds": 10, "checkpoint.every": 2, "eval.every": 5}
-    settings |= overrides
+    settings |= overrides | {"workers": 1}
     moments = random.Random(preset)
     # Among the clients' files of a checkpoint, just before the server's counts, and anywhere.
-    for count, where in [
-        (moments.randint(25, 35), "checkpoint/clients"),
-        (5, "checkpoint/.partial"),
-        (moments.randint(10, 60), "broken"),
-    ]:
-        command = [sys.executable, "-c", DOOMED, str(count), where, preset, *words(settings)]
-        killed = subprocess.run(command, capture_output=True, text=True)
-        assert killed.returncode == -signal.SIGKILL, killed.stderr
-    assert "Resuming after round 0" not in killed.stdout
+    deaths = f"{moments.randint(25, 35)}:checkpoint/clients 5:checkpoint/.partial"
+    deaths += f" {moments.randint(10, 60)}:broken"
+    command = [sys.executable, "-u", "-c", DOOMED, deaths, preset, *words(settings)]
+    killed = subprocess.run(command, capture_output=True, text=True)
+    assert killed.returncode == 0, killed.stderr
+    assert int(re.findall(r"Resuming after round (\d+)", killed.stdout)[-1]) > 0
     resumed = fedsys.run(preset, settings, out="broken", engine="inprocess", resume=True)
     assert_same_run(resumed, fedsys.run(preset, settings, engine="inprocess"))
 

@@ -75,7 +75,7 @@ def test_the_attack_grid_has_each_defences_worst_case():
         ["median", "90.00", "80.00", "70.00", "70.00"],
     ]
     points = [text.get_text() for text in lost.figure.axes[0].texts]
-    assert points == ["-10.0", "-30.0", "-10.0", "10.0", "20.0", "20.0"]
+    assert points == ["-10.0", "10.0", "-30.0", "20.0", "-10.0", "20.0"]
 
 
 def test_a_number_that_varies_gets_an_axis():

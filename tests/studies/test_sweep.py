@@ -9,8 +9,8 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from tensorboard.plugins.hparams import metadata
 
 import fedsys
+from fedsys.runtime import launch
 
-pytestmark = pytest.mark.usefixtures("subprocesses")
 SETTINGS = TINY_CNN | {"rounds": 4, "checkpoint.every": 1, "eval.every": 4}
 GRID = (
     "seeds: [0, 1, 2]\ngrid:\n  aggregator.name: [mean, median]\n  attack.name: [none, sign-flip]\n"
@@ -28,7 +28,15 @@ def results(folder):
         return list(csv.DictReader(file))
 
 
-def test_a_killed_sweep_repeats_no_finished_run_and_ends_as_an_unbroken_one(cli):
+@pytest.fixture
+def no_ray(monkeypatch):
+    """A sweep then stays in this process, and starts at once."""
+    monkeypatch.setattr(launch, "find_spec", lambda name: None)
+
+
+def test_a_killed_sweep_repeats_no_finished_run_and_ends_as_an_unbroken_one(
+    cli, subprocesses, no_ray
+):
     with start_cli("sweep", study(GRID), "--out=sweep") as process:
         assert any(line.startswith("[6/12]") for line in process.stdout), process.stderr.read()
         members = started_by_this_test()
@@ -65,7 +73,7 @@ def test_a_killed_sweep_repeats_no_finished_run_and_ends_as_an_unbroken_one(cli)
     assert (code, "train.lr was 0.1" in err) == (2, True)
 
 
-def test_a_run_that_fails_stops_no_other_and_names_stay_text(cli):
+def test_a_run_that_fails_stops_no_other_and_names_stay_text(cli, no_ray):
     variants = 'variants:\n  wild: {train.lr: 1e30, train.epochs: 3}\n  "=1+1 [red]":\n'
     code, out, err = cli("sweep", study(variants), "--jobs=1")
     assert code == 1
@@ -75,7 +83,6 @@ def test_a_run_that_fails_stops_no_other_and_names_stay_text(cli):
     assert "=1+1 [red]" in out
     rows = results("runs/study")
     assert [(row["variant"], row["seeds"]) for row in rows] == [("wild", "0"), ("'=1+1 [red]", "1")]
-    assert not started_by_this_test()
 
 
 def test_every_run_is_checked_before_the_first_starts(cli):

@@ -11,8 +11,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,25 +26,49 @@ from fedsys.plugins import project
 from fedsys.runtime.patches import OFFLINE
 
 Report = dict[str, Any]
+RUN = "import gc; gc.disable(); import {0}; gc.freeze(); gc.enable(); {0}.main()"
+"""The garbage collector would slow the imports down, and would find nothing."""
 MARK = "FEDSYS_ENGINE"
 """A variable that all the engine's processes inherit, by which even orphans can be found."""
 
 
+@dataclass(frozen=True)
+class Engine:
+    """A process that has been started, and waits for its orders."""
+
+    process: subprocess.Popen[str]
+    noise: Path
+    """Holds what it has printed before it knew its folder."""
+
+    def reports(self, orders: dict[str, Any], folder: Path) -> Iterator[Report]:
+        """What it prints from now on goes to engine.log in the folder."""
+        with suppress(BrokenPipeError):
+            print(json.dumps(orders | {"folder": str(folder)}), file=self.process.stdin, flush=True)
+        for report in map(json.loads, self.process.stdout or ()):
+            if "error" not in report:
+                yield report
+            elif report["error"]:
+                raise (InputError if report.get("input") else RunError)(report["error"])
+            else:
+                return
+        with (folder / "engine.log").open("ab") as log:
+            log.write(self.noise.read_bytes())
+        raise RunError(f"Ray stopped before the end. See {folder / 'engine.log'}")
+
+
 @contextmanager
-def reports_of(
-    module: str, orders: dict[str, Any], folder: Path, ray_address: str | None
-) -> Iterator[Iterator[Report]]:
-    """Start `python -m module`, which makes a `Parent`. What it prints goes to engine.log."""
+def engine_process(module: str, ray_address: str | None) -> Iterator[Engine]:
+    """Start the module's `main`, which makes a `Parent`. It can import while the caller does."""
     env = OFFLINE | {"PYTHONPATH": _python_path(), "FEDSYS_PROJECT": str(project())}
     # Without SPT_NOENV, Ray's workers overwrite their environment with their title.
     env |= {MARK: uuid4().hex, "SPT_NOENV": "1"}
     env |= {"RAY_ADDRESS": ray_address} if ray_address else {}
     with (
-        (folder / "engine.log").open("ab") as noise,
         # Ray's workers import from this folder first, so it must hold no one's files.
         TemporaryDirectory(prefix="fedsys-", ignore_cleanup_errors=True) as empty,
+        Path(empty, "early.log").open("wb") as noise,
         subprocess.Popen(
-            [sys.executable, "-P", "-m", module, folder, str(os.getpid())],
+            [sys.executable, "-P", "-c", RUN.format(module), str(os.getpid())],
             cwd=empty,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -56,22 +81,10 @@ def reports_of(
         ) as process,
     ):
         try:
-            with suppress(BrokenPipeError):
-                print(json.dumps(orders), file=process.stdin, flush=True)
-            yield _until_the_end(map(json.loads, process.stdout or ()), folder)
+            yield Engine(process, Path(noise.name))
         finally:
+            process.kill()
             end_marked(env[MARK])
-
-
-def _until_the_end(reports: Iterable[Report], folder: Path) -> Iterator[Report]:
-    for report in reports:
-        if "error" not in report:
-            yield report
-        elif report["error"]:
-            raise (InputError if report.get("input") else RunError)(report["error"])
-        else:
-            return
-    raise RunError(f"Ray stopped before the end. See {folder / 'engine.log'}")
 
 
 class Parent(logging.Handler):
@@ -79,11 +92,13 @@ class Parent(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.folder = Path(sys.argv[1])
-        self.process = psutil.Process(int(sys.argv[2]))
+        self.process = psutil.Process(int(sys.argv[1]))
         self.orders = json.loads(input())
+        self.folder = Path(self.orders["folder"])
         self._pipe = os.fdopen(os.dup(1), "w")
-        os.dup2(2, 1)
+        with (self.folder / "engine.log").open("ab") as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def send(self, **report: Any) -> None:

@@ -2,19 +2,23 @@
 
 import logging
 import socket
+from contextlib import AbstractContextManager
+from pathlib import Path
 
 from fedsys.errors import InputError
-from fedsys.runs.folder import RunFolder
-from fedsys.runtime.engines.process import reports_of
+from fedsys.runtime.engines.process import Engine, engine_process
 
 log = logging.getLogger("fedsys")
 
 
-def run(folder: RunFolder, address: str | None) -> None:
+def simulation(address: str | None) -> AbstractContextManager[Engine]:
+    return engine_process("fedsys.runtime.engines.simulation", address)
+
+
+def run(engine: Engine, folder: Path) -> None:
     """The simulation's process reads the experiment from the folder."""
-    with reports_of("fedsys.runtime.engines.simulation", {}, folder.path, address) as reports:
-        for report in reports:
-            log.log(report["level"], "%s", report["text"])
+    for report in engine.reports({}, folder):
+        log.log(report["level"], "%s", report["text"])
 
 
 def check_address(address: str) -> None:

@@ -21,7 +21,8 @@ from fedsys.runtime.serving import serve
 log = logging.getLogger("fedsys")
 
 
-def main(parent: Parent) -> None:
+def main() -> None:
+    parent = Parent()
     folder = RunFolder(parent.folder)
     log.addHandler(parent)
     log.setLevel(logging.INFO)
@@ -55,7 +56,3 @@ def main(parent: Parent) -> None:
         cause = error.__cause__.__cause__ if error.__cause__ else None
         parent.send(error=f"Ray did not start: {cause or error}. See {folder.path}/engine.log")
         raise
-
-
-if __name__ == "__main__":
-    main(Parent())

@@ -1,0 +1,143 @@
+"""`fedsys.audit`: a defence against every attack, as a sweep."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedsys.config.experiment import Experiment
+from fedsys.config.files import (
+    FlatConfig,
+    Overrides,
+    find_config,
+    flatten,
+    read_config,
+    read_overrides,
+)
+from fedsys.config.resolution import assemble
+from fedsys.errors import InputError, unknown
+from fedsys.files import expanded
+from fedsys.plugins import is_own, reference_to
+from fedsys.studies.findings import NO_ATTACK, REFERENCE, RULE, findings
+from fedsys.studies.plan import Planned
+from fedsys.studies.results import read_sweep
+from fedsys.studies.sweep import carry_out, raise_for
+from fedsys.terminal import showing_progress
+
+log = logging.getLogger("fedsys")
+ATTACKS: dict[str, FlatConfig] = {
+    "noise": {"name": "noise"},
+    "sign-flip": {"name": "sign-flip"},
+    "label-flip": {"name": "label-flip"},
+    "drift": {"name": "drift"},
+    "alie": {"name": "alie"},
+    "ipm": {"name": "ipm"},
+    "minmax": {"name": "minmax"},
+    "minsum": {"name": "minsum"},
+    "adaptive-minmax": {"name": "adaptive-minmax"},
+    "mimic": {"name": "mimic"},
+    "sparse": {"name": "sparse"},
+    "split": {"name": "split"},
+    "decoy": {"name": "decoy"},
+    "optimal-alie": {"name": "optimal-alie"},
+    "optimal-alie-down": {"name": "optimal-alie", "sign": -1},
+    "optimal-ipm": {"name": "optimal-ipm"},
+    "late-minmax": {"name": "minmax"},
+    "late-drift": {"name": "drift"},
+    "backdoor": {"name": "backdoor"},
+    "scaled-backdoor": {"name": "backdoor", "scale": 4},
+}
+"""Each one's `attack` section. Those called late wait until half of the rounds are over."""
+PLAIN_MEAN = {"aggregator.name": "mean", "aggregator.weights": "equal"}
+PLAIN_MEAN |= {"aggregator.before": "none", "aggregator.reuse": "0", "strategy.name": "fedavg"}
+QUICK_IMAGES = 1000
+QUICK_ROUNDS = 5
+
+
+def audit(
+    preset_or_path: str | Path,
+    overrides: Overrides | None = None,
+    *,
+    attacks: Sequence[str | type] | None = None,
+    quick: bool = False,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    dry_run: bool = False,
+    ray_address: str | None = None,
+) -> Path:
+    """Run a config's defence against each attack, print the worst first, and return the folder.
+
+    The overrides may give lists as `seeds` and `aggregator.name`. `attacks` replaces the whole set,
+    and may name plug-ins. A `quick` audit has a tenth of the rounds. It resumes like a sweep.
+    """
+    config = find_config(preset_or_path)
+    runs = plan_audit(config, read_overrides(overrides or ()), attacks, quick)
+    name = f"audit-{config.stem}{'-quick' if quick else ''}"
+    folder = expanded(out or Path("runs", name)).absolute()
+    with showing_progress():
+        failures = carry_out(runs, name, folder, jobs, dry_run, ray_address)
+        if not dry_run:
+            log.info("\n%s", findings(read_sweep(folder)))
+            if quick:
+                log.info("A quick audit is only a guide: some attacks need many rounds to tell.")
+            log.info("The table is in %s", folder / "results.csv")
+    # A model that an attack has made diverge is a finding, and no fault of the audit.
+    raise_for([failure for failure in failures if "diverged" not in failure], len(runs))
+    return folder
+
+
+def plan_audit(
+    config: Path,
+    overrides: FlatConfig,
+    attacks: Sequence[str | type] | None = None,
+    quick: bool = False,
+) -> list[Planned]:
+    """For each seed, the reference; then each rule with no attack, and under each."""
+    overrides = dict(overrides)
+    fraction = overrides.pop("attack.fraction", None)
+    if fixed := [key for key in overrides if key.startswith("attack.")]:
+        raise InputError(f"An audit sets {fixed[0]} itself. Choose its attacks with --attack.")
+    named = [name if isinstance(name, str) else reference_to(name) for name in attacks or ATTACKS]
+    if "seeds" in overrides:
+        overrides["seed"] = overrides.pop("seeds")
+
+    runs: dict[str, Planned] = {}
+    for seed in _choices(overrides, "seed"):
+        for rule in _choices(overrides, RULE):
+            experiment = assemble(*read_config(config), overrides | seed | rule)
+            for run in _runs_of(experiment, named, fraction, quick):
+                runs.setdefault(run.name, run)
+    return list(runs.values())
+
+
+def _choices(overrides: FlatConfig, key: str) -> list[FlatConfig]:
+    values = overrides.get(key)
+    if not isinstance(values, list | tuple | range):
+        return [{}]
+    if not values:
+        raise InputError(f"{key} has no values. Give some, or leave it out.")
+    return [{key: value} for value in values]
+
+
+def _runs_of(
+    experiment: Experiment, attacks: list[str], fraction: Any, quick: bool
+) -> Iterator[Planned]:
+    config = flatten(experiment.as_config())
+    if fraction is None:
+        fraction = config.get("attack.fraction", 0.25)
+    config = {key: value for key, value in config.items() if not key.startswith("attack.")}
+    if quick:
+        rounds = min(experiment.rounds, max(QUICK_ROUNDS, experiment.rounds // 10))
+        images = min(experiment.eval.max_samples or QUICK_IMAGES, QUICK_IMAGES)
+        config |= {"rounds": rounds, "eval.every": rounds, "eval.max_samples": images}
+
+    rule = {RULE: experiment.aggregator.name}
+    yield Planned({"variant": REFERENCE}, assemble(config, PLAIN_MEAN))
+    yield Planned(rule | {"variant": NO_ATTACK}, assemble(config))
+    for name in attacks:
+        if name not in ATTACKS and not is_own(name):
+            raise unknown("attack", name, ATTACKS)
+        section = ATTACKS.get(name, {"name": name}) | {"fraction": fraction}
+        if name.startswith("late-"):
+            section["from_round"] = config["rounds"] // 2 + 1
+        yield Planned(rule | {"variant": name}, assemble(config, flatten({"attack": section})))

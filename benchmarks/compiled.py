@@ -33,7 +33,9 @@ class Block(nn.Module):
             x = F.linear(x.movedim(1, -1).flatten(1), self.weight)
         shape, dtype = x.shape[1:], x.dtype
         x = x.reshape(1 if constant else model.steps, -1, shape[-1]).float()
-        var, mean = torch.var_mean(x, (0, 1) if model.norm == "tdbn" else 1, 0, keepdim=True)
+        axes = (0, 1) if model.norm == "tdbn" else 1
+        mean = x.mean(axes, keepdim=True)
+        var = x.square().mean(axes, keepdim=True) - mean**2  # one pass, and cheaper than Welford's
         with torch.no_grad():
             self.mean.lerp_(mean, 0.1)
             self.var.lerp_(var, 0.1)

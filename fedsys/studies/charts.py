@@ -52,7 +52,10 @@ def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
         drawn += axes.plot(one.x, one.y, ls=dash, color=colour, lw=1.4, marker=marker, ms=3)
         band = np.subtract(one.y, one.spread), np.add(one.y, one.spread)
         low, high = np.clip(band, 0, 100) if y.endswith("%") else band
-        axes.fill_between(one.x, low, high, color=colour, alpha=0.18, lw=0)
+        if len(one.x) > 1:
+            axes.fill_between(one.x, low, high, color=colour, alpha=0.18, lw=0)
+        else:
+            axes.vlines(one.x, low, high, color=colour, lw=1)
     if wide:
         axis = getattr(axes, f"{wide}axis")
         values = [value for one in series for value in getattr(one, wide)]
@@ -60,7 +63,7 @@ def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
             axes.set(**{f"{wide}scale": "log"})
         else:
             axis.get_major_locator().set_params(nbins=5)
-        axis.set_major_formatter(EngFormatter() if wide == "x" else "{x:g}")
+        axis.set_major_formatter(EngFormatter() if wide == "x" and min(values) > 1 else "{x:g}")
     if wide != "x" and all(float(value).is_integer() for one in series for value in one.x):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     _legend(axes, drawn, [one.label for one in series])

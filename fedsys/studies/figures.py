@@ -93,6 +93,20 @@ def energy(groups: Groups) -> Iterator[ReportFigure]:
     yield from _bars("energy", "Energy by layer", caption, series, "", "µJ per image", log_y=True)
 
 
+def accuracy_by_energy(groups: Groups) -> Iterator[ReportFigure]:
+    series = [
+        charts.Series(group.label, [cost.mean], [100 * score.mean], [100 * (score.std or 0)])
+        for group in groups
+        if (cost := group.final("full_energy_uj/int")) and (score := group.final("accuracy"))
+    ]
+    costs = [one.x[0] for one in series]
+    if costs and max(costs) > 1.1 * min(costs):
+        figure = charts.lines(series, "Estimated µJ per image", COLUMNS["accuracy"].title, "x")
+        caption = "The last round's, by the full count of operations at integer costs."
+        caption += _first(series, charts.MAX_SERIES)
+        yield ReportFigure("accuracy-by-energy", "Accuracy against energy", caption, figure)
+
+
 def semantic(groups: Groups) -> Iterator[ReportFigure]:
     """XSFL's figures, for a semantic model or under ACT."""
     groups = [
@@ -135,7 +149,8 @@ def details(groups: Groups) -> Iterator[ReportFigure]:
 
 
 FIGURES: tuple[Callable[[Groups], Iterator[ReportFigure]], ...]
-FIGURES = (attack_grid, curves, clients, by_setting, retention, energy, semantic, details)
+FIGURES = (attack_grid, curves, clients, by_setting, retention, energy)
+FIGURES += (accuracy_by_energy, semantic, details)
 
 
 def _curve(group: Group, x: str, metric: str) -> charts.Series:

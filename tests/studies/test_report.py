@@ -78,6 +78,14 @@ def test_the_attack_grid_has_each_defences_worst_case():
     assert points == ["-10.0", "10.0", "-30.0", "20.0", "-10.0", "20.0"]
 
 
+def test_accuracy_is_drawn_against_the_full_energy():
+    runs = [run(f"all/{name}", {"model.name": name}) for name in ("cnn", "spiking-cnn")]
+    (shown,) = figures.accuracy_by_energy(read_all([Path("all")]))
+    assert [line.get_xydata().tolist() for line in shown.figure.axes[0].lines] == [
+        [[own.metrics["full_energy_uj/int"], 100 * own.metrics["accuracy"]]] for own in runs
+    ]
+
+
 def test_a_number_that_varies_gets_an_axis():
     runs = {steps: run(f"all/{steps}", {"model.steps": steps}) for steps in (10, 2)}
     (shown,) = figures.by_setting(read_all([Path("all")]))

@@ -73,7 +73,8 @@ def _cpu_kernels() -> Iterator[Finding]:
     dtypes = [torch.float32, torch.bfloat16] if has_native_bf16(CPU) else [torch.float32]
     faults = (fault_of("fused", CPU, dtype) for dtype in dtypes)
     yield _verdict("CPU neurons", TITLES["fused"], next(filter(None, faults), None), "SpikingJelly")
-    yield _verdict("CPU synapses", "our Winograd kernels", _convolution_fault(), "torch")
+    fault = _convolution_fault(channels=32) or _convolution_fault(channels=3)
+    yield _verdict("CPU synapses", "our convolutions", fault, "torch")
 
     from fedsys.spiking.vectors import uncached  # once the kernels have been defined
 
@@ -88,11 +89,11 @@ def _verdict(topic: str, title: str, fault: str | None, reference: str) -> Findi
     return Finding(topic, f"{title}, which agree with {reference}")
 
 
-def _convolution_fault() -> str | None:
+def _convolution_fault(channels: int) -> str | None:
     generator = torch.Generator().manual_seed(0)
-    x = (torch.rand(2, 32, 6, 6, generator=generator) < 0.2).float().requires_grad_()
-    slopes = torch.randn(x.shape, generator=generator)
-    ours = SpikeConv2d(32, 32)
+    x = (torch.rand(2, channels, 6, 6, generator=generator) < 0.2).float().requires_grad_()
+    slopes = torch.randn(2, 32, 6, 6, generator=generator)
+    ours = SpikeConv2d(channels, 32)
 
     def results(currents: Tensor) -> dict[str, Tensor]:
         of_x, of_weight = torch.autograd.grad(currents, [x, ours.weight], slopes)

@@ -37,7 +37,7 @@ def not_a_number(monkeypatch):
     [
         (leakier, "fused CPU kernels give wrong spikes"),
         (without_a_correction, "fused CPU kernels give wrong input gradients"),
-        (not_a_number, "Winograd kernels give wrong"),
+        (not_a_number, "our convolutions give wrong"),
     ],
 )
 def test_it_fails_with_the_cause_when_a_kernel_is_wrong(cli, monkeypatch, spoil, cause):

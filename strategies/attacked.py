@@ -82,7 +82,7 @@ class Attacked(Wrapper):
             inner = inner.strategy
         if not isinstance(inner, FedAvgSNN):
             return Mean(), self._round
-        return inner.aggregator, replace(self._round, tensors=inner.tensors | self._round.tensors)
+        return inner.aggregator, replace(self._round, tensors=self._round.tensors | inner.tensors)
 
     def _overhear(self, replies: list[Message]) -> list[Update]:
         """The sound benign updates. The wrapped strategy will say what is wrong with the others."""

@@ -82,6 +82,10 @@ def test_clipping_and_mixing():
 
 
 ROBUST = [kind(before=before) for kind in AGGREGATORS for before in ("none", "clip", "nnm")][1:]
+# LASA's sparsity would set values to zero, whoever attacks.
+ROBUST = [
+    rule.model_copy(update={"sparsity": 0}) if rule.name == "lasa" else rule for rule in ROBUST
+]
 
 
 @pytest.mark.parametrize("aggregator", ROBUST, ids=lambda a: f"{a.before}+{a.name}")

@@ -37,7 +37,9 @@ def test_a_setting_that_came_later_does_not_make_it_look_stale(saved):
     fedsys.sweep("study.yaml", out="sweep")
     assert Path("sweep", name, "summary.json").read_bytes() == (saved / "summary.json").read_bytes()
 
-    again = fedsys.run(saved / "config.yaml", {"seed": 9}, engine="inprocess")
+    again = fedsys.run(
+        saved / "config.yaml", {"seed": 9, "workers": 1, "eval.every": 99}, engine="inprocess"
+    )
     assert [len(group.runs) for group in read_all([saved, again.path])] == [2]
 
 

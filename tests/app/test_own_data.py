@@ -49,7 +49,9 @@ def test_three_traffic_signs_are_learnt_from_an_untidy_folder(real_data, capsys)
     )
     Path("my signs/STOP/Thumbs.db").touch()
     overrides = {"data.name": "folder", "data.path": "my signs", "partition.clients": 3}
-    run = fedsys.run("quickstart", overrides | {"rounds": 6, "eval.every": 6}, engine="inprocess")
+    run = fedsys.run(
+        "quickstart", overrides | {"eval.every": 15, "model.width": 0.5}, engine="inprocess"
+    )
     assert run.metrics["accuracy"] >= 0.9
     out = capsys.readouterr().out
     assert "torn.jpg" in out

@@ -15,6 +15,8 @@ from fedsys.data import Data
 from fedsys.data.pictures import File, read_picture
 
 SMALL = {"data.image_size": 32, "model.width": 0.5, "partition.clients": 3, "train.batch_size": 4}
+SMALL |= {"workers": 1}
+BRIEF = {"data.image_size": 16, "train.batch_size": 8, "act.fisher_samples": 2}
 
 
 def draw(seed, burning, corner=None):
@@ -62,8 +64,9 @@ def test_the_fire_preset_learns_and_reports(run):
 @pytest.mark.parametrize("uplink_hz", [1e6, 1e4])
 def test_every_device_meets_a_deadline(pictures, strategy, uplink_hz):
     shared = {"rounds": 3, "strategy.name": strategy, "delay.uplink_hz": uplink_hz}
-    shared |= {"delay.cpu_hz": [2e7, 2e7, 1e7]}
-    deadline = 0.5 * train(pictures, shared | {"act.enabled": False}).metrics["modelled_delay"]
+    shared |= {"delay.cpu_hz": [2e7, 2e7, 1e7], "train.batch_size": 16}
+    unlimited = train(pictures, shared | {"act.enabled": False, "rounds": 2})
+    deadline = 0.5 * unlimited.metrics["modelled_delay"]
     limits = {"act.deadline": deadline, "delay.d_max": deadline, "act.fisher_samples": 2}
     for row in read_metrics(train(pictures, shared | limits)):
         assert row["late"] == row["rejected"] == 0
@@ -77,7 +80,7 @@ def test_every_device_meets_a_deadline(pictures, strategy, uplink_hz):
         {"partition.kind": "iid", "partition.clients": 4},
         {"act.clusters": 9},
         {"model.channel": "rayleigh"},
-        {"model.name": "spiking-cnn", "model.steps": 2, "act.fisher_samples": 2},
+        {"model.name": "spiking-cnn", "model.steps": 2},
         *(
             {"strategy.name": name, "attack.name": attack, "partition.clients": 5}
             | {"aggregator.name": "multi-krum", "data.validation": 0.1}
@@ -87,7 +90,7 @@ def test_every_device_meets_a_deadline(pictures, strategy, uplink_hz):
     ids=str,
 )
 def test_act_goes_with_anything(pictures, overrides):
-    rows = read_metrics(train(pictures, {"rounds": 4} | overrides))
+    rows = read_metrics(train(pictures, BRIEF | {"rounds": 4} | overrides))
     assert not any(row["rejected"] for row in rows)
     assert rows[-1]["train_loss"] < rows[0]["train_loss"]
 

@@ -17,7 +17,10 @@ from fedsys.runtime.arrays import from_record, to_record
 
 SETTINGS = {"model.name": "ordinary:Ordinary", "data.image_size": 8, "rounds": 3}
 SETTINGS |= {
+    "partition.clients": 2,
     "partition.max_samples": 200,
+    "eval.every": 3,
+    "eval.max_samples": 96,
     "train.lr": 0.05,
     "train.epochs": 2,
     "train.precision": "fp32",
@@ -55,7 +58,7 @@ def test_dropout_differs_from_step_to_step_and_leaves_the_callers_generators_alo
 @pytest.mark.parametrize("network", ["norm", "untracked norm", "bf16"])
 def test_clients_with_one_image_train(network):
     rows = read_metrics(run(network, {"partition.max_samples": 1, "eval.max_samples": 33}))
-    assert [(row["samples"], row["rejected"]) for row in rows] == [(8, 0)] * 3
+    assert [(row["samples"], row["rejected"]) for row in rows] == [(4, 0)] * 3
     assert rows[-1]["train_loss"] < rows[0]["train_loss"]
 
 

@@ -12,7 +12,7 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 TINY = {"rounds": 2, "partition.max_samples": 24, "model.width": 0.25, "data.image_size": 8}
-TINY |= {"workers": 1}  # threads only contend, on so little work
+TINY |= {"eval.max_samples": 32, "workers": 1}  # threads only contend, on so little work
 TINY_CNN = TINY | {"model.name": "cnn"}
 """For tests of processes and not of networks, as each process would have to load the kernels."""
 

@@ -3,8 +3,9 @@
     python examples/three_cameras.py PICTURES WORK_FOLDER [KEY=VALUE ...]
 
 PICTURES is a folder or zip with fire/ and no_fire/, which are dealt out unequally. One camera is
-killed after round 1, and started again once a round has gone by without it. Everything stays on
-loopback, and speaks the installed Flower's transport.
+killed after round 1, and started again once a round has gone by without it. At the end each camera
+classifies a picture with the model that it has been given. Everything stays on loopback, and speaks
+the installed Flower's transport.
 """
 
 import json
@@ -34,13 +35,16 @@ def free_port() -> int:
 class Machines:
     """A provisioned federation whose machines are processes here. Each has a log in `folder`."""
 
-    def __init__(self, folder: Path, devices: list[str]) -> None:
+    def __init__(self, folder: Path, devices: list[str], host: str = "127.0.0.1") -> None:
         self.folder, self.server = folder, folder / "server"
-        self.address = f"127.0.0.1:{free_port()}"
+        self.address = f"{host}:{free_port()}"
         self.running: dict[str, subprocess.Popen[bytes]] = {}
         self.peak_bytes: dict[str, int] = {}
-        options = ["--out", folder, "--control-port", str(free_port())]
-        command = [sys.executable, "-m", "fedsys", "provision", self.address, *devices, *options]
+        self.provision(devices)
+
+    def provision(self, devices: list[str]) -> None:
+        options = ["--out", str(self.folder), "--control-port", str(free_port())]
+        command = ["fedsys", "provision", self.address, *devices, *options]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     def __enter__(self) -> "Machines":
@@ -50,29 +54,45 @@ class Machines:
         for name in list(self.running):
             self.kill(name)
 
+    def on(self, name: str, *command: str | Path) -> list[str | Path]:
+        """The command, as it is run on that machine. Here they are all one."""
+        return list(command)
+
     def start(self, name: str, *command: str | Path) -> None:
         with (self.folder / f"{name}.log").open("ab") as log:
-            self.running[name] = subprocess.Popen(command, stdout=log, stderr=log)
+            self.running[name] = subprocess.Popen(self.on(name, *command), stdout=log, stderr=log)
+
+    def call(self, name: str, *command: str | Path) -> str:
+        return subprocess.check_output(self.on(name, *command), text=True)
 
     def start_server(self) -> None:
         self.start("server", self.server / "start.sh")
-        self.wait_until(lambda: self.flwr("supernode", "list").returncode == 0)
 
-    def start_device(self, name: str) -> None:
-        # --port only because these devices share one machine.
-        self.start(name, self.folder / "devices" / name / "start.sh", "--port", str(free_port()))
+    def register(self) -> None:
+        self.call("server", self.server / "register.sh")
 
-    def start_run(self, preset: str, overrides: list[str], app: Path = APP) -> None:
+    def start_device(self, name: str, *options: str) -> None:
+        self.start(name, self.folder / "devices" / name / "start.sh", *options)
+
+    def start_run(self, preset: str, overrides: list[str], app: Path = APP, more: str = "") -> None:
         settings = {
             "preset": preset,
             "overrides": shlex.join(overrides),
             "out": self.folder / "run",
         }
         config = " ".join(f"{key}={json.dumps(str(value))}" for key, value in settings.items())
-        self.start("run", self.server / "flwr.sh", "run", app, "--stream", "--run-config", config)
+        options = ["--stream", "--run-config", f"{config} {more}".strip()]
+        self.start("run", self.server / "flwr.sh", "run", app, *options)
 
-    def flwr(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-        return subprocess.run([self.server / "flwr.sh", *arguments], capture_output=True)
+    def status(self) -> str:
+        options = ["--server", self.server, self.folder / "run"]
+        return self.call("server", "fedsys", "fleet", "status", *options)
+
+    def predict(self, name: str) -> str:
+        """What the device makes of its first picture, with the model that it was given."""
+        home = self.folder / "devices" / name
+        picture = min(home.glob("data/*/*"))
+        return self.call(name, "fedsys", "predict", home / "models" / "latest", picture)
 
     def processes(self, name: str) -> list[psutil.Process]:
         with suppress(psutil.NoSuchProcess):
@@ -93,10 +113,12 @@ class Machines:
         return [json.loads(line) for line in lines]
 
     def finished(self) -> bool:
-        return (self.folder / "run" / "summary.json").exists()
+        """The run has ended, and that is after its model has been delivered."""
+        return (
+            self.running["run"].poll() is not None and (self.folder / "run/summary.json").exists()
+        )
 
     def wait_until(self, done: Callable[[], object], seconds: float = 900) -> None:
-        """Meanwhile it notes each machine's peak memory."""
         end = time.monotonic() + seconds
         while True:
             ended = "run" in self.running and self.running["run"].poll() is not None
@@ -105,11 +127,15 @@ class Machines:
             if ended or time.monotonic() > end:
                 logs = (f"{p}:\n{p.read_text()[-3000:]}" for p in self.folder.glob("*.log"))
                 raise RuntimeError("The federation did not get there.\n" + "\n".join(logs))
-            for name in self.running:
-                with suppress(psutil.NoSuchProcess):
-                    used = sum(process.memory_info().rss for process in self.processes(name))
-                    self.peak_bytes[name] = max(self.peak_bytes.get(name, 0), used)
+            self.watch()
             time.sleep(0.5)
+
+    def watch(self) -> None:
+        """Note each machine's peak memory."""
+        for name in self.running:
+            with suppress(psutil.NoSuchProcess):
+                used = sum(process.memory_info().rss for process in self.processes(name))
+                self.peak_bytes[name] = max(self.peak_bytes.get(name, 0), used)
 
 
 def deal_pictures(source: Path, folder: Path) -> None:
@@ -128,11 +154,11 @@ def main(pictures: Path, folder: Path, overrides: list[str], app: Path = APP) ->
     with Machines(folder, list(CAMERAS)) as machines:
         deal_pictures(pictures, folder)
         machines.start_server()
-        subprocess.run([machines.server / "register.sh"], check=True)
+        machines.register()
         for name in CAMERAS:
             machines.start_device(name)
         settings = ["partition.clients=3", "strategy.name=topk", "strategy.error_feedback=true"]
-        settings += ["rounds=6", "eval.every=100", "deploy.timeout=120"]
+        settings += ["rounds=12", "eval.every=100", "deploy.timeout=120"]
         machines.start_run("fire", [*settings, *overrides], app)
 
         machines.wait_until(machines.rounds)
@@ -141,8 +167,11 @@ def main(pictures: Path, folder: Path, overrides: list[str], app: Path = APP) ->
         machines.wait_until(lambda: machines.rounds()[-1]["samples"] < everyone)
         machines.start_device("gate")
         machines.wait_until(machines.finished)
+        print((folder / "run" / "run.log").read_text())
+        print(machines.status())
 
-    print((folder / "run" / "run.log").read_text())
+    for name in CAMERAS:
+        print(machines.predict(name), end="")
     print("Samples by round:", [row["samples"] for row in machines.rounds()])
     print("Peak memory, MB:", {name: used // 10**6 for name, used in machines.peak_bytes.items()})
     if machines.rounds()[-1]["samples"] != everyone:

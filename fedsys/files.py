@@ -23,17 +23,17 @@ def write_atomically(path: Path, data: bytes, durably: bool = True) -> None:
     finally:
         partial.unlink(missing_ok=True)
     if durably:
-        _flush_folder(path.parent)
+        flush_folder(path.parent)
 
 
 def sync(path: Path) -> None:
     """Wait until a file, and its name, are on the disk."""
     with path.open("rb+") as file:  # Windows flushes only what is open for writing
         os.fsync(file.fileno())
-    _flush_folder(path.parent)
+    flush_folder(path.parent)
 
 
-def _flush_folder(path: Path) -> None:
+def flush_folder(path: Path) -> None:
     with suppress(PermissionError):  # Windows opens no folder
         descriptor = os.open(path, os.O_RDONLY)
         try:

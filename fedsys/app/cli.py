@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 import fedsys
+from fedsys.app.fleet_cli import fleet, warn_of_expiry
 from fedsys.files import expanded
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 cli = typer.Typer(
     help=fedsys.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
 )
+cli.add_typer(fleet, name="fleet")
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
 Pictures = Annotated[list[Path], typer.Argument(metavar="IMAGE...", readable=False)]
@@ -154,6 +156,17 @@ def explain(
 
 
 @cli.command()
+def export(
+    run: Run,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    overrides: Overrides = None,
+    format: Annotated[str, typer.Option(help="onnx, or nir for neuromorphic chips.")] = "onnx",
+) -> None:
+    """Write a saved model for other runtimes, and check the file against it."""
+    fedsys.export(run, out, overrides, format=format)
+
+
+@cli.command()
 def provision(
     address: Annotated[
         str, typer.Argument(metavar="HOST[:PORT]", help="The server, as devices reach it.")
@@ -174,6 +187,7 @@ def provision(
     from fedsys.provision import provision
 
     link = provision(address, devices, expanded(out), transport, control_port)
+    warn_of_expiry(expanded(out) / "server")
     print(
         f"Devices reach the server at {link.address}, over {link.transport}.\n"
         f"1. Copy {out / 'server'} to the server, run its start.sh, then its register.sh.\n"
@@ -181,6 +195,15 @@ def provision(
         "there, and run its start.sh.\n"
         "3. On the server, start a run with flwr.sh. See docs/deployment.md."
     )
+
+
+@cli.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def device(context: typer.Context) -> None:
+    """Run a device with a warm worker, as its start.sh does. It takes flower-supernode's flags."""
+    from fedsys.runtime.device.supernode import run_device
+
+    warn_of_expiry(Path())
+    run_device(context.args)
 
 
 @cli.command()
@@ -232,6 +255,9 @@ def main() -> None:
         cli()
     except OSError as error:
         print(f"Error: {error}. Once that is mended, a run goes on by --resume.", file=sys.stderr)
+        sys.exit(1)
+    except ModuleNotFoundError as error:  # as on a device, which installs only what it trains with
+        print(f"Error: {error}. This command needs it, so install it.", file=sys.stderr)
         sys.exit(1)
     except (fedsys.InputError, fedsys.RunError) as error:
         print(f"Error: {error}", file=sys.stderr)

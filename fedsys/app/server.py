@@ -1,6 +1,7 @@
 """The ServerApp that `flwr run` starts, on simulated nodes or on real ones."""
 
 import logging
+from pathlib import Path
 from statistics import mode
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.evaluation import Metric
 from fedsys.models import Task
+from fedsys.provision.expiry import expiry_warnings
 from fedsys.runtime.loading import as_recorded, load_data
 from fedsys.runtime.nodes.deployed import DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
@@ -40,7 +42,10 @@ def main(grid: Grid, context: Context) -> None:
         folder, experiment = out_folder(path, out, resume), resolve(path, overrides)
         experiment = as_recorded(experiment, folder)
         discovery = Discovery(grid, experiment, simulated)
-        members = discovery.wait_for_all(experiment.partition.clients)
+        if not simulated:  # a provisioned server works in its own folder
+            for warning in expiry_warnings(Path()):
+                log.warning("Warning: %s", warning)
+        members = discovery.wait_for_all(experiment.partition.clients, _start_with(context))
         first = min(members.values(), key=lambda member: member.title)
 
         if first.name:
@@ -63,8 +68,19 @@ def main(grid: Grid, context: Context) -> None:
             experiment, dataset, fleet.volumes, path.stem, folder, resume, "elsewhere", simulated
         )
         with start as (plan, folder):
+            if isinstance(fleet, DeployedFleet):
+                fleet.folder = folder
             if not folder.finished:
                 serve(fleet, plan, dataset, folder)
+            if isinstance(fleet, DeployedFleet):
+                fleet.send_model()
+
+
+def _start_with(context: Context) -> int:
+    count = context.run_config.get("start-with", 0)
+    if not str(count).isdecimal():
+        raise InputError(f"start-with cannot be {count!r}. Give a number of devices, or 0 for all.")
+    return int(count)
 
 
 def _partitions(experiment: Experiment, member: Member, insisted: bool, simulated: bool) -> int:

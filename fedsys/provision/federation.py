@@ -13,8 +13,12 @@ from fedsys.errors import InputError, unknown
 from fedsys.provision import keys, scripts
 from fedsys.provision.keys import write_new
 from fedsys.provision.scripts import Link
+from fedsys.provision.wheel import wheel, wheel_name
 
 DEFAULT_PORTS = {"grpc": 9092, "https": 8000}
+RECORD = "federation.json"
+REVOKED = "revoked"
+"""The folder, in the server's, of the keys that it must never register again."""
 
 
 def provision(
@@ -25,8 +29,7 @@ def provision(
     control_port: int = DEFAULT_PORTS["https"],
 ) -> Link:
     """Write what is missing under `out`, and change nothing that is there."""
-    record = out / "federation.json"
-    earlier = Link(**json.loads(record.read_bytes())) if record.exists() else None
+    earlier = read_link(out)
     installed = "grpc" if version("flwr").startswith("1.39.") else "https"
     link = _link(address, transport or (earlier.transport if earlier else installed), control_port)
     if earlier and earlier[:3] != link[:3]:
@@ -35,28 +38,52 @@ def provision(
             "devices, or another --out."
         )
     link = earlier or link
-    _check_names(devices, known=[key.stem for key in out.glob("server/keys/*.pub")])
+    server = out / "server"
+    check_names(devices, server)
 
     out.mkdir(mode=0o700, parents=True, exist_ok=True)
-    write_new(record, json.dumps(link._asdict(), indent=2) + "\n")
-    server = out / "server"
-    authority = keys.certificates(out / "authority", server, link.host)
-    _machine(server, link, scripts.server(link), "fedsys server")
+    authority = keys.certificates(out / "authority", server, link.host, first=not earlier)
+    for folder in (out, server):
+        write_new(folder / RECORD, json.dumps(link._asdict(), indent=2) + "\n")
+    _machine(server, link, scripts.server(link), "fedsys server", is_server=True)
     write_new(server / "flwr.sh", scripts.flwr(link), 0o755)
     write_new(server / "register.sh", scripts.REGISTER, 0o755)
     for name in devices:
-        public, folder = server / "keys" / f"{name}.pub", out / "devices" / name
-        if not public.exists():  # if it does, the folder may have moved to its device, key and all
-            write_new(folder / "ca.crt", authority)
-            _machine(folder, link, scripts.device(link, name), f"fedsys device {name}")
-            write_new(public, keys.device_key(folder / "node.key"))
+        folder = out / "devices" / name
+        # If the server has its key and the folder is gone, that has moved to its device.
+        if folder.exists() or not (server / "keys" / f"{name}.pub").exists():
+            write_device(name, folder, server, link, authority)
     return link
 
 
-def _machine(folder: Path, link: Link, start: str, description: str) -> None:
+def write_device(name: str, folder: Path, server: Path, link: Link, authority: bytes) -> None:
+    """Write what the device's folder lacks, and give the server its public key."""
+    public = server / "keys" / f"{name}.pub"
+    if not public.exists():
+        key = keys.device_key(folder / "node.key")
+        if key in (path.read_bytes() for path in server.glob(f"{REVOKED}/*.pub")):
+            raise InputError(
+                f"The key in {folder} is revoked. Move that folder away for a new one."
+            )
+        write_new(public, key)
+    write_new(folder / "ca.crt", authority)
+    _machine(folder, link, scripts.device(link, name), f"fedsys device {name}", is_server=False)
+
+
+def read_link(folder: Path) -> Link | None:
+    if not (folder / RECORD).exists():
+        return None
+    try:
+        return Link(**json.loads((folder / RECORD).read_bytes()))
+    except (ValueError, TypeError):
+        raise InputError(f"{folder / RECORD} is damaged. Copy it again.") from None
+
+
+def _machine(folder: Path, link: Link, start: str, description: str, is_server: bool) -> None:
     write_new(folder / "start.sh", start, 0o755)
-    write_new(folder / "fedsys.service", scripts.unit(description))
-    write_new(folder / "requirements.txt", scripts.requirements(link))
+    write_new(folder / "fedsys.service", scripts.unit(description, is_server))
+    write_new(folder / "requirements.txt", scripts.requirements(link, is_server))
+    write_new(folder / wheel_name(), wheel())
 
 
 def _link(address: str, transport: str, control_port: int) -> Link:
@@ -79,9 +106,9 @@ def _link(address: str, transport: str, control_port: int) -> Link:
     )
 
 
-def _check_names(devices: Sequence[str], known: list[str]) -> None:
+def check_names(devices: Sequence[str], server: Path) -> None:
     """Names go into file names and shell commands, so they are kept plain."""
-    spelled = {name.casefold(): name for name in known}
+    spelled = {key.stem.casefold(): key.stem for key in server.glob("keys/*.pub")}
     for position, name in enumerate(devices):
         if not re.fullmatch(r"\w[\w.-]{0,62}", name):
             raise InputError(

@@ -1,4 +1,4 @@
-"""Keys and certificates. A file that exists is used as it is, and never replaced."""
+"""Keys and certificates. A key that exists is used as it is, and never replaced."""
 
 import os
 from datetime import UTC, datetime, timedelta
@@ -7,12 +7,19 @@ from pathlib import Path
 from typing import cast
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
+from fedsys.errors import InputError
+from fedsys.files import write_atomically
+
 Key = ec.EllipticCurvePrivateKey
 VALIDITY = timedelta(days=3650)
+AUTHORITY_VALIDITY = 3 * VALIDITY
+REPLACED = "replaced"
+"""The folder, in the server's, that keeps the certificates from before a renewal."""
 
 
 def write_new(path: Path, content: bytes | str, mode: int = 0o644) -> None:
@@ -38,25 +45,90 @@ def device_key(path: Path) -> bytes:
     return public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n"
 
 
-def certificates(authority: Path, server: Path, host: str) -> bytes:
-    """Make the CA's and the server's keys and certificates, and return the CA's certificate."""
-    if not (server / "server.crt").exists():  # after that, the CA's key may be kept elsewhere
-        ca_key, server_key = _key(authority / "ca.key"), _key(server / "server.key")
-        signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
-        ca = _certificate("fedsys CA", ca_key, ca_key, x509.BasicConstraints(True, 0), signs)
-        write_new(authority / "ca.crt", ca)
-        # Loopback too: the server's own processes, and an operator on it, connect that way.
-        names = x509.SubjectAlternativeName(
-            map(_alternative_name, dict.fromkeys([host, "127.0.0.1"]))
+def public_key(path: Path) -> bytes:
+    """A device's .pub file, in the form in which the SuperLink knows it."""
+    try:
+        key = serialization.load_ssh_public_key(path.read_bytes())
+    except (ValueError, UnsupportedAlgorithm):
+        raise InputError(f"{path} is no public key. Copy it again, or delete it.") from None
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def read_certificate(path: Path) -> x509.Certificate:
+    try:
+        return x509.load_pem_x509_certificate(path.read_bytes())
+    except (OSError, ValueError):
+        raise InputError(f"{path} is missing, or is no certificate. Copy it again.") from None
+
+
+def certificates(authority: Path, server: Path, host: str, first: bool) -> bytes:
+    """Make the server's key and certificate if it has none, and return the CA's certificate.
+
+    Only the `first` time is an authority made, as a second one would lock every device out.
+    """
+    if (server / "server.crt").exists():  # after that, the CA's key may be kept elsewhere
+        return (server / "ca.crt").read_bytes()
+    if first and not (server / "ca.crt").exists():
+        write_new(authority / "ca.crt", _authority_certificate(_key(authority / "ca.key")))
+    trusted = server / "ca.crt" if (server / "ca.crt").exists() else authority / "ca.crt"
+    ca_key = _authority_key(authority, trusted)
+    write_new(server / "ca.crt", trusted.read_bytes())
+    # Loopback too: the server's own processes, and an operator on it, connect that way.
+    names = x509.SubjectAlternativeName(map(_alternative_name, dict.fromkeys([host, "127.0.0.1"])))
+    write_new(server / "server.crt", _server_certificate(server, ca_key, names))
+    return trusted.read_bytes()
+
+
+def renew(authority: Path, server: Path) -> None:
+    """Give the server a new certificate under the old authority, so that no device need change.
+
+    If the authority's own certificate would expire first, it gets a longer one for the same key.
+    Devices accept the server with either.
+    """
+    old = read_certificate(server / "server.crt")
+    ca_key = _authority_key(authority, server / "ca.crt")
+    if not (server / "server.key").exists():
+        raise InputError(f"{server} has no server.key. Renew on the server, in its own folder.")
+    if read_certificate(server / "ca.crt").not_valid_after_utc < datetime.now(UTC) + VALIDITY:
+        _replace(server / "ca.crt", _authority_certificate(ca_key))
+    names = old.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    _replace(server / "server.crt", _server_certificate(server, ca_key, names))
+
+
+def _replace(path: Path, certificate: bytes) -> None:
+    old = read_certificate(path)
+    name = f"{path.stem}-{old.not_valid_after_utc:%Y%m%d}-{old.serial_number % 16**6:06x}.crt"
+    write_new(path.parent / REPLACED / name, path.read_bytes())
+    write_atomically(path, certificate)
+
+
+def _authority_key(authority: Path, trusted: Path) -> Key:
+    path = authority / "ca.key"
+    if not path.exists():
+        raise InputError(
+            f"{path} is missing, and only that key can sign a certificate that the devices trust. "
+            "Bring the folder authority/ back. If it is lost, provision every machine anew, with "
+            "another --out."
         )
-        serves = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])
-        leaf = x509.BasicConstraints(False, None)
-        write_new(
-            server / "server.crt",
-            _certificate("fedsys server", server_key, ca_key, leaf, names, serves),
-        )
-        write_new(server / "ca.crt", (authority / "ca.crt").read_bytes())
-    return (server / "ca.crt").read_bytes()
+    try:
+        key = _key(path)
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is damaged, or has a passphrase. Copy it again.") from None
+    if key.public_key() != read_certificate(trusted).public_key():
+        raise InputError(f"{path} is not the key of {trusted}. It is another federation's.")
+    return key
+
+
+def _authority_certificate(key: Key) -> bytes:
+    signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+    extensions = x509.BasicConstraints(True, 0), signs
+    return _certificate("fedsys CA", key, key, AUTHORITY_VALIDITY, *extensions)
+
+
+def _server_certificate(server: Path, ca_key: Key, names: x509.SubjectAlternativeName) -> bytes:
+    serves = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])
+    extensions = x509.BasicConstraints(False, None), names, serves
+    return _certificate("fedsys server", _key(server / "server.key"), ca_key, VALIDITY, *extensions)
 
 
 def _alternative_name(host: str) -> x509.GeneralName:
@@ -66,7 +138,9 @@ def _alternative_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-def _certificate(subject: str, key: Key, ca_key: Key, *extensions: x509.ExtensionType) -> bytes:
+def _certificate(
+    subject: str, key: Key, ca_key: Key, validity: timedelta, *extensions: x509.ExtensionType
+) -> bytes:
     def name(text: str) -> x509.Name:
         return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
 
@@ -74,7 +148,7 @@ def _certificate(subject: str, key: Key, ca_key: Key, *extensions: x509.Extensio
     builder = x509.CertificateBuilder(
         name("fedsys CA"), name(subject), key.public_key(), x509.random_serial_number()
     )
-    builder = builder.not_valid_before(start).not_valid_after(start + VALIDITY)
+    builder = builder.not_valid_before(start).not_valid_after(start + validity)
     for extension in (
         *extensions,
         x509.SubjectKeyIdentifier.from_public_key(key.public_key()),

@@ -1,9 +1,8 @@
 """The text of what each machine is given."""
 
-from importlib.metadata import requires
 from typing import NamedTuple
 
-SIMULATION_ONLY = ("flwr", "ray")
+from fedsys.provision.wheel import libraries, wheel_name
 
 # The SuperLink and SuperNodes find their helper programs on PATH.
 PREAMBLE = """\
@@ -50,9 +49,10 @@ exec flower-superlink {ports} \\
 def device(link: Link, name: str) -> str:
     return f"""{PREAMBLE}export XDG_CACHE_HOME="$here/cache"
 cd "$here"
-exec flower-supernode --superlink '{link.address}' \\
+exec fedsys device --superlink '{link.address}' \\
   --root-certificates ca.crt --auth-supernode-private-key node.key \\
-  --node-config "client-name='{name}' data-path='data' state-path='state'" "$@"
+  --node-config "client-name='{name}' data-path='data' state-path='state' model-path='models'" \\
+  "$@"
 """
 
 
@@ -72,21 +72,15 @@ exec flwr "$@"
 """
 
 
-REGISTER = """\
-#!/bin/sh
-# Tells the running server each device's public key. It remembers them across restarts.
-set -eu
-cd "$(dirname "$0")"
-for key in keys/*.pub; do
-  if [ ! -e "$key.registered" ]; then
-    ./flwr.sh supernode register "$key"
-    touch "$key.registered"
-  fi
-done
+REGISTER = f"""{PREAMBLE}\
+# Tells the running server the keys that it lacks, and those that have been revoked.
+exec fedsys fleet register --server "$here" "$@"
 """
 
 
-def unit(description: str) -> str:
+def unit(description: str, is_server: bool) -> str:
+    # Each start registers the keys, so that a lost database mends itself.
+    register = "ExecStartPost=-/opt/fedsys/register.sh\n" if is_server else ""
     return f"""\
 [Unit]
 Description={description}
@@ -96,8 +90,12 @@ After=network-online.target
 [Service]
 User=fedsys
 ExecStart=/opt/fedsys/start.sh
-Restart=always
+{register}Restart=always
 RestartSec=10
+# The main process is told to stop, and signs off. A worker that outlives it is killed.
+KillMode=mixed
+# A worker that runs out of memory does not take the service with it.
+OOMPolicy=continue
 NoNewPrivileges=true
 
 [Install]
@@ -105,11 +103,6 @@ WantedBy=multi-user.target
 """
 
 
-def requirements(link: Link) -> str:
-    """Flower ships fedsys itself with each run, and real machines have no use for Ray."""
+def requirements(link: Link, is_server: bool) -> str:
     flower = "flwr>=1.39,<1.40" if link.transport == "grpc" else "flwr>=1.40,<1.43"
-    needed = (line for line in requires("fedsys") or () if "extra ==" not in line)
-    return (
-        "\n".join([flower, *(line for line in needed if not line.startswith(SIMULATION_ONLY))])
-        + "\n"
-    )
+    return "\n".join([f"./{wheel_name()}", flower, *libraries(is_server)]) + "\n"

@@ -1,4 +1,4 @@
-"""A node's answers to the server's three kinds of message."""
+"""A node's answers to the server's four kinds of message."""
 
 import json
 from collections.abc import Callable
@@ -12,16 +12,19 @@ from fedsys.errors import InputError
 from fedsys.evaluation.scoring import score
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.runtime import messages
+from fedsys.runtime.joining import joining_mod
 from fedsys.runtime.loading import warn_about
-from fedsys.runtime.nodes.node import Node, forget_old_runs
+from fedsys.runtime.nodes.delivery import install_model
+from fedsys.runtime.nodes.node import Node, forget_old_runs, models_folder
 
 
 def client_app(is_simulated: Callable[[], bool]) -> ClientApp:
     """A node finds out for itself whether it is simulated. It never takes the server's word."""
-    app = ClientApp()
+    app = ClientApp(mods=[joining_mod])
     app.query()(lambda message, context: introduce(message, context, is_simulated()))
     app.train()(lambda message, context: train(message, context, is_simulated()))
     app.evaluate()(lambda message, context: evaluate(message, context, is_simulated()))
+    app.query(messages.DELIVER)(keep_model)
     return app
 
 
@@ -68,3 +71,8 @@ def evaluate(message: Message, context: Context, simulated: bool) -> Message:
         metrics["loss"] = scores["loss"]
         metrics["confusion"] = [count for row in scores["confusion"] for count in row]
     return messages.metrics_message(metrics, to=message)
+
+
+def keep_model(message: Message, context: Context) -> Message:
+    install_model(models_folder(context), *messages.delivery_in(message))
+    return messages.metrics_message({}, to=message)

@@ -27,6 +27,8 @@ from fedsys.updates.codecs import CODECS, Codec
 
 ARRAYS, CONFIG, METRICS, MEMBER = "arrays", "config", "metrics", "member"
 UNCOMPRESSED = "uncompressed"
+DELIVER = "deliver"
+"""The action of the query that brings a device the final model."""
 ROUND = "server-round"  # as Flower's own strategies have it
 OURS = "fedsys-"
 CLIENT_FAILED = 2  # Flower's error code for a client that raised
@@ -71,6 +73,18 @@ def query_message(node: int, run: RunInfo) -> Message:
 def evaluate_messages(model: State, nodes: list[int], run: RunInfo) -> list[Message]:
     content = RecordDict({ARRAYS: to_record(model), CONFIG: ConfigRecord(run._asdict())})
     return [Message(content, node, MessageType.EVALUATE) for node in nodes]
+
+
+def delivery_messages(name: str, files: Mapping[str, bytes], nodes: list[int]) -> list[Message]:
+    arrays = {file: Array("uint8", (len(data),), "file", data) for file, data in files.items()}
+    content = RecordDict({ARRAYS: ArrayRecord(arrays), CONFIG: ConfigRecord({"name": name})})
+    return [Message(content, node, f"{MessageType.QUERY}.{DELIVER}") for node in nodes]
+
+
+def delivery_in(message: Message) -> tuple[str, dict[str, bytes]]:
+    """The run's name, and its files."""
+    files = {file: array.data for file, array in message.content.array_records[ARRAYS].items()}
+    return str(message.content.config_records[CONFIG]["name"]), files
 
 
 def written(orders: Orders) -> dict[str, Any]:

@@ -2,12 +2,15 @@
 
 import os
 import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from functools import partial
 from threading import Event
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
+from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.supercore.task_identity import TaskIdentity
@@ -19,6 +22,8 @@ OFFLINE = {
     "RAY_USAGE_STATS_REPORT_URL": "off",
 }
 RAY_SOCKET = "/ray/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store"
+Answer = Callable[[bytes, Message, Context], tuple[Message, Context]]
+"""From an app's bundle, a message and the node's context, to the reply and the next context."""
 
 
 def keep_ray_private() -> None:
@@ -112,3 +117,106 @@ def simulate(
             "client_resources": resources,
         },
     )
+
+
+def quicken_transfers(patience: float | None = None) -> None:
+    """Look again soon for the arrays of a message that is still being uploaded.
+
+    Flower announces a message before its arrays are there, and a receiver that comes too early
+    sleeps for a second, then two. It gives up after `patience` seconds.
+    """
+    from flwr.supercore.inflatable.inflatable_utils import pull_objects
+
+    defaults: Any = pull_objects.__kwdefaults__
+    defaults.update(initial_backoff=0.02, backoff_cap=1, max_tries_per_object=None)
+    if patience is not None:
+        defaults["max_time"] = patience
+
+
+def run_supernode(arguments: Sequence[str], answer: Answer, pause: Callable[[], None]) -> None:
+    """Run Flower's SuperNode, but have `answer` reply to each message, and `pause` between polls.
+
+    Flower's own would sleep for three seconds, and start a process for each message, which fetches
+    it over HTTP from a port on loopback. Here the message comes straight from the node's store,
+    and that port is never opened.
+    """
+    from flwr.supernode import start_client_internal
+    from flwr.supernode.cli import flower_supernode
+
+    loop = vars(start_client_internal)
+    push = loop["_push_messages"]
+
+    def answer_and_push(state: Any, object_store: Any, **connection: Any) -> None:
+        for entry in list(state.msg_store.values()):
+            if not entry.message.metadata.reply_to_message_id:
+                reply = _reply_to(entry.message.metadata.message_id, state, object_store, answer)
+                loop["_insert_message"](reply, state, object_store)
+        state.task_store.clear()  # Flower makes one for each message, and keeps them for ever
+        push(state=state, object_store=object_store, **connection)
+
+    loop.update(_push_messages=answer_and_push, time=SimpleNamespace(sleep=lambda _: pause()))
+    ended = SimpleNamespace(join=lambda timeout: None, is_alive=lambda: False)
+    command = vars(sys.modules[flower_supernode.__module__])
+    command["_start_supernode_http_api"] = lambda *_: (SimpleNamespace(), ended)
+    quicken_transfers()
+    sys.argv = ["flower-supernode", *arguments, "--isolation", "process"]
+    flower_supernode()
+
+
+def _reply_to(message_id: str, state: Any, store: Any, answer: Answer) -> Message:
+    from flwr.supercore.inflatable.inflatable_utils import pull_and_inflate_object_from_tree
+
+    tree = store.get_object_tree(message_id)
+    message = pull_and_inflate_object_from_tree(tree, store.get, store.delete, return_type=Message)
+    vars(message.metadata)["_message_id"] = message_id
+    run = state.get_run(message.metadata.run_id)
+    bundle = state.get_fab(run.fab_hash).content
+    state.record_message_processing_start(message_id)
+    reply, context = answer(bundle, message, state.get_run_series_context(run.series_id))
+    state.record_message_processing_end(message_id)
+    state.set_run_series_context(run.series_id, context)
+    return reply
+
+
+def load_client_app(bundle: bytes, context: Context) -> ClientApp:
+    """Unpack a run's bundle under FLWR_HOME, and import its ClientApp from there."""
+    from flwr.cli.install import install_from_fab
+    from flwr.common.config import get_project_config
+    from flwr.supercore.object_ref import load_app
+
+    TaskIdentity.run_id = TaskIdentity.task_id = context.run_id
+    TaskIdentity.node_id = context.node_id
+    folder = install_from_fab(bundle, skip_prompt=True)
+    components = get_project_config(folder)["tool"]["flwr"]["app"]["components"]
+    app: ClientApp = load_app(components["clientapp"], ImportError, folder)
+    return app
+
+
+class Registration(NamedTuple):
+    node: int
+    status: str
+    """Flower's word: registered, online, offline or unregistered."""
+
+
+class Control:
+    """What `flwr supernode` does. That command leaves the keys out of its list of nodes.
+
+    Keys are in PEM form. A call raises httpx's errors.
+    """
+
+    def __init__(self, address: str, authority: bytes) -> None:
+        from flwr.proto import control_pb2
+        from flwr.supercore.control import ControlHttpClient
+
+        self._requests = control_pb2
+        self._client = ControlHttpClient.from_server_address(address, False, authority, [])
+
+    def nodes(self) -> dict[bytes, Registration]:
+        listed = self._client.ListNodes(self._requests.ListNodesRequest()).nodes_info
+        return {node.public_key: Registration(node.node_id, node.status) for node in listed}
+
+    def register(self, key: bytes) -> None:
+        self._client.RegisterNode(self._requests.RegisterNodeRequest(public_key=key))
+
+    def unregister(self, node: int) -> None:
+        self._client.UnregisterNode(self._requests.UnregisterNodeRequest(node_id=node))

@@ -1,93 +1,27 @@
 """The real ServerApp and ClientApp, on a grid whose devices fail on cue."""
 
+import re
 import subprocess
 import sys
-from itertools import count
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from flwr.app import Context, Error, Message, Metadata, RecordDict
-from PIL import Image
-from runs import model_bytes, read_metrics
+from devices import Site, paint
+from flwr.app import Array, Context, RecordDict
+from runs import model_bytes
 
 import fedsys
-from fedsys.app import client, server
+from fedsys.app import client
 from fedsys.config.resolution import resolve
 from fedsys.data import Data
+from fedsys.provision.status import status_table
 from fedsys.runs.recorder import Recorder
+from fedsys.runtime.joining import JOINED
 from fedsys.runtime.messages import query_message
-from fedsys.runtime.nodes import deployed, discovery, node
+from fedsys.runtime.nodes import delivery, deployed, discovery, node
 from fedsys.runtime.nodes.fleet import run_info
-
-SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
-SETTINGS += " model.stretch=false"
-COLOURS = {"red": (200, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 200)}
-
-
-def paint(folder, each, colours=COLOURS):
-    rng = np.random.default_rng(each)
-    for name in colours:
-        (folder / name).mkdir(parents=True)
-        for number in range(each):
-            pixels = rng.integers(50, size=(12, 12, 3)) + COLOURS[name]
-            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{number}.png")
-
-
-class Site:
-    """A grid of devices. `fault(name, round)` may say "off", "silent", "late" or "crash"."""
-
-    def __init__(self, folder, fault=lambda name, server_round: None):
-        self.folder, self.fault, self.round = folder, fault, 0
-        self.configs, self.replies, self.held_back, self.sent = {}, {}, {}, []
-        self._ids = count()
-
-    def add(self, name, each, colours=COLOURS, **config):
-        home = self.folder / f"{name}-{len(self.configs)}"
-        paint(home / "data", each, colours)
-        own = {"client-name": name, "data-path": str(home / "data"), "state-path": str(home)}
-        self.configs[900 - len(self.configs)] = own | config
-        return self
-
-    def get_node_ids(self):
-        upcoming = self.round + 1
-        return [
-            n for n, c in self.configs.items() if self.fault(c["client-name"], upcoming) != "off"
-        ]
-
-    def push_messages(self, messages):
-        self.replies |= self.held_back  # late replies turn up once the next round has begun
-        return [self.deliver(message) for message in messages]
-
-    def deliver(self, message):
-        id_, node_id, kind = (
-            str(next(self._ids)),
-            message.metadata.dst_node_id,
-            message.metadata.message_type,
-        )
-        message.metadata.__dict__["_message_id"] = id_
-        config, name = self.configs[node_id], self.configs[node_id]["client-name"]
-        self.round = message.content["config"].get("server-round", self.round)
-        self.sent.append((self.round, name, kind))
-        fault = self.fault(name, self.round) if kind == "train" else None
-        if fault == "crash":  # as the SuperLink reports it: in its own name
-            about = Metadata(1, "", 1, 1, id_, "", 0, 1, kind)
-            self.replies[id_] = Message(error=Error(5, "node unavailable"), metadata=about)
-        elif fault != "silent":
-            node.workspace_of.cache_clear()  # every message gets a new process
-            reply = client.app(message, Context(7, node_id, config, RecordDict(), {}))
-            (self.held_back if fault == "late" else self.replies)[id_] = reply
-        return id_
-
-    def pull_messages(self, ids):
-        return [self.replies.pop(id_) for id_ in ids if id_ in self.replies]
-
-    def run(self, overrides, resume=False, base=SETTINGS):
-        words = f"{base} partition.clients=3 deploy.timeout=0.3 {overrides}"
-        config = {"preset": "quickstart", "overrides": words, "resume": resume}
-        config["out"] = str(self.folder / "run")
-        server.app(self, Context(7, 1, {}, RecordDict(), config))
-        return read_metrics(self.folder / "run")
 
 
 @pytest.fixture(autouse=True)
@@ -206,7 +140,7 @@ def test_every_strategy_works_with_act_through_a_fault(tmp_path, strategy, capsy
     assert [row["rejected"] for row in rows] == [0, 1, 0, 0]
     assert rows[-1]["train_loss"] < rows[0]["train_loss"]
     assert ("never falls back" in capsys.readouterr().out) == (strategy == "fttq")
-    kept = node.Memory(next(tmp_path.glob("a-0/fedsys/*/*"))).recall(5)
+    kept = node.Memory(next(tmp_path.glob("a-0/fedsys/[0-9]*/*"))).recall(5)
     assert {"momentum", "fisher", "local"} <= set(kept)
 
 
@@ -242,8 +176,111 @@ def test_a_misconfigured_device_is_named_and_left_out(tmp_path, capsys):
 def test_a_device_imports_nothing_that_only_a_server_needs():
     heavy = {"ray", "sklearn", "tensorboard", "matplotlib", "torchvision", "spikingjelly", "numba"}
     heavy |= {"datasets", "flwr_datasets", "pandas"}
-    script = f"import sys, fedsys.app.client; print(sorted({heavy} & set(sys.modules)))"
+    script = f"""
+import sys, fedsys.app.cli, fedsys.provision.registry, fedsys.runtime.device.supernode
+assert "torch" not in sys.modules, "only the worker needs it"
+import fedsys.app.client, fedsys.app.saved
+print(sorted({heavy} & set(sys.modules)))
+"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("timeout", [5, 100_000])
+def test_a_message_lasts_as_long_as_its_round_and_is_one_array(tmp_path, timeout):
+    site, seen = three(tmp_path), []
+    deliver = site.deliver
+
+    def watched(message):
+        arrays = sum(map(len, message.content.array_records.values()))
+        seen.append((message.metadata.message_type, message.metadata.ttl - timeout, arrays))
+        return deliver(message)
+
+    site.deliver = watched
+    site.run(f"rounds=1 deploy.timeout={timeout}")
+    with_model = {(kind, 10, 1) for kind in ("train", "evaluate", "query.deliver")}
+    assert set(seen) == {("query", 10, 0)} | with_model
+
+
+@pytest.mark.parametrize("garble", [lambda d: d[:-1], lambda d: d[1:], lambda d: b"", bytes.upper])
+def test_garbled_arrays_cost_only_that_reply(tmp_path, garble):
+    site = three(tmp_path)
+    deliver = site.deliver
+
+    def garbling(message):
+        id_ = deliver(message)
+        if site.sent[-1][1:] == ("b", "train"):
+            record = site.replies[id_].content["arrays"]
+            record[JOINED] = Array("uint8", (1,), JOINED, garble(record[JOINED].data))
+        return id_
+
+    site.deliver = garbling
+    assert [(row["samples"], row["rejected"]) for row in site.run("rounds=1")] == [(66 - 24, 1)]
+
+
+def test_a_reply_that_came_in_time_counts_although_another_upload_has_stalled(tmp_path):
+    site = three(tmp_path)
+    pull, stalled = site.pull_messages, []
+
+    def stalling(ids):
+        if site.round == 1 and not stalled:
+            stalled.append(time.sleep(1.1))  # past the deadline, and with nothing to show
+            return []
+        return pull(ids)
+
+    site.pull_messages = stalling
+    assert site.run("rounds=1 deploy.timeout=1")[0]["samples"] == 66
+
+
+def test_start_with_does_not_wait_for_the_rest(tmp_path, capsys):
+    site = three(tmp_path, lambda name, number: "off" if name == "a" and number < 2 else None)
+    rows = site.run("rounds=2 deploy.timeout=3600", **{"start-with": 2})
+    assert [row["samples"] for row in rows] == [55, 66]
+    with pytest.raises(fedsys.InputError, match="start-with cannot be -1"):
+        site.run("rounds=2", resume=True, **{"start-with": -1})
+
+
+def test_every_device_gets_the_final_model_and_one_that_was_away_gets_it_later(
+    tmp_path, cli, capsys
+):
+    site = three(tmp_path, lambda name, number: "off" if name == "b" and number > 2 else None)
+    site.run("rounds=3")
+    assert "it is not on: b." in capsys.readouterr().out
+    latest = {n: tmp_path / f"{n}-{i}/fedsys/models/latest" for i, n in enumerate("abc")}
+    assert not latest["b"].exists()
+    table = status_table({"a": "online", "b": "offline"}, tmp_path / "run").splitlines()
+    assert [re.split(" {2,}", row) for row in table[2:]] == [
+        ["a", "online", "0", "answered", "yes"],
+        ["b", "offline", "1", "not asked (last in 2)", "no"],
+        ["c", "no key of that name", "2", "answered", "yes"],
+    ]
+
+    site.fault = lambda name, number: None
+    site.run("rounds=3", resume=True)
+    assert "The final model is on: a, b, c" in capsys.readouterr().out
+    picture = tmp_path / "a-0/data/red/0.png"
+    expected = cli("predict", tmp_path / "run", picture)
+    for model in latest.values():
+        assert model_bytes(model) == model_bytes(tmp_path / "run")
+        assert cli("predict", model, picture) == expected
+        assert len(list(model.parent.iterdir())) == 2
+        assert "client_accuracy" not in (model / "summary.json").read_text()
+
+
+def test_a_delivery_that_fails_leaves_the_earlier_model_whole(tmp_path, monkeypatch):
+    old, new = (dict.fromkeys(delivery.FILES, content) for content in (b"old", b"new"))
+    delivery.install_model(tmp_path, "../run", old)
+
+    def full_disk(path):
+        if path.name == "model.safetensors":
+            raise OSError("No space left on device")
+
+    with monkeypatch.context() as patched, pytest.raises(OSError, match="No space"):
+        patched.setattr(delivery, "sync", full_disk)
+        delivery.install_model(tmp_path, "run", new)
+    assert {path.read_bytes() for path in tmp_path.rglob("*.*")} == {b"old"}
+    delivery.install_model(tmp_path, "run", new)
+    assert {path.read_bytes() for path in (tmp_path / "latest").iterdir()} == {b"new"}
+    assert model_bytes(next(tmp_path.glob("___run-*"))) == b"old"
 
 
 def test_a_restarted_server_resumes_with_what_the_devices_knew(tmp_path, monkeypatch):

@@ -1,10 +1,19 @@
+import os
 import shutil
+import socket
 import ssl
 import stat
+import subprocess
+import sys
 from contextlib import suppress
+from datetime import timedelta
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import pytest
+from cryptography import x509
+
+from fedsys.provision import keys, wheel
 
 SITE = Path("site")
 
@@ -89,3 +98,134 @@ def test_a_device_can_be_added_and_nothing_is_overwritten(cli):
 def test_bad_input_exits_2_and_writes_nothing(cli, args):
     assert cli("provision", *args, "--out", SITE)[0] == 2
     assert not SITE.exists()
+
+
+def expiry(path):
+    return x509.load_pem_x509_certificate((SITE / path).read_bytes()).not_valid_after_utc
+
+
+def renew(cli, authority=SITE / "authority"):
+    return cli("fleet", "renew", authority, "--server", SITE / "server")
+
+
+def test_a_renewed_certificate_is_trusted_by_devices_as_they_are(cli, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(keys, "VALIDITY", timedelta(days=30))
+        _, _, err = cli("provision", "fire.example.org", "gate", "--out", SITE)
+    assert f"The server's certificate expires on {expiry('server/server.crt'):%Y-%m-%d}" in err
+    before, serial = files(), handshake("fire.example.org")["serialNumber"]
+    assert renew(cli)[0] == 0
+    assert handshake("fire.example.org")["serialNumber"] != serial
+    assert expiry("server/ca.crt") - expiry("server/server.crt") > timedelta(days=7000)
+    assert [path.name for path in before if files()[path] != before[path]] == ["server.crt"]
+    assert before[SITE / "server/server.crt"] in files().values()
+    assert cli("provision", "fire.example.org", "gate", "--out", SITE)[2] == ""
+
+
+def test_an_authority_that_expires_with_the_server_is_extended_and_both_copies_work(
+    cli, monkeypatch
+):
+    with monkeypatch.context() as patched:
+        patched.setattr(keys, "AUTHORITY_VALIDITY", timedelta(days=30))
+        _, _, err = cli("provision", "192.0.2.1", "gate", "--out", SITE)
+    assert "The authority's certificate expires" in err
+    assert "Copy the server's ca.crt to every device" in renew(cli)[1]
+    assert handshake("192.0.2.1")
+    assert "The devices' copy" in cli("provision", "192.0.2.1", "gate", "--out", SITE)[2]
+    shutil.copy(SITE / "server/ca.crt", SITE / "devices/gate")
+    assert handshake("192.0.2.1")
+    assert expiry("devices/gate/ca.crt") > expiry("server/server.crt")
+
+
+@pytest.mark.parametrize("lost", ["server/server.crt", "server"])
+def test_no_second_authority_is_ever_made(cli, lost):
+    cli("provision", "192.0.2.1", "gate", "--out", SITE)
+    cli("provision", "192.0.2.1", "gate", "--out", "other")
+    (SITE / "authority").rename("safe")
+    assert "ca.key is missing" in renew(cli)[2]
+    assert "another federation's" in renew(cli, "other/authority")[2]
+    (SITE / lost).rename("lost")
+    before = files()
+    code, _, err = cli("provision", "192.0.2.1", "gate", "--out", SITE)
+    assert (code, "ca.key is missing" in err, files()) == (2, True, before)
+    Path("safe").rename(SITE / "authority")
+    assert cli("provision", "192.0.2.1", "gate", "--out", SITE)[0] == 0
+    assert handshake("192.0.2.1")
+
+
+def test_a_revoked_key_never_comes_back_and_a_server_that_is_down_is_named(cli):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unanswered.getsockname()[1]}"
+        cli("provision", address, "gate", "--out", SITE, "--transport", "https")
+        code, _, err = cli("fleet", "revoke", "gate", "--server", SITE / "server")
+    assert (code, f"Cannot reach the SuperLink at {address}" in err) == (1, True)
+    assert "is revoked" in cli("provision", address, "gate", "--out", SITE)[2]
+    assert not list(SITE.glob("server/keys/*"))
+    (SITE / "devices/gate").rename("stolen")
+    assert cli("provision", address, "gate", "--out", SITE)[0] == 0
+    assert files()[SITE / "devices/gate/node.key"] != Path("stolen/node.key").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["add", "gate"], "revoke it first"),
+        (["add", "Gate"], "letter case"),
+        (["add", "../up"], "cannot name a device"),
+        (["add", "roof", "--out", SITE], "exists"),
+        (["revoke", "gaet"], "Did you mean 'gate'"),
+        (["status", "--server", "."], "no server's folder"),
+    ],
+)
+def test_a_fleet_command_names_its_mistake_and_changes_nothing(cli, args, cause):
+    cli("provision", "127.0.0.1", "gate", "--out", SITE)
+    before = files()
+    code, _, err = cli("fleet", args[0], "--server", SITE / "server", *args[1:])
+    assert (code, cause in err, files()) == (2, True, before)
+
+
+def test_a_device_gets_the_command_but_no_plots_and_a_server_can_pass_that_on(cli, monkeypatch):
+    cli("provision", "192.0.2.1", "gate", "--out", SITE)
+    lists = {
+        name: (SITE / name / "requirements.txt").read_text() for name in ("server", "devices/gate")
+    }
+    for library in ("tensorboard", "matplotlib", "spikingjelly"):
+        assert library in lists["server"] and library not in lists["devices/gate"]
+
+    packed = (SITE / "devices/gate" / lists["devices/gate"].split()[0]).absolute()
+    shutil.unpack_archive(packed, "installed", "zip")
+    (about,) = map(PathDistribution, Path("installed").glob("*.dist-info"))
+    assert [entry.value for entry in about.entry_points] == ["fedsys.app.cli:main"]
+    script = "from fedsys.bundled import bundled; print(bundled('configs')['fire'])"
+    found = subprocess.check_output([sys.executable, "-S", "-E", "-c", script], cwd="installed")
+    assert Path(found.decode().strip()) == Path("installed/fedsys/configs/fire.yaml").resolve()
+
+    monkeypatch.setattr(wheel, "requires", lambda name: about.requires)
+    assert wheel.libraries(is_server=False) == lists["devices/gate"].split()[2:]
+    assert wheel.libraries(is_server=True) == lists["server"].split()[2:]
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+@pytest.mark.parametrize("machine", ["server", "devices/gate"])
+def test_systemd_accepts_the_unit(cli, machine):
+    cli("provision", "192.0.2.1", "gate", "--out", SITE)
+    unit = (SITE / machine / "fedsys.service").absolute()
+    unit.write_text(unit.read_text().replace("/opt/fedsys", str(unit.parent)))
+    checked = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert (checked.returncode, "fedsys" in checked.stderr) == (0, False), checked.stderr
+
+
+def test_a_run_is_fetched_whole_or_not_at_all(cli, monkeypatch):
+    Path("bin").mkdir()
+    Path("bin/scp").write_text('#!/bin/sh\nshift 3\nexec cp -r "server/${1#host:}" "$2"\n')
+    Path("bin/scp").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
+    Path("server/my run/checkpoint").mkdir(parents=True)
+    Path("server/my run/config.yaml").write_text("rounds: 1")
+    for source, code in {"host:gone": 1, "host:my run/checkpoint": 2, "my run": 2}.items():
+        assert cli("fleet", "fetch", source)[0] == code
+        assert not list(Path("runs").iterdir())
+    assert cli("fleet", "fetch", "host:my run/")[0] == 0
+    assert Path("runs/my run/config.yaml").read_text() == "rounds: 1"
+    assert "exists" in cli("fleet", "fetch", "host:my run")[2]

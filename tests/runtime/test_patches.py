@@ -1,5 +1,6 @@
 """Fails when something private that we rely on has moved in Flower or Ray."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -34,6 +35,28 @@ assert "services.start_api_server(" in inspect.getsource(node)
 def test_what_we_replace_is_still_there():
     checked = subprocess.run([sys.executable, "-c", ASSUMPTIONS], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stderr
+
+
+def test_the_supernode_waits_where_we_think_it_does():
+    """tests/deployment/test_real_nodes.py shows that a node works with these replaced."""
+    from flwr.supercore.inflatable.inflatable_utils import pull_objects
+    from flwr.supercore.object_store import ObjectStoreFactory
+    from flwr.supernode import start_client_internal as loop
+    from flwr.supernode.cli import flower_supernode
+    from flwr.supernode.nodestate import NodeStateFactory
+
+    # One sleep is between polls. The other two are for a reply, which by then is there.
+    uses_of_time = re.compile(r"\btime\.(\w+\(.*\))")
+    assert uses_of_time.findall(inspect.getsource(loop)) == ["sleep(3)", *["sleep(0.5)"] * 2]
+    assert len(uses_of_time.findall(inspect.getsource(loop._push_messages))) == 2
+    main_loop = inspect.getsource(loop.start_client_internal)
+    assert re.search(r"_push_messages\(\s+state=state,\s+object_store=store,", main_loop)
+    assert list(inspect.signature(loop._insert_message).parameters) == ["msg", "state", "store"]
+    assert "http_thread = _start_supernode_http_api(" in inspect.getsource(flower_supernode)
+    state = NodeStateFactory(ObjectStoreFactory()).state()
+    assert state.msg_store == state.task_store == {}
+    waits = {"initial_backoff", "backoff_cap", "max_tries_per_object", "max_time"}
+    assert waits <= inspect.signature(pull_objects).parameters.keys()
 
 
 def test_no_other_module_imports_anything_private():

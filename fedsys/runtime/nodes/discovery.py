@@ -16,10 +16,12 @@ from fedsys.runtime.nodes.members import Member
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_NOTES = 20
+GRACE_SECONDS = 10
+"""A message and its reply outlive their deadline by this much, to be there for the last look."""
 
 
 class Waiting:
-    """Sleeps between polls, and now and then says what for."""
+    """Sleeps between polls, at first briefly and then for `pause`. Now and then it says why."""
 
     def __init__(self, pause: float) -> None:
         self.pause = pause
@@ -33,7 +35,7 @@ class Waiting:
         if time.monotonic() - self._noted > SECONDS_BETWEEN_NOTES:
             self._noted = time.monotonic()
             log.info("Waiting (%d s) for %s", self.seconds, for_whom)
-        time.sleep(self.pause)
+        time.sleep(min(0.05 + self.seconds / 20, self.pause))
 
 
 class Discovery:
@@ -54,7 +56,10 @@ class Discovery:
         self.online = set(self.grid.get_node_ids())
         due = [n for n in self.online - self.members.keys() if self._ask_again.get(n, now) <= now]
         if due:
-            ids = self.grid.push_messages([query_message(node, self.run) for node in due])
+            questions = [query_message(node, self.run) for node in due]
+            for question in () if self.simulated else questions:
+                question.metadata.ttl = self.settings.timeout + GRACE_SECONDS
+            ids = self.grid.push_messages(questions)
             self._questions |= {id_: node for id_, node in zip(ids, due, strict=False) if id_}
             self._ask_again |= dict.fromkeys(due, now + self.settings.timeout)
         for reply in self.grid.pull_messages(list(self._questions)) if self._questions else ():
@@ -70,14 +75,19 @@ class Discovery:
     def present(self) -> dict[int, Member]:
         return {node: member for node, member in self.members.items() if node in self.online}
 
-    def wait_for_all(self, devices: int) -> dict[int, Member]:
-        """Until every partition, or so many `devices`, are there; or enough, after the timeout."""
+    def wait_for_all(self, devices: int, start_with: int = 0) -> dict[int, Member]:
+        """Until every partition, or so many `devices`, are there; or enough, after the timeout.
+
+        With `start_with`, that many real nodes will do at once.
+        """
         waiting = Waiting(pause=0.1)
         while True:
             self.poll()
             present = self.present()
             titles = {member.title for member in present.values()}
             expected = next((m.partitions for m in present.values() if not m.name), None) or devices
+            if start_with and not self.simulated:
+                expected = min(start_with, expected)
             enough = not self.simulated and len(titles) >= self.settings.min_replies
             if len(titles) >= expected or (enough and waiting.seconds > self.settings.timeout):
                 return present

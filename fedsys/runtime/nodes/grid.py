@@ -14,6 +14,9 @@ from fedsys.runtime.nodes.fleet import Fleet
 from fedsys.runtime.nodes.members import Member
 from fedsys.updates import Reply
 
+SIMULATED_TTL = 365 * 86_400
+"""In seconds. A simulated round has no deadline, and Flower's messages would last 12 hours."""
+
 
 class GridFleet(Fleet):
     def __init__(self, grid: Grid, clients: dict[int, int], volumes: dict[int, int]) -> None:
@@ -46,6 +49,8 @@ class SimulatedFleet(GridFleet):
 
     def deliver(self, messages: list[Message]) -> list[Message]:
         """Flower's `send_and_receive` would look for replies only every tenth of a second."""
+        for message in messages:
+            message.metadata.ttl = SIMULATED_TTL
         awaited = set(self.grid.push_messages(messages))
         replies = []
         started = time.monotonic()

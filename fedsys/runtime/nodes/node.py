@@ -74,6 +74,11 @@ def forget_old_runs(context: Context) -> None:
             shutil.rmtree(state)
 
 
+def models_folder(context: Context) -> Path:
+    own = context.node_config
+    return expanded(str(own.get("model-path", _state_root(own) / "models")))
+
+
 def _own_path(own: Mapping[str, object]) -> Path | None:
     if own.get("client-name") and "data-path" in own:
         return expanded(str(own["data-path"])).absolute()

@@ -1,0 +1,105 @@
+"""`fedsys fleet`: the commands that look after a provisioned federation."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedsys.files import expanded
+
+fleet = typer.Typer(help="Look after a provisioned federation.", no_args_is_help=True)
+
+Server = Annotated[Path, typer.Option(help="The server's folder.", parser=expanded, metavar="DIR")]
+Device = Annotated[str, typer.Argument(metavar="DEVICE", help="The device's name.")]
+
+
+@fleet.command()
+def register(
+    server: Server = Path(),
+    wait: Annotated[float, typer.Option(min=0, help="Seconds for the SuperLink to start.")] = 60,
+) -> None:
+    """Tell the running server the keys that it lacks, and those that have been revoked."""
+    from fedsys.provision.registry import Registry
+
+    warn_of_expiry(server)
+    print("\n".join(Registry(server).register(wait)) or "The SuperLink is up to date.")
+
+
+@fleet.command()
+def add(
+    device: Device,
+    server: Server = Path(),
+    out: Annotated[Path | None, typer.Option(help="Its folder. By default devices/DEVICE.")] = None,
+) -> None:
+    """Make a new device's folder and key, and register it with the running server."""
+    from fedsys.provision.registry import Registry
+
+    registry = Registry(server)
+    folder = expanded(out or Path("devices", device))
+    registry.add(device, folder)
+    print(f"Move {folder} to the device, install its requirements.txt, and run its start.sh.")
+    print("\n".join(registry.register()))
+
+
+@fleet.command()
+def revoke(device: Device, server: Server = Path()) -> None:
+    """Shut a device out at once, and for good."""
+    from fedsys.provision.registry import Registry
+
+    registry = Registry(server)
+    registry.revoke(device)
+    print("\n".join(registry.register()) or f"{device} is revoked.")
+
+
+@fleet.command()
+def status(
+    run: Annotated[
+        Path | None,
+        typer.Argument(metavar="[RUN]", help="By default the server's newest in runs/."),
+    ] = None,
+    server: Server = Path(),
+) -> None:
+    """Show who is connected, who answered the last round, and who holds the final model."""
+    from fedsys.provision.registry import Registry
+    from fedsys.provision.status import newest_run, status_table
+
+    warn_of_expiry(server)
+    print(status_table(Registry(server).states(), expanded(run) if run else newest_run(server)))
+
+
+@fleet.command()
+def renew(
+    authority: Annotated[
+        Path, typer.Argument(metavar="AUTHORITY", help="The folder that holds ca.key.")
+    ],
+    server: Server = Path(),
+) -> None:
+    """Give the server a new certificate, which the devices trust as they are."""
+    from fedsys.provision import keys
+    from fedsys.provision.expiry import hand_out
+
+    keys.renew(expanded(authority), server)
+    end = keys.read_certificate(server / "server.crt").not_valid_after_utc
+    print(f"The new certificate lasts until {end:%Y-%m-%d}. Restart the server to use it.")
+    for earlier in sorted(server.glob(f"{keys.REPLACED}/ca-*.crt")):
+        end = keys.read_certificate(earlier).not_valid_after_utc
+        print(f"The devices trust the authority only until {end:%Y-%m-%d}. {hand_out(earlier)}")
+
+
+@fleet.command()
+def fetch(
+    source: Annotated[str, typer.Argument(metavar="[USER@]HOST:RUN", help="A run on the server.")],
+    out: Annotated[Path | None, typer.Option(help="By default runs/NAME.")] = None,
+) -> None:
+    """Copy a run's folder from the server to this machine, over SSH."""
+    from fedsys.provision.fetch import fetch
+
+    print(f"The run is in {fetch(source, out and expanded(out))}")
+
+
+def warn_of_expiry(folder: Path) -> None:
+    from fedsys.provision.expiry import expiry_warnings
+
+    for warning in expiry_warnings(folder):
+        print(f"Warning: {warning}", file=sys.stderr)

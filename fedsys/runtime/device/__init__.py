@@ -1,0 +1,1 @@
+"""The processes of a real device: Flower's SuperNode, and a worker that stays warm."""

@@ -1,0 +1,35 @@
+"""The process that answers a device's messages, with the app from the run's bundle."""
+
+import signal
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from fedsys.runtime.patches import load_client_app
+
+
+def serve(pipe: Connection) -> None:
+    """Until the SuperNode closes the pipe, or dies."""
+    app = None
+    while True:
+        bundle, message, context = pipe.recv()
+        try:
+            app = app or load_client_app(bundle, context)
+            pipe.send((app(message, context), context))
+        except Exception as error:  # whatever the app raises is its reply
+            traceback.print_exc()
+            pipe.send(f"{type(error).__name__}: {error}")
+
+
+def forget_installed_fedsys() -> None:
+    """The bundle has a fedsys of its own, which may be older or newer than this one."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "fedsys"]:
+        del sys.modules[name]
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the SuperNode, which ends us
+    forget_installed_fedsys()
+    with suppress(EOFError, ConnectionError):
+        serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,84 @@
+"""A device's warm worker, as a real process, with a small app in place of ours."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.cli.build import build_fab_from_disk
+
+from fedsys.runtime.device import supernode
+
+pytestmark = pytest.mark.usefixtures("subprocesses")
+PROJECT = """
+[project]
+name = "fedsys"
+version = "1.0"
+[tool.flwr.app]
+publisher = "tests"
+[tool.flwr.app.components]
+serverapp = "fedsys:app"
+clientapp = "fedsys:app"
+"""
+# Its package has the name of the installed one, which must not be taken for it.
+APP = """
+import os
+from flwr.app import ConfigRecord, Message, RecordDict
+from flwr.clientapp import ClientApp
+
+app = ClientApp()
+
+@app.query()
+def answer(message, context):
+    order = message.content["config"]["order"]
+    if order == "die":
+        os.kill(os.getpid(), 9)
+    if order == "raise":
+        raise ValueError("no such thing")
+    context.state["seen"] = ConfigRecord({"last": order})
+    about = ConfigRecord({"code": CODE, "process": os.getpid()})
+    return Message(RecordDict({"about": about}), reply_to=message)
+"""
+
+
+def bundle(folder, code):
+    (folder / "fedsys").mkdir(parents=True)
+    (folder / "pyproject.toml").write_text(PROJECT)
+    (folder / "fedsys" / "__init__.py").write_text(f"CODE = {code!r}\n{APP}")
+    return build_fab_from_disk(folder)
+
+
+def test_a_worker_lasts_for_a_run_and_a_crash_costs_one_reply(tmp_path):
+    bundles = {1: bundle(tmp_path / "first", "first"), 2: bundle(tmp_path / "edited", "edited")}
+    device = supernode.Device()
+
+    def ask(run, order="answer"):
+        message = Message(RecordDict({"config": ConfigRecord({"order": order})}), 5, "query")
+        reply, context = device.answer(bundles[run], message, Context(run, 5, {}, RecordDict(), {}))
+        if reply.has_error():
+            return reply.error.reason
+        assert context.state["seen"]["last"] == order
+        return dict(reply.content["about"])
+
+    first = ask(1)
+    assert (first["code"], ask(1)) == ("first", first)
+    assert ask(2)["code"] == "edited"
+    with pytest.raises(ProcessLookupError):
+        os.kill(first["process"], 0)
+    assert "died with status -9" in ask(2, "die")
+    assert ask(2)["code"] == "edited"
+    assert ask(2, "raise") == "ValueError: no such thing"
+    assert device.worker is None
+
+
+def test_an_idle_device_polls_ever_less_and_lets_its_worker_go(monkeypatch):
+    device, pauses, ended = supernode.Device(), [], []
+    device.worker = SimpleNamespace(end=lambda: ended.append(pauses[-1]))
+    for silence in (0, 10, 600, 1000):
+        now = device.last_message + silence
+        clock = SimpleNamespace(monotonic=lambda now=now: now, sleep=pauses.append)
+        monkeypatch.setattr(supernode, "time", clock)
+        device.pause()
+        assert (device.worker is None) == (silence == 1000)
+    assert pauses == pytest.approx([0.1, 1, 3, 3])
+    assert len(ended) == 1

@@ -6,16 +6,27 @@ from typing import TYPE_CHECKING, Any
 from fedsys.errors import InputError, RunError
 from fedsys.shadowing import PACKAGES, refuse_shadows
 
-__all__ = ["InputError", "RunError", "evaluate", "load", "report", "run", "sweep", "table"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "evaluate",
+    "export",
+    "load",
+    "report",
+    "run",
+    "sweep",
+    "table",
+]
 
 if TYPE_CHECKING:
     from fedsys.app.api import run
+    from fedsys.app.export import export
     from fedsys.app.saved import evaluate, load
     from fedsys.studies.report import report
     from fedsys.studies.rows import table
     from fedsys.studies.sweep import sweep
 
-_HOMES = {"run": "app.api", "evaluate": "app.saved", "load": "app.saved"}
+_HOMES = {"run": "app.api", "evaluate": "app.saved", "load": "app.saved", "export": "app.export"}
 _HOMES |= {"sweep": "studies.sweep", "report": "studies.report", "table": "studies.rows"}
 
 

@@ -27,6 +27,13 @@ def torch_generator(*key: int | str, device: torch.device | str = "cpu") -> torc
     return torch.Generator(device).manual_seed(seed_of(*key))
 
 
+class FixedDraws(torch.Generator):
+    """Given this as its generator, `Noise` draws the same for every image and every pass.
+
+    So an exported graph can hold the draws as constants.
+    """
+
+
 class Noise:
     """The random draws of one forward pass, each of shape B x `shape`.
 
@@ -39,15 +46,25 @@ class Noise:
     ) -> None:
         self._images, self._generator = images, generator
         self._per_image = []
+        self._fixed = numpy_generator("fixed") if isinstance(generator, FixedDraws) else None
         if not training and generator is None:
             pixels = (images.detach() * 255).round().to("cpu", torch.uint8).numpy()
             self._per_image = [torch.Generator().manual_seed(_seed(p.tobytes())) for p in pixels]
 
     def normal(self, *shape: int) -> Tensor:
+        if self._fixed:
+            return self._for_all(self._fixed.standard_normal(shape, np.float32))
         return self._draw(torch.randn, shape)
 
     def uniform(self, *shape: int) -> Tensor:
+        if self._fixed:
+            return self._for_all(self._fixed.random(shape, np.float32))
         return self._draw(torch.rand, shape)
+
+    def _for_all(self, values: np.ndarray) -> Tensor:
+        # Not len(), which would fix the size of the batch in an exported graph.
+        batch = self._images.shape[0]
+        return torch.tensor(values, device=self._images.device).expand(batch, *values.shape).clone()
 
     def _draw(self, draw: Callable[..., Tensor], shape: tuple[int, ...]) -> Tensor:
         device = self._images.device

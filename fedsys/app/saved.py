@@ -11,7 +11,7 @@ from fedsys.config.experiment import Experiment
 from fedsys.config.files import FlatConfig, Overrides, read_overrides
 from fedsys.config.resolution import assemble, changed
 from fedsys.config.task import task_of
-from fedsys.data import Images
+from fedsys.data import Dataset, Images
 from fedsys.data.dataset import MIN_SIDE
 from fedsys.data.names import same
 from fedsys.data.pictures import Conversion
@@ -69,7 +69,9 @@ def load(run: Run) -> nn.Module:
 
 def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier, Experiment]:
     """Of the user's own parts it imports the model and the encoder; with `overrides`, the data."""
-    folder = RunFolder(expanded(run))
+    path = expanded(run)
+    # A device turns its link to the latest model at any time, and the files must be of one.
+    folder = RunFolder(path.resolve() if path.is_symlink() else path)
     state, saved = folder.load_model()
     task = Task(saved["channels"], saved["side"], len(saved["classes"]), saved["frames"])
     unneeded = TRAINING_ONLY + (("data.", "eval.") if overrides is None else ())
@@ -106,11 +108,26 @@ def evaluate(
     run: Run, overrides: Overrides | None = None, *, whole: bool = False
 ) -> dict[str, Any]:
     """A finished run's metrics on other data, noise or SNR. With `whole`, on all of that data."""
+    classifier, experiment, dataset = open_with_data(run, evaluation_layer(overrides), whole)
+    model = classifier.model.to(pick_device(experiment.train.device))
+    owners = RunFolder(expanded(run)).summary().get("owners", ())
+    with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
+        return experiment.eval(model, dataset, pool, owners=owners)
+
+
+def evaluation_layer(overrides: Overrides | None) -> FlatConfig:
     layer = read_overrides(overrides or ())
     if unread := [key for key in layer if key not in EVALUATION_KEYS]:
         raise InputError(
             f"Evaluation does not read {unread[0]}, only {', '.join(EVALUATION_KEYS)}."
         )
+    return layer
+
+
+def open_with_data(
+    run: Run, layer: FlatConfig, whole: bool = False
+) -> tuple[Classifier, Experiment, Dataset]:
+    """The run's model, and data to score it on: its own, or what `layer` names."""
     # How the run was scored as it went, or was tuned, is not inherited.
     afresh: FlatConfig = {"train.device": "auto", "eval.split": "test", "eval.max_samples": None}
     if layer.get("eval.split") != "validation":
@@ -130,10 +147,7 @@ def evaluate(
         )
     if whole:
         dataset = dataset._replace(test=Images.joined([dataset.train, dataset.test]))
-    model = classifier.model.to(pick_device(experiment.train.device))
-    owners = RunFolder(expanded(run)).summary().get("owners", ())
-    with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
-        return experiment.eval(model, dataset, pool, owners=owners)
+    return classifier, experiment, dataset
 
 
 def save_panels(classifier: Classifier, picture: Image.Image, folder: Path, slope: float) -> Path:

@@ -1,0 +1,45 @@
+"""Classifies the pictures in a folder with an exported model. It needs neither fedsys nor torch.
+
+    pip install onnxruntime numpy pillow
+    python examples/classify_onnx.py model.onnx FOLDER
+
+It prints each picture's path, class and probability, with tabs between them.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+
+def as_input(path: Path, channels: int, side: int) -> np.ndarray:
+    """An 8-bit picture as training saw it: upright, on white, and squeezed into a square."""
+    picture = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+    picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+    picture = picture.convert("RGB" if channels == 3 else "L")
+    pixels = np.atleast_3d(picture.resize((side, side), Image.Resampling.BILINEAR))
+    return pixels.transpose(2, 0, 1)[np.newaxis].astype(np.float32) / 255
+
+
+def main(model: str, folder: str) -> None:
+    session = onnxruntime.InferenceSession(model)
+    classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    _, channels, side, _ = session.get_inputs()[0].shape
+    for path in sorted(path for path in Path(folder).rglob("*") if path.is_file()):
+        try:
+            images = as_input(path, channels, side)
+        except OSError as error:
+            print(f"Skipped: {error}", file=sys.stderr)
+            continue
+        (logits,) = session.run(["logits"], {"images": images})[0]
+        odds = np.exp(logits - logits.max())
+        print(path, classes[logits.argmax()], f"{odds.max() / odds.sum():.4f}", sep="\t")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3 or not Path(sys.argv[2]).is_dir():
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -1,0 +1,110 @@
+"""`fedsys.export`: write a finished run's model for other runtimes, and check what was written."""
+
+import logging
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fedsys.app.saved import Run, evaluation_layer, open_run, open_with_data
+from fedsys.config.files import Overrides
+from fedsys.errors import InputError, unknown
+from fedsys.evaluation.panels import Classifier
+from fedsys.evaluation.scoring import BATCH
+from fedsys.exporting.agreement import Function, compare, verdict
+from fedsys.exporting.plain import Deterministic
+from fedsys.files import expanded, write_atomically
+from fedsys.hardware import CPU
+from fedsys.models.semantic import SemanticNet
+from fedsys.randomness import torch_generator
+from fedsys.runs.folder import cannot_write
+from fedsys.terminal import printable, showing_progress
+
+log = logging.getLogger("fedsys")
+LIBRARIES = {"onnx": ("onnx", "onnxruntime", "onnxscript"), "nir": ("nir",)}
+RANDOM_INPUTS = 64
+
+
+def export(
+    run: Run, out: str | Path, overrides: Overrides | None = None, *, format: str = "onnx"
+) -> dict[str, Any]:
+    """Write the model as ONNX or NIR. It returns the files, and how well they agree with the run.
+
+    The check is on the run's test data, or on what `overrides` names, as in `evaluate`.
+    """
+    if format not in LIBRARIES:
+        raise unknown("format", format, LIBRARIES)
+    if missing := [name for name in LIBRARIES[format] if not find_spec(name)]:
+        raise InputError(
+            f'Export needs {missing[0]}, which is in an extra: pip install ".[export]"'
+        )
+    out = expanded(out)
+    _refuse_taken(out)
+    layer = evaluation_layer(overrides)
+    classifier, _ = open_run(run)
+    files, functions = (_as_onnx if format == "onnx" else _as_nir)(classifier)
+    paths = {out.with_name(out.stem + part + out.suffix): data for part, data in files.items()}
+    for path in paths:
+        _refuse_taken(path)
+
+    with showing_progress():
+        try:
+            _, experiment, dataset = open_with_data(run, layer)
+            images = experiment.eval.images(dataset)
+            starts = range(0, len(images), BATCH)
+            batches = (images[start : start + BATCH].tensors(CPU) for start in starts)
+            report = compare(functions, batches)
+            what = f"{len(images):,} {experiment.eval.split} samples"
+        except InputError as error:
+            if layer:
+                raise
+            log.info("The check is on random inputs, for want of the run's data: %s", error)
+            shape = (RANDOM_INPUTS, *classifier.task.input_shape)
+            noise = torch.rand(shape, generator=torch_generator("export"))
+            report = compare(functions, ((batch, None) for batch in noise.split(BATCH)))
+            what = f"{RANDOM_INPUTS} random inputs"
+        _write(paths)
+        for line in verdict(report, what, isinstance(classifier.model, SemanticNet)):
+            log.info("%s", line)
+    return {"files": list(paths)} | report
+
+
+def _as_onnx(classifier: Classifier) -> tuple[dict[str, bytes], dict[str, Function]]:
+    from fedsys.exporting.onnx_files import DECODER, ENCODER, WHOLE, onnx_files, onnx_function
+
+    files = onnx_files(classifier.model, classifier.task, classifier.classes)
+    functions: dict[str, Function] = {
+        "file": onnx_function(files[WHOLE]),
+        "run": classifier.model,
+        "same_noise": Deterministic(classifier.model),
+    }
+    if ENCODER in files:
+        encoder, decoder = onnx_function(files[ENCODER]), onnx_function(files[DECODER])
+        functions["halves"] = lambda images: decoder(encoder(images))
+    return files, functions
+
+
+def _as_nir(classifier: Classifier) -> tuple[dict[str, bytes], dict[str, Function]]:
+    from fedsys.exporting.nir_file import exportable, nir_file
+    from fedsys.exporting.nir_steps import nir_function
+
+    network = exportable(classifier.model)
+    file = nir_file(network, classifier.task, classifier.classes)
+    steps = nir_function(file)
+    return {"": file}, {"file": lambda images: steps(network.encode(images)), "run": network}
+
+
+def _refuse_taken(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} exists. Delete it, or choose another --out.")
+
+
+def _write(files: dict[Path, bytes]) -> None:
+    for path, data in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, data)
+        except OSError as error:
+            raise cannot_write(path, error) from None
+        log.info("Wrote %s (%.2f MB).", printable(str(path)), len(data) / 1e6)

@@ -1,0 +1,60 @@
+"""How often an exported file gives the answer of the network that it came from."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+Function = Callable[[Tensor], Tensor]
+EXPECTED = 0.99
+"""Rounding moves a potential across its threshold now and then, and a spike can tip an answer."""
+
+
+@torch.no_grad()
+def compare(
+    functions: dict[str, Function], batches: Iterable[tuple[Tensor, Tensor | None]]
+) -> dict[str, float]:
+    """`functions` has the logits of the "file" and the "run", and may have two more.
+
+    "same_noise" is the run's network with the file's fixed draws, and "halves" a semantic model's.
+    """
+    outputs: dict[str, list[Tensor]] = {name: [] for name in functions}
+    labels = []
+    for inputs, truth in batches:
+        for name, function in functions.items():
+            outputs[name].append(function(inputs))
+        labels += [] if truth is None else [truth]
+    logits = {name: torch.cat(parts) for name, parts in outputs.items()}
+    answers = {name: values.argmax(1) for name, values in logits.items()}
+
+    report = {"agreement": _share(answers["file"], answers["run"])}
+    exact = logits.get("same_noise", logits["run"])
+    if not torch.equal(exact, logits["run"]):
+        report["same_noise_agreement"] = _share(answers["file"], answers["same_noise"])
+    report["logit_error"] = float((logits["file"] - exact).abs().amax(1).median())
+    if "halves" in answers:
+        report["halves_agreement"] = _share(answers["halves"], answers["file"])
+    if labels:
+        report["accuracy"] = _share(answers["file"], torch.cat(labels))
+        report["run_accuracy"] = _share(answers["run"], torch.cat(labels))
+    return report
+
+
+def verdict(report: dict[str, float], checked_on: str, has_channel: bool) -> Iterator[str]:
+    yield f"Agreement with the run's model on {checked_on}: {report['agreement']:.2%}"
+    exact = report.get("same_noise_agreement", report["agreement"])
+    if "same_noise_agreement" in report and has_channel:
+        yield f"The file has no channel noise. With none in the run's model either: {exact:.2%}"
+    elif "same_noise_agreement" in report:
+        yield f"The file's noise is fixed. With the same noise in the run's model: {exact:.2%}"
+    if "halves_agreement" in report:
+        yield f"Agreement of the two halves with the whole: {report['halves_agreement']:.2%}"
+    yield f"Median difference in the logits: {report['logit_error']:.1e}"
+    if "accuracy" in report:
+        yield f"Accuracy: {report['accuracy']:.2%}, and the run's {report['run_accuracy']:.2%}"
+    if min(exact, report.get("halves_agreement", 1)) < EXPECTED:
+        yield f"Warning: under {EXPECTED:.0%} is more than rounding explains in a trained network."
+
+
+def _share(first: Tensor, second: Tensor) -> float:
+    return int((first == second).sum()) / len(first)

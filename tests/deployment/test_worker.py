@@ -71,14 +71,18 @@ def test_a_worker_lasts_for_a_run_and_a_crash_costs_one_reply(tmp_path):
     assert device.worker is None
 
 
-def test_an_idle_device_polls_ever_less_and_lets_its_worker_go(monkeypatch):
-    device, pauses, ended = supernode.Device(), [], []
-    device.worker = SimpleNamespace(end=lambda: ended.append(pauses[-1]))
-    for silence in (0, 10, 600, 1000):
-        now = device.last_message + silence
-        clock = SimpleNamespace(monotonic=lambda now=now: now, sleep=pauses.append)
-        monkeypatch.setattr(supernode, "time", clock)
-        device.pause()
-        assert (device.worker is None) == (silence == 1000)
-    assert pauses == pytest.approx([0.1, 1, 3, 3])
-    assert len(ended) == 1
+@pytest.mark.parametrize(
+    ("silence", "poll", "pause"),
+    [(0.5, 0.01, 0.15), (10, 0.01, 1), (1, 0.1, 0.5), (600, 0.01, 3), (1000, 0.01, 3)],
+)
+def test_a_device_polls_less_when_idle_or_when_the_server_is_busy(
+    monkeypatch, silence, poll, pause
+):
+    device, pauses = supernode.Device(), []
+    device.worker = SimpleNamespace(end=lambda: None)
+    device.last_message, device.last_pause = 0, silence - poll
+    clock = SimpleNamespace(monotonic=lambda: silence, sleep=pauses.append)
+    monkeypatch.setattr(supernode, "time", clock)
+    device.pause()
+    assert pauses == pytest.approx([pause])
+    assert (device.worker is None) == (silence > 15 * 60)

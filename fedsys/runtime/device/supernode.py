@@ -14,7 +14,7 @@ from fedsys.runtime.patches import run_supernode
 
 log = logging.getLogger("fedsys")
 CLIENT_FAILED = 2  # Flower's error code for a client that raised
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 3.0
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.15, 3.0
 IDLE_SECONDS = 900
 """A device is never told that a run has ended, so its worker ends after so long a silence."""
 COLD_FLAGS = ("--isolation", "--allow-runtime-dependency-installation")
@@ -56,7 +56,7 @@ class Device:
 
     def __init__(self) -> None:
         self.worker: Worker | None = None
-        self.last_message = time.monotonic()
+        self.last_message = self.last_pause = time.monotonic()
 
     def answer(self, bundle: bytes, message: Message, context: Context) -> tuple[Message, Context]:
         if self.worker and (self.worker.run != context.run_id or self.worker.process.poll()):
@@ -71,11 +71,17 @@ class Device:
         return answer
 
     def pause(self) -> None:
-        """For a tenth of the silence so far: quick in a run, and easy on the server after it."""
-        silence = time.monotonic() - self.last_message
+        """For a tenth of the silence so far: quick in a run, and easy on the server after it.
+
+        A server that is busy takes longer over a poll, and is then left alone for longer too.
+        """
+        now = time.monotonic()
+        silence = now - self.last_message
+        poll = now - self.last_pause if self.last_pause > self.last_message else 0
         if silence > IDLE_SECONDS:
             self.end_worker()
-        time.sleep(min(max(silence / 10, SHORTEST_PAUSE), LONGEST_PAUSE))
+        time.sleep(min(max(silence / 10, 5 * poll, SHORTEST_PAUSE), LONGEST_PAUSE))
+        self.last_pause = time.monotonic()
 
     def end_worker(self) -> None:
         if self.worker:

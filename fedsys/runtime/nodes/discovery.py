@@ -35,7 +35,7 @@ class Waiting:
         if time.monotonic() - self._noted > SECONDS_BETWEEN_NOTES:
             self._noted = time.monotonic()
             log.info("Waiting (%d s) for %s", self.seconds, for_whom)
-        time.sleep(min(0.05 + self.seconds / 20, self.pause))
+        time.sleep(min(0.1 + self.seconds / 20, self.pause))
 
 
 class Discovery:
@@ -80,7 +80,7 @@ class Discovery:
 
         With `start_with`, that many real nodes will do at once.
         """
-        waiting = Waiting(pause=0.1)
+        waiting = Waiting(pause=0.1 if self.simulated else 1)
         while True:
             self.poll()
             present = self.present()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from fedsys.errors import InputError
 from fedsys.provision.keys import REPLACED, read_certificate
 
 NOTICE = timedelta(days=180)
@@ -13,9 +14,9 @@ RENEW = "Run `fedsys fleet renew` on the server."
 def expiry_warnings(folder: Path) -> Iterator[str]:
     """For the folder of a server or of a device. Any other folder has none."""
     is_server = (folder / "server.crt").exists()
-    if is_server and (when := _expiry(folder / "server.crt")):
+    if when := _expiry(folder / "server.crt"):
         yield f"The server's certificate {when}. {RENEW}"
-    if (folder / "ca.crt").exists() and (when := _expiry(folder / "ca.crt")):
+    if when := _expiry(folder / "ca.crt"):
         remedy = RENEW if is_server else f"{RENEW} Then copy its ca.crt to this device."
         yield f"The authority's certificate {when}. {remedy}"
     for earlier in sorted(folder.glob(f"{REPLACED}/ca-*.crt")):
@@ -28,7 +29,10 @@ def hand_out(earlier: Path) -> str:
 
 
 def _expiry(path: Path) -> str | None:
-    end = read_certificate(path).not_valid_after_utc
+    try:
+        end = read_certificate(path).not_valid_after_utc
+    except InputError:  # there is none, or it is someone else's. Flower names one it cannot use
+        return None
     left = end - datetime.now(UTC)
     if left > NOTICE:
         return None

@@ -37,6 +37,16 @@ class Attendance(BaseModel):
     def save(self, run: Path) -> None:
         write_atomically(run / FILE, self.model_dump_json(indent=2).encode() + b"\n")
 
+    def begin(self, round: int) -> None:
+        """A resumed run may repeat rounds, or go on from what was its final model."""
+        self.round = round
+        for attendee in self.devices.values():
+            attendee.has_model = False
+            if attendee.asked >= round:
+                attendee.asked = 0
+            if attendee.answered >= round:
+                attendee.answered = 0
+
     def of(self, device: str, client: int) -> Attendee:
         attendee = self.devices.setdefault(device, Attendee(client=client))
         attendee.client = client

@@ -133,6 +133,23 @@ def quicken_transfers(patience: float | None = None) -> None:
         defaults["max_time"] = patience
 
 
+def notice_dead_links() -> None:
+    """Have gRPC drop a connection that has been dead for half a minute, and soon try again.
+
+    Flower's calls have no deadline, so a device would be back only with TCP's next attempt, which
+    is up to two minutes after its link is. The SuperLink allows a ping every five minutes.
+    """
+    import grpc
+
+    ours = [
+        ("grpc.keepalive_time_ms", 360_000),
+        ("grpc.keepalive_timeout_ms", 30_000),  # also for data that is not acknowledged
+        ("grpc.max_reconnect_backoff_ms", 5_000),
+    ]
+    connect = grpc.secure_channel
+    grpc.secure_channel = lambda *to, options: connect(*to, options=[*options, *ours])
+
+
 def run_supernode(arguments: Sequence[str], answer: Answer, pause: Callable[[], None]) -> None:
     """Run Flower's SuperNode, but have `answer` reply to each message, and `pause` between polls.
 
@@ -159,6 +176,7 @@ def run_supernode(arguments: Sequence[str], answer: Answer, pause: Callable[[], 
     command = vars(sys.modules[flower_supernode.__module__])
     command["_start_supernode_http_api"] = lambda *_: (SimpleNamespace(), ended)
     quicken_transfers()
+    notice_dead_links()
     sys.argv = ["flower-supernode", *arguments, "--isolation", "process"]
     flower_supernode()
 

@@ -39,6 +39,7 @@ def test_what_we_replace_is_still_there():
 
 def test_the_supernode_waits_where_we_think_it_does():
     """tests/deployment/test_real_nodes.py shows that a node works with these replaced."""
+    from flwr.supercore.grpc import create_channel
     from flwr.supercore.inflatable.inflatable_utils import pull_objects
     from flwr.supercore.object_store import ObjectStoreFactory
     from flwr.supernode import start_client_internal as loop
@@ -53,6 +54,7 @@ def test_the_supernode_waits_where_we_think_it_does():
     assert re.search(r"_push_messages\(\s+state=state,\s+object_store=store,", main_loop)
     assert list(inspect.signature(loop._insert_message).parameters) == ["msg", "state", "store"]
     assert "http_thread = _start_supernode_http_api(" in inspect.getsource(flower_supernode)
+    assert "ssl_channel_credentials, options=" in inspect.getsource(create_channel)
     state = NodeStateFactory(ObjectStoreFactory()).state()
     assert state.msg_store == state.task_store == {}
     waits = {"initial_backoff", "backoff_cap", "max_tries_per_object", "max_time"}

@@ -32,6 +32,9 @@ class Worker:
         with its_end:
             self.process = subprocess.Popen(command, pass_fds=[descriptor])
 
+    def serves(self, run: int) -> bool:
+        return run == self.run and self.process.poll() is None
+
     def ask(
         self, bundle: bytes, message: Message, context: Context
     ) -> tuple[Message, Context] | str:
@@ -59,7 +62,7 @@ class Device:
         self.last_message = self.last_pause = time.monotonic()
 
     def answer(self, bundle: bytes, message: Message, context: Context) -> tuple[Message, Context]:
-        if self.worker and (self.worker.run != context.run_id or self.worker.process.poll()):
+        if self.worker and not self.worker.serves(context.run_id):
             self.end_worker()
         self.worker = self.worker or Worker(context.run_id)
         answer = self.worker.ask(bundle, message, context)

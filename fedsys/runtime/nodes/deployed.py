@@ -62,10 +62,8 @@ class DeployedFleet(GridFleet):
 
     def replies(self, round: Round, clients: list[int]) -> Iterator[tuple[int, Reply]]:
         attendance = Attendance.load(self.folder.path)
-        attendance.round = round.number
+        attendance.begin(round.number)
         titles = {client: title for title, client in self.numbers.items()}
-        for attendee in attendance.devices.values():
-            attendee.has_model = False  # a finished run may have been given more rounds
         for client, reply in super().replies(round, clients):
             attendee = attendance.of(titles[client], client)
             attendee.asked = round.number

@@ -1,43 +1,66 @@
-"""Sends all the arrays of a record as one, between the server and real nodes.
+"""Sends a message in as few parts as can be, between the server and real nodes.
 
-Flower makes two requests for each array on each hop, and a network has dozens of arrays.
+Flower makes a request for each record, and two for each array, on every hop. A network has dozens
+of arrays, and the SuperLink spends longer on a request than on a small model's bytes.
 """
 
 import json
 from itertools import accumulate
+from typing import Any
 
-from flwr.app import Array, ArrayRecord, Context, Message, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 from pydantic import NonNegativeInt, TypeAdapter
 
 JOINED = "fedsys.joined"
+LARGE_BYTES = 1_000_000
+"""Above it a record is one Array, which Flower cuts into chunks and stores once for all nodes."""
 INDEX = TypeAdapter(list[tuple[str, str, tuple[int, ...], str, NonNegativeInt]])
 """Each array's name, dtype, shape, serialisation and length. It is the first line of the data."""
-Known = dict[tuple[tuple[str, int], ...], Array]
+Known = dict[tuple[tuple[str, int], ...], bytes]
 
 
 def joined(content: RecordDict, known: Known | None = None) -> RecordDict:
     """Contents that share a dict of `known` arrays, and the same model, hold it only once."""
     known = {} if known is None else known
-    records = {}
+    entries: dict[str, Any] = {}
+    entries |= {f"config/{key}": r.deflate() for key, r in content.config_records.items()}
+    entries |= {f"metrics/{key}": r.deflate() for key, r in content.metric_records.items()}
+    large = {}
     for key, record in content.array_records.items():
         identity = tuple((name, id(array.data)) for name, array in record.items())
         if identity not in known:
-            known[identity] = _joined(record)
-        records[key] = ArrayRecord({JOINED: known[identity]})
-    return RecordDict({**content, **records})
+            known[identity] = _as_bytes(record)
+        data = known[identity]
+        if len(data) > LARGE_BYTES:
+            large[key] = ArrayRecord({JOINED: Array("uint8", (len(data),), JOINED, data)})
+        else:
+            entries[f"arrays/{key}"] = data
+    return RecordDict({JOINED: ConfigRecord(entries), **large})
 
 
 def split(content: RecordDict) -> RecordDict:
-    """Undo `joined`. It raises ValueError, as what it reads may come from anyone."""
-    records = content.array_records.items()
-    apart = {key: _split(record[JOINED].data) for key, record in records if JOINED in record}
-    return RecordDict({**content, **apart})
+    """Undo `joined`, if it was done. It raises only ValueError, whoever wrote what it reads."""
+    if JOINED not in content:
+        return content
+    readers: dict[str, Any] = {
+        "config": ConfigRecord.inflate,
+        "metrics": MetricRecord.inflate,
+        "arrays": _as_record,
+    }
+    try:
+        records = {key: _as_record(r[JOINED].data) for key, r in content.array_records.items()}
+        for entry, data in content.config_records[JOINED].items():
+            kind, _, key = entry.partition("/")
+            records[key] = readers[kind](data)
+    except Exception as error:  # Flower, protobuf and pydantic each fail in their own way
+        raise ValueError("it is cut short or garbled") from error
+    return RecordDict({**records})
 
 
 def joining_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     """A node answers in the form in which it was asked."""
-    if not any(JOINED in record for record in message.content.array_records.values()):
+    if JOINED not in message.content:
         return call_next(message, context)
     message.content = split(message.content)
     reply = call_next(message, context)
@@ -46,13 +69,12 @@ def joining_mod(message: Message, context: Context, call_next: ClientAppCallable
     return reply
 
 
-def _joined(record: ArrayRecord) -> Array:
+def _as_bytes(record: ArrayRecord) -> bytes:
     index = [(name, a.dtype, a.shape, a.stype, len(a.data)) for name, a in record.items()]
-    data = b"".join([json.dumps(index).encode(), b"\n", *(a.data for a in record.values())])
-    return Array("uint8", (len(data),), JOINED, data)
+    return b"".join([json.dumps(index).encode(), b"\n", *(a.data for a in record.values())])
 
 
-def _split(data: bytes) -> ArrayRecord:
+def _as_record(data: bytes) -> ArrayRecord:
     start = data.index(b"\n") + 1
     index = INDEX.validate_json(data[:start])
     edges = list(accumulate((length for *_, length in index), initial=start))

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from devices import Site, paint
-from flwr.app import Array, Context, RecordDict
+from flwr.app import Context, RecordDict
 from runs import model_bytes
 
 import fedsys
@@ -185,32 +185,39 @@ print(sorted({heavy} & set(sys.modules)))
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
 
 
-@pytest.mark.parametrize("timeout", [5, 100_000])
-def test_a_message_lasts_as_long_as_its_round_and_is_one_array(tmp_path, timeout):
+@pytest.mark.parametrize(("timeout", "width", "arrays"), [(5, 0.25, 0), (100_000, 2, 1)])
+def test_a_message_lasts_as_long_as_its_round_and_has_few_parts(tmp_path, timeout, width, arrays):
     site, seen = three(tmp_path), []
     deliver = site.deliver
 
     def watched(message):
-        arrays = sum(map(len, message.content.array_records.values()))
-        seen.append((message.metadata.message_type, message.metadata.ttl - timeout, arrays))
+        parts = len(message.content), sum(map(len, message.content.array_records.values()))
+        seen.append((message.metadata.message_type, message.metadata.ttl - timeout, *parts))
         return deliver(message)
 
     site.deliver = watched
-    site.run(f"rounds=1 deploy.timeout={timeout}")
-    with_model = {(kind, 10, 1) for kind in ("train", "evaluate", "query.deliver")}
-    assert set(seen) == {("query", 10, 0)} | with_model
+    assert not site.run(f"rounds=1 deploy.timeout={timeout} model.width={width}")[0]["rejected"]
+    with_model = {(kind, 10, 1 + arrays, arrays) for kind in ("train", "evaluate", "query.deliver")}
+    assert set(seen) == {("query", 10, 1, 0)} | with_model
 
 
-@pytest.mark.parametrize("garble", [lambda d: d[:-1], lambda d: d[1:], lambda d: b"", bytes.upper])
-def test_garbled_arrays_cost_only_that_reply(tmp_path, garble):
+@pytest.mark.parametrize(
+    ("entry", "garble"),
+    [
+        ("arrays/arrays", lambda data: data[:-1]),
+        ("arrays/arrays", lambda data: 7),
+        ("metrics/metrics", lambda data: data[:-3]),
+    ],
+)
+def test_a_garbled_reply_costs_only_itself(tmp_path, entry, garble):
     site = three(tmp_path)
     deliver = site.deliver
 
     def garbling(message):
         id_ = deliver(message)
         if site.sent[-1][1:] == ("b", "train"):
-            record = site.replies[id_].content["arrays"]
-            record[JOINED] = Array("uint8", (1,), JOINED, garble(record[JOINED].data))
+            record = site.replies[id_].content[JOINED]
+            record[entry] = garble(record[entry])
         return id_
 
     site.deliver = garbling

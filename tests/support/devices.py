@@ -8,6 +8,7 @@ from PIL import Image
 from runs import read_metrics
 
 from fedsys.app import client, server
+from fedsys.runtime.joining import split
 from fedsys.runtime.nodes import node
 
 SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
@@ -54,7 +55,7 @@ class Site:
         node_id, kind = message.metadata.dst_node_id, message.metadata.message_type
         message.metadata.__dict__["_message_id"] = id_
         config, name = self.configs[node_id], self.configs[node_id]["client-name"]
-        self.round = message.content["config"].get("server-round", self.round)
+        self.round = split(message.content)["config"].get("server-round", self.round)
         self.sent.append((self.round, name, kind))
         fault = self.fault(name, self.round) if kind == "train" else None
         if fault == "crash":  # as the SuperLink reports it: in its own name

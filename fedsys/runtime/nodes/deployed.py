@@ -163,5 +163,5 @@ def _as_answer(reply: Message, to: Message) -> Message:
         return Message(reply.error, reply_to=to)
     try:
         return Message(split(reply.content), reply_to=to)
-    except ValueError:
-        return failure("its arrays are cut short or garbled", to=to)
+    except ValueError as reason:
+        return failure(str(reason), to=to)

@@ -32,7 +32,9 @@ def onnx_files(network: nn.Module, task: Task, classes: Sequence[str]) -> dict[s
 
 
 def onnx_function(file: bytes) -> Callable[[Tensor], Tensor]:
-    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # its idle threads spin, and would take torch's cores
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
     return lambda x: torch.from_numpy(session.run(None, {name: x.contiguous().numpy()})[0])
 

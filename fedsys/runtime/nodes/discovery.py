@@ -13,6 +13,7 @@ from fedsys.runtime.messages import member_in, query_message, reason_in
 from fedsys.runtime.nodes.fleet import run_info
 from fedsys.runtime.nodes.grid import check_worker
 from fedsys.runtime.nodes.members import Member
+from fedsys.runtime.patches import quicken_transfers
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_NOTES = 20
@@ -62,6 +63,8 @@ class Discovery:
             ids = self.grid.push_messages(questions)
             self._questions |= {id_: node for id_, node in zip(ids, due, strict=False) if id_}
             self._ask_again |= dict.fromkeys(due, now + self.settings.timeout)
+        if not self.simulated:
+            quicken_transfers(patience=GRACE_SECONDS)  # not what was left of the last round
         for reply in self.grid.pull_messages(list(self._questions)) if self._questions else ():
             node = self._questions.pop(reply.metadata.reply_to_message_id)
             if self.simulated:

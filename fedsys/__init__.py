@@ -9,6 +9,7 @@ from fedsys.shadowing import PACKAGES, refuse_shadows
 __all__ = [
     "InputError",
     "RunError",
+    "audit",
     "evaluate",
     "export",
     "load",
@@ -22,12 +23,14 @@ if TYPE_CHECKING:
     from fedsys.app.api import run
     from fedsys.app.export import export
     from fedsys.app.saved import evaluate, load
+    from fedsys.studies.audit import audit
     from fedsys.studies.report import report
     from fedsys.studies.rows import table
     from fedsys.studies.sweep import sweep
 
 _HOMES = {"run": "app.api", "evaluate": "app.saved", "load": "app.saved", "export": "app.export"}
 _HOMES |= {"sweep": "studies.sweep", "report": "studies.report", "table": "studies.rows"}
+_HOMES |= {"audit": "studies.audit"}
 
 
 def __getattr__(name: str) -> Any:

@@ -41,11 +41,16 @@ def arguments(item):
     return str(inspect.Signature(bare))
 
 
+def commands_of(group, prefix):
+    for name, command in getattr(group, "commands", {}).items():
+        yield f"{prefix} {name}"
+        yield from (f"{prefix} {name} {p.opts[0]}" for p in command.params if p.opts[0][0] == "-")
+        yield from commands_of(command, f"{prefix} {name}")
+
+
 def commands():
     yield from (f"command {option.opts[0]}" for option in typer.main.get_command(cli).params)
-    for name, command in typer.main.get_command(cli).commands.items():
-        yield f"command {name}"
-        yield from (f"command {name} {p.opts[0]}" for p in command.params if p.opts[0][0] == "-")
+    yield from commands_of(typer.main.get_command(cli), "command")
     for folder in ("configs", "configs/studies", "datasets"):
         yield from (f"{folder} {name}" for name in bundled(folder))
 

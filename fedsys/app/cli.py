@@ -29,6 +29,10 @@ Pictures = Annotated[list[Path], typer.Argument(metavar="IMAGE...", readable=Fal
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as rounds=20.")
 ]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, help="Runs at once. By default one for each core or GPU.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check and list the runs.")]
 RayAddress = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster that is running.")
 ]
@@ -88,14 +92,42 @@ def sweep(
     out: Annotated[
         Path | None, typer.Option(help="Gets a folder for each run. By default runs/STUDY.")
     ] = None,
-    jobs: Annotated[
-        int | None, typer.Option(min=1, help="Runs at once. By default one for each core or GPU.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the runs.")] = False,
+    jobs: Jobs = None,
+    dry_run: DryRun = False,
     ray_address: RayAddress = None,
 ) -> None:
     """Run every variant and seed of a study, or what is left of them, and tabulate the results."""
     fedsys.sweep(study, overrides, out=out, jobs=jobs, dry_run=dry_run, ray_address=ray_address)
+
+
+@cli.command()
+def audit(
+    preset: Annotated[str, typer.Argument(metavar="PRESET|FILE.yaml", help="With the defence.")],
+    overrides: Overrides = None,
+    attack: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this one. It can be repeated.")
+    ] = None,
+    quick: Annotated[
+        bool, typer.Option("--quick", help="A tenth of the rounds, as a guide.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(help="Gets a folder for each run. By default runs/audit-PRESET.")
+    ] = None,
+    jobs: Jobs = None,
+    dry_run: DryRun = False,
+    ray_address: RayAddress = None,
+) -> None:
+    """Run a defence against every attack, or those that are left, and print the worst first."""
+    fedsys.audit(
+        preset,
+        overrides,
+        attacks=attack,
+        quick=quick,
+        out=out,
+        jobs=jobs,
+        dry_run=dry_run,
+        ray_address=ray_address,
+    )
 
 
 @cli.command()

@@ -11,7 +11,7 @@ from attacks.settings import ATTACKS as BUILT_IN
 from fedsys.config.files import find_config
 from fedsys.config.registry import selector
 from fedsys.studies.attack_grid import attack_grid
-from fedsys.studies.audit import audit, plan_audit
+from fedsys.studies.audit import plan_audit
 from fedsys.studies.results import read_all
 
 SMALL = TINY_CNN | {"partition.clients": 8, "partition.max_samples": 16, "eval.every": 2}
@@ -45,7 +45,7 @@ def test_a_users_rule_is_audited_with_its_worst_case_first(monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", list(sys.path))
     settings = SMALL | {"aggregator.name": ["mean", "own_rule:Nearest"]}
     attacks = ["mimic", wrecker(), "backdoor"]
-    folder = audit("quickstart", settings, attacks=attacks, quick=True)
+    folder = fedsys.audit("quickstart", settings, attacks=attacks, quick=True)
     out = capsys.readouterr().out
     assert "The worst case for mean is __main__:Wrecker: diverged, against" in out
     assert "only a guide" in out
@@ -68,7 +68,7 @@ def test_a_users_rule_is_audited_with_its_worst_case_first(monkeypatch, capsys):
     assert grid.table[2][-2:] == ["diverged", "diverged"]
     assert len(backdoors.table) == 3
 
-    audit("quickstart", settings, attacks=attacks, quick=True)
+    fedsys.audit("quickstart", settings, attacks=attacks, quick=True)
     assert runs == {path.name: read_metrics(path) for path in folder.glob("*Nearest*")}
 
 
@@ -82,5 +82,13 @@ def test_a_users_rule_is_audited_with_its_worst_case_first(monkeypatch, capsys):
 )
 def test_a_mistake_is_named_before_any_run(overrides, attacks, message):
     with pytest.raises(fedsys.InputError, match=message):
-        audit("quickstart", overrides, attacks=attacks)
+        fedsys.audit("quickstart", overrides, attacks=attacks)
     assert not Path("runs").exists()
+
+
+def test_the_command_lists_the_runs_of_the_attacks_that_it_is_given(cli):
+    code, out, _ = cli("audit", "quickstart", "--attack=decoy", "--attack=split", "--dry-run")
+    assert code == 0
+    assert re.findall(r"to run +(?:\S+=mean,)?(\S+),seed=0", out) == [
+        *("reference", "no,attack", "decoy", "split")
+    ]

@@ -191,4 +191,4 @@ def test_a_model_loads_without_the_attack_that_it_was_trained_under():
     attacked = run(TINY | {"attack.name": "own_attack:Saboteur"})
     Path("own_attack.py").unlink()
     forget()
-    assert fedsys.evaluate(attacked)["loss"] == attacked.metrics["loss"]
+    assert fedsys.evaluate(attacked, {"eval.max_samples": 32})["loss"] == attacked.metrics["loss"]

@@ -12,6 +12,7 @@ from runs import read_metrics
 import fedsys
 from fedsys.config.resolution import resolve
 from fedsys.data import Data
+from fedsys.runs.folder import RunFolder
 from fedsys.studies.results import read_all
 
 
@@ -37,9 +38,9 @@ def test_a_setting_that_came_later_does_not_make_it_look_stale(saved):
     fedsys.sweep("study.yaml", out="sweep")
     assert Path("sweep", name, "summary.json").read_bytes() == (saved / "summary.json").read_bytes()
 
-    again = fedsys.run(
-        saved / "config.yaml", {"seed": 9, "workers": 1, "eval.every": 99}, engine="inprocess"
-    )
+    again = RunFolder(shutil.copytree(saved, Path("again")))
+    again.save_config(resolve(saved, {"seed": 9}).as_config())  # as a run of today writes it
+    assert "server_optimizer" in again.config.read_text()
     assert [len(group.runs) for group in read_all([saved, again.path])] == [2]
 
 

@@ -102,6 +102,7 @@ def test_every_choice_trains(overrides):
 def test_a_robust_rule_saves_a_run_that_an_attack_ruins():
     attacked = {"partition.clients": 8, "partition.max_samples": 96, "rounds": 6, "eval.every": 6}
     attacked |= {"model.name": "cnn", "attack.name": "sign-flip", "attack.scale": 5}
+    attacked |= {"eval.max_samples": None}
     assert run(attacked).metrics["accuracy"] < 0.3
     defended = run(attacked | {"aggregator.name": "multi-krum"}).metrics
     assert defended["accuracy"] > 0.7
@@ -127,8 +128,9 @@ def test_dropped_replies_are_logged_and_the_run_goes_on():
 
 
 def test_a_validation_split_is_scored_beside_the_test_set_or_in_its_place():
-    beside = run({"data.validation": 0.2}).metrics
-    instead = run({"data.validation": 0.2, "eval.split": "validation"}).metrics
+    held_out = {"data.validation": 0.2, "model.name": "cnn"}
+    beside = run(held_out).metrics
+    instead = run(held_out | {"eval.split": "validation"}).metrics
     assert instead["loss"] == beside["validation_loss"] != beside["loss"]
 
 

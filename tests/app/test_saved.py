@@ -185,4 +185,4 @@ def test_the_commands_serve_every_model(cli, model):
     code, explained, _ = cli("explain", result.path, "colour.png")
     assert code == 0
     assert explained == f"{predicted}\t{result.path / 'explanations' / 'colour'}\n"
-    assert fedsys.evaluate(result)["loss"] == result.metrics["loss"]
+    assert fedsys.evaluate(result, {"eval.max_samples": 32})["loss"] == result.metrics["loss"]

@@ -38,7 +38,8 @@ def test_it_learns_and_gives_the_same_bytes_on_two_workers_and_after_a_resume(ne
     run(network, {"workers": 2, "rounds": 1}, out="run")
     resumed = run(network, {"workers": 2}, out="run", resume=True)
     assert model_bytes(resumed) == model_bytes(whole)
-    assert resumed.metrics["loss"] == whole.metrics["loss"] == fedsys.evaluate(whole)["loss"]
+    again = fedsys.evaluate(whole, {"eval.max_samples": 96})
+    assert resumed.metrics["loss"] == whole.metrics["loss"] == again["loss"]
     assert whole.metrics["accuracy"] > 0.5
     assert fedsys.load(whole)(torch.rand(2, 1, 8, 8)).shape == (2, 10)
 
@@ -84,7 +85,7 @@ def test_a_lone_image_is_normalised_by_the_running_statistics():
     ids=str,
 )
 def test_bf16_weights_go_with_the_other_axes_and_stay_bf16(overrides):
-    result = run("bf16", overrides)
+    result = run("bf16", {"partition.clients": 4} | overrides)
     rows = read_metrics(result)
     assert not any(row["rejected"] for row in rows)
     assert rows[-1]["train_loss"] < rows[0]["train_loss"]

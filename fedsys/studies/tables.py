@@ -40,8 +40,8 @@ COLUMNS = {
     "attack_success": Column("Backdoor success %"),
     "full_energy_uj/int": Column("µJ per image, in full", 1),
 }
-BRIEF = ("accuracy", "worst_client_accuracy", "attack_success", "f1", "loss", "bytes_up")
-BRIEF += ("modelled_total_delay",)
+BRIEF = ["accuracy", "worst_client_accuracy", "attack_success", "f1", "loss", "bytes_up"]
+BRIEF += ["modelled_total_delay"]
 
 
 def table(groups: Sequence[Group], metrics: Sequence[str]) -> Table:

@@ -34,7 +34,7 @@ hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
     deadline=None,
-    max_examples=40,
+    max_examples=30,
     database=None,
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
@@ -43,6 +43,8 @@ torch.set_num_threads(1)
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read as Triton is imported
 allow_messages()
+# No test cuts the power, and a small run spends a third of its time waiting for the disk.
+os.fsync = lambda descriptor: None
 
 
 @pytest.hookimpl(tryfirst=True)

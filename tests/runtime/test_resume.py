@@ -86,7 +86,7 @@ def test_sigkill_at_seeded_moments_changes_nothing(preset, overrides):
     np.savez("data.npz", x=x, y=np.arange(120) % 2)
     settings = {"data.path": "data.npz", "data.image_size": 8, "partition.clients": 8}
     settings |= {"strategy.fraction": 0.75, "rounds": 10, "checkpoint.every": 2, "eval.every": 5}
-    settings |= overrides | {"workers": 1}
+    settings |= overrides | {"workers": 1, "eval.max_samples": 4, "train.batches": 1}
     moments = random.Random(preset)
     # Among the clients' files of a checkpoint, just before the server's counts, and anywhere.
     deaths = f"{moments.randint(25, 35)}:checkpoint/clients 5:checkpoint/.partial"

@@ -26,7 +26,8 @@ def as_input(path: Path, channels: int, side: int) -> np.ndarray:
 
 def main(model: str, folder: str) -> None:
     session = onnxruntime.InferenceSession(model)
-    classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
+    about = session.get_modelmeta().custom_metadata_map
+    classes = json.loads(about["classes"])
     _, channels, side, _ = session.get_inputs()[0].shape
     for path in sorted(path for path in Path(folder).rglob("*") if path.is_file()):
         try:
@@ -36,7 +37,10 @@ def main(model: str, folder: str) -> None:
             continue
         (logits,) = session.run(["logits"], {"images": images})[0]
         odds = np.exp(logits - logits.max())
-        print(path, classes[logits.argmax()], f"{odds.max() / odds.sum():.4f}", sep="\t")
+        label = logits.argmax()
+        if "alarm_threshold" in about:
+            label = int(logits[1] - logits[0] > float(about["alarm_threshold"]))
+        print(path, classes[label], f"{odds[label] / odds.sum():.4f}", sep="\t")
 
 
 if __name__ == "__main__":

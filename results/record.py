@@ -12,6 +12,8 @@ from results import tables
 
 LAST = ("accuracy", "precision", "recall", "specificity", "f1", "loss")
 LAST += ("modelled_total_delay", "modelled_objective", "worst_client_accuracy")
+LAST += ("roc_auc", "recall_at_1pct_false_alarms", "alarm_recall", "false_alarms")
+LAST += ("full_energy_uj/int", "full_energy_uj/float", "attack_success")
 
 
 def main(processor: str, folders: list[Path]) -> None:
@@ -45,6 +47,12 @@ def measured(run: Run) -> Iterator[tuple[str, float]]:
     yield from ((name, last[name]) for name in last if name in LAST or name.startswith("energy_uj"))
     yield "mb_up", sum(row["bytes_up"] for row in run.rounds) / 1e6
     yield "device_delay", fmean(over_rounds("modelled_device_delay/"))
+    yield "samples", sum(row["samples"] for row in run.rounds)
+    if later := [row["measured_seconds"] for row in run.rounds[1:] if "measured_seconds" in row]:
+        yield "later_round_seconds", fmean(later)  # ACT trains everything in the first
+    for row in last.get("links", ()):
+        if row["snr_db"] == 10 or (row["link"], row["snr_db"]) == ("semantic", 0):
+            yield "{link}/{channel}/{snr_db}/{symbols:g}".format(**row), row["accuracy"]
     if kept := over_rounds("kept/"):
         yield "retention_spread", pstdev(kept)
     if passed := over_rounds("selected_attackers"):

@@ -9,7 +9,8 @@ from fedsys.studies.results import spread
 from results import tables
 
 SHARES = ("accuracy", "precision", "recall", "specificity", "f1", "attackers_passed")
-SHARES += ("retention_spread",)
+SHARES += ("retention_spread", "recall_at_1pct_false_alarms", "alarm_recall", "false_alarms")
+SHARES += ("worst_client_accuracy", "attack_success", "semantic", "answer", "webp")
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Study:
     def __call__(self, setting: str, metric: str = "accuracy") -> Sample:
         """Shares are in %."""
         rows = [row for row in self.runs(setting) if row.get(metric)]
-        scale = 100 if metric in SHARES else 1
+        scale = 100 if metric.split("/")[0] in SHARES else 1
         values = {int(row["seed"]): scale * float(row[metric]) for row in rows}
         if metric != "accuracy" or not rows:
             return Sample(values)

@@ -67,8 +67,10 @@ def config_keys():
 def metrics():
     everything = {"strategy.name": "topk", "attack.name": "ipm", "aggregator.name": "krum"}
     others = {"model.name": "semantic", "data.image_size": 16, "strategy.name": "fttq"}
-    write_tree(["ann/cat", "ann/dog", "bo/cat"], count=12)
+    write_tree(["ann/cat", "ann/dog", "bo/cat", "bo/dog"], count=12)
     owners = {"data.name": "folder", "data.path": "data", "partition.kind": "natural"}
+    owners |= {"data.validation": 0.3}
+    others |= {"eval.links": ["semantic"]}
     for overrides in (everything, others, owners):
         settings = TINY | {"rounds": 1, "partition.clients": 8, "data.validation": 0.1} | overrides
         for name in fedsys.run("quickstart", settings, engine="inprocess").metrics:

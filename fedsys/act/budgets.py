@@ -28,6 +28,8 @@ class Budget(Settings):
     """The cap in a round in which it trains everything."""
     first_upload: PositiveShare = 1.0
     """The share, of the largest changes, that it sends in such a round."""
+    by_layer: bool = False
+    """Its first layers are frozen whole, and it chooses its share among the rest."""
 
 
 def by_clusters(
@@ -89,15 +91,13 @@ def within_deadline(
     """
     if device.delay(work(1.0)._replace(fisher_samples=0)) <= deadline:
         return Budget()
-    shares = [percent / 100 for percent in range(99, 0, -1) if percent / 100 > least_share]
-    fitting = bisect_left(shares, True, key=lambda share: device.delay(work(share)) <= deadline)
-    share = [*shares, least_share][fitting]
+    share = _largest_share(lambda share: device.delay(work(share)) <= deadline, least_share)
     # If need be, the first round sends only that share too. Under a codec that makes little of
     # a smaller share, it can be quicker to freeze nothing, and to skip the Fisher information.
     for chosen, first_upload in [(share, 1.0), (share, share), (1.0, 1.0)]:
         fisher = int(work(chosen).fisher_samples) if chosen < 1 else 0
         later = work(chosen)._replace(fisher_samples=fisher)
-        first = work(first_upload)._replace(share=1.0, fisher_samples=fisher)
+        first = work(first_upload)._replace(share=1.0, reach=1.0, fisher_samples=fisher)
         samples, first_samples = (_most_samples(device, w, deadline) for w in (later, first))
         if min(samples, first_samples) >= LEAST_SAMPLES:
             return Budget(
@@ -110,6 +110,36 @@ def within_deadline(
     return None
 
 
+def by_pace(
+    paces: Mapping[int, float], work: Callable[[int, float], Work], least_share: float
+) -> dict[int, Budget]:
+    """Budgets with which the slow devices keep up. A pace is the seconds of one forward pass.
+
+    The aim is the median device's time, or the slowest one's at the least share if that is longer.
+    """
+
+    def seconds(device: int, share: float) -> float:
+        own = work(device, share)
+        return paces[device] * (own if share < 1 else own._replace(fisher_samples=0)).passes
+
+    def budget(device: int) -> Budget:
+        if seconds(device, 1) <= max(aim, seconds(device, least_share)):
+            return Budget()
+        share = _largest_share(lambda share: seconds(device, share) <= aim, least_share)
+        return Budget(share=share, fisher_samples=int(work(device, share).fisher_samples))
+
+    if not paces:
+        return {}
+    quickest = (min(seconds(device, least_share), seconds(device, 1)) for device in paces)
+    aim = max(median_low(seconds(device, 1) for device in paces), *quickest)
+    return {device: budget(device) for device in paces}
+
+
+def _largest_share(fits: Callable[[float], bool], least_share: float) -> float:
+    shares = [percent / 100 for percent in range(99, 0, -1) if percent / 100 > least_share]
+    return [*shares, least_share][bisect_left(shares, True, key=fits)]
+
+
 def _most_samples(device: DeviceProfile, work: Work, deadline: float) -> int:
-    each = device.delay(Work(0, 0, samples=1, share=work.share))
+    each = device.delay(Work(0, 0, samples=1, share=work.share, reach=work.reach))
     return int((deadline - device.delay(work._replace(samples=0))) / each)

@@ -4,9 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
-import torch
 from pydantic import Field, PositiveFloat
-from torch import Tensor, nn
 
 from fedsys.errors import InputError
 from fedsys.settings import Settings
@@ -25,6 +23,18 @@ class Work(NamedTuple):
     share: float = 1.0
     """ζ, the share of the weights that it trains."""
     fisher_samples: float = 0
+    reach: float = 1.0
+    """The share of the multiply-adds that lie in layers which backpropagation reaches."""
+
+    @property
+    def passes(self) -> float:
+        """In forward passes of one sample. The input's and the weights' gradients cost one each.
+
+        Scattered freezing can save only the weights' gradients: 2 + ζ. Layers that are frozen whole
+        save both: 1 + 2·reach. A Fisher sample counts in full.
+        """
+        each = 2 + self.share if self.reach == 1 else 1 + 2 * self.reach
+        return self.samples * each + 3 * self.fisher_samples
 
 
 class DeviceProfile(NamedTuple):
@@ -32,16 +42,13 @@ class DeviceProfile(NamedTuple):
     bits_down_per_second: float
     forward_seconds: float
     """For one sample."""
+    slowdown: float = 1.0
 
     def delay(self, work: Work) -> float:
-        """d = d_up + d_down + d_compute.   (Eqs. 10-12)
-
-        A backward pass costs two forward passes, times ζ. A Fisher sample needs all of one.
-        """
-        passes = work.samples * (1 + 2 * work.share) + 3 * work.fisher_samples
+        """d = d_up + d_down + d_compute.   (Eqs. 10-12)"""
         upload = 8 * work.bytes_up / self.bits_up_per_second
         download = 8 * work.bytes_down / self.bits_down_per_second
-        return upload + download + passes * self.forward_seconds
+        return upload + download + work.passes * self.forward_seconds
 
 
 class DelayModel(Settings):
@@ -65,6 +72,8 @@ class DelayModel(Settings):
     """The server's transmit power."""
     downlink_hz: Positive | tuple[Positive, ...] = 20e6
     """The downlink's bandwidth."""
+    slowdown: Positive | tuple[Positive, ...] = 1.0
+    """A factor on a device's measured seconds, by which one machine can simulate slower ones."""
     d_max: PositiveFloat | None = None
     """In seconds. A device that would take longer sits the round out."""
 
@@ -91,6 +100,7 @@ class DelayModel(Settings):
             rate(own["uplink_w"], own["uplink_hz"]),
             rate(own["downlink_w"], own["downlink_hz"]),
             operations * own["cycles_per_operation"] / own["cpu_hz"],
+            own["slowdown"],
         )
 
 
@@ -99,20 +109,3 @@ def objective(metrics: Mapping[str, float]) -> dict[str, float]:
     if "loss" not in metrics:
         return {}
     return {"modelled_objective": metrics["loss"] + 1e-3 * metrics["modelled_total_delay"]}
-
-
-@torch.no_grad()
-def count_operations(model: nn.Module, image: Tensor) -> int:
-    """The multiply-adds of the convolutions and dense layers for one image, in all time steps."""
-    counts: list[int] = []
-    hooks = [
-        layer.register_forward_hook(
-            lambda m, _, out: counts.append(out.numel() * m.weight[0].numel())
-        )
-        for layer in model.eval().modules()
-        if isinstance(layer, nn.Conv2d | nn.Linear)
-    ]
-    model(image[None])
-    for hook in hooks:
-        hook.remove()
-    return sum(counts)

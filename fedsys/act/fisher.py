@@ -28,6 +28,13 @@ def trainable(
     information: Tensor | float, local: Tensor, global_: Tensor | float, share: float
 ) -> Tensor:
     """A mask of the `share` of the weights with the largest F·(w_g - w_n)².   (Eqs. 18-20)"""
-    importance = information * (global_ - local).square()
-    kept = importance.argsort(descending=True, stable=True)[: max(1, int(share * len(local)))]
-    return torch.zeros_like(local, dtype=torch.bool).index_fill_(0, kept, True)
+    return largest(information * (global_ - local).square(), int(share * len(local)))
+
+
+def largest(values: Tensor, count: int) -> Tensor:
+    """A mask of so many of the largest values, and at least one. Of equal ones, the first win."""
+    values = values.nan_to_num(torch.inf, torch.inf)
+    count = min(max(1, count), len(values))
+    least = values.kthvalue(len(values) - count + 1).values  # many times quicker than sorting
+    above, equal = values > least, values == least
+    return above | (equal & (equal.cumsum(0) <= count - above.sum()))

@@ -1,14 +1,16 @@
 """ACT's settings, and the budgets that follow from them."""
 
 from collections.abc import Mapping
-from functools import cache, partial
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal, NamedTuple, Self
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from fedsys.act.budgets import LEAST_SAMPLES, Budget, by_clusters, within_deadline
+from fedsys.act.budgets import LEAST_SAMPLES, Budget, by_clusters, by_pace, within_deadline
 from fedsys.act.delay import DeviceProfile, Work
+from fedsys.act.layers import Freezable, depth_for, reach
 from fedsys.errors import InputError
 from fedsys.randomness import numpy_generator, torch_generator
 from fedsys.settings import PositiveShare, Settings
@@ -22,15 +24,22 @@ from fedsys.updates.replies import size_of
 HEADROOM = 1.05  # a real update's positions and levels may code a little longer than random ones
 
 
-class Traffic(NamedTuple):
+@dataclass
+class Traffic:
     """What a round sends, as far as it is known before round 1."""
 
     model: GlobalModel
     codec: Codec | None
     extras: Shapes
     bytes_down: int
+    _known: dict[float, float] = field(default_factory=dict)
 
     def bytes_up(self, share: float) -> float:
+        if share not in self._known:
+            self._known[share] = self._packed(share)
+        return self._known[share]
+
+    def _packed(self, share: float) -> float:
         """A reply's length, from packing a random update as a client would."""
         model, coder = self.model, Coder(self.model, self.codec, state={})
         generator, rng = torch_generator("plan"), numpy_generator("plan")
@@ -43,6 +52,18 @@ class Traffic(NamedTuple):
         return size_of(arrays) * (HEADROOM if self.codec or share < 1 else 1)
 
 
+class Devices(NamedTuple):
+    """What the server knows of its clients, by their numbers."""
+
+    volumes: Mapping[int, int]
+    """The images that each holds."""
+    samples: Mapping[int, int]
+    """The images that each would train on in a round."""
+    profiles: list[DeviceProfile]
+    paces: Mapping[int, float]
+    """The measured seconds of one forward pass, for those that have trained."""
+
+
 class NoACT(Settings):
     enabled: bool = False
     """Adaptive clients training: each device trains and sends only a share of the weights."""
@@ -50,47 +71,77 @@ class NoACT(Settings):
 
 class ACTSettings(Settings):
     enabled: bool = True
+    freeze: Literal["scattered", "layers"] = "scattered"
+    """Single weights anywhere, as in the paper; or the first layers whole, which saves time."""
+    speeds: Literal["modelled", "measured"] = "modelled"
+    """With measured, budgets follow each device's own seconds, and so a seed repeats no run."""
     clusters: PositiveInt = 3
     """The number of clusters of data volumes, each with its own share."""
     fisher_samples: PositiveInt = 16
     """The images on which a device takes the Fisher information in each round."""
     deadline: PositiveFloat | None = None
-    """In modelled seconds. With it, each device gets the largest share that meets it."""
+    """In seconds. With it, each device gets the largest share that meets it."""
     min_share: PositiveShare = 0.25
-    """Under a deadline, a device that is too slow at this share trains on fewer samples."""
+    """The least share under a deadline or measured speeds. A deadline then cuts the samples."""
+
+    @model_validator(mode="after")
+    def _can_save_time(self) -> Self:
+        if self.speeds == "measured" and self.freeze == "scattered":
+            raise InputError(
+                "act.speeds=measured needs act.freeze=layers, as freezing scattered weights makes "
+                "no device faster."
+            )
+        return self
 
     def idle(self) -> dict[str, str]:
-        return {"clusters" if self.deadline else "min_share": "deadline"}
+        if self.deadline:
+            return {"clusters": "deadline"}
+        return {"clusters": "speeds"} if self.speeds == "measured" else {"min_share": "deadline"}
 
     def budgets(
+        self, devices: Devices, layers: list[Freezable], traffic: Traffic, strict: bool
+    ) -> dict[int, Budget]:
+        """A client that cannot meet the deadline is an error if `strict`, or does the least."""
+        if self.deadline:
+            budgets = {
+                number: self._within(self.deadline, number, devices, layers, traffic, strict)
+                for number in devices.volumes
+            }
+        elif self.speeds == "measured":
+            budgets = dict.fromkeys(devices.volumes, Budget(fisher_samples=self.fisher_samples))
+            paces = {n: pace for n, pace in devices.paces.items() if n in devices.volumes}
+            budgets |= by_pace(paces, partial(self._computing, devices, layers), self.min_share)
+        else:
+            budgets = by_clusters(devices.volumes, self.clusters, self.fisher_samples)
+        how = {"by_layer": self.freeze == "layers"}
+        return {number: budget.model_copy(update=how) for number, budget in budgets.items()}
+
+    def _computing(
+        self, devices: Devices, layers: list[Freezable], number: int, share: float
+    ) -> Work:
+        fisher = min(self.fisher_samples, devices.volumes[number])
+        depth = depth_for(layers, share) if self.freeze == "layers" else 0
+        return Work(0, 0, devices.samples[number], share, fisher, reach(layers, depth))
+
+    def _within(
         self,
-        volumes: Mapping[int, int],
-        samples: Mapping[int, int],
-        devices: list[DeviceProfile],
+        deadline: float,
+        number: int,
+        devices: Devices,
+        layers: list[Freezable],
         traffic: Traffic,
         strict: bool,
-    ) -> dict[int, Budget]:
-        """By number, for clients that hold `volumes` images and would train on `samples`.
+    ) -> Budget:
+        def work(share: float) -> Work:
+            sent = {"bytes_down": traffic.bytes_down, "bytes_up": traffic.bytes_up(share)}
+            return self._computing(devices, layers, number, share)._replace(**sent)
 
-        A client that cannot meet the deadline is an error if `strict`, and else does the least.
-        """
-        if self.deadline is None:
-            return by_clusters(volumes, self.clusters, self.fisher_samples)
-
-        upload = cache(traffic.bytes_up)
-
-        def work(number: int, share: float) -> Work:
-            fisher = min(self.fisher_samples, volumes[number])
-            return Work(traffic.bytes_down, upload(share), samples[number], share, fisher)
-
-        budgets = {}
-        for number in volumes:
-            device = devices[number]
-            budget = within_deadline(device, partial(work, number), self.deadline, self.min_share)
-            if budget is None and strict:
-                raise InputError(
-                    f"Client {number} cannot meet act.deadline={self.deadline:g}, even with one "
-                    "batch at the least share. Raise it, or lower act.min_share."
-                )
-            budgets[number] = budget or Budget(samples=LEAST_SAMPLES, first_samples=LEAST_SAMPLES)
-        return budgets
+        device = devices.profiles[number]
+        device = device._replace(forward_seconds=devices.paces.get(number, device.forward_seconds))
+        budget = within_deadline(device, work, deadline, self.min_share)
+        if budget is None and strict:
+            raise InputError(
+                f"Client {number} cannot meet act.deadline={deadline:g}, even with one "
+                "batch at the least share. Raise it, or lower act.min_share."
+            )
+        return budget or Budget(samples=LEAST_SAMPLES, first_samples=LEAST_SAMPLES)

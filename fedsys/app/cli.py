@@ -174,16 +174,16 @@ def explain(
     ] = None,
     slope: Annotated[float, typer.Option(help="The slope of Eq. 25's leaky ReLU.")] = 0.1,
 ) -> None:
-    """Write ESC heatmaps over each image: one for each semantic feature, and one combined."""
+    """Write a sheet of heatmaps that explains each image's class, and a folder of single maps."""
     from fedsys.app.saved import open_run, save_panels
 
     if not 0 <= slope <= 1:
         raise fedsys.InputError(f"--slope cannot be {slope}: it should be from 0 to 1.")
     classifier, _ = open_run(run)
     for path, picture in _readable(images, classifier.conversion):
-        _, name, probability = classifier.predict(picture)
-        wanted = expanded(out or run / "explanations") / path.stem
-        folder = save_panels(classifier, picture, wanted, slope)
+        explained = classifier.explained(picture, slope)
+        _, name, probability = explained.prediction
+        folder = save_panels(explained, expanded(out or run / "explanations") / path.stem)
         print(_one_line(path), name, f"{probability:.4f}", _one_line(folder), sep="\t")
 
 

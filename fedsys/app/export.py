@@ -10,8 +10,8 @@ import torch
 from fedsys.app.saved import Run, evaluation_layer, open_run, open_with_data
 from fedsys.config.files import Overrides
 from fedsys.errors import InputError, unknown
+from fedsys.evaluation.logits import BATCH
 from fedsys.evaluation.panels import Classifier
-from fedsys.evaluation.scoring import BATCH
 from fedsys.exporting.agreement import Function, compare, verdict
 from fedsys.exporting.plain import Deterministic
 from fedsys.files import expanded, write_atomically
@@ -67,13 +67,19 @@ def export(
         _write(paths)
         for line in verdict(report, what, isinstance(classifier.model, SemanticNet)):
             log.info("%s", line)
+        if classifier.threshold is not None:
+            log.info(
+                "Raise the alarm where the second logit leads the first by over %.4g. The file "
+                "has that as alarm_threshold.",
+                classifier.threshold,
+            )
     return {"files": list(paths)} | report
 
 
 def _as_onnx(classifier: Classifier) -> tuple[dict[str, bytes], dict[str, Function]]:
     from fedsys.exporting.onnx_files import DECODER, ENCODER, WHOLE, onnx_files, onnx_function
 
-    files = onnx_files(classifier.model, classifier.task, classifier.classes)
+    files = onnx_files(classifier.model, classifier.task, classifier.about)
     functions: dict[str, Function] = {
         "file": onnx_function(files[WHOLE]),
         "run": classifier.model,
@@ -90,7 +96,7 @@ def _as_nir(classifier: Classifier) -> tuple[dict[str, bytes], dict[str, Functio
     from fedsys.exporting.nir_steps import nir_function
 
     network = exportable(classifier.model)
-    file = nir_file(network, classifier.task, classifier.classes)
+    file = nir_file(network, classifier.task, classifier.about)
     steps = nir_function(file)
     return {"": file}, {"file": lambda images: steps(network.encode(images)), "run": network}
 

@@ -4,7 +4,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from torch import nn
 
 from fedsys.config.experiment import Experiment
@@ -16,7 +15,8 @@ from fedsys.data.dataset import MIN_SIDE
 from fedsys.data.names import same
 from fedsys.data.pictures import Conversion
 from fedsys.errors import InputError
-from fedsys.evaluation.panels import Classifier
+from fedsys.evaluation.alarms import THRESHOLD
+from fedsys.evaluation.panels import Classifier, Explained
 from fedsys.files import expanded
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.models import Task
@@ -38,6 +38,7 @@ FORM_KEYS = (
     "data.layout",
     "data.test_layout",
     "data.owner",
+    "data.test_owners",
     "data.axes",
     "data.sensor_size",
     "data.white_level",
@@ -89,7 +90,8 @@ def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier,
         raise InputError(f"{folder.config} no longer describes the model beside it.") from None
     white_level = float(recorded.get("data.white_level") or 0) or None
     conversion = Conversion(white_level, as_released=is_from_first_release(folder))
-    return Classifier(model.eval(), task, tuple(saved["classes"]), conversion), experiment
+    classes, threshold = tuple(saved["classes"]), saved.get(THRESHOLD)
+    return Classifier(model.eval(), task, classes, conversion, threshold), experiment
 
 
 def _as_trained(task: Task, classes: list[str]) -> FlatConfig:
@@ -112,7 +114,7 @@ def evaluate(
     model = classifier.model.to(pick_device(experiment.train.device))
     owners = RunFolder(expanded(run)).summary().get("owners", ())
     with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
-        return experiment.eval(model, dataset, pool, owners=owners)
+        return experiment.eval(model, dataset, pool, owners=owners, threshold=classifier.threshold)
 
 
 def evaluation_layer(overrides: Overrides | None) -> FlatConfig:
@@ -150,9 +152,10 @@ def open_with_data(
     return classifier, experiment, dataset
 
 
-def save_panels(classifier: Classifier, picture: Image.Image, folder: Path, slope: float) -> Path:
+def save_panels(explained: Explained, folder: Path) -> Path:
     """Write the panels into `folder`, or beside it if it is taken. Returns where they are."""
-    panels, folder = list(classifier.panels(picture, slope)), fresh_folder(folder)
-    for name, panel in panels:
+    folder = fresh_folder(folder)
+    for name, panel in explained.panels():
         panel.save(folder / f"{name}.png")
+    explained.sheet().save(folder.with_name(f"{folder.name}.explained.png"))
     return folder

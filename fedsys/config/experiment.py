@@ -67,7 +67,8 @@ class Experiment(Settings):
     @model_validator(mode="before")
     @classmethod
     def _read_by_owner_if_shared_so(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if values["partition"].needs_owners() and not values["data"].owner:
+        by_owner = values["partition"].needs_owners() or values["data"].test_owners
+        if by_owner and not values["data"].owner:
             return values | {"data": values["data"].model_copy(update={"owner": AUTO})}
         return values
 

@@ -29,6 +29,7 @@ MAX_CLASSES = 1000
 MAX_STEPS = 1000
 MIN_SIDE = 4
 ClassNames = Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_CLASSES)]
+OwnerName = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
 class Dataset(NamedTuple):
@@ -80,6 +81,8 @@ class Data(Settings):
     """The same for the test set, where it lies apart, as in `fold-5/class`."""
     owner: str | None = None
     """The column or array that names each sample's owner. A natural partition sets `auto`."""
+    test_owners: tuple[OwnerName, ...] | None = None
+    """Owners who are never trained on. All their samples, and no others, are the test set."""
     axes: str | None = None
     """The axes of an array, as in `NCHW`, `NTHWC` or `NTC`. By default its shape tells."""
     time_bins: int | None = Field(None, ge=1, le=MAX_STEPS)
@@ -147,6 +150,10 @@ class Data(Settings):
         classes = self._checked_classes(classes, np.concatenate([train.labels, test.labels]))
         self._check_samples(train, test)
         self._check_test_classes(train, test, classes, remarks)
+
+        if unseen := self._setting("test_owners"):
+            train, test = _with_unseen(train, test, unseen)
+            remarks.notes.append(f"The test set is all that {some(unseen)} holds.")
 
         # Not keyed by the seed: runs with different seeds are scored on the same images.
         if not test and unsplit == "split":
@@ -251,6 +258,26 @@ class Data(Settings):
                 "a folder for each. Check data.path, or set data.classes."
             )
         return classes
+
+
+def _with_unseen(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[Images, Images]:
+    """The training samples of all the other owners, and every sample of these."""
+    everything = Images.joined([train, test]) if test else train
+    if everything.owners is None:
+        raise InputError(
+            "data.test_owners needs each sample's owner. Name their column or array in data.owner."
+        )
+    owners = everything.owners.astype(str)
+    known = {same(owner): owner for owner in np.unique(owners).tolist()}
+    for name in unseen:
+        if same(name) not in known:
+            raise InputError(
+                f"data.test_owners: no owner is called {name!r}. There are {some(known.values())}."
+            )
+    held = np.isin(owners, [known[same(name)] for name in unseen])
+    if held[: len(train)].all():
+        raise InputError("data.test_owners leaves nobody's samples to train on. Name fewer.")
+    return train[~held[: len(train)]], everything[held]
 
 
 def _read_path(request: Request) -> Splits:

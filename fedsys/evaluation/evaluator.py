@@ -13,8 +13,10 @@ from torch import Tensor, nn
 from fedsys.data import Dataset
 from fedsys.errors import RunError
 from fedsys.evaluation.extra import Metric, NoMetric
+from fedsys.evaluation.links import link_table
+from fedsys.evaluation.logits import logits_of
 from fedsys.evaluation.panels import Classifier
-from fedsys.evaluation.scoring import Evaluation, logits_of, score
+from fedsys.evaluation.scoring import Evaluation, score
 from fedsys.evaluation.triggers import Stamp, trigger_sheet
 from fedsys.models import Task
 from fedsys.models.semantic import SemanticNet
@@ -61,6 +63,14 @@ class Evaluator:
             return {}
         classifier = Classifier(self.model.eval(), self.task, self.dataset.classes)
         return {"esc": classifier.contact_sheet(self.settings.images(self.dataset))}
+
+    def links(self) -> dict[str, Any]:
+        """The accuracy over each of `eval.links`, of the model that was scored last."""
+        if not self.dataset.test or not self.settings.links:
+            return {}
+        images = self.settings.images(self.dataset)
+        validation = self.dataset.validation.subsampled(self.settings.max_samples)
+        return {"links": link_table(self.settings.links, self.model, images, validation, self.pool)}
 
     def attack_success(self, stamp: Stamp, target: int) -> dict[str, float]:
         """The share of stamped images of other classes that the last model takes for `target`."""

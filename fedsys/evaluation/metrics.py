@@ -37,6 +37,17 @@ def describe(metrics: dict[str, Any]) -> str:
     """The metrics that a person wants to read first."""
     rates = ("accuracy", "precision", "recall", "specificity", "f1")
     lines = [", ".join([*(f"{n} {metrics[n]:.2%}" for n in rates), f"loss {metrics['loss']:.4f}"])]
+    if "roc_auc" in metrics:
+        lines.append(
+            f"Area under the ROC curve {metrics['roc_auc']:.4f}, and recall at 1% false alarms "
+            f"{metrics['recall_at_1pct_false_alarms']:.2%}."
+        )
+    if "alarm_threshold" in metrics:
+        lines.append(
+            f"With the alarm at a lead of {metrics['alarm_threshold']:.2f} for the second class: "
+            f"recall {metrics['alarm_recall']:.2%}, precision {metrics['alarm_precision']:.2%}, "
+            f"false alarms {metrics['false_alarms']:.2%}."
+        )
     if accuracies := client_accuracies(metrics):
         lines.append(
             f"Over {len(accuracies)} clients' own samples: worst {min(accuracies):.2%}, "

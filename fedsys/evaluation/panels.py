@@ -1,7 +1,7 @@
 """A prediction, and the ESC panels that explain it."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,13 +11,15 @@ from torch import Tensor, nn
 from fedsys.data.images import Images, as_input
 from fedsys.data.pictures import Conversion, resized
 from fedsys.errors import InputError
+from fedsys.evaluation.alarms import THRESHOLD, scores_of
 from fedsys.models import Task
 from fedsys.models.isolation import isolated
-from fedsys.semantic.esc import SLOPE, Explainable, explain
+from fedsys.semantic.esc import SLOPE, Explainable, Explanation, explain
 from fedsys.semantic.overlay import overlay
+from fedsys.semantic.sheet import sheet
 
 MAX_PANELS = 32
-SHEET = 6
+SHEETS = 3
 
 
 class Prediction(NamedTuple):
@@ -34,6 +36,8 @@ class Classifier(NamedTuple):
     classes: tuple[str, ...]
     conversion: Conversion = Conversion()
     """How its training pictures became 8 bits."""
+    threshold: float | None = None
+    """The lead of the second logit over which it raises the alarm. Else the larger logit wins."""
 
     def input(self, picture: Image.Image) -> Tensor:
         """The picture as training would have seen it."""
@@ -44,29 +48,47 @@ class Classifier(NamedTuple):
         pixels = resized(picture.convert("RGB" if self.task.channels == 3 else "L"), self.task.side)
         return as_input(pixels[np.newaxis], next(self.model.parameters()).device)
 
+    @property
+    def about(self) -> dict[str, Any]:
+        """What an exported file has to say beside its logits."""
+        alarm = {} if self.threshold is None else {THRESHOLD: self.threshold}
+        return {"classes": self.classes} | alarm
+
     @torch.no_grad()
     def predict(self, picture: Image.Image) -> Prediction:
         with isolated(self.model, 1, "prediction"):
-            probability, label = self.model(self.input(picture))[0].softmax(0).max(0)
-        return Prediction(int(label), self.classes[label], float(probability))
+            logits = self.model(self.input(picture)).cpu()
+        label = int(logits.argmax())
+        if self.threshold is not None:
+            label = int(scores_of(logits)[0] > self.threshold)
+        return Prediction(label, self.classes[label], float(logits.softmax(1)[0, label]))
 
-    def panels(
-        self, picture: Image.Image, slope: float = SLOPE, features: int = MAX_PANELS
-    ) -> Iterator[tuple[str, Image.Image]]:
-        """The combined map of the predicted class, then those of its strongest `features`."""
+    def explained(self, picture: Image.Image, slope: float = SLOPE) -> "Explained":
         if not isinstance(self.model, Explainable):
             raise InputError("To be explained, a model needs activations, semantics and decide.")
-        label, name, probability = self.predict(picture)
-        maps = explain(self.model, self.input(picture)[0], label, slope)
-        yield "combined", overlay(picture, maps.combined, f"{name} {probability:.0%}")
-        for index in sorted(maps.effects.argsort(descending=True)[:features].tolist()):
-            yield f"feature-{index + 1}", overlay(picture, maps.features[index], f"Q{index + 1}")
+        prediction = self.predict(picture)
+        maps = explain(self.model, self.input(picture)[0], prediction.label, slope)
+        return Explained(picture, prediction, maps)
 
     def contact_sheet(self, images: Images) -> Image.Image:
-        """A few of the pictures, the same each time, above their combined maps."""
-        columns = []
-        for pixels in images.subsampled(SHEET).pixels:
-            picture = Image.fromarray(pixels.squeeze()).convert("RGB")
-            ((_, panel),) = self.panels(picture, features=0)
-            columns.append(np.vstack([np.asarray(picture), np.asarray(panel)]))
-        return Image.fromarray(np.hstack(columns))
+        """The sheets of a few of the pictures, the same each time, one above the other."""
+        pictures = (Image.fromarray(own.squeeze()) for own in images.subsampled(SHEETS).pixels)
+        sheets = [np.asarray(self.explained(picture).sheet()) for picture in pictures]
+        return Image.fromarray(np.vstack(sheets))
+
+
+class Explained(NamedTuple):
+    picture: Image.Image
+    prediction: Prediction
+    maps: Explanation
+
+    def sheet(self) -> Image.Image:
+        _, name, probability = self.prediction
+        return sheet(self.picture, self.maps, f"{name}, with a confidence of {probability:.0%}")
+
+    def panels(self) -> Iterator[tuple[str, Image.Image]]:
+        """The combined map, then those of the strongest features, each at the picture's size."""
+        picture, (_, name, probability), maps = self
+        yield "combined", overlay(picture, maps.combined, f"{name} {probability:.0%}")
+        for index in sorted(maps.effects.argsort(descending=True)[:MAX_PANELS].tolist()):
+            yield f"feature-{index + 1}", overlay(picture, maps.features[index], f"Q{index + 1}")

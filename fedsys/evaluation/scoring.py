@@ -13,18 +13,17 @@ from torch import Tensor, nn
 
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
+from fedsys.evaluation import alarms
 from fedsys.evaluation.clients import by_owner
+from fedsys.evaluation.links import Link
+from fedsys.evaluation.logits import logits_of
 from fedsys.evaluation.metrics import classification
 from fedsys.evaluation.operations import effective_operations
-from fedsys.evaluation.triggers import Stamp
-from fedsys.models.isolation import isolated
 from fedsys.models.semantic import SemanticNet
-from fedsys.settings import Settings
+from fedsys.settings import Settings, Share
 from fedsys.spiking import energy
 from fedsys.spiking.network import SpikingNet
-from fedsys.spiking.neuron import keeps_potentials
 
-BATCH = 32
 ENERGY_IMAGES = 64
 
 
@@ -35,6 +34,10 @@ class Evaluation(Settings):
     """What `accuracy` and `loss` are measured on. With validation, the test set is not scored."""
     max_samples: PositiveInt | None = None
     """Score only this many images, spread evenly over the set."""
+    false_alarms: Share = alarms.FALSE_ALARMS
+    """With two classes, the share of false alarms on validation data that sets the threshold."""
+    links: tuple[Link, ...] = ()
+    """The links over which the last model is also scored: `semantic`, `answer` or `webp`."""
 
     def images(self, dataset: Dataset) -> Images:
         images = dataset.test if self.split == "test" else dataset.validation
@@ -51,17 +54,27 @@ class Evaluation(Settings):
         pool: Executor,
         logits: Tensor | None = None,
         owners: Sequence[str] = (),
+        threshold: float | None = None,
     ) -> dict[str, Any]:
         """Every built-in metric of the model. `logits` are its answers, if they are at hand.
 
-        Client N is `owners[N]`, and is scored on the images of that owner.
+        Client N is `owners[N]`, and is scored on the images of that owner. Without an alarm
+        `threshold`, one is chosen on the validation images.
         """
         images = self.images(dataset)
         logits = logits_of(model, images, pool) if logits is None else logits
         metrics = judge(logits, images) | by_owner(images, logits.argmax(1).numpy(), owners)
-        if self.split == "test" and dataset.validation:
-            held_out = score(model, dataset.validation.subsampled(self.max_samples), pool)
-            metrics |= {f"validation_{name}": held_out[name] for name in ("accuracy", "loss")}
+        validation = dataset.validation.subsampled(self.max_samples)
+        held_out = logits
+        if self.split == "test" and validation:
+            held_out = logits_of(model, validation, pool)
+            judged = judge(held_out, validation)
+            metrics |= {f"validation_{name}": judged[name] for name in ("accuracy", "loss")}
+        if threshold is None and validation and logits.shape[1] == 2:
+            scores = alarms.scores_of(held_out)
+            threshold = alarms.chosen_threshold(scores, validation.labels, self.false_alarms)
+        if threshold is not None:
+            metrics |= alarms.at_threshold(alarms.scores_of(logits), images.labels, threshold)
         metrics |= pool.submit(energy_metrics, model, images).result()
         if isinstance(model, SemanticNet):
             sent = model.channel_encoder.out_features
@@ -73,27 +86,12 @@ def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:
     return judge(logits_of(model, images, pool), images)
 
 
-def logits_of(
-    model: nn.Module, images: Images, pool: Executor, stamp: Stamp | None = None
-) -> Tensor:
-    """In fp32 and evaluation mode, as `fedsys.load` gives the model."""
-    device = next(model.eval().parameters()).device
-
-    @torch.no_grad()
-    def logits_from(start: int) -> Tensor:
-        inputs, _ = images[start : start + BATCH].tensors(device)
-        with isolated(model, len(inputs), "evaluation", start):
-            return model(stamp(inputs) if stamp else inputs).cpu()
-
-    starts = range(0, len(images), BATCH)
-    if keeps_potentials(model):  # which threads cannot share
-        return torch.cat([pool.submit(logits_from, start).result() for start in starts])
-    return torch.cat(list(pool.map(logits_from, starts)))
-
-
 def judge(logits: Tensor, images: Images) -> dict[str, Any]:
     loss = float(F.cross_entropy(logits, torch.tensor(images.labels)))
-    return {"loss": loss} | classification(images.labels, logits.argmax(1).numpy(), logits.shape[1])
+    metrics = classification(images.labels, logits.argmax(1).numpy(), logits.shape[1])
+    if logits.shape[1] == 2:
+        metrics |= alarms.ranking(alarms.scores_of(logits), images.labels)
+    return {"loss": loss} | metrics
 
 
 def energy_metrics(model: nn.Module, images: Images) -> dict[str, float]:

@@ -2,7 +2,6 @@
 
 import io
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import nir
@@ -42,7 +41,7 @@ def exportable(network: nn.Module) -> SpikingNet:
 
 
 @torch.no_grad()
-def nir_file(network: SpikingNet, task: Task, classes: Sequence[str]) -> bytes:
+def nir_file(network: SpikingNet, task: Task, metadata: dict[str, Any]) -> bytes:
     """It takes the encoder's output at each step. The logits are the mean of its outputs."""
     graph = Builder(task.input_shape[1:] if task.frames else task.input_shape)
     for layer in network.layers:
@@ -56,8 +55,8 @@ def nir_file(network: SpikingNet, task: Task, classes: Sequence[str]) -> bytes:
     bias = torch.zeros(len(readout.weight)) if readout.bias is None else readout.bias
     graph.add("readout", nir.Affine(readout.weight.numpy(force=True), bias.numpy(force=True)))
     graph.add("output", nir.Output({"output": np.array([len(readout.weight)])}))
-    about = {
-        "classes": json.dumps(classes),
+    about: dict[str, Any] = {key: json.dumps(value) for key, value in metadata.items()}
+    about |= {
         "encoder": network.encoder.model_dump_json(),
         "steps": network.steps,
         "dt": DT,

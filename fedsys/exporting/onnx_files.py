@@ -3,7 +3,8 @@
 import json
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 import onnxruntime
 import torch
@@ -19,10 +20,10 @@ WHOLE, ENCODER, DECODER = "", ".encoder", ".decoder"
 """What each file's name has before its suffix."""
 
 
-def onnx_files(network: nn.Module, task: Task, classes: Sequence[str]) -> dict[str, bytes]:
+def onnx_files(network: nn.Module, task: Task, metadata: dict[str, Any]) -> dict[str, bytes]:
     network = without_kernels(network)
     images = torch.zeros(2, *task.input_shape)  # an example of 1 would fix the size of the batch
-    about = {"classes": json.dumps(classes)}
+    about = {key: json.dumps(value) for key, value in metadata.items()}
     files = {WHOLE: _graph(Deterministic(network), images, "images", "logits", about)}
     if isinstance(network, SemanticNet):
         symbols = network.transmit(images).detach()

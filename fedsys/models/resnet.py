@@ -10,18 +10,20 @@ from torch import Tensor, nn
 from fedsys.errors import InputError
 
 REPOSITORY = "timm/resnet18.a1_in1k"
-WIDTH = 512
+WEIGHTS = "model.safetensors"
+WIDTHS = (64, 128, 256, 512)
+STEM = 4  # the modules before the first stage
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class ResNet18(nn.Sequential):
-    """Up to its last convolution, for images in [0, 1]."""
+    """Up to the end of so many stages, for images in [0, 1]."""
 
-    def __init__(self) -> None:
+    def __init__(self, stages: int = 4) -> None:
         from torchvision.models import resnet18  # slow to import
 
         super().__init__()
-        for name, layer in list(resnet18().named_children())[:-2]:
+        for name, layer in list(resnet18().named_children())[: STEM + stages]:
             self.add_module(name, layer)
         scale = torch.tensor([IMAGENET_MEAN, IMAGENET_STD])[..., None, None]
         self.register_buffer("scale", scale, persistent=False)
@@ -35,7 +37,8 @@ def load_pretrained(backbone: nn.Module, path: Path | None) -> None:
     path = path or _download()
     try:
         state = load_file(path)
-        backbone.load_state_dict({k: v for k, v in state.items() if not k.startswith("fc.")})
+        kept = dict(backbone.named_children())
+        backbone.load_state_dict({k: v for k, v in state.items() if k.split(".")[0] in kept})
     except (OSError, SafetensorError, RuntimeError) as error:
         raise InputError(
             f"{path} does not hold ResNet-18's weights ({error!s:.120}). "
@@ -45,9 +48,11 @@ def load_pretrained(backbone: nn.Module, path: Path | None) -> None:
 
 def _download() -> Path:
     try:
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        return Path(hf_hub_download(REPOSITORY, "model.safetensors"))
+        # A download asks the hub first, even for a file that it has.
+        cached = try_to_load_from_cache(REPOSITORY, WEIGHTS)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(REPOSITORY, WEIGHTS))
     except ImportError:
         cause = 'that needs the extra: pip install ".[pretrained]"'
     except Exception as error:  # the hub and its HTTP client share no base class

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,9 @@ from fedsys.randomness import Noise
 from fedsys.semantic.channel import Channel, Fading, unit_power
 from fedsys.spiking.encoders import Encoder
 
+SNR = Annotated[float, Field(ge=-100, le=300)]
+Pooling = Literal["max", "max+mean"]
+
 
 class SemanticNet(nn.Module):
     """`transmit` is the device's half, and `receive` the server's."""
@@ -28,17 +31,25 @@ class SemanticNet(nn.Module):
         symbols: int,
         classes: int,
         channel: Channel,
+        pooling: Pooling = "max",
+        train_snr_db: tuple[float, float] | None = None,
     ) -> None:
         super().__init__()
+        self.train_snr_db = train_snr_db
         self.backbone, self.channel = backbone, channel
-        self.semantic_encoder = nn.Linear(width, features)
+        self.norm = nn.BatchNorm1d(2 * width, affine=False) if pooling == "max+mean" else None
+        self.semantic_encoder = nn.Linear(2 * width if self.norm else width, features)
         self.channel_encoder = nn.Linear(features, symbols)
         self.channel_decoder = nn.Linear(symbols, symbols)
         self.semantic_decoder = nn.Linear(symbols, classes)
 
     def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
         noise = Noise(images, self.training, generator)
-        return self.receive(self.channel(self.transmit(images), noise))
+        snrs_db = None
+        if self.training and self.train_snr_db:
+            low, high = self.train_snr_db
+            snrs_db = low + (high - low) * noise.uniform(1)
+        return self.receive(self.channel(self.transmit(images), noise, snrs_db))
 
     def transmit(self, images: Tensor) -> Tensor:
         """X = C(S(x)), at unit power.   (Eq. 1)"""
@@ -52,8 +63,11 @@ class SemanticNet(nn.Module):
         return self.backbone(images.contiguous(memory_format=torch.channels_last))
 
     def semantics(self, activations: Tensor) -> Tensor:
-        # The maximum, not the mean: a flame may fill one cell of the map.
-        return self.semantic_encoder(F.adaptive_max_pool2d(activations, 1).flatten(1))
+        pooled = F.adaptive_max_pool2d(activations, 1).flatten(1)  # a flame may fill one cell
+        if self.norm:
+            # Pretrained maps share a large offset, which would take up all the symbols' power.
+            pooled = self.norm(torch.cat([pooled, activations.mean((2, 3))], 1))
+        return self.semantic_encoder(pooled)
 
     def decide(self, semantics: Tensor) -> Tensor:
         return self.receive(self._symbols(semantics))
@@ -66,16 +80,21 @@ class SemanticModel(Model):
     kind: ClassVar[Kind] = "semantic"
     features: int = Field(8, ge=1, le=4096)
     """L, the number of semantic features."""
+    pooling: Pooling = "max"
+    """What they are made from: each map's maximum, or its maximum and mean, batch-normalised."""
     symbols: int = Field(16, ge=2, le=4096)
     """The real symbols that are sent for one picture."""
     channel: Fading = "awgn"
     """The channel that they cross, in training and in evaluation."""
-    snr_db: float = Field(10.0, ge=-100, le=300)
-    """Its mean signal-to-noise ratio."""
+    snr_db: SNR = 10.0
+    """Its mean signal-to-noise ratio (SNR), in decibels."""
+    train_snr_db: tuple[SNR, SNR] | None = None
+    """A range such as `[-5,15]`, from which each training picture draws its own SNR."""
 
     def build(self, task: Task, encoder: Encoder | None = None) -> SemanticNet:
         channel = Channel(self.channel, self.snr_db)
-        return SemanticNet(*self.backbone(task), self.features, self.symbols, task.classes, channel)
+        sizes = self.features, self.symbols, task.classes
+        return SemanticNet(*self.backbone(task), *sizes, channel, self.pooling, self.train_snr_db)
 
     @abstractmethod
     def backbone(self, task: Task) -> tuple[nn.Module, int]:
@@ -111,11 +130,13 @@ class SemanticResNet(SemanticModel):
     name: Literal["semantic-resnet18"] = "semantic-resnet18"
     path: Path | None = None
     """Its model.safetensors. By default it comes from Hugging Face."""
+    stages: int = Field(4, ge=1, le=4)
+    """How many of its four stages are kept. One fewer doubles the heatmaps' resolution."""
 
     def backbone(self, task: Task) -> tuple[nn.Module, int]:
         if task.side < 64:
             raise InputError("semantic-resnet18 needs a data.image_size of 64 or more.")
-        return resnet.ResNet18(), resnet.WIDTH
+        return resnet.ResNet18(self.stages), resnet.WIDTHS[self.stages - 1]
 
     def initialise(self, network: nn.Module) -> None:
         resnet.load_pretrained(network.get_submodule("backbone"), self.path)

@@ -28,7 +28,8 @@ def aggregate(server: Server, round: Round, updates: list[Update], tensors: Stat
     remember_decoders(updates, tensors)
     with round.using(server.algorithm, "algorithm", tensors) as algorithm:
         algorithm.collect(server.federation(round.model.size), updates)
-    with round.using(server.optimizer, "optimizer", tensors) as optimizer:
+    lent = {"layout": round.model, "schedule": server.schedule(round.number)}
+    with round.using(server.optimizer, "optimizer", tensors, **lent) as optimizer:
         step = optimizer.step(result.weights, round.model.flat).detach()
     return result._replace(weights=step)
 

@@ -5,7 +5,13 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from fedsys.round.aggregating import aggregate
-from fedsys.round.costs import Arrivals, delay_metrics, delays_of, traffic_metrics
+from fedsys.round.costs import (
+    Arrivals,
+    delay_metrics,
+    delays_of,
+    measured_metrics,
+    traffic_metrics,
+)
 from fedsys.round.opening import attacking
 from fedsys.round.server import Server
 from fedsys.round.types import Round, ServerState
@@ -40,6 +46,7 @@ def close_round(
     metrics |= server.method.measure(round, updates, tensors)
     metrics |= traffic_metrics(round, in_time)
     metrics |= {"late": len(late)} | delay_metrics(delays, server.d_max, tensors)
+    metrics |= measured_metrics(server, round, arrivals, tensors)
     if server.attack:
         metrics |= attack_metrics(attacking(round.orders, server.attack, server.attackers), metrics)
     return state, metrics

@@ -1,4 +1,4 @@
-"""What a round has cost, in bytes and in modelled time."""
+"""What a round has cost, in bytes and in time."""
 
 from collections.abc import Sequence
 
@@ -7,27 +7,21 @@ import torch
 from fedsys.act.delay import Work
 from fedsys.round.server import Server
 from fedsys.round.types import Round
-from fedsys.state import State
+from fedsys.state import State, under
 from fedsys.updates import Rejection, Update
 from fedsys.updates.replies import size_of
 
 Arrivals = Sequence[Update | Rejection]
+PACE = "pace/"
 
 
 def delays_of(server: Server, round: Round, arrivals: Arrivals) -> dict[int, float]:
     """Each device's modelled seconds, from its real bytes and the work that it claims."""
-    delays = {}
-    for arrival in arrivals:
-        if arrival.bytes:  # a client that failed has no delay to model
-            work = Work(
-                size_of(round.downloads[arrival.client]),
-                arrival.bytes,
-                arrival.metrics.get("samples", 0),
-                arrival.metrics.get("trained_share", 1),
-                arrival.metrics.get("fisher_samples", 0),
-            )
-            delays[arrival.client] = server.devices[arrival.client].delay(work)
-    return delays
+    return {
+        arrival.client: server.devices[arrival.client].delay(_work(round, arrival))
+        for arrival in arrivals
+        if arrival.bytes  # a client that failed has no delay to model
+    }
 
 
 def delay_metrics(delays: dict[int, float], d_max: float, tensors: State) -> dict[str, float]:
@@ -44,3 +38,34 @@ def traffic_metrics(round: Round, arrivals: Arrivals) -> dict[str, float]:
         "bytes_up": sum(arrival.bytes for arrival in arrivals),
         "bytes_down": sum(map(size_of, round.downloads.values())),
     }
+
+
+def measured_metrics(
+    server: Server, round: Round, arrivals: Arrivals, tensors: State
+) -> dict[str, float]:
+    """Each device's seconds by its own clock, and the longest. A pace is those of one pass."""
+    seconds = {}
+    for arrival in arrivals:
+        if claimed := arrival.metrics.get("train_seconds"):
+            seconds[arrival.client] = claimed * server.devices[arrival.client].slowdown
+            if server.keeps_paces and (passes := _work(round, arrival).passes) >= 1:
+                pace = torch.tensor(seconds[arrival.client] / passes, dtype=torch.float64)
+                earlier = tensors.get(f"{PACE}{arrival.client}", pace).cpu()
+                tensors[f"{PACE}{arrival.client}"] = (pace + earlier) / 2
+    metrics = {f"device/{client}/measured_seconds": own for client, own in seconds.items()}
+    return {"measured_seconds": max(seconds.values(), default=0.0)} | metrics
+
+
+def paces_in(tensors: State) -> dict[int, float]:
+    return {int(client): float(pace) for client, pace in under(PACE, tensors).items()}
+
+
+def _work(round: Round, arrival: Update | Rejection) -> Work:
+    return Work(
+        size_of(round.downloads[arrival.client]),
+        arrival.bytes,
+        arrival.metrics.get("samples", 0),
+        arrival.metrics.get("trained_share", 1),
+        arrival.metrics.get("fisher_samples", 0),
+        arrival.metrics.get("reach", 1),
+    )

@@ -15,6 +15,7 @@ from fedsys.round.opening import open_round
 from fedsys.round.server import Server
 from fedsys.round.types import Round, ServerState
 from fedsys.runs.recorder import Recorder
+from fedsys.state import State
 from fedsys.updates import Reply, Update
 
 
@@ -35,7 +36,7 @@ def run_rounds(
     state: ServerState,
     rounds: int,
     clients: Clients,
-    server_for: Callable[[Mapping[int, int]], Server],
+    server_for: Callable[[Mapping[int, int], State], Server],
     evaluator: Evaluator,
     recorder: Recorder,
     checkpoint: Callable[[ServerState], None],
@@ -43,7 +44,7 @@ def run_rounds(
     """Go on from `state` until so many `rounds` are done."""
     while state.round < rounds:
         available = clients.gather()
-        server = server_for(clients.volumes)  # ACT's budgets follow from who has joined
+        server = server_for(clients.volumes, state.tensors)  # ACT's budgets may have changed
         sampled = server.sample(state.round + 1, available)
         with naming_divergence(state.round + 1):
             state, metrics = play_round(server, state, clients, sampled)
@@ -57,6 +58,8 @@ def run_rounds(
             if isinstance(server.attack, Backdoor):
                 metrics |= evaluator.attack_success(server.attack.stamp, server.attack.target)
                 pictures |= evaluator.triggered(server.attack.stamp)
+        if state.round == rounds:
+            metrics |= evaluator.links()
         check_loss(state, metrics)
         recorder.record({"round": state.round} | metrics | objective(metrics), pictures)
         check_progress(state, metrics, rounds, recorder.folder)

@@ -1,6 +1,6 @@
 """The server's choices: one on each axis. They hold nothing that changes in a run."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -56,11 +56,15 @@ class Server:
     min_replies: int
     limits: Limits
 
+    schedule: Callable[[int], float] = field(default=lambda _: 1.0)
+    """The clients' learning rate in a round, as a share of the first round's."""
     budgets: Mapping[int, Budget] = field(default_factory=dict)
     attack: Attack | None = None
     attackers: Collection[int] = ()
     devices: list[DeviceProfile] = field(default_factory=list)
     d_max: float = float("inf")
+    keeps_paces: bool = False
+    """Whether it remembers how fast each device has been, for ACT's budgets."""
 
     def sample(self, number: int, available: Iterable[int]) -> list[int]:
         """The clients of round `number`: max(F·K, 1) of the K that are there."""

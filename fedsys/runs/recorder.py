@@ -16,10 +16,11 @@ from fedsys.files import sync, write_atomically
 from fedsys.runs.board import Board
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
+from fedsys.runs.topics import layout
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_LINES = 5
-TOTALS = ("samples", "bytes_up", "bytes_down", "rejected", "round_seconds")
+TOTALS = ("samples", "bytes_up", "bytes_down", "rejected", "round_seconds", "measured_seconds")
 
 
 class LogFile(logging.FileHandler):
@@ -35,6 +36,7 @@ class Recorder:
         kept = [row for row in folder.rounds() if row["round"] <= checkpoint.round]
         write_atomically(folder.metrics, b"".join(map(_line, kept)))
         self.board = Board(folder.path / "tensorboard", checkpoint.board_bytes)
+        self._grouped = bool(self.board.kept) and any("accuracy" in row for row in kept)
         if not self.board.kept:  # it is new, or was lost or cut short
             for row in kept:
                 self._plot(row)
@@ -70,7 +72,7 @@ class Recorder:
 
     def finish(self, split: str, about: dict[str, Any]) -> None:
         rows = self.folder.rounds()
-        totals = {name: sum(row[name] for row in rows) for name in TOTALS}
+        totals = {name: sum(row.get(name, 0) for row in rows) for name in TOTALS}
         self.folder.save_summary({"split": split, "metrics": rows[-1], "totals": totals} | about)
         scores = describe(rows[-1]) if "loss" in rows[-1] else "no device sent a score"
         count = sum(map(sum, rows[-1].get("confusion", ())))
@@ -79,6 +81,9 @@ class Recorder:
 
     def _plot(self, metrics: dict[str, Any]) -> None:
         self.board.add_scalars(metrics["round"], metrics)
+        if "accuracy" in metrics and not self._grouped:  # only such a round has every metric
+            self.board.add(layout(metrics))
+            self._grouped = True
         if accuracies := client_accuracies(metrics):
             self.board.add_shares(metrics["round"], "client_accuracy", accuracies)
 

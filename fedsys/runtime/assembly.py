@@ -2,24 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import nn
 
 from attacks.backdoor import Backdoor
 from attacks.base import Attack
-from fedsys.act.budgets import Budget
-from fedsys.act.delay import count_operations
-from fedsys.act.settings import ACTSettings, Traffic
+from fedsys.act.layers import layers_of
+from fedsys.act.settings import ACTSettings, Devices, Traffic
 from fedsys.config.experiment import Experiment
 from fedsys.errors import InputError
+from fedsys.evaluation.links import check_links
 from fedsys.hardware import CPU
 from fedsys.models import Task
 from fedsys.models.isolation import isolated
+from fedsys.round.costs import paces_in
 from fedsys.round.opening import open_round
 from fedsys.round.server import Server
 from fedsys.round.types import Limits, ServerState
-from fedsys.state import snapshot
+from fedsys.state import State, snapshot
 from fedsys.training.losses import check_loss_fits
 from fedsys.updates import GlobalModel
 from fedsys.updates.replies import size_of
@@ -38,10 +40,12 @@ class Assembly:
             raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
         experiment.aggregator.check(experiment.clients_per_round())
         check_loss_fits(model, experiment.train)
+        check_links(experiment.eval.links, model, task, bool(experiment.data.validation))
         self.start = GlobalModel(snapshot(model.state_dict(), CPU))
         blank = torch.zeros(task.input_shape, device=next(model.parameters()).device)
         with isolated(model.eval(), 1, "operations"):
-            operations = count_operations(model, blank)
+            self.layers = layers_of(model, blank)
+        operations = sum(layer.operations for layer in self.layers)
 
         strategy = experiment.strategy.build(
             validate,
@@ -51,37 +55,41 @@ class Assembly:
             seed=experiment.seed,
             min_replies=experiment.deploy.min_replies,
         )
+        train = experiment.train
         attack = experiment.attack if isinstance(experiment.attack, Attack) else None
         attackers = attack.attackers(clients, experiment.seed) if attack else set()
         if isinstance(attack, Backdoor):
             attack.check(task.input_shape, task.classes, len(attackers))
         self.server = replace(
             strategy.server(clients),
+            schedule=lambda number: train.rate(number, experiment.rounds) / train.lr,
             attack=attack,
             attackers=attackers,
             devices=experiment.delay.devices(clients, operations),
             d_max=experiment.delay.d_max or float("inf"),
+            keeps_paces=getattr(experiment.act, "speeds", None) == "measured",
         )
         self._volumes: Mapping[int, int] = {}
 
-    def server_for(self, volumes: Mapping[int, int], strict: bool = False) -> Server:
-        """The server, with the limits and budgets that follow from the clients' volumes."""
-        if volumes != self._volumes:
-            self._volumes = dict(volumes)
-            samples = {n: self.experiment.train.samples(volume) for n, volume in volumes.items()}
-            limits = Limits(max(volumes.values()), max(*samples.values(), *volumes.values()))
-            self.server = replace(
-                self.server, limits=limits, budgets=self._budgets(samples, strict)
-            )
+    def server_for(
+        self, volumes: Mapping[int, int], tensors: State, strict: bool = False
+    ) -> Server:
+        """The server, with the limits and budgets that follow from what it knows of its clients."""
+        if volumes == self._volumes and not self.server.keeps_paces:
+            return self.server
+        self._volumes = dict(volumes)
+        samples = {n: self.experiment.train.samples(volume) for n, volume in volumes.items()}
+        limits = Limits(max(volumes.values()), max(*samples.values(), *volumes.values()))
+        self.server = replace(self.server, limits=limits)
+        if isinstance(act := self.experiment.act, ACTSettings):
+            devices = Devices(self._volumes, samples, self.server.devices, paces_in(tensors))
+            budgets = act.budgets(devices, self.layers, self._traffic, strict)
+            self.server = replace(self.server, budgets=budgets)
         return self.server
 
-    def _budgets(self, samples: Mapping[int, int], strict: bool) -> dict[int, Budget]:
-        act, server = self.experiment.act, self.server
-        if not isinstance(act, ACTSettings):
-            return {}
-        first_round = open_round(server, ServerState(0, self.start.state), clients=[0])
-        extras = server.algorithm.extras(self.start.size)
-        traffic = Traffic(
-            self.start, server.method.codec, extras, size_of(first_round.downloads[0])
-        )
-        return act.budgets(self._volumes, samples, server.devices, traffic, strict)
+    @cached_property
+    def _traffic(self) -> Traffic:
+        first_round = open_round(self.server, ServerState(0, self.start.state), clients=[0])
+        extras = self.server.algorithm.extras(self.start.size)
+        bytes_down = size_of(first_round.downloads[0])
+        return Traffic(self.start, self.server.method.codec, extras, bytes_down)

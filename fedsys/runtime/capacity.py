@@ -12,7 +12,7 @@ from fedsys.config.experiment import Experiment
 from fedsys.config.task import task_of
 from fedsys.data import Dataset
 from fedsys.errors import InputError
-from fedsys.evaluation.scoring import BATCH
+from fedsys.evaluation.logits import BATCH
 from fedsys.hardware import gpu_count, pick_device
 from fedsys.models import Task
 from fedsys.models.isolation import isolated

@@ -9,7 +9,9 @@ from flwr.clientapp import ClientApp
 
 from fedsys.config.task import task_of
 from fedsys.errors import InputError
-from fedsys.evaluation.scoring import score
+from fedsys.evaluation.alarms import histogram, scores_of
+from fedsys.evaluation.logits import logits_of
+from fedsys.evaluation.scoring import judge
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.runtime import messages
 from fedsys.runtime.joining import joining_mod
@@ -67,9 +69,12 @@ def evaluate(message: Message, context: Context, simulated: bool) -> Message:
         model = workspace.network().to(pick_device(experiment.train.device))
         model.load_state_dict(messages.arrays_in(message))
         with thread_pool(1, experiment.train.threads) as pool:
-            scores = score(model, images, pool)
+            logits = logits_of(model, images, pool)
+        scores = judge(logits, images)
         metrics["loss"] = scores["loss"]
         metrics["confusion"] = [count for row in scores["confusion"] for count in row]
+        if logits.shape[1] == 2:
+            metrics["histogram"] = histogram(scores_of(logits), images.labels).ravel().tolist()
     return messages.metrics_message(metrics, to=message)
 
 

@@ -91,6 +91,8 @@ def _for_time(experiment: Experiment, task: Task) -> FlatConfig:
     if experiment.model.kind != "spiking":
         kind, model = ("Event frames", "cnn") if task.side else ("Time series", "mlp")
         raise InputError(f"{kind} need a spiking network. Set model.name=spiking-{model}.")
+    if experiment.train.webp:
+        raise InputError("train.webp is for pictures, not frames or time series. Switch it off.")
     for name, neutral in PICTURE_AUGMENTATIONS.items():
         if not task.side and getattr(experiment.train, name) != neutral:
             raise InputError(f"train.{name} is for pictures, not time series. Set it to {neutral}.")

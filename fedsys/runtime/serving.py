@@ -7,6 +7,7 @@ from functools import partial
 from fedsys.config.experiment import Experiment
 from fedsys.config.task import task_of
 from fedsys.data import Dataset
+from fedsys.evaluation.alarms import THRESHOLD
 from fedsys.evaluation.evaluator import Evaluator
 from fedsys.hardware import (
     keep_freed_memory,
@@ -83,5 +84,6 @@ def serve(fleet: Fleet, experiment: Experiment, dataset: Dataset, folder: RunFol
         state = run_rounds(
             state, experiment.rounds, fleet, assembly.server_for, evaluator, recorder, checkpoint
         )
-        folder.save_model(state.model, task._asdict() | {"classes": dataset.classes})
+        alarm = {name: value for name, value in folder.rounds()[-1].items() if name == THRESHOLD}
+        folder.save_model(state.model, task._asdict() | {"classes": dataset.classes} | alarm)
         recorder.finish(evaluator.split, describe_data(experiment, dataset))

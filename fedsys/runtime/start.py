@@ -50,7 +50,7 @@ def check(
         experiment.initial_state(dataset)
     experiment.algorithm.check(experiment.train)
     assembly = Assembly(experiment, task, model)
-    assembly.server_for(volumes, strict=True)
+    assembly.server_for(volumes, {}, strict=True)
     return assembly.start.size
 
 

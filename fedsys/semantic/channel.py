@@ -25,7 +25,9 @@ class Channel(NamedTuple):
     kind: Fading = "awgn"
     snr_db: float = 10.0
 
-    def __call__(self, symbols: Tensor, noise: Noise) -> Tensor:
+    def __call__(self, symbols: Tensor, noise: Noise, snrs_db: Tensor | None = None) -> Tensor:
+        """`snrs_db`, of B x 1, gives each picture an SNR of its own."""
+        snr_db = self.snr_db if snrs_db is None else snrs_db
         if self.kind == "rayleigh":
             symbols = symbols * noise.normal(2).square().mean(1, keepdim=True).sqrt()
-        return symbols + noise.normal(symbols.shape[1]) * 10 ** (-self.snr_db / 20)
+        return symbols + noise.normal(symbols.shape[1]) * 10 ** (-snr_db / 20)

@@ -12,12 +12,16 @@ def upsampled(heatmap: Tensor, size: tuple[int, int]) -> np.ndarray:
     return np.asarray(small.resize(size, Image.Resampling.BILINEAR))
 
 
-def overlay(picture: Image.Image, heatmap: Tensor, caption: str) -> Image.Image:
-    """At the picture's own size. Red is the strongest evidence, and blue the least."""
+def coloured(heatmap: Tensor, size: tuple[int, int]) -> Image.Image:
+    """Red is the strongest evidence, and blue the least."""
     from matplotlib import colormaps  # slow to import
 
-    colours = colormaps["turbo"](upsampled(heatmap, picture.size), bytes=True)[..., :3]
-    panel = Image.blend(picture.convert("RGB"), Image.fromarray(colours), 0.45)
+    return Image.fromarray(colormaps["turbo"](upsampled(heatmap, size), bytes=True)[..., :3])
+
+
+def overlay(picture: Image.Image, heatmap: Tensor, caption: str = "") -> Image.Image:
+    """At the picture's own size."""
+    panel = Image.blend(picture.convert("RGB"), coloured(heatmap, picture.size), 0.45)
     font = ImageFont.load_default(max(9, min(picture.size) // 16))
     ImageDraw.Draw(panel).text((2, 1), caption, "white", font, stroke_width=1, stroke_fill="black")
     return panel

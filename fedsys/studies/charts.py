@@ -1,6 +1,7 @@
-"""The three kinds of chart in a report, drawn to fit a paper's column."""
+"""The kinds of chart in a report, drawn at the width of a paper's column."""
 
 from collections.abc import Sequence
+from textwrap import fill
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,26 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, less their yellow.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
-DASHES = ("-", "--", ":", "-.")
-MAX_SERIES = len(COLOURS) * len(DASHES)
+# Neighbours differ in their dashes and markers too, for a page that is printed in grey.
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (3, 1, 1, 1, 1, 1)))
+MARKERS = "os^DvPX"
+HATCHES = ("", "/////", ".....", "\\" * 5, "xxxx", "-----", "|||||", "++++")
+GRID = "#e4e4e4"
+MAX_SERIES = 32
+COLUMN, PAGE = 3.4, 7.0
+"""Inches, in a paper of two columns."""
+LEGEND_LETTERS = 48
+"""So many fit in a column's line."""
 STYLE = {
-    "font.size": 9,
+    "font.size": 8,
+    "axes.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
-    "legend.fontsize": 8,
-    "savefig.bbox": "tight",
+    "legend.fontsize": 7,
+    "legend.handlelength": 3,
+    "hatch.color": "white",
+    "hatch.linewidth": 0.5,
     "text.parse_math": False,  # a $ in a name is a $
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.fonttype": "none",
@@ -34,6 +46,10 @@ class ReportFigure(NamedTuple):
     figure: Figure
     table: list[list[str]] | None = None
 
+    @property
+    def is_wide(self) -> bool:
+        return self.figure.get_figwidth() > COLUMN
+
 
 class Series(NamedTuple):
     label: str
@@ -42,20 +58,18 @@ class Series(NamedTuple):
     spread: Sequence[float]
 
 
+class Panel(NamedTuple):
+    title: str
+    x: str
+    series: Sequence[Series]
+    doubling: bool = False
+    """Whether each step along x doubles it."""
+
+
 def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
     """Each with a band of ± its spread. The axis `wide` turns logarithmic if it spans much."""
     figure, axes = _canvas(x, y)
-    drawn = []
-    for index, one in enumerate(series[:MAX_SERIES]):
-        dash, colour = DASHES[index // len(COLOURS)], COLOURS[index % len(COLOURS)]
-        marker = "o" if len(one.x) <= 15 else ""
-        drawn += axes.plot(one.x, one.y, ls=dash, color=colour, lw=1.4, marker=marker, ms=3)
-        band = np.subtract(one.y, one.spread), np.add(one.y, one.spread)
-        low, high = np.clip(band, 0, 100) if y.endswith("%") else band
-        if len(one.x) > 1:
-            axes.fill_between(one.x, low, high, color=colour, alpha=0.18, lw=0)
-        else:
-            axes.vlines(one.x, low, high, color=colour, lw=1)
+    drawn = [_line(axes, one, index) for index, one in enumerate(series[:MAX_SERIES])]
     if wide:
         axis = getattr(axes, f"{wide}axis")
         values = [value for one in series for value in getattr(one, wide)]
@@ -66,7 +80,27 @@ def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
         axis.set_major_formatter(EngFormatter() if wide == "x" and min(values) > 1 else "{x:g}")
     if wide != "x" and all(float(value).is_integer() for one in series for value in one.x):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _legend(axes, drawn, [one.label for one in series])
+    _legend(figure, drawn, [one.label for one in series])
+    return figure
+
+
+def panels(rows: Sequence[Sequence[Panel]], y: str) -> Figure:
+    """Charts across the page, with one legend. A label has the same look in each."""
+    figure = Figure((PAGE, 2.1 * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), len(rows[0]), sharey=True, squeeze=False)
+    for axes in grid[:, 0]:
+        axes.set_ylabel(y)
+    looks: dict[str, int] = {}
+    drawn: dict[str, Artist] = {}
+    for axes, panel in zip(grid.flat, (panel for row in rows for panel in row), strict=True):
+        axes.set(title=panel.title, xlabel=panel.x, axisbelow=True)
+        axes.grid(axis="y", color=GRID)
+        for one in panel.series:
+            drawn[one.label] = _line(axes, one, looks.setdefault(one.label, len(looks)))
+        if panel.doubling:
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter("{x:,.0f}")
+    _legend(figure, list(drawn.values()), list(drawn))
     return figure
 
 
@@ -78,13 +112,14 @@ def bars(series: dict[str, dict[str, float]], x: str, y: str, log_y: bool = Fals
     width, drawn = 0.8 / len(series), []
     for index, values in enumerate(series.values()):
         places = [names.index(name) + (index + 0.5) * width - 0.4 for name in values]
-        drawn.append(axes.bar(places, list(values.values()), width, color=COLOURS[index])[0])
+        heights, colour, hatch = list(values.values()), COLOURS[index], HATCHES[index]
+        drawn.append(axes.bar(places, heights, width, color=colour, hatch=hatch)[0])
     _ticks(axes, "x", names)
     if log_y:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter(NullFormatter())
-    _legend(axes, drawn, list(series))
+    _legend(figure, drawn, list(series))
     return figure
 
 
@@ -101,16 +136,19 @@ def matrix(
     if len(rows) > 30 or len(columns) > 12:
         figure.colorbar(image)
         return figure
-    figure.set_figheight(max(1.6, 0.3 * len(rows)))
+    slanted = axes.get_xticklabels()[0].get_rotation()
+    figure.set_figheight(0.7 + 0.19 * len(rows) + (0.04 * _longest(columns) if slanted else 0))
+    if 0.06 * _longest(rows) + 0.27 * len(columns) > COLUMN - 0.3:
+        figure.set_figwidth(PAGE)
     for (row, column), value in np.ndenumerate(values):
         if not np.isnan(value):
             ink = "white" if value > 0.6 * top else "black"
-            axes.text(column, row, format(value, form), ha="center", va="center", color=ink, size=8)
+            axes.text(column, row, format(value, form), ha="center", va="center", color=ink, size=7)
     return figure
 
 
 def picture(pixels: np.ndarray) -> Figure:
-    figure = Figure((6, 6 * pixels.shape[0] / pixels.shape[1]))
+    figure = Figure((PAGE, PAGE * pixels.shape[0] / pixels.shape[1]))
     axes = figure.add_axes((0, 0, 1, 1))
     axes.imshow(pixels, interpolation="none")
     axes.set_axis_off()
@@ -118,21 +156,51 @@ def picture(pixels: np.ndarray) -> Figure:
 
 
 def _canvas(x: str, y: str) -> tuple[Figure, Axes]:
-    figure = Figure((4.6, 3))
+    figure = Figure((COLUMN, 2.3), layout="constrained")
     axes = figure.add_subplot(xlabel=x, ylabel=y, axisbelow=True)
-    axes.grid(axis="y", color="#e4e4e4")
+    axes.grid(axis="y", color=GRID)
     return figure, axes
 
 
+def _line(axes: Axes, one: Series, index: int) -> Artist:
+    colour = COLOURS[index % len(COLOURS)]
+    (line,) = axes.plot(one.x, one.y, color=colour, ls=DASHES[index % len(DASHES)], lw=1.1)
+    every = -(-len(one.x) // 10)
+    line.set(marker=MARKERS[index % len(MARKERS)], ms=3, markevery=(index % every, every))
+    band = np.subtract(one.y, one.spread), np.add(one.y, one.spread)
+    labels = (other.get_ylabel() for other in axes.figure.axes)
+    low, high = np.clip(band, 0, 100) if any(label.endswith("%") for label in labels) else band
+    if len(one.x) > 1:
+        axes.fill_between(one.x, low, high, color=colour, alpha=0.18, lw=0)
+    else:
+        axes.vlines(one.x, low, high, color=colour, lw=1)
+    return line
+
+
 def _ticks(axes: Axes, side: str, names: Sequence[str]) -> None:
-    step = -(-len(names) // (20 if side == "x" else 30))
-    slanted = side == "x" and sum(len(name) + 1 for name in names[::step]) > 50
+    step = -(-len(names) // (16 if side == "x" else 30))
+    shown = [_shortened(name) for name in names[::step]]
+    slanted = side == "x" and (_longest(shown) + 1) * len(shown) > 40
     style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    getattr(axes, f"set_{side}ticks")(range(0, len(names), step), names[::step], **style)
+    getattr(axes, f"set_{side}ticks")(range(0, len(names), step), shown, size=7, **style)
 
 
-def _legend(axes: Axes, drawn: Sequence[Artist], labels: Sequence[str]) -> None:
-    if len(labels) > 1:
-        columns = 1 if max(map(len, labels)) > 30 else 2
-        shown = labels[: len(drawn)]
-        axes.legend(drawn, shown, ncols=columns, loc="lower left", bbox_to_anchor=(0, 1))
+def _legend(figure: Figure, drawn: Sequence[Artist], labels: Sequence[str]) -> None:
+    """Above the data. The figure grows by its height, and keeps its width."""
+    if len(labels) < 2:
+        return
+    letters = int(LEGEND_LETTERS * figure.get_figwidth() / COLUMN)
+    shown = [fill(label, letters) for label in labels[: len(drawn)]]
+    columns = min(len(shown), max(1, (letters + 9) // (_longest(shown) + 9)))
+    legend = figure.legend(drawn, shown, ncols=columns, loc="outside upper center")
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
+
+
+def _longest(names: Sequence[str]) -> int:
+    return min(max(map(len, names)), LEGEND_LETTERS)
+
+
+def _shortened(name: str) -> str:
+    """Its ends tell most. The table beside the figure has it whole."""
+    half = LEGEND_LETTERS // 2
+    return name if len(name) <= LEGEND_LETTERS else f"{name[: half - 1]}…{name[-half:]}"

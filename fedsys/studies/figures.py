@@ -12,7 +12,8 @@ from fedsys.studies import charts
 from fedsys.studies.attack_grid import attack_grid
 from fedsys.studies.charts import ReportFigure
 from fedsys.studies.labels import differing, told_apart
-from fedsys.studies.results import Group, Run
+from fedsys.studies.links import links
+from fedsys.studies.results import TOTALS, Group, Run
 from fedsys.studies.tables import COLUMNS
 from fedsys.terminal import printable
 
@@ -30,6 +31,7 @@ def curves(groups: Groups) -> Iterator[ReportFigure]:
         ("loss", "Loss", "round", "loss"),
         ("bytes", "Accuracy against bytes", "bytes_up", "accuracy"),
         ("delay", "Accuracy against modelled delay", "modelled_total_delay", "accuracy"),
+        ("time", "Accuracy against measured time", "measured_seconds", "accuracy"),
     ]:
         if series := [curve for group in groups if (curve := _curve(group, x, metric)).x]:
             along = {"round": "Round", "bytes_up": "Bytes uploaded"}.get(x) or COLUMNS[x].title
@@ -150,15 +152,17 @@ def details(groups: Groups) -> Iterator[ReportFigure]:
 
 FIGURES: tuple[Callable[[Groups], Iterator[ReportFigure]], ...]
 FIGURES = (attack_grid, curves, clients, by_setting, retention, energy)
-FIGURES += (accuracy_by_energy, semantic, details)
+FIGURES += (accuracy_by_energy, links, semantic, details)
 
 
 def _curve(group: Group, x: str, metric: str) -> charts.Series:
     """Through the rounds that all seeds have scored. Unfinished runs count if none has finished."""
     seeds = []
     for run in group.finished or group.runs:
+        if any(x not in row for row in run.rounds):  # an earlier release did not record it
+            continue
         along = [row[x] for row in run.rounds]
-        pairs = zip(run.rounds, accumulate(along) if x == "bytes_up" else along, strict=True)
+        pairs = zip(run.rounds, accumulate(along) if x in TOTALS else along, strict=True)
         seeds += [{row["round"]: (at, row[metric]) for row, at in pairs if metric in row}]
     seeds = [seed for seed in seeds if seed]
     shared = sorted(set.intersection(*map(set, seeds))) if seeds else []

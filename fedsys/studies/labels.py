@@ -1,6 +1,7 @@
 """Short names for settings, by what sets them apart."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from fedsys.config.files import FlatConfig
@@ -21,6 +22,14 @@ def told_apart(configs: Sequence[FlatConfig]) -> list[str]:
     """A label for each config. Equal configs get equal labels."""
     keys = differing(configs)
     return [label_of({key: config[key] for key in keys if key in config}) for config in configs]
+
+
+def typed(text: str) -> str | float:
+    """A number as a number, so that a column sorts and plots as one."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
 
 
 def _word(key: str, value: Any) -> str:

@@ -31,7 +31,9 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
     varied = set(differing(settings))
     try:
         (out / "figures").mkdir(exist_ok=True)
-        with style.context(["default", STYLE]):
+        with style.context(["default", STYLE]), warnings.catch_warnings():
+            # The SVG holds text, which the reader's own fonts draw.
+            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             figures = [
                 (shown, _save(shown.figure, out / "figures", shown.name))
                 for find in FIGURES
@@ -53,11 +55,8 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
 
 def _save(figure: Figure, folder: Path, name: str) -> str:
     """As PDF and SVG. Returns the SVG in base64, for the page."""
-    with warnings.catch_warnings():
-        # The SVG holds text, which the reader's own fonts draw.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(folder / f"{name}.pdf")
-        figure.savefig(folder / f"{name}.svg")
+    figure.savefig(folder / f"{name}.pdf")
+    figure.savefig(folder / f"{name}.svg")
     return b64encode((folder / f"{name}.svg").read_bytes()).decode()
 
 

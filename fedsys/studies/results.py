@@ -18,7 +18,7 @@ from fedsys.terminal import printable
 MANIFEST = "sweep.json"
 DIVERGED = "diverged.txt"
 """A sweep leaves it in the folder of a run whose model has turned NaN."""
-TOTALS = ("bytes_up", "bytes_down", "rejected")
+TOTALS = ("bytes_up", "bytes_down", "rejected", "measured_seconds")
 
 
 class Spread(NamedTuple):
@@ -75,9 +75,12 @@ class Group:
 
     @property
     def finals(self) -> list[dict[str, Any]]:
-        """Each finished run's last round, with the bytes and rejections of all its rounds."""
+        """Each finished run's last round, with the bytes, rejections and seconds of them all."""
         summaries = [run.summary for run in self.runs if run.summary]
-        return [s["metrics"] | {name: s["totals"][name] for name in TOTALS} for s in summaries]
+        return [
+            s["metrics"] | {name: total for name, total in s["totals"].items() if name in TOTALS}
+            for s in summaries
+        ]
 
     def final(self, metric: str) -> Spread | None:
         return spread([final[metric] for final in self.finals if metric in final])

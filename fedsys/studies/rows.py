@@ -1,10 +1,10 @@
 """`fedsys.table`."""
 
-from contextlib import suppress
 from os import PathLike
 from typing import Any
 
 from fedsys.files import expanded
+from fedsys.studies.labels import typed
 from fedsys.studies.results import read_all
 
 
@@ -16,17 +16,9 @@ def table(*folders: str | PathLike[str], last: bool = False) -> list[dict[str, A
     """
     rows = []
     for group in read_all([expanded(folder) for folder in folders]):
-        choices = {key: _typed(text) for key, text in group.choices.items() if key != "variant"}
+        choices = {key: typed(text) for key, text in group.choices.items() if key != "variant"}
         for run in group.finished if last else group.runs:
             about: dict[str, Any] = {"setting": group.label, **group.choices, **choices}
             about["seed"] = int(run.config.get("seed", 0))
             rows += [about | metrics for metrics in (run.rounds[-1:] if last else run.rounds)]
     return rows
-
-
-def _typed(text: str) -> str | float:
-    """A number as a number, so that a column sorts and plots as one."""
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text)
-    return text

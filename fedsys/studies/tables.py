@@ -11,6 +11,7 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 
 from fedsys.files import write_atomically
 from fedsys.runs.board import Board
+from fedsys.studies.labels import differing, typed
 from fedsys.studies.results import Group
 
 Table = list[list[str]]
@@ -39,9 +40,13 @@ COLUMNS = {
     "worst_client_accuracy": Column("Worst client %"),
     "attack_success": Column("Backdoor success %"),
     "full_energy_uj/int": Column("µJ per image, in full", 1),
+    "roc_auc": Column("ROC area", 1, ".4f"),
+    "recall_at_1pct_false_alarms": Column("Recall at 1% false alarms"),
+    "measured_seconds": Column("Measured time, s", 1, ",.1f"),
 }
 BRIEF = ["accuracy", "worst_client_accuracy", "attack_success", "f1", "loss", "bytes_up"]
 BRIEF += ["modelled_total_delay"]
+COMPARED = [*BRIEF, "full_energy_uj/int", "recall_at_1pct_false_alarms"]
 
 
 def table(groups: Sequence[Group], metrics: Sequence[str]) -> Table:
@@ -82,13 +87,16 @@ def write_csv(groups: Sequence[Group], path: Path) -> None:
 
 
 def write_hparams(groups: Sequence[Group], folder: Path) -> None:
-    """TensorBoard shows a row for each setting, with the mean of its seeds."""
-    keys = _choices(groups) or ["setting"]
-    metrics = [hparams.Metric(name) for name in ("accuracy", "f1", "loss", "modelled_total_delay")]
+    """TensorBoard shows a row for each setting, with every key that varies, and its seeds' mean."""
+    settings = [group.runs[0].setting if group.runs else {} for group in groups]
+    keys = list(dict.fromkeys([*_choices(groups), *differing(settings)])) or ["setting"]
+    compared = (name for name in COMPARED if any(group.final(name) for group in groups))
+    metrics = [hparams.Metric(name) for name in compared]
     columns = hparams.hparams_config_pb([hparams.HParam(key) for key in keys], metrics)
     Board(folder / "tensorboard", name="hparams").add(columns)
-    for group in groups:
-        values = group.choices or {"setting": group.label}
+    for group, setting in zip(groups, settings, strict=True):
+        known = {"setting": group.label} | setting | group.choices
+        values = {key: typed(str(known[key])) for key in keys if known.get(key) is not None}
         for run in group.finished:
             row = hparams.hparams_pb(values, trial_id=group.label)
             Board(run.folder.path / "tensorboard", name="hparams").add(row)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedsys.semantic.webp import CODINGS, coded
 from fedsys.training.settings import Training
 
 
@@ -26,6 +27,9 @@ def augmented(images: Tensor, training: Training, generator: torch.Generator) ->
             1 + zoom * training.zoom,
             torch.stack(shift, 1) * training.shift,
         )
+    if training.webp:
+        picks = torch.randint(len(CODINGS), (count,), generator=generator, device=device)
+        images, _ = coded(images, [CODINGS[pick] for pick in picks.tolist()])
     return images
 
 

@@ -81,7 +81,7 @@ def _backward(local: LocalRound, algorithm: Algorithm, images: Tensor, labels: T
     # A graph cannot follow what changes from one client to the next.
     usual = type(algorithm).loss is Algorithm.loss and not local.more_parameters
     graphed = training.cuda_graphs and images.is_cuda and usual
-    graphed &= len(images) == training.batch_size
+    graphed &= len(images) == training.batch_size and local.reach == 1
     with isolated(network, len(images), *local.key, local.steps):
         if graphed and (graph := graph_of(network, loss_of, images, labels)):
             return graph(images, labels, local.generator)

@@ -74,7 +74,7 @@ def _train(local: LocalRound, state: State) -> dict[str, float]:
         hooks: list[Hooks] = [algorithm]
         if isinstance(orders.codec, TernaryCodec):
             hooks.append(Ternary(orders.codec.threshold))
-        hooks.append(Freezing(orders.budget, state))
+        hooks.append(parts.enter_context(Freezing(orders.budget, state)))
         if orders.attack:
             hooks.append(Attacking(own(orders.attack, "attack")))
 
@@ -90,5 +90,6 @@ def _train(local: LocalRound, state: State) -> dict[str, float]:
         "samples": samples,
         "train_loss": loss,
         "trained_share": 1.0 if trained is None else int(trained.sum()) / len(trained),
+        "reach": local.reach,
         "fisher_samples": min(orders.budget.fisher_samples, len(local.data)),
     }

@@ -48,6 +48,8 @@ class LocalRound:
         """Gives the weights that replace some of the network's in a forward pass."""
         self.trained: Tensor | None = None
         """Under ACT, the flat mask of the weights that are not frozen."""
+        self.reach = 1.0
+        """Under ACT, the share of the multiply-adds in layers that are not frozen whole."""
         self.generator = torch_generator(*self.key, "train", device=self.device)
         self.extras: State = {}
         self._passes = 0

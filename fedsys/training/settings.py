@@ -45,6 +45,8 @@ class Training(Settings):
     """Enlarge or shrink each image by up to this share."""
     shift: float = Field(0.0, ge=0, le=0.5)
     """Move each image by up to this share of its side, along each axis."""
+    webp: bool = False
+    """Send each picture through WebP, at a random size and quality, as the classical link does."""
     batch_size: int = Field(8, ge=2, le=10**6)
     """At least 2, as batch normalisation needs. A last lone image joins the batch before it."""
     epochs: int = Field(1, ge=1, le=10**6)

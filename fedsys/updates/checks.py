@@ -59,6 +59,7 @@ def checked_metrics(
         "samples": (0, max_samples),
         "fisher_samples": (0, max_samples),
         "trained_share": (0, 1),
+        "reach": (0, 1),
         "train_seconds": (0, LARGEST),
         "train_loss": (-LARGEST, LARGEST),
         "loss": (-LARGEST, LARGEST),

@@ -28,15 +28,16 @@ class Layout:
             and name.replace("weight", "running_var") not in self.statistics
         ]
         self.inner_layers = layers[1:-1]
-        self._kinds = [(state[name].shape, state[name].dtype) for name in self.weights]
+        self.shapes = [state[name].shape for name in self.weights]
+        self._types = [state[name].dtype for name in self.weights]
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         """The weights as one vector, in float32 at least: sums need more digits than bf16 has."""
         return widened(torch.cat([state[name].detach().flatten() for name in self.weights]))
 
     def unflatten(self, flat: Tensor) -> State:
-        pieces = zip(self.weights, flat.split(self.sizes), self._kinds, strict=True)
-        return {name: piece.view(shape).to(dtype) for name, piece, (shape, dtype) in pieces}
+        pieces = zip(self.weights, flat.split(self.sizes), self.shapes, self._types, strict=True)
+        return {name: piece.view(shape).to(dtype) for name, piece, shape, dtype in pieces}
 
 
 class GlobalModel(Layout):

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from trees import square, write_tree
 
 import fedsys
+from fedsys.data import Data
 
 SMALL = {"rounds": 2, "model.name": "cnn", "model.width": 0.25, "data.image_size": 8}
 NATURAL = SMALL | {"data.name": "folder", "partition.kind": "natural"}
@@ -93,3 +94,13 @@ def test_the_femnist_preset_asks_a_tenth_of_the_writers(real_data):
     assert np.sum(summary(run)["class_counts"], 1).tolist() == np.bincount(writers).tolist()
     assert sum(name.startswith("modelled_device_delay/") for name in run.metrics) == 11
     assert sum(name.startswith("client_accuracy/") for name in run.metrics) == 105
+
+
+def test_owners_who_are_only_tested_on_give_all_their_samples_to_that(writers):
+    dataset = Data(name="folder", path="writers.npz", owner="auto", test_owners=["10"]).load(0)
+    assert dataset.test.owners.astype(int).tolist() == [10] * 16
+    assert dataset.train.owners.astype(int).tolist() == [2] * 16 + [30] * 8
+    settings = SMALL | {"data.name": "folder", "data.path": "writers.npz"}
+    for owners, message in [([11], "no owner is called '11'"), ([2, 10, 30], "nobody's samples")]:
+        with pytest.raises(fedsys.InputError, match=message):
+            fedsys.run("quickstart", settings | {"data.test_owners": owners}, engine="inprocess")

@@ -25,7 +25,9 @@ def run(overrides=(), **options):
 
 @pytest.mark.slow
 def test_the_quickstart_learns_and_its_model_loads(cli):
-    code, out, _ = cli("run", "quickstart", "rounds=5", "eval.every=5", "--engine=inprocess", "--out=my run")
+    code, out, _ = cli(
+        "run", "quickstart", "rounds=5", "eval.every=5", "--engine=inprocess", "--out=my run"
+    )
     final = read_metrics("my run")[-1]
     assert code == 0
     assert final["accuracy"] >= 0.9

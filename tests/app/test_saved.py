@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from runs import TINY, read_metrics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -13,6 +14,8 @@ import fedsys
 from fedsys.app.saved import open_run
 from fedsys.data import Data
 from fedsys.data.pictures import File, read_picture
+from fedsys.studies import figures
+from fedsys.studies.results import read_all
 
 SMALL = {"data.image_size": 32, "model.width": 0.5, "partition.clients": 3, "train.batch_size": 4}
 SMALL |= {"workers": 1}
@@ -79,6 +82,13 @@ def test_every_device_meets_a_deadline(pictures, strategy, uplink_hz):
         {"partition.clients": 1},
         {"partition.kind": "iid", "partition.clients": 4},
         {"act.clusters": 9},
+        {
+            "act.freeze": "layers",
+            "algorithm.name": "scaffold",
+            "train.momentum": 0,
+            "train.lr": 0.1,
+        },
+        {"act.freeze": "layers", "act.deadline": 0.01, "model.pooling": "max+mean"},
         {"model.channel": "rayleigh"},
         {"model.name": "spiking-cnn", "model.steps": 2},
         *(
@@ -93,6 +103,50 @@ def test_act_goes_with_anything(pictures, overrides):
     rows = read_metrics(train(pictures, BRIEF | {"rounds": 4} | overrides))
     assert not any(row["rejected"] for row in rows)
     assert rows[-1]["train_loss"] < rows[0]["train_loss"]
+
+
+def test_a_device_that_is_measured_slow_freezes_its_first_layers(pictures):
+    slow = {"act.freeze": "layers", "act.speeds": "measured", "delay.slowdown": [1, 1, 1000]}
+    first, second = read_metrics(
+        train(pictures, BRIEF | slow | {"rounds": 2, "partition.ratio": 1})
+    )
+    assert first["measured_seconds"] == first["device/2/measured_seconds"] > first["train_seconds"]
+    assert second["modelled_device_delay/2"] < 0.8 * second["modelled_device_delay/0"]
+    with pytest.raises(fedsys.InputError, match=r"needs act\.freeze=layers"):
+        train(pictures, {"act.speeds": "measured"})
+
+
+def test_the_alarm_threshold_is_kept_with_the_model_and_decides_predictions(pictures, cli):
+    run = train(pictures, BRIEF | {"rounds": 1, "data.validation": 0.3, "eval.false_alarms": 0})
+    threshold = run.metrics["alarm_threshold"]
+    held_out = fedsys.evaluate(run, {"eval.split": "validation"})
+    assert (held_out["alarm_threshold"], held_out["false_alarms"]) == (threshold, 0)
+    assert fedsys.evaluate(run)["alarm_recall"] == run.metrics["alarm_recall"]
+
+    paths = sorted(pictures.glob("*/1*.png"))
+    classifier, _ = open_run(run)
+    logits = torch.cat([classifier.model(classifier.input(Image.open(path))) for path in paths])
+    leads = (logits[:, 1] - logits[:, 0]).tolist()
+    lines = cli("predict", run.path, *paths)[1].splitlines()[-len(paths) :]
+    assert [line.split("\t")[1] == "fire" for line in lines] == [lead > threshold for lead in leads]
+    assert [lead > threshold for lead in leads] != [lead > 0 for lead in leads]
+
+
+def test_each_link_is_scored_and_drawn(pictures, run):
+    links = {"eval.links": ["semantic", "answer", "webp"], "data.validation": 0.1, "rounds": 1}
+    tuned = train(pictures, links | {"model.init": run.path, "train.webp": True, "train.lr": 1e-3})
+    accuracy = {
+        (row["link"], row["snr_db"], row["symbols"]): row["accuracy"]
+        for row in tuned.metrics["links"]
+        if row["channel"] == "awgn"
+    }
+    assert accuracy["semantic", 10, 8] == pytest.approx(tuned.metrics["accuracy"], abs=0.05)
+    assert accuracy["semantic", -20, 8] < 0.75 < accuracy["answer", -10, 32]
+    assert accuracy["webp", 10, 32] < 0.75 < accuracy["webp", 10, 16384]
+    (shown,) = figures.links(read_all([tuned.path]))
+    assert [len(axes.lines) for axes in shown.figure.axes] == [5, 5, 3, 3]
+    with pytest.raises(fedsys.InputError, match=r"webp needs .* data\.validation"):
+        train(pictures, {"eval.links": ["webp"]})
 
 
 def test_impossible_timing_is_named(pictures):
@@ -172,6 +226,7 @@ def test_explain_writes_panels_at_the_pictures_size_that_point_at_the_fire(run, 
     panels = {path.stem: Image.open(path) for path in Path("maps/camera").iterdir()}
     assert set(panels) == {"combined", *(f"feature-{n}" for n in range(1, 9))}
     assert {panel.size for panel in panels.values()} == {(192, 144)}
+    assert Image.open("maps/camera.explained.png").width > 5 * 256
     tint = np.asarray(panels["combined"]) - 0.55 * np.asarray(picture)
     warmth = tint[..., 0] - tint[..., 2]
     assert warmth[90:138, 120:168].mean() > warmth[20:70, :70].mean() + 30

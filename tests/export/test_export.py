@@ -97,7 +97,7 @@ def test_onnx_gives_the_networks_logits_at_any_batch_size(name):
 
     task, words = CASES[name]
     network = network_for(task, words)
-    file = onnx_files(network, task, "abcd")[WHOLE]
+    file = onnx_files(network, task, {"classes": "abcd"})[WHOLE]
     images = torch.rand(23, *task.input_shape)
     found = run_onnx(file, images)
     assert_close(found, network(images, FixedDraws()))
@@ -131,7 +131,7 @@ def test_nir_gives_the_networks_logits_in_snntorch(task, words):
     from fedsys.exporting.nir_steps import nir_function
 
     network = network_for(task, f"{words} {HARD} {THIN} model.steps=4")
-    Path("model.nir").write_bytes(nir_file(network, task, "abcd"))
+    Path("model.nir").write_bytes(nir_file(network, task, {"classes": "abcd"}))
     images = torch.rand(23, *task.input_shape)
     inputs = network.encode(images)
     assert_close(in_snntorch("model.nir", inputs, steps=4), network(images))

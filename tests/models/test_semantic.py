@@ -44,3 +44,30 @@ def test_the_backbone_takes_resnet_weights_from_a_file():
     save_file({"other": torch.ones(1)}, "resnet.safetensors")
     with pytest.raises(InputError, match="does not hold ResNet-18"):
         settings.initialise(net)
+
+
+def test_the_first_stages_come_from_hugging_faces_cache_with_no_network(monkeypatch, tmp_path):
+    constants = pytest.importorskip("huggingface_hub.constants")
+    from torchvision.models import resnet18
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    cached, theirs = tmp_path / "models--timm--resnet18.a1_in1k", resnet18()
+    (cached / "snapshots" / "0a").mkdir(parents=True)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text("0a")
+    save_file(theirs.state_dict(), cached / "snapshots" / "0a" / "model.safetensors")
+    settings = SemanticResNet(stages=2, pooling="max+mean")
+    settings.initialise(net := settings.build(TASK))
+    assert_close(net.backbone[-1].state_dict(), theirs.layer2.state_dict())
+    assert net(torch.rand(2, 3, 64, 64)).shape == (2, 2)
+
+
+def test_only_training_draws_its_snr_from_the_range():
+    net = Semantic(width=0.1, symbols=2000, snr_db=30, train_snr_db=(-5, 15)).build(TASK)
+    images, net.receive = torch.rand(300, 3, 16, 16), lambda symbols: symbols
+    for training, quantiles in [(True, [-5, 5, 15]), (False, [30, 30, 30])]:
+        noise = net.train(training)(images) - net.transmit(images)
+        snrs = -10 * noise.detach().square().mean(1).log10()
+        assert snrs.quantile(torch.tensor([0, 0.5, 1])).tolist() == pytest.approx(
+            quantiles, abs=1.5
+        )

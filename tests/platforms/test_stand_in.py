@@ -116,4 +116,4 @@ def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
         return
     classifier, _ = open_run(resumed)
     assert classifier.model.to(gpu)
-    assert "combined" in dict(classifier.panels(Image.fromarray(pixels[0]), features=1))
+    assert "combined" in dict(classifier.explained(Image.fromarray(pixels[0])).panels())

@@ -4,9 +4,11 @@ from federation import answer, ask, small_state
 from flwr.serverapp import strategy as flower
 from torch.testing import assert_close
 
-from fedsys.round import FedAdam, FedYogi
+from fedsys.round import FedAdam, FedYogi, Muon
 from fedsys.round.optimizer import ServerSGD
 from fedsys.runtime.arrays import from_record
+from fedsys.state import bound
+from fedsys.updates import Layout
 from strategies import FedAvgSNN
 
 DELTAS = (
@@ -52,3 +54,22 @@ def test_statistics_are_averaged_and_not_stepped(optimizer):
     strategy, local = FedAvgSNN(server_optimizer=optimizer), small_state(1)
     arrays, _ = strategy.aggregate_train(1, [answer(m, local) for m in ask(strategy, [2, 3])])
     assert_close(from_record(arrays)["1.running_var"], local["1.running_var"])
+
+
+@pytest.mark.parametrize("shape", [(8, 3, 3, 3), (30, 6)])
+def test_muon_steps_a_hidden_layer_as_torchs_does_and_the_rest_with_momentum(shape):
+    start = {"first": torch.randn(2, 2), "hidden": torch.randn(shape), "last": torch.randn(2, 2)}
+    layout, state = Layout(start), {}
+    matrix = start["hidden"].flatten(1).clone()
+    theirs = torch.optim.Muon([matrix], momentum=0.7, weight_decay=0)
+    deltas = torch.randn(2, layout.size)
+    for delta in deltas:
+        lent = {"layout": layout, "schedule": 0.5}
+        with bound(Muon(lr=0.1), "muon", state, 1, (), delta.device, **lent) as muon:
+            step = layout.unflatten(muon.step(delta, layout.flatten(start)))
+        before, matrix.grad = matrix.clone(), -layout.unflatten(delta)["hidden"].flatten(1)
+        theirs.step()
+    direction = (matrix - before) / (matrix - before).norm()
+    length = 0.05 * start["hidden"].norm()
+    assert_close(step["hidden"].flatten(1) / length, direction, atol=0.01, rtol=0)  # theirs is bf16
+    assert_close(step["first"].flatten(), 1.7 * deltas[1, :4] + 0.49 * deltas[0, :4])

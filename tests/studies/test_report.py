@@ -14,7 +14,7 @@ import fedsys
 from fedsys.studies import figures
 from fedsys.studies.results import read_all
 
-ALWAYS = {"accuracy", "loss", "bytes", "delay", "confusion-1", "classes-1"}
+ALWAYS = {"accuracy", "loss", "bytes", "delay", "time", "confusion-1", "classes-1"}
 
 
 def run(out, overrides=(), preset="quickstart"):

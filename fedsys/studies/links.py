@@ -1,0 +1,81 @@
+"""The report's figure of a semantic link beside the classical ones."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from fedsys.studies import charts
+from fedsys.studies.charts import Panel, ReportFigure, Series
+from fedsys.studies.results import Group, Spread, spread
+
+SNR_DB = 10
+ANSWER_SYMBOLS = 32
+WEBP_SYMBOLS = (256, 2048, 16384)
+TITLES = {"semantic": "Semantic", "answer": "The camera's answer", "webp": "WebP"}
+CHANNELS = {"awgn": "AWGN", "rayleigh": "Rayleigh"}
+
+
+class Cell(NamedTuple):
+    label: str
+    link: str
+    channel: str
+    snr_db: float
+    symbols: float
+
+
+def links(groups: Sequence[Group]) -> Iterator[ReportFigure]:
+    if not (cells := _cells(groups)):
+        return
+    rows = [
+        [_by_snr(cells, channel) for channel in CHANNELS],
+        [_by_symbols(cells, channel) for channel in CHANNELS],
+    ]
+    caption = (
+        f"The last round's accuracy. Symbols are complex, and the answer has {ANSWER_SYMBOLS} in "
+        "the upper row. WebP has a perfect code at the channel's capacity, and where no file "
+        "arrives the server answers with the commonest class."
+    )
+    yield ReportFigure("links", "Accuracy over a link", caption, charts.panels(rows, "Accuracy %"))
+
+
+def _cells(groups: Sequence[Group]) -> dict[Cell, Spread]:
+    """A link is named by its setting too, if several settings have it."""
+    found: dict[tuple[str, Cell], list[float]] = defaultdict(list)
+    for group in groups:
+        for row in (row for final in group.finals for row in final.get("links", ())):
+            cell = Cell(TITLES[row["link"]], *(row[name] for name in Cell._fields[1:]))
+            found[group.label, cell].append(100 * row["accuracy"])
+    owners = {(setting, cell.link) for setting, cell in found}
+    shared = len(owners) > len({link for _, link in owners})
+    return {
+        cell._replace(label=f"{setting}: {cell.label}") if shared else cell: over_seeds
+        for (setting, cell), values in found.items()
+        if (over_seeds := spread(values))
+    }
+
+
+def _by_snr(cells: dict[Cell, Spread], channel: str) -> Panel:
+    def label(cell: Cell) -> str | None:
+        if cell.link == "webp" and cell.symbols in WEBP_SYMBOLS:
+            return f"{cell.label}, {cell.symbols:,} symbols"
+        if cell.link == "semantic" or (cell.link, cell.symbols) == ("answer", ANSWER_SYMBOLS):
+            return cell.label
+        return None
+
+    series = _series(cells, channel, label, "snr_db")
+    return Panel(CHANNELS[channel], "Signal-to-noise ratio, dB", series)
+
+
+def _by_symbols(cells: dict[Cell, Spread], channel: str) -> Panel:
+    series = _series(cells, channel, lambda c: c.label if c.snr_db == SNR_DB else None, "symbols")
+    return Panel(f"{CHANNELS[channel]} at {SNR_DB} dB", "Symbols", series, doubling=True)
+
+
+def _series(
+    cells: dict[Cell, Spread], channel: str, label: Callable[[Cell], str | None], x: str
+) -> list[Series]:
+    points: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
+    for cell, (mean, std) in cells.items():
+        if cell.channel == channel and (name := label(cell)):
+            points[name].append((getattr(cell, x), mean, std or 0))
+    return [Series(name, *zip(*sorted(own), strict=True)) for name, own in points.items()]

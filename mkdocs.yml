@@ -1,0 +1,73 @@
+site_name: fedsys
+site_description: Federated spiking and semantic learning for edge devices, on Flower
+strict: true
+use_directory_urls: false # so that the built site also opens from the disk
+hooks: [docs/site_pages.py]
+exclude_docs: "*.py"
+watch: [README.md, CHANGELOG.md]
+
+theme:
+  name: readthedocs
+  highlightjs: false # it would come from the network
+  navigation_depth: 2
+extra_css: [site.css]
+
+validation:
+  absolute_links: warn
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+not_in_nav: /source/
+
+markdown_extensions:
+  - tables
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_source: false
+            show_labels: false
+            merge_init_into_class: true
+            filters: public
+            docstring_style: null
+
+nav:
+  - Start:
+      - About fedsys: index.md
+      - tutorial.md
+      - concepts.md
+      - running.md
+  - Bring your own:
+      - data.md
+      - extending.md
+      - studies.md
+  - Methods:
+      - algorithms.md
+      - traffic-signs.md
+      - spiking.md
+      - byzantine.md
+      - audit.md
+      - xsfl.md
+  - Devices:
+      - platforms.md
+      - deployment.md
+      - export.md
+  - Results:
+      - claims.md
+      - performance.md
+  - Reference:
+      - settings.md
+      - api.md
+      - architecture.md
+      - contributing.md
+      - Changelog: source/CHANGELOG.md

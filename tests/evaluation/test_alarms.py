@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score, roc_curve
+
+from fedsys.evaluation import alarms
+
+
+def scored(seed, count=400, digits=1):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % 2
+    return (rng.normal(size=count) + 2 * labels).round(digits), labels
+
+
+@given(seed=st.integers(0, 99), digits=st.integers(0, 3))
+def test_the_ranking_is_scikit_learns_also_with_ties(seed, digits):
+    scores, labels = scored(seed, digits=digits)
+    false_alarms, recall, _ = roc_curve(labels, scores, drop_intermediate=False)
+    assert alarms.ranking(scores, labels) == pytest.approx(
+        {
+            "roc_auc": roc_auc_score(labels, scores),
+            "recall_at_1pct_false_alarms": recall[false_alarms <= 0.01].max(),
+        }
+    )
+
+
+def test_devices_histograms_give_nearly_the_same():
+    scores, labels = scored(0, count=4000, digits=6)
+    counts = sum(alarms.histogram(scores[part::3], labels[part::3]) for part in range(3))
+    assert alarms.from_counts(counts) == pytest.approx(alarms.ranking(scores, labels), abs=0.02)
+
+
+@given(seed=st.integers(0, 99), allowed=st.sampled_from([0, 0.01, 0.1, 1]))
+def test_no_threshold_catches_more_or_errs_less_than_the_chosen_one(seed, allowed):
+    scores, labels = scored(seed)
+    ours = alarms.at_threshold(scores, labels, alarms.chosen_threshold(scores, labels, allowed))
+    others = [alarms.at_threshold(scores, labels, score) for score in np.unique(scores)]
+    best = max(
+        (o["alarm_recall"], -o["false_alarms"]) for o in others if o["false_alarms"] <= allowed
+    )
+    assert (ours["alarm_recall"], -ours["false_alarms"]) == best
+
+
+def test_one_class_alone_has_no_curve_and_no_threshold():
+    scores, labels = np.arange(4.0), np.ones(4, int)
+    assert alarms.ranking(scores, labels) == {}
+    assert alarms.chosen_threshold(scores, labels, 0.01) is None

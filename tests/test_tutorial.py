@@ -1,0 +1,41 @@
+"""The tutorial, as it is written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from runs import ROOT, read_metrics, start_cli
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+
+def check_what_it_promises():
+    accuracy = {
+        name: read_metrics(f"runs/{name}")[-1]["accuracy"]
+        for name in ("clean", "attacked", "defended", "clipped")
+    }
+    assert accuracy.pop("attacked") < 0.25
+    assert min(accuracy.values()) > 0.85
+    assert Path("runs/figures/accuracy.pdf").read_bytes().startswith(b"%PDF")
+    assert Path("digits.onnx").stat().st_size > 10_000
+    topics = EventAccumulator("runs/clean/tensorboard").Reload().Tensors("custom_scalars__config__")
+    assert all(topic in topics[0].tensor_proto.string_val[0] for topic in (b"Learning", b"Energy"))
+
+
+def test_the_commands(subprocesses):
+    page = (ROOT / "docs" / "tutorial.md").read_text("utf-8").replace("\\\n", " ")
+    for name, text in re.findall(r'```\w+ title="(.+?)"\n(.*?)```', page, re.DOTALL):
+        Path(name).write_text(text)
+    for command in re.findall(r"```sh\nfedsys (.*)\n```", page):
+        process = start_cli(*shlex.split(command))
+        _, errors = process.communicate()
+        assert process.returncode == 0, errors
+    check_what_it_promises()
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_notebook(subprocesses):
+    NotebookClient(nbformat.read(ROOT / "docs" / "tutorial.ipynb", as_version=4)).execute()
+    check_what_it_promises()

@@ -1,6 +1,7 @@
 """A prediction, and the ESC panels that explain it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from fedsys.errors import InputError
 from fedsys.evaluation.alarms import THRESHOLD, scores_of
 from fedsys.models import Task
 from fedsys.models.isolation import isolated
-from fedsys.semantic.esc import SLOPE, Explainable, Explanation, explain
+from fedsys.semantic.esc import SLOPE, Explainable, Explanation, explain, over_zooms
 from fedsys.semantic.overlay import overlay
 from fedsys.semantic.sheet import sheet
 
@@ -49,6 +50,11 @@ class Classifier(NamedTuple):
         return as_input(pixels[np.newaxis], next(self.model.parameters()).device)
 
     @property
+    def zooms(self) -> tuple[int, ...]:
+        """The enlargements over which its heatmaps are averaged."""
+        return getattr(self.model, "heatmap_zooms", (1,))
+
+    @property
     def about(self) -> dict[str, Any]:
         """What an exported file has to say beside its logits."""
         alarm = {} if self.threshold is None else {THRESHOLD: self.threshold}
@@ -67,8 +73,8 @@ class Classifier(NamedTuple):
         if not isinstance(self.model, Explainable):
             raise InputError("To be explained, a model needs activations, semantics and decide.")
         prediction = self.predict(picture)
-        maps = explain(self.model, self.input(picture)[0], prediction.label, slope)
-        return Explained(picture, prediction, maps)
+        once = partial(explain, self.model, target=prediction.label, slope=slope)
+        return Explained(picture, prediction, over_zooms(once, self.input(picture)[0], self.zooms))
 
     def contact_sheet(self, images: Images) -> Image.Image:
         """The sheets of a few of the pictures, the same each time, one above the other."""

@@ -23,6 +23,8 @@ Pooling = Literal["max", "max+mean"]
 class SemanticNet(nn.Module):
     """`transmit` is the device's half, and `receive` the server's."""
 
+    heatmap_zooms: tuple[int, ...] = (1,)
+
     def __init__(
         self,
         backbone: nn.Module,
@@ -78,6 +80,7 @@ class SemanticNet(nn.Module):
 
 class SemanticModel(Model):
     kind: ClassVar[Kind] = "semantic"
+    heatmap_zooms: ClassVar[tuple[int, ...]] = (1,)
     features: int = Field(8, ge=1, le=4096)
     """L, the number of semantic features."""
     pooling: Pooling = "max"
@@ -94,7 +97,9 @@ class SemanticModel(Model):
     def build(self, task: Task, encoder: Encoder | None = None) -> SemanticNet:
         channel = Channel(self.channel, self.snr_db)
         sizes = self.features, self.symbols, task.classes
-        return SemanticNet(*self.backbone(task), *sizes, channel, self.pooling, self.train_snr_db)
+        net = SemanticNet(*self.backbone(task), *sizes, channel, self.pooling, self.train_snr_db)
+        net.heatmap_zooms = self.heatmap_zooms
+        return net
 
     @abstractmethod
     def backbone(self, task: Task) -> tuple[nn.Module, int]:
@@ -128,6 +133,7 @@ class SemanticResNet(SemanticModel):
     """The semantic model on timm's ResNet-18, pretrained on ImageNet."""
 
     name: Literal["semantic-resnet18"] = "semantic-resnet18"
+    heatmap_zooms: ClassVar[tuple[int, ...]] = (1, 2, 3)  # its last map has only a few cells
     path: Path | None = None
     """Its model.safetensors. By default it comes from Hugging Face."""
     stages: int = Field(4, ge=1, le=4)

@@ -1,5 +1,6 @@
 """ESC: where in a picture each semantic feature comes from (XSFL, Eqs. 22-25)."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
@@ -42,8 +43,9 @@ def coefficients(g: Tensor, a: Tensor) -> Tensor:
 
 def explain(model: Explainable, image: Tensor, target: int, slope: float = SLOPE) -> Explanation:
     """The evidence for class `target` in one C x H x W image, at the resolution of A."""
-    with torch.enable_grad():
+    with torch.no_grad():
         steps = model.activations(image[None]).detach().requires_grad_()
+    with torch.enable_grad():
         (q,) = model.semantics(steps)
         # G_l = ∂Q_l/∂A (Eq. 22). For a spiking network, A is the mean over its time steps.
         g = torch.stack([torch.autograd.grad(q_l, steps, retain_graph=True)[0].sum(0) for q_l in q])
@@ -53,6 +55,29 @@ def explain(model: Explainable, image: Tensor, target: int, slope: float = SLOPE
     maps = torch.einsum("lk,khw->lhw", omega * effects.sign()[:, None], a)
     maps = F.leaky_relu(maps, slope)  # P_l = leakyReLU(Σ_k ω_k^l·A^k)   (Eq. 25)
     return Explanation(maps, effects.abs(), torch.einsum("l,lhw->hw", effects.abs(), maps))
+
+
+def over_zooms(
+    explained: Callable[[Tensor], Explanation], image: Tensor, zooms: Sequence[int]
+) -> Explanation:
+    """The mean of the maps of the image at each of these enlargements, at the image's own size.
+
+    A coarse map can only say which part of the picture matters. Enlarged, a small flame fills a
+    cell. Each zoom counts alike, and the effects are those of the first.
+    """
+    if len(zooms) == 1:
+        return explained(image)
+
+    def resized(maps: Tensor, size: list[int]) -> Tensor:
+        return F.interpolate(maps[None], size, mode="bilinear")[0]
+
+    size = list(image.shape[1:])
+    each = [explained(resized(image, [zoom * side for side in size])) for zoom in zooms]
+    total = image.new_zeros(())
+    for features, _, combined in each:
+        span = (combined.max() - combined.min()).clamp_min(1e-30)
+        total = total + resized(torch.cat([features, combined[None]]), size) / span
+    return Explanation(total[:-1] / len(zooms), each[0].effects, total[-1] / len(zooms))
 
 
 @torch.no_grad()

@@ -81,3 +81,15 @@ def test_an_overlay_is_red_where_the_map_peaks():
     assert panel.size == (200, 80)
     assert red > blue + 30
     assert cold_red < cold_blue
+
+
+def test_zooms_place_a_peak_more_finely_than_one_coarse_map():
+    def coarse(image):
+        maps = F.avg_pool2d(image, 16)
+        return esc.Explanation(maps, torch.ones(1), maps[0])
+
+    image = torch.zeros(1, 48, 48)
+    image[0, 17:20, 17:20] = 1
+    for zooms, on_the_spot in [((1,), False), ((1, 2, 3), True)]:
+        heatmap = upsampled(esc.over_zooms(coarse, image, zooms).combined, (48, 48))
+        assert bool(image.flatten()[heatmap.argmax()]) == on_the_spot

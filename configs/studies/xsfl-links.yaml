@@ -1,0 +1,7 @@
+# fire-best's semantic link, beside sending the camera's own answer, and sending a WebP picture.
+extends: fire-best
+seeds: [0, 1, 2]
+variants:
+  Semantic: {eval.links: [semantic, answer]}
+  # The same network at the server, with no channel within it, trained on pictures as they arrive.
+  WebP: {model: {snr_db: 300, train_snr_db: null}, train.webp: true, eval.links: [webp]}

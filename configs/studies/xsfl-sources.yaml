@@ -1,0 +1,7 @@
+# fire-best on a source of photos that it has never seen, and with a client for each source.
+extends: fire-best
+seeds: [0, 1, 2]
+data.owner: source
+variants:
+  Unseen source: {data.test_owners: [cair]}
+  A client for each source: {partition.kind: natural}

@@ -63,6 +63,7 @@ nav:
       - deployment.md
       - export.md
   - Results:
+      - recipes.md
       - claims.md
       - performance.md
   - Reference:

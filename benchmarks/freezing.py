@@ -63,7 +63,9 @@ def passes(reported):
 def main(folder):
     torch.set_num_threads(1)
     keep_freed_memory()
-    experiment = resolve(sys.argv[1], [*sys.argv[2:], "train.schedule=constant"])
+    experiment = resolve(
+        sys.argv[1], [*sys.argv[2:], "train.schedule=constant", "train.device=cpu"]
+    )
     if not experiment.data.path:
         experiment = changed(experiment, {"data.path": noise_file(folder, experiment, 600)})
     dataset = experiment.data.load(0)

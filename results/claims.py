@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from results.samples import Sample, Study, least
-from results.verdicts import Claim, Test, about, gap, no_worse, ratio
+from results.verdicts import LAPTOP, OTHER_PHOTOS, Claim, Test, about, gap, no_worse, ratio
 
 TABLE_II = {
     "Centralised SNN": 95.86,
@@ -19,7 +19,7 @@ TABLE_II = {
 def signs() -> Iterator[Claim]:
     s = Study("signs-methods")
     for method, accuracy in TABLE_II.items():
-        yield Claim(f"Table II: {method}", about(accuracy), s(method), s, rounds=s.rounds(method))
+        yield Claim(f"Table II: {method}", about(accuracy), s(method), s)
     for split in ("IID", "non-IID"):
         for rival in ("FedCNN", "FedSNN"):
             a, b = f"FedSNN-NRFE {split}", f"{rival} {split}"
@@ -70,7 +70,7 @@ def byzantine() -> Iterator[Claim]:
     s = Study("byzantine-cpu-attacks")
 
     def claim(text: str, test: Test, ours: Sample) -> Claim:
-        return Claim(text, test, ours, s, "Laptop size")
+        return Claim(text, test, ours, s, LAPTOP)
 
     def of(model: str, attack: str, strategy: str = "fedavg", metric: str = "accuracy") -> Sample:
         return s(f"{model}, {attack}, {strategy}", metric)
@@ -112,13 +112,13 @@ def xsfl() -> Iterator[Claim]:
     for metric in ("accuracy", "precision", "recall", "specificity", "f1"):
         lead = least(*(s("XSFL", metric) - s(rival, metric) for rival in rivals))
         text = f"Fig. 3: XSFL's lead over the best other in {metric.replace('f1', 'F1')}"
-        yield Claim(text, gap(), lead, s, "Other photos")
+        yield Claim(text, gap(), lead, s, OTHER_PHOTOS)
     for text, metric in (
         ("Fig. 4: its saving over the best other in a device's mean delay, s", "device_delay"),
         ("Fig. 5: its saving over the best other in the objective", "modelled_objective"),
     ):
         saving = least(*(s(rival, metric) - s("XSFL", metric) for rival in rivals))
-        yield Claim(text, gap(form="+.3f"), saving, s, "Other photos")
+        yield Claim(text, gap(form="+.3f"), saving, s, OTHER_PHOTOS)
 
 
 def lead_of(setting: str, study: Study) -> Sample:

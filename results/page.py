@@ -1,4 +1,4 @@
-"""Writes docs/claims.md, and the README's table and figure: python -m results.page"""
+"""Writes the pages of claims and of recipes, and the README's table: python -m results.page"""
 
 import re
 from pathlib import Path
@@ -27,6 +27,7 @@ def pages() -> dict[Path, str]:
     table = re.compile(r"^\| What \|.*?\n(?=\n)", re.MULTILINE | re.DOTALL)
     return {
         ROOT / "docs" / "claims.md": rendered("claims.md.jinja"),
+        ROOT / "docs" / "recipes.md": rendered("recipes.md.jinja"),
         ROOT / "README.md": table.sub(lambda _: rendered("headline.md.jinja"), readme, 1),
     }
 

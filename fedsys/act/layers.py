@@ -39,7 +39,8 @@ def layers_of(model: nn.Module, image: Tensor) -> list[Freezable]:
 
     with ExitStack() as hooks:
         for module in model.eval().modules():
-            if isinstance(module, SYNAPSES) or list(module.parameters(recurse=False)):
+            weighted = isinstance(module, SYNAPSES) or list(module.parameters(recurse=False))
+            if weighted and not isinstance(module, torch.jit.ScriptModule):  # which takes no hook
                 hooks.enter_context(module.register_forward_hook(count))
         model(image[None])
 
@@ -55,11 +56,6 @@ def layers_of(model: nn.Module, image: Tensor) -> list[Freezable]:
     layers = layers or [Freezable([], 0, False)]
     layers[-1].parameters.extend(left)
     return layers
-
-
-def count_operations(model: nn.Module, image: Tensor) -> int:
-    """The multiply-adds of the convolutions and dense layers for one image, in all time steps."""
-    return sum(layer.operations for layer in layers_of(model, image))
 
 
 def depth_for(layers: Sequence[Freezable], share: float) -> int:

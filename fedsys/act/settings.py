@@ -102,15 +102,16 @@ class ACTSettings(Settings):
         self, devices: Devices, layers: list[Freezable], traffic: Traffic, strict: bool
     ) -> dict[int, Budget]:
         """A client that cannot meet the deadline is an error if `strict`, or does the least."""
+        timed = devices.paces if self.speeds == "measured" else devices.volumes
+        budgets = dict.fromkeys(devices.volumes, Budget(fisher_samples=self.fisher_samples))
         if self.deadline:
-            budgets = {
+            budgets |= {
                 number: self._within(self.deadline, number, devices, layers, traffic, strict)
-                for number in devices.volumes
+                for number in timed
             }
         elif self.speeds == "measured":
-            budgets = dict.fromkeys(devices.volumes, Budget(fisher_samples=self.fisher_samples))
-            paces = {n: pace for n, pace in devices.paces.items() if n in devices.volumes}
-            budgets |= by_pace(paces, partial(self._computing, devices, layers), self.min_share)
+            work = partial(self._computing, devices, layers)
+            budgets |= by_pace(devices.paces, work, self.min_share)
         else:
             budgets = by_clusters(devices.volumes, self.clusters, self.fisher_samples)
         how = {"by_layer": self.freeze == "layers"}
@@ -120,8 +121,10 @@ class ACTSettings(Settings):
         self, devices: Devices, layers: list[Freezable], number: int, share: float
     ) -> Work:
         fisher = min(self.fisher_samples, devices.volumes[number])
-        depth = depth_for(layers, share) if self.freeze == "layers" else 0
-        return Work(0, 0, devices.samples[number], share, fisher, reach(layers, depth))
+        work = Work(0, 0, devices.samples[number], share, fisher)
+        if self.freeze == "layers":
+            return work._replace(share=1, reach=reach(layers, depth_for(layers, share)))
+        return work
 
     def _within(
         self,

@@ -1,7 +1,6 @@
 """Rules that turn an n x d matrix of updates into one, and their settings."""
 
 from fedsys.aggregation.aggregators import (
-    CAF,
     LASA,
     Aggregate,
     Aggregator,
@@ -15,6 +14,7 @@ from fedsys.aggregation.aggregators import (
     Screening,
     TrimmedMean,
 )
+from fedsys.aggregation.filtering import CAF
 from fedsys.aggregation.rules import (
     centered_clipping,
     clip_norms,

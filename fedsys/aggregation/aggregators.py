@@ -208,16 +208,6 @@ class CenteredClipping(Aggregator):
         return Aggregate(rules.centered_clipping(updates, centre, self.radius, self.iterations))
 
 
-class CAF(Aggregator):
-    """The mean, after weighing down the updates that lie along the direction of most variance."""
-
-    name: Literal["caf"] = "caf"
-    counts_attackers = True
-
-    def combine(self, inputs: Inputs) -> Aggregate:
-        return Aggregate(rules.caf(inputs.updates, inputs.malicious))
-
-
 class LASA(Aggregator):
     """For each layer, the mean of the updates whose length and signs are usual in it."""
 

@@ -90,10 +90,14 @@ def caf(updates: Tensor, malicious: int) -> Tensor:
     covariance, and set c_i ← c_i·(1 - τ_i/max τ), where τ_i = (v·(u_i - μ_c))². The result is the
     μ_c whose top eigenvalue was least. All of it can be had from the n x n dot products.
     """
-    products = gram(updates).cpu()
-    weights = torch.ones(len(updates), dtype=torch.float64)
+    return mean(updates, caf_weights(gram(updates), malicious))
+
+
+def caf_weights(products: Tensor, malicious: int) -> Tensor:
+    products = products.cpu()
+    weights = torch.ones(len(products), dtype=torch.float64)
     best, least = weights, math.inf
-    while weights.sum() > len(updates) - 2 * malicious:
+    while weights.sum() > len(products) - 2 * malicious:
         alive = weights.nonzero()[:, 0]
         shares = weights[alive] / weights.sum()
         centring = torch.eye(len(alive)) - shares
@@ -105,7 +109,7 @@ def caf(updates: Tensor, malicious: int) -> Tensor:
         if not tau.max() > 0:  # those that are left are all alike
             break
         weights = weights.index_put((alive,), weights[alive] * (1 - tau / tau.max()))
-    return mean(updates, best)
+    return best
 
 
 def clip_norms(updates: Tensor, radius: float | None = None) -> Tensor:

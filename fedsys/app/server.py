@@ -96,6 +96,11 @@ def _partitions(experiment: Experiment, member: Member, insisted: bool, simulate
 
 def _test_data(experiment: Experiment, task: Task | None) -> Dataset:
     """Devices hold the training data. The server tests on what is at data.path, if anything."""
+    if experiment.data.test_owners:
+        raise InputError(
+            "data.test_owners is for simulations, as the server cannot know what devices hold. "
+            "Remove it, and give the unseen source's pictures to the server as data.path."
+        )
     if experiment.data.path:
         dataset = load_data(experiment, unsplit="test")
         return dataset._replace(train=dataset.train[:0])

@@ -149,11 +149,10 @@ class Data(Settings):
         train, test, classes = self._read(remarks)
         classes = self._checked_classes(classes, np.concatenate([train.labels, test.labels]))
         self._check_samples(train, test)
-        self._check_test_classes(train, test, classes, remarks)
-
         if unseen := self._setting("test_owners"):
             train, test = _with_unseen(train, test, unseen)
             remarks.notes.append(f"The test set is all that {some(unseen)} holds.")
+        self._check_test_classes(train, test, classes, remarks)
 
         # Not keyed by the seed: runs with different seeds are scored on the same images.
         if not test and unsplit == "split":
@@ -265,7 +264,8 @@ def _with_unseen(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[
     everything = Images.joined([train, test]) if test else train
     if everything.owners is None:
         raise InputError(
-            "data.test_owners needs each sample's owner. Name their column or array in data.owner."
+            "data.test_owners needs each sample's owner. Name their column or array in "
+            "data.owner, or set data.test_owners=null."
         )
     owners = everything.owners.astype(str)
     known = {same(owner): owner for owner in np.unique(owners).tolist()}

@@ -38,7 +38,7 @@ def from_counts(counts: np.ndarray) -> dict[str, float]:
 
 
 def chosen_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float) -> float | None:
-    """With the most recall for that share of false alarms at most. None without both classes.
+    """With the most recall for that share of false alarms at most, or None if that is no recall.
 
     It lies midway in the gap below the weakest alarm that it catches, so that a model which tells
     the classes well apart does not raise false alarms for nothing.
@@ -49,7 +49,7 @@ def chosen_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float
     highest_silenced = quiet[min(math.floor(false_alarms * len(quiet) + 1e-9), len(quiet) - 1)]
     caught = alarms[alarms > highest_silenced]
     if not len(caught):
-        return float(scores.max())
+        return None
     return float(caught.min() + quiet[quiet < caught.min()].max()) / 2
 
 

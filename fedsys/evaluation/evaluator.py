@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fedsys.data import Dataset
 from fedsys.errors import RunError
+from fedsys.evaluation.alarms import THRESHOLD
 from fedsys.evaluation.extra import Metric, NoMetric
 from fedsys.evaluation.links import link_table
 from fedsys.evaluation.logits import logits_of
@@ -57,11 +58,12 @@ class Evaluator:
                 metrics |= self._measured(extra, logits, taken={"round", *metrics})
         return metrics, tensors
 
-    def heatmaps(self) -> dict[str, Image]:
+    def heatmaps(self, metrics: dict[str, Any]) -> dict[str, Image]:
         """For the model that was scored last, if it is a semantic one."""
         if not self.dataset.test or not isinstance(self.model, SemanticNet):
             return {}
         classifier = Classifier(self.model.eval(), self.task, self.dataset.classes)
+        classifier = classifier._replace(threshold=metrics.get(THRESHOLD))
         return {"esc": classifier.contact_sheet(self.settings.images(self.dataset))}
 
     def links(self) -> dict[str, Any]:

@@ -45,7 +45,8 @@ def apply_rule(
     if trial:
         aggregator, previous = deepcopy(aggregator), deepcopy(previous)
 
-    with round.using(aggregator, "aggregator", tensors, layout=round.model) as rule:
+    lent = {"layout": round.model, "clients": clients}
+    with round.using(aggregator, "aggregator", tensors, **lent) as rule:
         result = rule(deltas, examples, previous, noted)
         statistics = {} if trial else combine_statistics(updates, round.model, rule)
     tensors["last_step"] = result.step.detach().clone()

@@ -7,7 +7,7 @@ import torch
 from fedsys.act.delay import Work
 from fedsys.round.server import Server
 from fedsys.round.types import Round
-from fedsys.state import State, under
+from fedsys.state import State
 from fedsys.updates import Rejection, Update
 from fedsys.updates.replies import size_of
 
@@ -51,21 +51,23 @@ def measured_metrics(
             if server.keeps_paces and (passes := _work(round, arrival).passes) >= 1:
                 pace = torch.tensor(seconds[arrival.client] / passes, dtype=torch.float64)
                 earlier = tensors.get(f"{PACE}{arrival.client}", pace).cpu()
-                tensors[f"{PACE}{arrival.client}"] = (pace + earlier) / 2
+                # A quicker round is believed at once, as the first also warms up.
+                tensors[f"{PACE}{arrival.client}"] = pace.minimum((pace + earlier) / 2)
     metrics = {f"device/{client}/measured_seconds": own for client, own in seconds.items()}
     return {"measured_seconds": max(seconds.values(), default=0.0)} | metrics
 
 
-def paces_in(tensors: State) -> dict[int, float]:
-    return {int(client): float(pace) for client, pace in under(PACE, tensors).items()}
+def paces_of(clients: list[int], tensors: State) -> dict[int, float]:
+    return {c: float(tensors[f"{PACE}{c}"]) for c in clients if f"{PACE}{c}" in tensors}
 
 
 def _work(round: Round, arrival: Update | Rejection) -> Work:
+    scattered = not round.orders[arrival.client].budget.by_layer
     return Work(
         size_of(round.downloads[arrival.client]),
         arrival.bytes,
         arrival.metrics.get("samples", 0),
-        arrival.metrics.get("trained_share", 1),
+        arrival.metrics.get("trained_share", 1) if scattered else 1,
         arrival.metrics.get("fisher_samples", 0),
         arrival.metrics.get("reach", 1),
     )

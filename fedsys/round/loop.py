@@ -8,6 +8,7 @@ from attacks import Backdoor, CollusiveAttack
 from fedsys.act.delay import objective
 from fedsys.evaluation.evaluator import Evaluator
 from fedsys.round.closing import close_round
+from fedsys.round.costs import paces_of
 from fedsys.round.decoding import decode
 from fedsys.round.failures import check_loss, check_progress, check_weights, naming_divergence
 from fedsys.round.forging import forge
@@ -15,7 +16,6 @@ from fedsys.round.opening import open_round
 from fedsys.round.server import Server
 from fedsys.round.types import Round, ServerState
 from fedsys.runs.recorder import Recorder
-from fedsys.state import State
 from fedsys.updates import Reply, Update
 
 
@@ -36,7 +36,7 @@ def run_rounds(
     state: ServerState,
     rounds: int,
     clients: Clients,
-    server_for: Callable[[Mapping[int, int], State], Server],
+    server_for: Callable[[Mapping[int, int], Mapping[int, float]], Server],
     evaluator: Evaluator,
     recorder: Recorder,
     checkpoint: Callable[[ServerState], None],
@@ -44,7 +44,8 @@ def run_rounds(
     """Go on from `state` until so many `rounds` are done."""
     while state.round < rounds:
         available = clients.gather()
-        server = server_for(clients.volumes, state.tensors)  # ACT's budgets may have changed
+        # ACT's budgets follow from who has joined, and how fast they have been.
+        server = server_for(clients.volumes, paces_of(available, state.tensors))
         sampled = server.sample(state.round + 1, available)
         with naming_divergence(state.round + 1):
             state, metrics = play_round(server, state, clients, sampled)
@@ -54,7 +55,7 @@ def run_rounds(
         if state.round % evaluator.settings.every == 0 or state.round == rounds:
             metrics, tensors = evaluator(state.round, state.model, metrics, state.tensors)
             state = replace(state, tensors=tensors)
-            pictures = evaluator.heatmaps()
+            pictures = evaluator.heatmaps(metrics)
             if isinstance(server.attack, Backdoor):
                 metrics |= evaluator.attack_success(server.attack.stamp, server.attack.target)
                 pictures |= evaluator.triggered(server.attack.stamp)

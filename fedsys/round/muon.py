@@ -12,7 +12,7 @@ from fedsys.updates.layout import Layout
 QUINTIC = (3.4445, -4.7750, 2.0315)
 """Jordan et al.'s coefficients, which trade the last digits of precision for few iterations."""
 ITERATIONS = 5
-TINY = 1e-30
+TINY = 1e-15  # its square is still a float32
 
 
 class Muon(ServerOptimizer):
@@ -39,11 +39,16 @@ class Muon(ServerOptimizer):
         m = self.state.setdefault("m", torch.zeros_like(aggregate))
         step = aggregate + self.beta1 * m.mul_(self.beta1).add_(aggregate)
         layout = self.layout
-        pieces = zip(step.split(layout.sizes), weights.split(layout.sizes), strict=True)
-        for name, shape, (own, layer) in zip(layout.weights, layout.shapes, pieces, strict=True):
+        pieces = zip(
+            *(flat.split(layout.sizes) for flat in (step, aggregate, weights)), strict=True
+        )
+        for name, shape, (own, news, layer) in zip(
+            layout.weights, layout.shapes, pieces, strict=True
+        ):
             if name in layout.inner_layers:
                 direction = orthogonalised(own.view(shape[0], -1)).flatten()
-                length = self.lr * self.schedule * layer.norm()
+                # Old momentum alone must not move a layer that every client has frozen.
+                length = self.lr * self.schedule * layer.norm() * news.any()
                 own.copy_(direction * length / direction.norm().clamp_min(TINY))
         return step
 

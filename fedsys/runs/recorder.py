@@ -72,7 +72,8 @@ class Recorder:
 
     def finish(self, split: str, about: dict[str, Any]) -> None:
         rows = self.folder.rounds()
-        totals = {name: sum(row.get(name, 0) for row in rows) for name in TOTALS}
+        whole = (name for name in TOTALS if all(name in row for row in rows))
+        totals = {name: sum(row[name] for row in rows) for name in whole}
         self.folder.save_summary({"split": split, "metrics": rows[-1], "totals": totals} | about)
         scores = describe(rows[-1]) if "loss" in rows[-1] else "no device sent a score"
         count = sum(map(sum, rows[-1].get("confusion", ())))

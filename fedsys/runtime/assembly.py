@@ -17,11 +17,10 @@ from fedsys.evaluation.links import check_links
 from fedsys.hardware import CPU
 from fedsys.models import Task
 from fedsys.models.isolation import isolated
-from fedsys.round.costs import paces_in
 from fedsys.round.opening import open_round
 from fedsys.round.server import Server
 from fedsys.round.types import Limits, ServerState
-from fedsys.state import State, snapshot
+from fedsys.state import snapshot
 from fedsys.training.losses import check_loss_fits
 from fedsys.updates import GlobalModel
 from fedsys.updates.replies import size_of
@@ -72,7 +71,7 @@ class Assembly:
         self._volumes: Mapping[int, int] = {}
 
     def server_for(
-        self, volumes: Mapping[int, int], tensors: State, strict: bool = False
+        self, volumes: Mapping[int, int], paces: Mapping[int, float], strict: bool = False
     ) -> Server:
         """The server, with the limits and budgets that follow from what it knows of its clients."""
         if volumes == self._volumes and not self.server.keeps_paces:
@@ -82,7 +81,7 @@ class Assembly:
         limits = Limits(max(volumes.values()), max(*samples.values(), *volumes.values()))
         self.server = replace(self.server, limits=limits)
         if isinstance(act := self.experiment.act, ACTSettings):
-            devices = Devices(self._volumes, samples, self.server.devices, paces_in(tensors))
+            devices = Devices(self._volumes, samples, self.server.devices, paces)
             budgets = act.budgets(devices, self.layers, self._traffic, strict)
             self.server = replace(self.server, budgets=budgets)
         return self.server

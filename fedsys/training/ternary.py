@@ -27,7 +27,8 @@ class TernaryWeights:
             values = weight.detach()
             signs = values.sign() * (values.abs() > self.threshold * values.abs().max())
             magnitude = (values * signs).sum() / signs.count_nonzero().clamp_min(1)
-            ternary[name] = magnitude * self.log_scales[name].exp() * signs + (weight - values)
+            factor = self.log_scales[name].exp() if weight.requires_grad else 1  # else it is frozen
+            ternary[name] = magnitude * factor * signs + (weight - values)
         return ternary
 
 

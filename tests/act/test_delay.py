@@ -3,7 +3,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from fedsys.act.delay import DelayModel, Work
-from fedsys.act.layers import count_operations
+from fedsys.act.layers import layers_of
 from fedsys.errors import InputError
 from fedsys.models import CNN, Semantic, SpikingCNN, Task
 from fedsys.spiking.encoders import Rate
@@ -36,4 +36,4 @@ def test_operations_equal_torchs_count(settings):
     net, image = settings.build(Task(3, 32, 2), Rate()).eval(), torch.rand(3, 32, 32)
     with FlopCounterMode(display=False) as counter:
         net(image[None])
-    assert 2 * count_operations(net, image) == counter.get_total_flops()
+    assert 2 * sum(layer.operations for layer in layers_of(net, image)) == counter.get_total_flops()

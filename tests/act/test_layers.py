@@ -70,10 +70,12 @@ def test_backpropagation_stops_at_the_frozen_layers(tmp_path, strategy, spiking)
     loop.play()
     network, reached = loop.clients[2].model, []
     first = next(network.parameters())
-    first.register_hook(reached.append)
+    second = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)][1]
+    second.register_forward_hook(lambda *io: reached.append(io[2].requires_grad))
     assert loop.play()["rejected"] == 0
 
-    assert not reached
+    assert reached
+    assert not any(reached)
     assert all(weight.requires_grad for weight in network.parameters())
     start = loop.open.model
     moved = start.flatten(network.state_dict()) != start.flat

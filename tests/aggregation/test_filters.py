@@ -12,6 +12,8 @@ from torch.testing import assert_close
 from fedsys.aggregation import CAF, LASA, Mean, TrimmedMean
 from fedsys.aggregation.lasa import lasa
 from fedsys.aggregation.rules import caf
+from fedsys.hardware import CPU
+from fedsys.state import bound
 from strategies import FedAvgSNN
 
 
@@ -103,3 +105,14 @@ def test_an_absent_clients_update_is_reused_for_so_many_rounds(tmp_path):
         expected = (weight * old + 16 * second + 32 * third) / (weight + 48)
         assert_close(model.flatten(loop.server_state.model) - model.flat, expected)
     assert not any(name.startswith("latest/2/") for name in loop.server_state.tensors)
+
+
+@pytest.mark.parametrize(("memory", "least", "most"), [(0, 0.1, 1), (0.95, -0.03, 0.03)])
+def test_cafs_memory_finds_a_push_that_no_one_round_shows(memory, least, most):
+    push, state, shares = torch.ones(2000) * 0.3, {}, []
+    for number in range(1, 41):
+        updates = torch.randn(20, 2000)
+        updates[:5] = 0.95 * updates[:5] + push  # at the honest length
+        with bound(CAF(memory=memory), "rule", state, number, (), CPU, clients=range(20)) as rule:
+            shares.append(float(rule(updates, torch.ones(20)).step.mean()) / 0.3)
+    assert least < np.mean(shares[20:]) < most

@@ -46,3 +46,7 @@ def test_one_class_alone_has_no_curve_and_no_threshold():
     scores, labels = np.arange(4.0), np.ones(4, int)
     assert alarms.ranking(scores, labels) == {}
     assert alarms.chosen_threshold(scores, labels, 0.01) is None
+
+
+def test_no_threshold_is_chosen_that_would_silence_every_alarm():
+    assert alarms.chosen_threshold(np.array([-3.0, 2, 3, 9]), np.array([0, 1, 1, 0]), 0.01) is None

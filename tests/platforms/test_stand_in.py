@@ -6,6 +6,7 @@ import stand_in
 import torch
 from PIL import Image
 from runs import ROOT, model_bytes
+from safetensors.torch import save_file
 
 import fedsys
 from fedsys.aggregation import Mean
@@ -71,6 +72,9 @@ def test_updates_stay_on_the_gpu(monkeypatch):
         | {"partition.max_samples": None, "train.batches": 1, "attack.name": "minsum"},
         {"algorithm.name": "scaffold", "train.momentum": 0, "server_optimizer.name": "yogi"}
         | {"aggregator.name": "multi-krum", "partition.clients": 5, "attack.name": "ipm"},
+        {"act.enabled": True, "act.freeze": "layers", "partition.kind": "unequal"}
+        | {"partition.max_samples": None, "train.batches": 1, "act.fisher_samples": 1}
+        | {"server_optimizer.name": "muon", "aggregator.name": "caf", "aggregator.memory": 0.9},
         {"algorithm.name": "fedprox", "train.optimizer": "adamw", "aggregator.before": "nnm"},
         {
             "model.name": "spiking-resnet",
@@ -106,7 +110,14 @@ def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
     x = np.random.default_rng(0).random(in_time[preset]).round() if preset in in_time else pixels
     np.savez("data.npz", x=x, y=np.arange(20) % 2)
     settings = SMALL | {"data.name": "folder", "data.path": "data.npz"}
-    settings |= {} if preset == "fire" else {"model.steps": 2}
+    settings |= {} if preset.startswith("fire") else {"model.steps": 2}
+    if preset == "fire-best":
+        from torchvision.models import resnet18
+
+        save_file(resnet18().state_dict(), "resnet.safetensors")
+        del settings["model.width"]
+        settings |= {"model.path": "resnet.safetensors", "model.stages": 1, "data.image_size": 64}
+        settings |= {"eval.links": ["semantic", "answer"], "train.webp": True}
     run(settings, preset, out="run")
     resumed = run(settings | {"rounds": 2}, preset, out="run", resume=True)
     assert resumed.metrics["rejected"] == 0

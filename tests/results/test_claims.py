@@ -5,7 +5,7 @@ import fedsys
 from fedsys.config.resolution import resolve
 from results import figure, page, record, tables
 from results.samples import Sample, Study, least
-from results.verdicts import Claim, about, gap, no_worse
+from results.verdicts import LAPTOP, OTHER_PHOTOS, Claim, about, gap, no_worse
 
 
 @pytest.fixture
@@ -80,12 +80,14 @@ def test_differences_pair_the_seeds():
         (gap(4), Sample({0: 3, 1: 3.2}), "", "**Holds**"),
         (gap(40), Sample({0: 3, 1: 3.2}), "", "**Does not hold**"),
         (gap(), Sample({0: 1, 1: 5}), "", "**Does not hold**"),
-        (gap(), Sample({0: 1}, variance=1), "", "**Does not hold**"),
-        (no_worse(), Sample({0: -1}, variance=1), "", "**Holds**"),
+        (gap(), Sample({0: 1}, variance=1), "", "**Too close to call**"),
+        (gap(), Sample({0: -1}, variance=1), "", "**Does not hold**"),
+        (no_worse(), Sample({0: -1, 1: -1, 2: -1}, variance=1), "", "**Holds**"),
         (about(90), Sample({0: 96}), "", "**Does not hold**"),
-        (about(90), Sample({0: 50}), "Small", "Not tested at the paper's size"),
-        (gap(), Sample({0: 1}), "Small", "Not tested at the paper's size; holds at ours"),
-        (gap(), Sample({}), "", "Not tested at the paper's size"),
+        (about(90), Sample({0: 50}), LAPTOP, "Needs a GPU"),
+        (gap(), Sample({0: 1}), LAPTOP, "Needs a GPU. Holds at laptop size"),
+        (gap(), Sample({0: 1}), OTHER_PHOTOS, "Holds on other photos"),
+        (gap(), Sample({}), "", "Not run"),
     ],
 )
 def test_verdicts(study, test, ours, differs, verdict):

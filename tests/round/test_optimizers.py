@@ -73,3 +73,12 @@ def test_muon_steps_a_hidden_layer_as_torchs_does_and_the_rest_with_momentum(sha
     length = 0.05 * start["hidden"].norm()
     assert_close(step["hidden"].flatten(1) / length, direction, atol=0.01, rtol=0)  # theirs is bf16
     assert_close(step["first"].flatten(), 1.7 * deltas[1, :4] + 0.49 * deltas[0, :4])
+
+
+def test_muon_leaves_a_layer_alone_once_no_client_trains_it():
+    start = {name: torch.randn(4, 4) for name in ("first", "hidden", "last")}
+    layout, state = Layout(start), {}
+    for delta in (torch.randn(48), torch.zeros(48)):
+        with bound(Muon(), "muon", state, 1, (), delta.device, layout=layout, schedule=1) as muon:
+            step = layout.unflatten(muon.step(delta, layout.flatten(start)))
+        assert step["hidden"].any() == delta.any()

@@ -59,7 +59,7 @@ def workspace_of(config: str, own_path: Path | None, partitions: int) -> Workspa
         experiment = assemble(planned, {"partition.clients": partitions})
         return Workspace(experiment, experiment.data.load(experiment.seed), partitioned=True)
     own = {"data.path": own_path, "data.validation": 0, "eval.split": "test"}
-    own["data.test_owners"] = None
+    own["data.test_owners"] = None  # so that the server gets to say why it is refused
     experiment = assemble(planned, own)
     if not experiment.data.class_names:
         raise InputError("Set data.classes, so that all devices number the classes alike.")

@@ -1,0 +1,15 @@
+# Trials for byzantine-robust, scored on held-out training images. A small network is quick.
+extends: byzantine-cpu
+data: {validation: 0.1, image_size: 16}
+model: {name: spiking-cnn, width: 0.5, steps: 2}
+eval: {split: validation, every: 300}
+checkpoint.every: 300
+train: {lr: 0.25, momentum: 0.9}
+strategy.name: ef21
+aggregator: {name: caf, before: arc}
+variants:
+  Reference: {strategy.name: fedavg, aggregator: {name: mean, weights: equal, before: none}}
+  CAF: {aggregator.memory: 0}
+  CAF with memory: {aggregator.memory: 0.99}
+grid:
+  attack.name: [none, alie, minmax, split, drift, decoy, optimal-alie]

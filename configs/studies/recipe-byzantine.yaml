@@ -1,4 +1,4 @@
-# byzantine-defended under eight attacks, beside the same training with no compression or rule.
+# byzantine-defended under nine attacks, beside the same training with no compression or rule.
 extends: byzantine-defended
 seeds: [0, 1, 2]
 attack.std: 0.1
@@ -14,3 +14,4 @@ variants:
   MinMax: {attack.name: minmax}
   MinSum: {attack.name: minsum}
   Adaptive MinMax: {attack.name: adaptive-minmax}
+  Decoy: {attack.name: decoy}

@@ -2,6 +2,6 @@
 extends: fire-best
 seeds: [0, 1, 2]
 variants:
-  Semantic: {eval.links: [semantic, answer]}
+  fire-best: {eval.links: [semantic, answer, webp]}
   # The same network at the server, with no channel within it, trained on pictures as they arrive.
-  WebP: {model: {snr_db: 300, train_snr_db: null}, train.webp: true, eval.links: [webp]}
+  retrained: {model: {snr_db: 300, train_snr_db: null}, train.webp: true, eval.links: [webp]}

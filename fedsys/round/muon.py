@@ -38,14 +38,10 @@ class Muon(ServerOptimizer):
     def step(self, aggregate: Tensor, weights: Tensor) -> Tensor:
         m = self.state.setdefault("m", torch.zeros_like(aggregate))
         step = aggregate + self.beta1 * m.mul_(self.beta1).add_(aggregate)
-        layout = self.layout
-        pieces = zip(
-            *(flat.split(layout.sizes) for flat in (step, aggregate, weights)), strict=True
-        )
-        for name, shape, (own, news, layer) in zip(
-            layout.weights, layout.shapes, pieces, strict=True
-        ):
-            if name in layout.inner_layers:
+        names, shapes, sizes = self.layout.weights, self.layout.shapes, self.layout.sizes
+        pieces = (flat.split(sizes) for flat in (step, aggregate, weights))
+        for name, shape, own, news, layer in zip(names, shapes, *pieces, strict=True):
+            if name in self.layout.inner_layers:
                 direction = orthogonalised(own.view(shape[0], -1)).flatten()
                 # Old momentum alone must not move a layer that every client has frozen.
                 length = self.lr * self.schedule * layer.norm() * news.any()

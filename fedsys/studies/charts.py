@@ -29,7 +29,11 @@ STYLE = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "legend.fontsize": 7,
-    "legend.handlelength": 3,
+    "legend.handlelength": 2.6,
+    "legend.handletextpad": 0.4,
+    "legend.columnspacing": 0.8,
+    "legend.borderaxespad": 0.4,
+    "legend.borderpad": 0.1,
     "hatch.color": "white",
     "hatch.linewidth": 0.5,
     "text.parse_math": False,  # a $ in a name is a $
@@ -70,16 +74,15 @@ def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
     """Each with a band of ± its spread. The axis `wide` turns logarithmic if it spans much."""
     figure, axes = _canvas(x, y)
     drawn = [_line(axes, one, index) for index, one in enumerate(series[:MAX_SERIES])]
+    axes.locator_params("x", nbins=5)
     if wide:
         axis = getattr(axes, f"{wide}axis")
         values = [value for one in series for value in getattr(one, wide)]
         if max(values) > 30 * min(values) > 0:
             axes.set(**{f"{wide}scale": "log"})
-        else:
-            axis.get_major_locator().set_params(nbins=5)
         axis.set_major_formatter(EngFormatter() if wide == "x" and min(values) > 1 else "{x:g}")
     if wide != "x" and all(float(value).is_integer() for one in series for value in one.x):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
     _legend(figure, drawn, [one.label for one in series])
     return figure
 
@@ -174,6 +177,7 @@ def _line(axes: Axes, one: Series, index: int) -> Artist:
         axes.fill_between(one.x, low, high, color=colour, alpha=0.18, lw=0)
     else:
         axes.vlines(one.x, low, high, color=colour, lw=1)
+        line.set(ms=6, markevery=None)  # a lone point must show, also under another line
     return line
 
 
@@ -191,8 +195,11 @@ def _legend(figure: Figure, drawn: Sequence[Artist], labels: Sequence[str]) -> N
         return
     letters = int(LEGEND_LETTERS * figure.get_figwidth() / COLUMN)
     shown = [fill(label, letters) for label in labels[: len(drawn)]]
-    columns = min(len(shown), max(1, (letters + 9) // (_longest(shown) + 9)))
-    legend = figure.legend(drawn, shown, ncols=columns, loc="outside upper center")
+    for columns in range(min(len(shown), 4), 0, -1):
+        legend = figure.legend(drawn, shown, ncols=columns, loc="outside upper center")
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            break
+        legend.remove()
     figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
 
 

@@ -1,8 +1,8 @@
 """The report's figure of a semantic link beside the classical ones."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from fedsys.studies import charts
 from fedsys.studies.charts import Panel, ReportFigure, Series
@@ -10,7 +10,7 @@ from fedsys.studies.results import Group, Spread, spread
 
 SNR_DB = 10
 ANSWER_SYMBOLS = 32
-WEBP_SYMBOLS = (256, 2048, 16384)
+WEBP_SYMBOLS = (256, 4096)
 TITLES = {"semantic": "Semantic", "answer": "The camera's answer", "webp": "WebP"}
 CHANNELS = {"awgn": "AWGN", "rayleigh": "Rayleigh"}
 
@@ -45,13 +45,12 @@ def _cells(groups: Sequence[Group]) -> dict[Cell, Spread]:
         for row in (row for final in group.finals for row in final.get("links", ())):
             cell = Cell(TITLES[row["link"]], *(row[name] for name in Cell._fields[1:]))
             found[group.label, cell].append(100 * row["accuracy"])
-    owners = {(setting, cell.link) for setting, cell in found}
-    shared = len(owners) > len({link for _, link in owners})
-    return {
-        cell._replace(label=f"{setting}: {cell.label}") if shared else cell: over_seeds
-        for (setting, cell), values in found.items()
-        if (over_seeds := spread(values))
-    }
+    settings = Counter(link for _, link in {(setting, cell.link) for setting, cell in found})
+    cells = {}
+    for (setting, cell), values in found.items():
+        label = f"{cell.label} ({setting})" if settings[cell.link] > 1 else cell.label
+        cells[cell._replace(label=label)] = cast(Spread, spread(values))
+    return cells
 
 
 def _by_snr(cells: dict[Cell, Spread], channel: str) -> Panel:

@@ -117,10 +117,12 @@ def test_a_device_that_is_measured_slow_freezes_its_first_layers(pictures):
 
 
 def test_the_alarm_threshold_is_kept_with_the_model_and_decides_predictions(pictures, cli):
-    run = train(pictures, BRIEF | {"rounds": 1, "data.validation": 0.3, "eval.false_alarms": 0})
+    eager = {"data.validation": 0.3, "eval.false_alarms": 0.5, "model.snr_db": -5}
+    run = train(pictures, BRIEF | {"rounds": 3} | eager)
     threshold = run.metrics["alarm_threshold"]
     held_out = fedsys.evaluate(run, {"eval.split": "validation"})
-    assert (held_out["alarm_threshold"], held_out["false_alarms"]) == (threshold, 0)
+    assert held_out["alarm_threshold"] == threshold
+    assert 0 < held_out["false_alarms"] <= 0.5
     assert fedsys.evaluate(run)["alarm_recall"] == run.metrics["alarm_recall"]
 
     paths = sorted(pictures.glob("*/1*.png"))
@@ -144,7 +146,7 @@ def test_each_link_is_scored_and_drawn(pictures, run):
     assert accuracy["semantic", -20, 8] < 0.75 < accuracy["answer", -10, 32]
     assert accuracy["webp", 10, 32] < 0.75 < accuracy["webp", 10, 16384]
     (shown,) = figures.links(read_all([tuned.path]))
-    assert [len(axes.lines) for axes in shown.figure.axes] == [5, 5, 3, 3]
+    assert [len(axes.lines) for axes in shown.figure.axes] == [4, 4, 3, 3]
     with pytest.raises(fedsys.InputError, match=r"webp needs .* data\.validation"):
         train(pictures, {"eval.links": ["webp"]})
 

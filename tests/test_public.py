@@ -69,7 +69,7 @@ def metrics():
     others = {"model.name": "semantic", "data.image_size": 16, "strategy.name": "fttq"}
     write_tree(["ann/cat", "ann/dog", "bo/cat", "bo/dog"], count=12)
     owners = {"data.name": "folder", "data.path": "data", "partition.kind": "natural"}
-    owners |= {"data.validation": 0.3}
+    owners |= {"data.validation": 0.3, "eval.false_alarms": 1}
     others |= {"eval.links": ["semantic"]}
     for overrides in (everything, others, owners):
         settings = TINY | {"rounds": 1, "partition.clients": 8, "data.validation": 0.1} | overrides

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+from federation import ask
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from fedsys.evaluation import alarms
+from fedsys.runtime.messages import metrics_message
+from fedsys.runtime.nodes.device_scores import pooled_scores
+from strategies import FedAvgSNN
 
 
 def scored(seed, count=400, digits=1):
@@ -50,3 +54,17 @@ def test_one_class_alone_has_no_curve_and_no_threshold():
 
 def test_no_threshold_is_chosen_that_would_silence_every_alarm():
     assert alarms.chosen_threshold(np.array([-3.0, 2, 3, 9]), np.array([0, 1, 1, 0]), 0.01) is None
+
+
+def test_the_server_ranks_what_devices_count_and_drops_counts_that_do_not_add_up():
+    scores, labels = scored(0, digits=6)
+    confusion = np.bincount(2 * labels + (scores > 0)).tolist()
+    counts = alarms.histogram(scores, labels).ravel()
+    asked, _ = ask(FedAvgSNN(), [2, 3])
+    answers = {
+        client: metrics_message({"loss": 1, "confusion": confusion, "histogram": own}, to=asked)
+        for client, own in enumerate([counts.tolist(), (2 * counts[::-1]).tolist(), []])
+    }
+    metrics = pooled_scores(answers, classes=2)
+    assert metrics["scored_by"] == 1
+    assert metrics["roc_auc"] == pytest.approx(roc_auc_score(labels, scores), abs=0.002)

@@ -165,10 +165,14 @@ def test_the_check_tells_a_wrong_file():
 def test_a_semantic_run_exports_as_halves_and_the_example_needs_no_torch(cli):
     write_tree(["fire", "no_fire"], count=10)
     settings = ["data.path=data", "data.image_size=16", THIN, "partition.clients=2", "rounds=1"]
-    run = fedsys.run("fire", [*settings, "model.snr_db=300"], engine="inprocess")
+    settings += ["model.snr_db=300", "data.validation=0.4", "eval.false_alarms=1"]
+    run = fedsys.run("fire", settings, engine="inprocess")
     code, out, _ = cli("export", run.path, "--format", "onnx", "--out", "out/fire.onnx")
     assert code == 0
     assert "test samples: 100.00%" in out and "halves with the whole: 100.00%" in out
+    decoder = onnxruntime.InferenceSession("out/fire.decoder.onnx")
+    stored = decoder.get_modelmeta().custom_metadata_map
+    assert float(stored["alarm_threshold"]) == run.metrics["alarm_threshold"]
     images = torch.rand(5, 3, 16, 16)
     symbols = run_onnx("out/fire.encoder.onnx", images)
     assert torch.allclose(symbols, fedsys.load(run).transmit(images), atol=1e-5)

@@ -4,4 +4,4 @@ seeds: [0, 1, 2]
 data.owner: source
 variants:
   Unseen source: {data.test_owners: [cair]}
-  A client for each source: {partition.kind: natural}
+  A client for each source: {partition: {kind: natural, clients: 4}}

@@ -166,6 +166,7 @@ def test_a_semantic_run_exports_as_halves_and_the_example_needs_no_torch(cli):
     write_tree(["fire", "no_fire"], count=10)
     settings = ["data.path=data", "data.image_size=16", THIN, "partition.clients=2", "rounds=1"]
     settings += ["model.snr_db=300", "data.validation=0.4", "eval.false_alarms=1"]
+    settings += ["train.epochs=30"]  # or its scores would differ by no more than rounding
     run = fedsys.run("fire", settings, engine="inprocess")
     code, out, _ = cli("export", run.path, "--format", "onnx", "--out", "out/fire.onnx")
     assert code == 0

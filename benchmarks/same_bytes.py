@@ -6,7 +6,8 @@ Each case runs in both trees, and the models' bytes and every round's metrics ar
 that the release stopped halfway is also resumed here. It exits 1 if anything differs.
 
 Our own convolutions round differently than the release's, where a layer has a multiple of 16
-channels. So the networks here are narrower, but for one with `model.fused=false`.
+channels. So the networks here are narrower, but for one with `model.fused=false`. The release's
+delay model was wrong under ACT, so those delays are not compared, and there is no deadline.
 """
 
 import argparse
@@ -37,7 +38,7 @@ CASES = {
     "act": ACT,
     "act-fttq": ACT | {"strategy.name": "fttq", "attack.name": "sign-flip"},
     "act-minmax": ACT | {"attack.name": "minmax", "model.name": "cnn"},
-    "act-deadline": ACT | {"act.deadline": 0.03, "strategy.name": "fedpaq", "model.name": "cnn"},
+    "act-fedpaq": ACT | {"strategy.name": "fedpaq", "model.name": "cnn"},
     "late": {"delay.d_max": 1, "delay.cpu_hz": [2e9] * 6 + [1e6] * 2, "attack.name": "alie"},
     "noise": {"attack.name": "noise", "aggregator.name": "trimmed-mean"},
     "rejected": {"attack.name": "noise", "attack.std": 1e39},
@@ -90,10 +91,12 @@ def train_in(tree, out, cases):
 def difference(theirs, ours):
     if (theirs / "model.safetensors").read_bytes() != (ours / "model.safetensors").read_bytes():
         return "another model"
+    under_act = "enabled: true" in (theirs / "config.yaml").read_text()
     rows = ((run / "metrics.jsonl").read_text().splitlines() for run in (theirs, ours))
     for then, now in zip(*(map(json.loads, lines) for lines in rows), strict=True):
         for name, value in then.items():
-            if not name.endswith("_seconds") and now.get(name) != value:
+            may_differ = name.endswith("_seconds") or (under_act and name.startswith("modelled"))
+            if not may_differ and now.get(name) != value:
                 return f"{name} in round {then['round']} was {value}, and is {now.get(name)}"
     return None
 

@@ -26,13 +26,17 @@ def remember_decoders(updates: list[Update], tensors: State) -> None:
         tensors |= prefixed(_owner(update.client), update.decoder)
 
 
+def decoder_of(client: int, tensors: State) -> State:
+    return under(_owner(client), tensors)
+
+
 def _checked(round: Round, client: int, reply: Reply) -> Update:
     if reply.problem:
         raise Rejected(reply.problem)
     model, orders, limits = round.model, round.orders[client], round.limits
     examples = checks.checked_count(reply.metrics.get(limits.examples_key), limits.examples)
 
-    decoder = under(_owner(client), round.tensors)
+    decoder = decoder_of(client, round.tensors)
     coder = Coder(model, orders.codec, decoder, round.number, orders.codec_key)
     delta, statistics = unpack(without_extras(reply.arrays), coder)
     extras = unpack_extras(reply.arrays, orders.algorithm.extras(model.size), coder)

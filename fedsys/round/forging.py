@@ -1,7 +1,9 @@
 """The replies of colluding attackers, which are made once the benign ones are in."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from statistics import fmean
 
 import torch
@@ -12,7 +14,7 @@ from fedsys.aggregation import Aggregator, Mean
 from fedsys.errors import RunError
 from fedsys.randomness import numpy_generator
 from fedsys.round.aggregating import apply_rule, combine_statistics
-from fedsys.round.decoding import decode
+from fedsys.round.decoding import decode, decoder_of
 from fedsys.round.types import Round
 from fedsys.state import State, prefixed, under
 from fedsys.updates import Reply, Update
@@ -34,7 +36,7 @@ def forge(
         kappa = getattr(round.orders[round.colluders[0]].codec, "kappa", 1.0)
         with round.using(attack, "attack", tensors, defence=forger.verdict) as attacker:
             forged = attacker.forge(seen, len(round.colluders), kappa)
-    return forger.replies(forged, tensors), replace(round, tensors=tensors)
+    return dict(forger.replies(forged, tensors)), replace(round, tensors=tensors)
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Forger:
     round: Round
     benign: list[Update]
 
-    def replies(self, forged: Tensor, tensors: State) -> dict[int, Reply]:
+    def replies(self, forged: Tensor, tensors: State) -> Iterator[tuple[int, Reply]]:
         """What the colluders' codecs come to remember goes into `tensors`."""
         model, colluders = self.round.model, self.round.colluders
         whole = (len(colluders), model.size)
@@ -58,26 +60,47 @@ class Forger:
                 f"{self.attack_name} has forged a tensor of {tuple(forged.shape)}. Return "
                 f"{whole[1:]}, or {whole} with a row for each attacker."
             )
-        replies = {}
         for client, update in zip(colluders, forged.detach().expand(whole), strict=True):
             local = model.state | model.unflatten(model.flat + update) | self._statistics
             arrays = _packed(self.round, client, local, self._extras, tensors)
-            replies[client] = Reply(arrays, _typical_metrics(self.benign), size_of(arrays))
-        return replies
+            yield client, Reply(arrays, _typical_metrics(self.benign), size_of(arrays))
 
     @torch.no_grad()
     def verdict(self, forged: Tensor) -> Verdict:
         """The round's codec, checks and rule, run on a copy of what they remember."""
         round, tensors = self.round, dict(self.round.tensors)
-        arrivals = [decode(round, *sent) for sent in self.replies(forged, tensors).items()]
-        updates = self.benign + [arrival for arrival in arrivals if isinstance(arrival, Update)]
-        updates.sort(key=lambda update: update.client)
+        updates = sorted(self.benign + self._decoded(forged, tensors), key=lambda u: u.client)
         step, _, selected = apply_rule(self.aggregator, round, updates, tensors, trial=True)
         if self.aggregator.momentum and "last_step" in round.tensors:
             step = step - self.aggregator.momentum * round.tensors["last_step"]
         damage = float(torch.linalg.vector_norm(step - self._benign_mean, dtype=torch.float64))
         let_in = None if selected is None else len(set(selected) & set(round.colluders))
         return Verdict(step, damage, let_in)
+
+    def _decoded(self, forged: Tensor, tensors: State) -> list[Update]:
+        """One vector for all is coded only once where it can be: a search spends most time here."""
+        round = self.round
+        arrivals = (decode(round, *sent) for sent in self.replies(forged, tensors))
+        updates = (arrival for arrival in arrivals if isinstance(arrival, Update))
+        if forged.dim() > 1 or not self._codecs_agree:
+            return list(updates)
+        return [
+            replace(first, client=client, delta=round.deltas[round.rows[client]].copy_(first.delta))
+            for first in islice(updates, 1)
+            for client in round.colluders
+        ]
+
+    @cached_property
+    def _codecs_agree(self) -> bool:
+        """Whether all colluders' codecs remember the same. A plug-in may also draw by client."""
+        round = self.round
+        codec = round.orders[round.colluders[0]].codec
+        first, *others = (
+            under(_owner(client), round.tensors) | decoder_of(client, round.tensors)
+            for client in round.colluders
+        )
+        built_in = codec is None or type(codec).__module__.startswith("fedsys.")
+        return built_in and all(_equal(first, other) for other in others)
 
     @cached_property
     def _benign_mean(self) -> Tensor:
@@ -100,7 +123,7 @@ class Forger:
 
 def _packed(round: Round, client: int, local: State, extras: State, tensors: State) -> State:
     """Through the same codec as any reply, but with no residual."""
-    orders, owner = round.orders[client], f"colluder/{client}/"
+    orders, owner = round.orders[client], _owner(client)
     coder = Coder(round.model, orders.codec, under(owner, tensors), round.number, orders.codec_key)
     rng = numpy_generator(round.seed, round.number, "forge")
     arrays = dict(pack(local, coder, rng))
@@ -108,6 +131,14 @@ def _packed(round: Round, client: int, local: State, extras: State, tensors: Sta
         arrays |= pack_extra(name, values, coder, rng)
     tensors |= prefixed(f"{owner}encoder/", under("encoder/", coder.state))
     return arrays
+
+
+def _owner(client: int) -> str:
+    return f"colluder/{client}/"
+
+
+def _equal(a: State, b: State) -> bool:
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
 
 
 def _typical_metrics(benign: list[Update]) -> dict[str, float]:

@@ -11,5 +11,18 @@ variants:
   Reference: {strategy.name: fedavg, aggregator: {name: mean, weights: equal, before: none}}
   CAF: {aggregator.memory: 0}
   CAF with memory: {aggregator.memory: 0.99}
+  Uneven reference:
+    partition: {kind: dirichlet, alpha: 0.5}
+    strategy.name: fedavg
+    aggregator: {name: mean, weights: equal, before: none}
+  Uneven CAF with memory:
+    partition: {kind: dirichlet, alpha: 0.5}
+    aggregator.memory: 0.99
+  Half-drawn reference:
+    strategy: {name: fedavg, fraction: 0.5}
+    aggregator: {name: mean, weights: equal, before: none}
+  Half-drawn CAF with memory:
+    strategy.fraction: 0.5
+    aggregator: {memory: 0.99, reuse: 10}
 grid:
-  attack.name: [none, alie, minmax, split, drift, decoy, optimal-alie]
+  attack.name: [none, alie, minmax, split, drift, mimic, label-flip, sign-flip, optimal-alie]

@@ -96,6 +96,27 @@ def test_the_defence_answers_as_the_round_then_does_and_remembers_no_question(tm
     assert_close(loops[0].server_state.model, loops[1].server_state.model, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("absent", [None, 4])
+@pytest.mark.parametrize("reuse", [0, 2])
+def test_one_vector_for_all_gets_the_verdict_of_a_row_for_each(tmp_path, absent, reuse):
+    class Both(Rows):
+        def forge(self, benign, malicious, kappa):
+            forged = self.round * benign[0].flip(0)
+            by_row = self.defence(forged.repeat(malicious, 1))
+            self.defence(torch.zeros(malicious, len(forged)))  # nothing of the last may linger
+            heard.append((self.defence(forged).step, by_row.step))
+            return forged
+
+    heard.clear()
+    loop = federation(tmp_path, EF21(aggregator=TrimmedMean(reuse=reuse)), Both())
+    loop.play([client for client in loop.clients if client != absent])
+    loop.play()
+    loop.play()
+    assert len(heard) == 3
+    for at_once, by_row in heard:
+        assert_close(at_once, by_row, rtol=0, atol=0)
+
+
 def test_the_servers_momentum_is_no_part_of_the_damage(tmp_path):
     loop = federation(tmp_path, FedAvgSNN(aggregator=Krum(momentum=0.9)), Rows(probes=1))
     before, step = step_of(loop), step_of(loop)

@@ -27,7 +27,7 @@ def main(processor: str, folders: list[Path]) -> None:
         curve = " ".join(f"{row['round']}:{row['accuracy']:.4f}" for row in scored)
         homes = [
             (study, label)
-            for study in tables.STUDIES
+            for study in tables.STUDIES | tables.AUDITS
             for label, setting in tables.settings(study).items()
             if tables.digest(setting) == digest
         ]

@@ -85,6 +85,8 @@ class Study:
 
     @property
     def command(self) -> str:
+        if self.name in tables.AUDITS:
+            return f"fedsys audit {tables.AUDITS[self.name]}"
         return f"fedsys sweep {self.name}" + (f" rounds={self.shortened}" if self.shortened else "")
 
 

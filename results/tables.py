@@ -7,14 +7,23 @@ from pathlib import Path
 
 from fedsys.bundled import bundled
 from fedsys.config.experiment import Experiment
+from fedsys.config.files import find_config, read_overrides
 from fedsys.config.registry import SECTIONS, selector
 from fedsys.runtime.resume import HARMLESS
+from fedsys.studies.audit import plan_audit
 from fedsys.studies.plan import Planned, plan
 
 FOLDER = Path(__file__).with_name("tables")
 STUDIES = bundled("configs/studies") | {
     f"tuning-{path.stem}": path for path in sorted(FOLDER.with_name("tuning").glob("*.yaml"))
 }
+AUDITS = {
+    "audit-robust": "byzantine-robust",
+    "audit-robust-uneven": "byzantine-robust partition.kind=dirichlet partition.alpha=0.5",
+    "audit-robust-half": "byzantine-robust strategy.fraction=0.5",
+    "audit-defended": "byzantine-defended",
+}
+"""The arguments of `fedsys audit`. Each has a table, as a study has."""
 Row = dict[str, str]
 ALWAYS_NAMED = ("partition", "model", "encoder", "strategy", "act", "attack", "aggregator")
 """The first digests have these sections' choices even at their defaults."""
@@ -22,11 +31,16 @@ ALWAYS_NAMED = ("partition", "model", "encoder", "strategy", "act", "attack", "a
 
 @cache
 def planned(study: str) -> list[Planned]:
+    if study in AUDITS:
+        preset, *overrides = AUDITS[study].split()
+        return plan_audit(find_config(preset), read_overrides(overrides))
     return plan(STUDIES[study], {})
 
 
 @cache
 def settings(study: str) -> dict[str, Experiment]:
+    if study in AUDITS:
+        return {run.choices["variant"]: run.experiment for run in planned(study)}
     return {run.label or study: run.experiment for run in planned(study)}
 
 

@@ -14,6 +14,7 @@ from fedsys.aggregation.lasa import lasa
 from fedsys.aggregation.rules import caf
 from fedsys.hardware import CPU
 from fedsys.state import bound
+from fedsys.updates import GlobalModel
 from strategies import FedAvgSNN
 
 
@@ -107,12 +108,41 @@ def test_an_absent_clients_update_is_reused_for_so_many_rounds(tmp_path):
     assert not any(name.startswith("latest/2/") for name in loop.server_state.tensors)
 
 
-@pytest.mark.parametrize(("memory", "least", "most"), [(0, 0.1, 1), (0.95, -0.03, 0.03)])
-def test_cafs_memory_finds_a_push_that_no_one_round_shows(memory, least, most):
-    push, state, shares = torch.ones(2000) * 0.3, {}, []
+def share_that_passes(memory, push, noise):
+    """Of a push that five of twenty clients keep up, beside so much noise of their own."""
+    model = GlobalModel({"a": torch.randn(10, 100), "b": torch.randn(10, 100)})
+    lent, state, shares = {"clients": range(20), "layout": model}, {}, []
+    push = push(model.flat)
     for number in range(1, 41):
         updates = torch.randn(20, 2000)
-        updates[:5] = 0.95 * updates[:5] + push  # at the honest length
-        with bound(CAF(memory=memory), "rule", state, number, (), CPU, clients=range(20)) as rule:
-            shares.append(float(rule(updates, torch.ones(20)).step.mean()) / 0.3)
-    assert least < np.mean(shares[20:]) < most
+        centre = updates[5:].mean(0)
+        updates[:5] = noise * updates[:5] + (1 - noise) * centre + push
+        with bound(CAF(memory=memory), "rule", state, number, (), CPU, **lent) as rule:
+            step = rule(updates, torch.ones(20)).step
+        shares.append(float((step - centre) @ push / (push @ push)))
+    return np.mean(shares[20:])
+
+
+@pytest.mark.parametrize(
+    ("push", "noise"),
+    [
+        pytest.param(lambda w: 0.3 * torch.randn_like(w), 0.95, id="at the honest length"),
+        pytest.param(lambda w: 0.03 * torch.randn_like(w), 0, id="copies just off the mean"),
+        pytest.param(lambda w: 0.06 * torch.ones_like(w), 1, id="a faint shift"),
+        pytest.param(lambda w: 0.06 * w, 1, id="a faint growth"),
+    ],
+)
+def test_cafs_memory_finds_a_push_that_no_one_round_shows(push, noise):
+    assert share_that_passes(0, push, noise) > 0.1
+    assert abs(share_that_passes(0.95, push, noise)) < 0.05
+
+
+def test_cafs_memory_keeps_most_of_an_honest_federation():
+    """A mean of k independent updates has 1/k of their variance. One layer is frozen."""
+    model = GlobalModel({"a": torch.randn(10, 200), "frozen": torch.randn(5)})
+    lent, state = {"clients": range(20), "layout": model}, {}
+    for number in range(1, 21):
+        updates = torch.cat([torch.randn(20, 2000), torch.zeros(20, 5)], 1)
+        with bound(CAF(memory=0.95), "rule", state, number, (), CPU, **lent) as rule:
+            step = rule(updates, torch.ones(20)).step
+    assert 1 / float(step[:2000].var()) > 12

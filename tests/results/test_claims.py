@@ -16,6 +16,7 @@ def study(monkeypatch, tmp_path):
         "grid:\n  train.lr: [0.1, 0.2]\n"
     )
     monkeypatch.setattr(tables, "STUDIES", {tmp_path.name: tmp_path / "own.yaml"})
+    monkeypatch.setattr(tables, "AUDITS", {})
     monkeypatch.setattr(tables, "FOLDER", tmp_path)
     return tmp_path.name
 

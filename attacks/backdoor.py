@@ -76,7 +76,9 @@ class Backdoor(LocalAttack):
         lines = -1  # the axis along which the patch is cut in space
         if images.dim() > 3:
             top = round(self.y * (images.shape[-2] - side))
-            patch, cells, lines = patch[..., top : top + side, :], cells[:, None] + cells, -2
+            patch = patch[..., top : top + side, :]
+            cells = cells[:, None] + cells
+            lines = -2
         pattern = (1 - cells % 2).to(images).expand_as(patch)
         if piece is not None:
             axis = 1 if self.across == "time" else lines

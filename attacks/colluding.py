@@ -27,7 +27,8 @@ def alie(benign: Tensor, malicious: int) -> Tensor:
 
 def alie_z(clients: int, malicious: int) -> float:
     """z = Φ⁻¹((n - f - s)/(n - f)), where s = ⌊n/2⌋ + 1 - f must be won over. Kept in [0, 3]."""
-    benign, supporters = clients - malicious, clients // 2 + 1 - malicious
+    benign = clients - malicious
+    supporters = clients // 2 + 1 - malicious
     share = (benign - supporters) / benign
     return 3.0 if share >= NormalDist().cdf(3) else NormalDist().inv_cdf(max(share, 0.5))
 
@@ -53,7 +54,8 @@ def minsum(benign: Tensor, direction: Direction = "std") -> Tensor:
     push = _direction(benign, centre, direction)
     # Σ_i ‖x - u_i‖² = m·‖x - μ‖² + const, so the bound is ‖γp‖ = max_i ‖u_i - μ‖.
     products = gram(benign, centre, push)
-    reach, a = squared_distances(products)[-2, :-2].max(), products[-1, -1]
+    reach = squared_distances(products)[-2, :-2].max()
+    a = products[-1, -1]
     return centre - float((reach / a).sqrt()) * push if a else centre
 
 
@@ -160,7 +162,8 @@ def _direction(benign: Tensor, centre: Tensor, direction: Direction) -> Tensor:
 
 def _std(benign: Tensor, centre: Tensor) -> Tensor:
     # Row by row: several times faster than Tensor.std across rows, and with no m x d temporary.
-    squares, deviation = torch.zeros_like(centre), torch.empty_like(centre)
+    squares = torch.zeros_like(centre)
+    deviation = torch.empty_like(centre)
     for update in benign:
         torch.sub(update, centre, out=deviation)
         squares.addcmul_(deviation, deviation)

@@ -21,7 +21,8 @@ def strongest(damage: Callable[[float], float], trials: int) -> float:
     The stride doubles for as long as the damage grows, and from then on it shrinks at each trial.
     """
     best, most = 0.0, damage(0.0)
-    stride, growing = FIRST_STRIDE, True
+    stride = FIRST_STRIDE
+    growing = True
     for _ in range(trials - 1):
         found = damage(best + stride)
         if found > most:

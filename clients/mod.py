@@ -10,7 +10,8 @@ from fedsys.updates.broadcast import receive
 from fedsys.updates.coding import Coder
 from fedsys.updates.packing import pack
 
-STATE, SHAPES = "fedsys", "fedsys-shapes"
+STATE = "fedsys"
+SHAPES = "fedsys-shapes"
 
 
 def compression_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:

@@ -41,7 +41,8 @@ def memory_in_use() -> int:
 
 def require_memory(needed: float, what: str, remedy: str) -> None:
     """Raises InputError, where going on would get the process killed with no word."""
-    if needed > (limit := memory()):
+    limit = memory()
+    if needed > limit:
         raise InputError(
             f"{what} needs about {needed / 1e9:,.1f} GB of memory, and this machine allows "
             f"{limit / 1e9:,.1f} GB. {remedy}"

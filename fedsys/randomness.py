@@ -44,7 +44,8 @@ class Noise:
     def __init__(
         self, images: Tensor, training: bool, generator: torch.Generator | None = None
     ) -> None:
-        self._images, self._generator = images, generator
+        self._images = images
+        self._generator = generator
         self._per_image = []
         self._fixed = numpy_generator("fixed") if isinstance(generator, FixedDraws) else None
         if not training and generator is None:

@@ -11,7 +11,8 @@ log = logging.getLogger("fedsys")
 @contextmanager
 def showing_progress() -> Iterator[None]:
     """Print the log, unless the caller has given it a handler or a level of their own."""
-    level, propagate = log.level, log.propagate
+    level = log.level
+    propagate = log.propagate
     handler = logging.StreamHandler(sys.stdout)
     if not log.handlers:
         log.addHandler(handler)

@@ -43,7 +43,8 @@ def mean_curve(curves: list[str]) -> tuple[list[int], list[float]]:
 
 
 def _signs(axes: Axes) -> None:
-    paper, ours = Study("signs-methods"), Study("recipe-signs")
+    paper = Study("signs-methods")
+    ours = Study("recipe-signs")
     for label, rows, colour, dash in [
         ("traffic-signs-best", ours.runs("SNN"), COLOURS[2], "-"),
         ("Its CNN twin", ours.runs("CNN"), COLOURS[2], "--"),
@@ -59,7 +60,8 @@ def _signs(axes: Axes) -> None:
 
 
 def _attacks(axes: Axes) -> None:
-    paper, ours = Study("byzantine-cpu-attacks"), Study("recipe-byzantine")
+    paper = Study("byzantine-cpu-attacks")
+    ours = Study("recipe-byzantine")
     shown = [name for name in ATTACKS if ours(name)]
     for index, (label, strategy) in enumerate(
         [("FedAvg", "fedavg"), ("Top-0.1", "topk"), ("byzantine-defended", None)]

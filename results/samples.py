@@ -55,10 +55,12 @@ class Study:
     """Its runs of one length, as only those compare: the length that most settings have."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.settings = name, tables.settings(name)
+        self.name = name
+        self.settings = tables.settings(name)
         by_length: dict[int | None, list[tables.Row]] = {None: []}
         for row in tables.read(name):
-            rounds, full = int(row["rounds"]), self.settings[row["setting"]].rounds
+            rounds = int(row["rounds"])
+            full = self.settings[row["setting"]].rounds
             by_length.setdefault(None if rounds == full else rounds, []).append(row)
         self.shortened, self.rows = max(
             by_length.items(),

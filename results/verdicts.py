@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from results.samples import Sample, Study
 
-LAPTOP, OTHER_PHOTOS = "at laptop size", "on other photos"
+LAPTOP = "at laptop size"
+OTHER_PHOTOS = "on other photos"
 CLOSE, ENOUGH_SEEDS = 2, 3
 """One seed has moved an accuracy by 1.7 points, from one processor to another."""
 

@@ -70,12 +70,14 @@ def k_medoids(volumes: np.ndarray, clusters: int) -> np.ndarray:
     for start in range(size):
         run_cost[start, start + 1 :] = (totals[:, start + 1 :] - totals[:, [start]]).min(0)
 
-    cost, starts = run_cost[0], []
+    cost = run_cost[0]
+    starts = []
     for _ in range(min(clusters, size) - 1):
         options = cost[:, None] + run_cost  # values[:i] as before, and values[i:j] as a new run
         cost = options.min(0)
         starts.append(options.argmin(0))
-    labels, end = np.zeros(size, int), size
+    labels = np.zeros(size, int)
+    end = size
     for start_for in reversed(starts):
         end = start_for[end]
         labels[end:] += 1

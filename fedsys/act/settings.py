@@ -41,8 +41,10 @@ class Traffic:
 
     def _packed(self, share: float) -> float:
         """A reply's length, from packing a random update as a client would."""
-        model, coder = self.model, Coder(self.model, self.codec, state={})
-        generator, rng = torch_generator("plan"), numpy_generator("plan")
+        model = self.model
+        coder = Coder(self.model, self.codec, state={})
+        generator = torch_generator("plan")
+        rng = numpy_generator("plan")
         update = torch.randn(model.size, generator=generator)
         trained = torch.randperm(model.size, generator=generator) <= share * model.size
         mask = trained if share < 1 else None

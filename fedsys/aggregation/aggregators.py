@@ -204,7 +204,8 @@ class CenteredClipping(Aggregator):
     """How often the centre is moved."""
 
     def combine(self, inputs: Inputs) -> Aggregate:
-        updates, centre = inputs.updates, inputs.previous
+        updates = inputs.updates
+        centre = inputs.previous
         return Aggregate(rules.centered_clipping(updates, centre, self.radius, self.iterations))
 
 

@@ -31,8 +31,10 @@ class CAF(Aggregator):
     counts_attackers = True
 
     def combine(self, inputs: Inputs) -> Aggregate:
-        updates, products = inputs.updates, gram(inputs.updates)
-        clients, model = getattr(self, "clients", None), getattr(self, "layout", None)
+        updates = inputs.updates
+        products = gram(inputs.updates)
+        clients = getattr(self, "clients", None)
+        model = getattr(self, "layout", None)
         if self.memory and clients and model:  # outside a round, there is no past
             means = self._running("mean", clients, updates)
             trends = self._running("trend", clients, _by_layer(updates, model))

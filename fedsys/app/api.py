@@ -55,6 +55,7 @@ def run(
             from fedsys.runtime.launch import launch
             from fedsys.runtime.start import out_folder
 
-        folder, experiment = out_folder(config, out, resume), resolve(config, overrides or ())
+        folder = out_folder(config, out, resume)
+        experiment = resolve(config, overrides or ())
         folder = launch(experiment, config.stem, folder, resume, simulation, ray_address)
     return Result(folder.path, folder.summary()["metrics"])

@@ -90,7 +90,8 @@ def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier,
         raise InputError(f"{folder.config} no longer describes the model beside it.") from None
     white_level = float(recorded.get("data.white_level") or 0) or None
     conversion = Conversion(white_level, as_released=is_from_first_release(folder))
-    classes, threshold = tuple(saved["classes"]), saved.get(THRESHOLD)
+    classes = tuple(saved["classes"])
+    threshold = saved.get(THRESHOLD)
     return Classifier(model.eval(), task, classes, conversion, threshold), experiment
 
 

@@ -38,8 +38,10 @@ def main(grid: Grid, context: Context) -> None:
     resume = str(context.run_config["resume"]).lower() == "true"
     simulated = in_flower_simulation()
     with showing_progress():
-        path, overrides = find_config(preset), read_overrides(words)
-        folder, experiment = out_folder(path, out, resume), resolve(path, overrides)
+        path = find_config(preset)
+        overrides = read_overrides(words)
+        folder = out_folder(path, out, resume)
+        experiment = resolve(path, overrides)
         experiment = as_recorded(experiment, folder)
         discovery = Discovery(grid, experiment, simulated)
         if not simulated:  # a provisioned server works in its own folder
@@ -84,7 +86,8 @@ def _start_with(context: Context) -> int:
 
 
 def _partitions(experiment: Experiment, member: Member, insisted: bool, simulated: bool) -> int:
-    planned, count = experiment.partition.clients, member.partitions or 1
+    planned = experiment.partition.clients
+    count = member.partitions or 1
     if planned != count:
         flag = f'give flwr run --federation-config "num-supernodes={planned}"'
         remedy = flag if simulated else f"start them with num-partitions={planned}"

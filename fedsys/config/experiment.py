@@ -140,7 +140,8 @@ class Experiment(Settings):
             with seeded_globals(self.seed, "initialise"):
                 self.model.initialise(network)
             return dict(network.state_dict())
-        state, (earlier, about) = network.state_dict(), RunFolder(self.model.init).load_model()
+        state = network.state_dict()
+        earlier, about = RunFolder(self.model.init).load_model()
         if tuple(about["classes"]) != dataset.classes:  # what depends on them starts afresh
             wider = self.network(task._replace(classes=task.classes + 1)).state_dict()
             earlier |= {name: t for name, t in state.items() if t.shape != wider[name].shape}

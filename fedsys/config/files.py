@@ -27,7 +27,8 @@ NULLS = ("", "~", "null", "Null", "NULL")
 
 def find_config(preset_or_path: str | Path, what: str = "preset", start: Path = Path()) -> Path:
     """A preset or a study by its name, or else a file, or a run's folder."""
-    names, path = bundled(FOLDERS[what]), start / expanded(preset_or_path)
+    names = bundled(FOLDERS[what])
+    path = start / expanded(preset_or_path)
     if isinstance(preset_or_path, str) and preset_or_path in names:
         return names[preset_or_path]
     if path.is_file():
@@ -45,7 +46,8 @@ def read_config(path: Path) -> list[FlatConfig]:
 
 
 def with_bases(layer: FlatConfig, path: Path) -> list[FlatConfig]:
-    layers, seen = [layer], [path.resolve()]
+    layers = [layer]
+    seen = [path.resolve()]
     while base := layers[0].pop("extends", None):
         path = find_config(str(base), start=path.parent)
         if path.resolve() in seen:

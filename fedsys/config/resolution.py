@@ -126,7 +126,8 @@ def _refuse_idle(section: str, settings: Settings, layers: tuple[FlatConfig, ...
 def _build(kind: type[S], prefix: str, values: FlatConfig) -> S:
     given = {name: values[prefix + name] for name in kind.model_fields if prefix + name in values}
     for name, value in given.items():
-        if get_origin(choices := kind.model_fields[name].annotation) is Literal:
+        choices = kind.model_fields[name].annotation
+        if get_origin(choices) is Literal:
             # pydantic would not take the text "3" for the choice 3.
             given[name] = next((c for c in get_args(choices) if str(c) == str(value)), value)
     try:

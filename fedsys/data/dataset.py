@@ -198,7 +198,8 @@ class Data(Settings):
         try:
             if self.path:
                 self.path.stat()
-            if (arrays := self.arrays()) is not None:
+            arrays = self.arrays()
+            if arrays is not None:
                 return from_arrays(self.name, arrays, request)
             if type(self).torch_datasets is not Data.torch_datasets:
                 return from_torch(self.torch_datasets, request)

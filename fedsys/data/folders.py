@@ -57,7 +57,8 @@ def _splits(
     classes: tuple[str, ...],
     label_of: Callable[[str], int | None],
 ) -> Splits:
-    files, places = placed.files, placed.places
+    files = placed.files
+    places = placed.places
     skipped = request.remarks.skipped
     numbers = {name: label_of(name) for name in {place.label for place in places}}
     labels = np.array([-1 if numbers[p.label] is None else numbers[p.label] for p in places])

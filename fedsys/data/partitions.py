@@ -70,7 +70,8 @@ class Partition(Settings):
         for client, share in enumerate(shares):
             if share.ndim != 1 or (share.size and share.dtype.kind not in "iu"):
                 raise InputError(f"{who} must deal a list of integers to client {client}.")
-            if len(strays := share[(share < 0) | (share >= samples)]):
+            strays = share[(share < 0) | (share >= samples)]
+            if len(strays):
                 raise InputError(
                     f"{who} dealt client {client} the index {strays[0]}, and the training samples "
                     f"are 0 to {samples - 1}."

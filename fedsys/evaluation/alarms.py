@@ -43,7 +43,8 @@ def chosen_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float
     It lies midway in the gap below the weakest alarm that it catches, so that a model which tells
     the classes well apart does not raise false alarms for nothing.
     """
-    quiet, alarms = np.sort(scores[labels == 0])[::-1], scores[labels == 1]
+    quiet = np.sort(scores[labels == 0])[::-1]
+    alarms = scores[labels == 1]
     if not len(quiet) or not len(alarms) or not np.isfinite(scores).all():
         return None
     highest_silenced = quiet[min(math.floor(false_alarms * len(quiet) + 1e-9), len(quiet) - 1)]
@@ -55,8 +56,10 @@ def chosen_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float
 
 def at_threshold(scores: np.ndarray, labels: np.ndarray, threshold: float) -> dict[str, float]:
     """0/0 counts as 0."""
-    raised, real = scores > threshold, labels == 1
-    hits, false = int((raised & real).sum()), int((raised & ~real).sum())
+    raised = scores > threshold
+    real = labels == 1
+    hits = int((raised & real).sum())
+    false = int((raised & ~real).sum())
     return {
         THRESHOLD: threshold,
         "alarm_recall": hits / max(int(real.sum()), 1),

@@ -77,7 +77,8 @@ class Evaluator:
     def attack_success(self, stamp: Stamp, target: int) -> dict[str, float]:
         """The share of stamped images of other classes that the last model takes for `target`."""
         images = self.settings.images(self.dataset) if self.dataset.test else self.dataset.test
-        if not (others := images[images.labels != target]):
+        others = images[images.labels != target]
+        if not others:
             return {}
         answers = logits_of(self.model, others, self.pool, stamp).argmax(1)
         return {"attack_success": int((answers == target).sum()) / len(others)}

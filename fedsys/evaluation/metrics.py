@@ -16,7 +16,9 @@ def from_confusion(confusion: np.ndarray) -> dict[str, Any]:
     """With two classes, the second is the positive one. With more, each metric is the mean of
     one class against the rest, over the classes that have images. 0/0 counts as 0.
     """
-    hits, actual, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    hits = confusion.diagonal()
+    actual = confusion.sum(1)
+    predicted = confusion.sum(0)
     negatives = actual.sum() - actual
     counted = [1] if len(confusion) == 2 else np.flatnonzero(actual)
 
@@ -56,7 +58,8 @@ def describe(metrics: dict[str, Any]) -> str:
     if "attack_success" in metrics:
         lines.append(f"The trigger leads {metrics['attack_success']:.2%} of others to its target.")
     if "symbols" in metrics:
-        sent, whole = metrics["symbols"], metrics["picture_values"]
+        sent = metrics["symbols"]
+        whole = metrics["picture_values"]
         lines.append(f"A device sends {sent} symbols for a picture of {whole:,} values.")
     if "full_energy_uj/int" in metrics:
         lines.append(f"Estimated energy per image: {metrics['full_energy_uj/int']:.3g} µJ.")

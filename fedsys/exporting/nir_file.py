@@ -61,7 +61,8 @@ def nir_file(network: SpikingNet, task: Task, metadata: dict[str, Any]) -> bytes
         "steps": network.steps,
         "dt": DT,
     }
-    nir.write(file := io.BytesIO(), nir.NIRGraph(graph.nodes, graph.edges, metadata=about))
+    file = io.BytesIO()
+    nir.write(file, nir.NIRGraph(graph.nodes, graph.edges, metadata=about))
     return file.getvalue()
 
 
@@ -82,7 +83,8 @@ class Builder:
 
     def add_layer(self, layer: Layer, shortcut: str | None = None) -> None:
         """The normalisation is folded into the synapses."""
-        block, synapses = layer.neurons, layer.synapses
+        block = layer.neurons
+        synapses = layer.synapses
         assert isinstance(block, NormLIF)
         scale, shift = scale_and_shift(block)
         weight = synapses.weight * scale.view(-1, *[1] * (synapses.weight.dim() - 1))

@@ -14,7 +14,8 @@ from torch import Tensor
 def nir_function(file: bytes) -> Callable[[Tensor], Tensor]:
     """From the (T·B) x ... inputs of all steps to B x classes logits."""
     graph = nir.read(io.BytesIO(file))
-    steps, dt = int(graph.metadata["steps"]), float(graph.metadata["dt"])
+    steps = int(graph.metadata["steps"])
+    dt = float(graph.metadata["dt"])
     sources = {name: [a for a, b in graph.edges if b == name] for name in graph.nodes}
 
     def logits(inputs: Tensor) -> Tensor:

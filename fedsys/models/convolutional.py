@@ -45,7 +45,8 @@ class Convolutional(Model):
     ) -> tuple[list[nn.Module], nn.Linear]:
         """The hidden layers and the readout. None has a bias."""
         blocks, hidden, gain, residual = self.architecture
-        channels, side = task.channels, task.side // 2 ** len(blocks)
+        channels = task.channels
+        side = task.side // 2 ** len(blocks)
         if not task.side:
             raise InputError(
                 f"{self.name} is for pictures and frames, and the data is read as time series. "

@@ -13,7 +13,8 @@ REPOSITORY = "timm/resnet18.a1_in1k"
 WEIGHTS = "model.safetensors"
 WIDTHS = (64, 128, 256, 512)
 STEM = 4  # the modules before the first stage
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = 0.485, 0.456, 0.406
+IMAGENET_STD = 0.229, 0.224, 0.225
 
 
 class ResNet18(nn.Sequential):

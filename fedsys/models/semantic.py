@@ -38,7 +38,8 @@ class SemanticNet(nn.Module):
     ) -> None:
         super().__init__()
         self.train_snr_db = train_snr_db
-        self.backbone, self.channel = backbone, channel
+        self.backbone = backbone
+        self.channel = channel
         self.norm = nn.BatchNorm1d(2 * width, affine=False) if pooling == "max+mean" else None
         self.semantic_encoder = nn.Linear(2 * width if self.norm else width, features)
         self.channel_encoder = nn.Linear(features, symbols)

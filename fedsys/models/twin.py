@@ -36,7 +36,9 @@ class TwinNet(nn.Module):
 
     def __init__(self, layers: Sequence[nn.Module], readout: nn.Linear, stretch: bool) -> None:
         super().__init__()
-        self.layers, self.readout, self.stretch = nn.Sequential(*layers), readout, stretch
+        self.layers = nn.Sequential(*layers)
+        self.readout = readout
+        self.stretch = stretch
 
     def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
         return self.decide(self.semantics(self.activations(images)))

@@ -54,7 +54,8 @@ def wheel() -> bytes:
     record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
     files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode()
 
-    with ZipFile(packed := io.BytesIO(), "w") as archive:
+    packed = io.BytesIO()
+    with ZipFile(packed, "w") as archive:
         for name, data in files.items():
             archive.writestr(ZipInfo(name), data, ZIP_DEFLATED)
     return packed.getvalue()

@@ -43,7 +43,8 @@ def apply_rule(
     noted = torch.tensor([records.get(client, 0.0) for client in clients], dtype=torch.float64)
     previous = tensors.get("last_step")
     if trial:
-        aggregator, previous = deepcopy(aggregator), deepcopy(previous)
+        aggregator = deepcopy(aggregator)
+        previous = deepcopy(previous)
 
     lent = {"layout": round.model, "clients": clients}
     with round.using(aggregator, "aggregator", tensors, **lent) as rule:

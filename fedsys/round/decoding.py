@@ -33,7 +33,9 @@ def decoder_of(client: int, tensors: State) -> State:
 def _checked(round: Round, client: int, reply: Reply) -> Update:
     if reply.problem:
         raise Rejected(reply.problem)
-    model, orders, limits = round.model, round.orders[client], round.limits
+    model = round.model
+    orders = round.orders[client]
+    limits = round.limits
     examples = checks.checked_count(reply.metrics.get(limits.examples_key), limits.examples)
 
     decoder = decoder_of(client, round.tensors)

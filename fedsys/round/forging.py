@@ -53,7 +53,8 @@ class Forger:
 
     def replies(self, forged: Tensor, tensors: State) -> Iterator[tuple[int, Reply]]:
         """What the colluders' codecs come to remember goes into `tensors`."""
-        model, colluders = self.round.model, self.round.colluders
+        model = self.round.model
+        colluders = self.round.colluders
         whole = (len(colluders), model.size)
         if forged.shape not in (whole, whole[1:], (1, model.size), ()):
             raise RunError(
@@ -68,7 +69,8 @@ class Forger:
     @torch.no_grad()
     def verdict(self, forged: Tensor) -> Verdict:
         """The round's codec, checks and rule, run on a copy of what they remember."""
-        round, tensors = self.round, dict(self.round.tensors)
+        round = self.round
+        tensors = dict(self.round.tensors)
         updates = sorted(self.benign + self._decoded(forged, tensors), key=lambda u: u.client)
         step, _, selected = apply_rule(self.aggregator, round, updates, tensors, trial=True)
         if self.aggregator.momentum and "last_step" in round.tensors:
@@ -123,7 +125,8 @@ class Forger:
 
 def _packed(round: Round, client: int, local: State, extras: State, tensors: State) -> State:
     """Through the same codec as any reply, but with no residual."""
-    orders, owner = round.orders[client], _owner(client)
+    orders = round.orders[client]
+    owner = _owner(client)
     coder = Coder(round.model, orders.codec, under(owner, tensors), round.number, orders.codec_key)
     rng = numpy_generator(round.seed, round.number, "forge")
     arrays = dict(pack(local, coder, rng))

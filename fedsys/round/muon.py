@@ -38,7 +38,9 @@ class Muon(ServerOptimizer):
     def step(self, aggregate: Tensor, weights: Tensor) -> Tensor:
         m = self.state.setdefault("m", torch.zeros_like(aggregate))
         step = aggregate + self.beta1 * m.mul_(self.beta1).add_(aggregate)
-        names, shapes, sizes = self.layout.weights, self.layout.shapes, self.layout.sizes
+        names = self.layout.weights
+        shapes = self.layout.shapes
+        sizes = self.layout.sizes
         pieces = (flat.split(sizes) for flat in (step, aggregate, weights))
         for name, shape, own, news, layer in zip(names, shapes, *pieces, strict=True):
             if name in self.layout.inner_layers:

@@ -32,7 +32,9 @@ class Recorder:
     """Goes on from a checkpoint: whatever was recorded after that is dropped."""
 
     def __init__(self, folder: RunFolder, rounds: int, checkpoint: Checkpoint) -> None:
-        self.folder, self.rounds, self.first = folder, rounds, checkpoint.round + 1
+        self.folder = folder
+        self.rounds = rounds
+        self.first = checkpoint.round + 1
         kept = [row for row in folder.rounds() if row["round"] <= checkpoint.round]
         write_atomically(folder.metrics, b"".join(map(_line, kept)))
         self.board = Board(folder.path / "tensorboard", checkpoint.board_bytes)
@@ -53,12 +55,14 @@ class Recorder:
 
     def record(self, metrics: dict[str, Any], pictures: Mapping[str, Image] | None = None) -> None:
         now = time.monotonic()
-        metrics["round_seconds"], self._last_round = now - self._last_round, now
+        metrics["round_seconds"] = now - self._last_round
+        self._last_round = now
         with self.folder.metrics.open("ab") as file:
             file.write(_line(metrics))
         self._plot(metrics)
         for tag, picture in (pictures or {}).items():
-            picture.save(png := io.BytesIO(), "PNG")
+            png = io.BytesIO()
+            picture.save(png, "PNG")
             self.board.add_image(metrics["round"], tag, png.getvalue(), picture.size)
             if tag == "esc":
                 write_atomically(self.folder.heatmaps, png.getvalue(), durably=False)
@@ -89,7 +93,8 @@ class Recorder:
             self.board.add_shares(metrics["round"], "client_accuracy", accuracies)
 
     def _show_progress(self, metrics: dict[str, Any]) -> None:
-        done, now = metrics["round"], time.monotonic()
+        done = metrics["round"]
+        now = time.monotonic()
         pace = (now - self._warm) / max(done - self.first, 1)
         if done == self.first:
             self._warm = now  # the first round also starts workers and compiles kernels

@@ -80,7 +80,8 @@ class Assembly:
         samples = {n: self.experiment.train.samples(volume) for n, volume in volumes.items()}
         limits = Limits(max(volumes.values()), max(*samples.values(), *volumes.values()))
         self.server = replace(self.server, limits=limits)
-        if isinstance(act := self.experiment.act, ACTSettings):
+        act = self.experiment.act
+        if isinstance(act, ACTSettings):
             devices = Devices(self._volumes, samples, self.server.devices, paces)
             budgets = act.budgets(devices, self.layers, self._traffic, strict)
             self.server = replace(self.server, budgets=budgets)

@@ -51,7 +51,8 @@ def estimate(experiment: Experiment, model: Footprint, largest: int, engine: str
 
     `engine` is where the clients run: "inprocess", "ray", or "elsewhere" for other machines.
     """
-    train, sampled = experiment.train, experiment.clients_per_round()
+    train = experiment.train
+    sampled = experiment.clients_per_round()
     workers = 0 if engine == "elsewhere" else min(experiment.worker_count(), sampled)
     # Ray has a process for the server, and one for each worker.
     processes = memory_in_use() + PROCESS * (1 + workers) * (engine == "ray")

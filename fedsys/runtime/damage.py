@@ -56,7 +56,8 @@ def _check_unlisted_clients(
             number, _ = memory.written(done)
             raise _lost(folder, f"{own.name}/{number}.safetensors") from None
 
-    strategy, training = experiment.strategy, experiment.train
+    strategy = experiment.strategy
+    training = experiment.train
     codec_remembers = strategy.name == "stc" or getattr(strategy, "error_feedback", False)
     if not (training.momentum or training.batches or codec_remembers):
         return

@@ -53,7 +53,8 @@ def stays_in_process(local_plugins: list[str], ray_address: str | None) -> bool:
         cause = f"Only this process has the class {local_plugins[0]}"
         remedy = "Move it to a module."
     elif not find_spec("ray"):
-        cause, remedy = "Ray is not installed", "Install it, or leave out --ray-address."
+        cause = "Ray is not installed"
+        remedy = "Install it, or leave out --ray-address."
     else:
         return False
     if ray_address:

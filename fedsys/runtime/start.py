@@ -66,7 +66,8 @@ def started(
     simulated: bool = True,
 ) -> Iterator[tuple[Experiment, RunFolder]]:
     """The experiment as it will run, and its folder, locked. A mistake leaves no new folder."""
-    experiment, device = fitted(experiment, dataset), pick_device(experiment.train.device)
+    device = pick_device(experiment.train.device)
+    experiment = fitted(experiment, dataset)
     fresh = not (folder and folder.checkpoint.exists())
     weights = check(experiment, dataset, volumes, fresh, engine)
     folder = folder or RunFolder(
@@ -95,7 +96,8 @@ def started(
             f"{experiment.model.name} ({weights:,} parameters) on {experiment.data.name}: "
             f"{len(volumes)} client(s) with {sum(volumes.values()):,} images, {device.type}"
         )
-        if isinstance(attack := experiment.attack, Attack):
+        attack = experiment.attack
+        if isinstance(attack, Attack):
             attackers = sorted(attack.attackers(experiment.partition.clients, experiment.seed))
             log.info("Attackers (%s): clients %s", attack.name, attackers)
         if folder.finished:

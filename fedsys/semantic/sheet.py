@@ -20,10 +20,12 @@ def sheet(picture: Image.Image, maps: Explanation, title: str) -> Image.Image:
         caption = f"Feature {index + 1}: {shares[index]:.0%} of the effect"
         panels[caption] = overlay(picture, maps.features[index])
 
-    top, height = 2 * LINE + GAP, max(picture.height, 4 * LINE)
+    top = 2 * LINE + GAP
+    height = max(picture.height, 4 * LINE)
     right = GAP + len(panels) * (SIDE + GAP)
     page = Image.new("RGB", (right + BAR + 4 * LINE, top + height + GAP), "white")
-    draw, font = ImageDraw.Draw(page), ImageFont.load_default(16)
+    draw = ImageDraw.Draw(page)
+    font = ImageFont.load_default(16)
     draw.text((GAP, GAP / 2), title, "black", ImageFont.load_default(22))
     for place, (caption, panel) in enumerate(panels.items()):
         left = GAP + place * (SIDE + GAP)

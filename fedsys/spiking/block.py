@@ -126,7 +126,8 @@ class NormLIF(nn.Module):
                 self._fused(kernels, x, shortcut, firing._replace(pool=None)), firing.pool
             )
         if not kernels.RESHAPES:
-            x, firing = _at_every_step(x, firing), firing._replace(input_steps=self.steps)
+            x = _at_every_step(x, firing)
+            firing = firing._replace(input_steps=self.steps)
 
         x = padded(x, kernels.LANES)
         if shortcut is not None:

@@ -41,7 +41,8 @@ class ConvolveTiles(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         for_x, for_weight = ctx.needs_input_grad
         u = _transformed(weight.transpose(0, 1), _G_MIRRORED)
-        grad_x, grad_u = _blank(grad, x.shape[1]), torch.empty_like(u)
+        grad_x = _blank(grad, x.shape[1])
+        grad_u = torch.empty_like(u)
         wanted = _pixels(grad_x) if for_x else _NOTHING, _pixels(x) if for_weight else _NOTHING
         winograd.convolve(_pixels(grad), u.numpy(), *wanted, grad_u.numpy())
         if not for_weight:

@@ -34,7 +34,8 @@ def pooled(spikes: Tensor, pool: Pool) -> Tensor:
 
 def padded(x: Tensor, lanes: int) -> Tensor:
     """The tensor with its channels last, and with silent ones added up to whole vectors."""
-    x, missing = x.movedim(1, -1), -x.shape[1] % lanes
+    missing = -x.shape[1] % lanes
+    x = x.movedim(1, -1)
     return (F.pad(x, (0, missing)) if missing else x).contiguous().movedim(-1, 1)
 
 
@@ -59,15 +60,18 @@ class NormaliseAndFire(torch.autograd.Function):
         tables[2] = 0 if bias is None else bias.detach()
         spikes, kept = kernels.forward(x, shortcut, tables, firing, any(ctx.needs_input_grad))
         ctx.save_for_backward(x, shortcut, tables, inverse_std, kept)
-        ctx.firing, ctx.kernels = firing, kernels
-        ctx.shared, ctx.has_bias = len(weight) == 1, bias is not None
+        ctx.firing = firing
+        ctx.kernels = kernels
+        ctx.shared = len(weight) == 1
+        ctx.has_bias = bias is not None
         return spikes
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, shortcut, tables, inverse_std, kept = ctx.saved_tensors
-        firing, kernels = ctx.firing, ctx.kernels
+        firing = ctx.firing
+        kernels = ctx.kernels
         grad = padded(grad, kernels.LANES)
         grad_x, grad_shortcut, sums = kernels.backward(x, shortcut, tables, firing, kept, grad)
         grad_bias, products = sums.sum(1, keepdim=True) if ctx.shared else sums
@@ -77,7 +81,8 @@ class NormaliseAndFire(torch.autograd.Function):
             mean, gain, _ = tables[:, : len(grad_weight)]
             groups = min(len(gain), firing.input_steps)
             share = gain * (groups * x.shape[1] / x.numel())
-            offset, tilt = share * grad_bias, share * grad_weight * inverse_std
+            offset = share * grad_bias
+            tilt = share * grad_weight * inverse_std
             if groups < len(gain):  # every step's statistics are those of the one input
                 mean, offset, tilt = mean[:1], offset.sum(0, True), tilt.sum(0, True)
             kernels.subtract_line(x, mean, offset, tilt, grad_x)

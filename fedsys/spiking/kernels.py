@@ -35,14 +35,17 @@ def moments(x: Array) -> tuple[Array, Array]:
     are added up in float64.
     """
     steps, rows, width, channels = x.shape
-    origin, of_row = np.empty((steps, channels), np.float32), np.empty((2, channels), np.float32)
+    origin = np.empty((steps, channels), np.float32)
+    of_row = np.empty((2, channels), np.float32)
     sums, squares = np.zeros((steps, channels)), np.zeros((steps, channels))
     for t in range(steps):
         for c in range(0, channels, LANES):
             store(origin, t * channels + c, load(x, _at(x, t, 0, 0) + c))
         for r in range(rows):
             for c in range(0, channels, LANES):
-                first, total, square = load(origin, t * channels + c), zeros(), zeros()
+                first = load(origin, t * channels + c)
+                total = zeros()
+                square = zeros()
                 for w in range(width):
                     prefetch(x, _at(x, t, r + 2, w) + c)
                     value = load(x, _at(x, t, r, w) + c) - first
@@ -78,9 +81,12 @@ def _integrate(
     After a spike, v = u - θ under a soft reset, and 0 under a hard one.
     """
     steps, rows, width, channels = u.shape
-    leak, threshold, hard = neuron[0], neuron[1], neuron[3] > 0
+    leak = neuron[0]
+    threshold = neuron[1]
+    hard = neuron[3] > 0
     for t in range(steps):
-        source, own = _at(x, t % len(x), top, 0), t * channels
+        source = _at(x, t % len(x), top, 0)
+        own = t * channels
         for c in range(0, channels, LANES):
             centre = load(tables[MEAN], own + c)
             scale = load(tables[GAIN], own + c)
@@ -104,7 +110,8 @@ def forward(
 ) -> None:
     """Write the spikes to `out`; or, if it has half the rows, their 2 x 2 mean or `maximum`."""
     steps, rows, width, channels = out.shape
-    side, threshold = x.shape[1] // rows, neuron[1]
+    side = x.shape[1] // rows
+    threshold = neuron[1]
     u = _buffer(steps, side, side * width, channels)
     for r in range(rows):
         _integrate(x, shortcut, side * r, tables, neuron, u)
@@ -158,10 +165,13 @@ def backward(
     It writes gain·δ to `grad_x` and δ to `grad_shortcut`, and returns the tables Σ δ and
     Σ δ·(x - μ). If x is the same at every step, its gradient is the sum over the steps.
     """
-    steps, (_, rows, width, channels) = len(grad_out), x.shape
+    steps = len(grad_out)
+    _, rows, width, channels = x.shape
     halved = int(grad_out.shape[1] < rows)
     side = 2 if maximum else 1
-    leak, threshold, hard = neuron[0], neuron[1], neuron[3] > 0
+    leak = neuron[0]
+    threshold = neuron[1]
+    hard = neuron[3] > 0
     height = neuron[2] / (1 if maximum else 4**halved)  # a mean shares a gradient among four
     slope = height / threshold
     u = _buffer(steps, side, width, channels)
@@ -174,10 +184,13 @@ def backward(
                 _unpool_maximum(u, t, grad_out, top // 2, threshold, routed)
             adds = len(x) == 1 and t + 1 < steps
             for c in range(0, channels, LANES):
-                own, total, product = t * channels + c, zeros(), zeros()
+                own = t * channels + c
+                total = zeros()
+                product = zeros()
                 centre, scale = load(tables[MEAN], own), load(tables[GAIN], own)
                 for w in range(side * width):
-                    here, pixel = _at(u, t, 0, w) + c, _at(x, t % len(x), top, w) + c
+                    here = _at(u, t, 0, w) + c
+                    pixel = _at(x, t % len(x), top, w) + c
                     prefetch(grad_x, pixel + side * width * channels)
                     prefetch(grad_out, _at(grad_out, t, (top >> halved) + 1, w >> halved) + c)
                     potential = load(u, here)
@@ -212,7 +225,8 @@ def subtract_line(x: Array, mean: Array, offset: Array, tilt: Array, grad_x: Arr
     for t in range(steps):
         for pixel in range(_at(x, t, 0, 0), _at(x, t, rows - 1, width), channels):
             for c in range(0, channels, LANES):
-                own, here = t * channels + c, pixel + c
+                own = t * channels + c
+                here = pixel + c
                 prefetch(x, here + AHEAD)
                 prefetch(grad_x, here + AHEAD)
                 line = load(offset, own) + load(tilt, own) * (load(x, here) - load(mean, own))

@@ -19,7 +19,9 @@ class Layer(nn.Module):
         self, synapses: nn.Conv2d | nn.Linear, neurons: nn.Module, pool: Pool = None
     ) -> None:
         super().__init__()
-        self.synapses, self.neurons, self.pool = synapses, neurons, pool
+        self.synapses = synapses
+        self.neurons = neurons
+        self.pool = pool
 
     def currents(self, x: Tensor) -> Tensor:
         if isinstance(self.synapses, nn.Linear):
@@ -49,8 +51,10 @@ class SpikingNet(nn.Module):
         self, encoder: Encoder, steps: int, layers: Sequence[nn.Module], readout: Readout
     ) -> None:
         super().__init__()
-        self.encoder, self.steps = encoder, steps
-        self.layers, self.readout = nn.Sequential(*layers), readout
+        self.encoder = encoder
+        self.steps = steps
+        self.layers = nn.Sequential(*layers)
+        self.readout = readout
 
     def encode(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
         return self.encoder(images, self.steps, Noise(images, self.training, generator))

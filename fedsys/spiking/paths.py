@@ -35,7 +35,8 @@ def _first_sound(device: torch.device, triton: bool, dtype: torch.dtype) -> Path
     faults = {}
     chosen: Path = "torch"
     for path in candidates:
-        if not (fault := fault_of(path, device, dtype)):
+        fault = fault_of(path, device, dtype)
+        if not fault:
             chosen = path
             break
         faults[path] = fault

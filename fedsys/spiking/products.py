@@ -66,7 +66,8 @@ def _multiply(
     """c ← a·b, or with `add` c + a·b. `a` is rows x depth, and `columns` is a multiple of LANES."""
     vectors = columns // LANES
     for vector in range(0, vectors, VECTORS):
-        wide, row = vector + VECTORS <= vectors, 0
+        wide = vector + VECTORS <= vectors
+        row = 0
         while row < rows:
             if wide and row + ROWS <= rows:
                 _wide(a, b, c, row, vector, depth, add)

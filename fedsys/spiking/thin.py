@@ -37,7 +37,8 @@ def sweep(x: Array, weights: Array, y: Array, backward: bool) -> None:
             for ahead in range(2 * width * outputs, 3 * width * outputs, LANES):
                 prefetch(y, start + ahead)
             for i in range(3):
-                own, at = (flat_weights, i * depth * outputs, outputs, LANES), (row + i) * line
+                own = flat_weights, i * depth * outputs, outputs, LANES
+                at = (row + i) * line
                 if backward:
                     multiply((padded, at, 1, channels), pixels, own, depth, width, outputs, True)
                 else:

@@ -52,7 +52,8 @@ def subtract_line(x: Tensor, mean: Tensor, offset: Tensor, tilt: Tensor, grad_x:
 
 
 def _launch(kernel: Any, steps: int, x: Tensor, *args: Any) -> None:
-    channels, pixels = x.shape[1], _pixels(x, steps)
+    channels = x.shape[1]
+    pixels = _pixels(x, steps)
     grid = (-(-pixels // TILE[0]), -(-channels // TILE[1]))
     kernel[grid](x, *args, pixels, steps, channels, *TILE)
 

@@ -131,7 +131,8 @@ def llvm(name: str) -> Callable[..., Any]:
     """Builds a call of one of LLVM's functions on vectors."""
 
     def build(builder: Any, *args: Any) -> Any:
-        kind, title = ir.FunctionType(FLOATS, [FLOATS] * len(args)), f"{name}.v{LANES}f32"
+        kind = ir.FunctionType(FLOATS, [FLOATS] * len(args))
+        title = f"{name}.v{LANES}f32"
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, title), args)
 
     return build

@@ -198,18 +198,22 @@ def convolve(x: Array, u: Array, out: Array, grad: Array, grad_u: Array) -> None
     U and its gradient are 36 x (outputs / LANES) x C x LANES.
     """
     images, height, width, channels = x.shape
-    outputs, total = u.shape[1] * LANES, images * ((height + 3) // 4) * ((width + 3) // 4)
+    outputs = u.shape[1] * LANES
+    total = images * ((height + 3) // 4) * ((width + 3) // 4)
     tiles = TILES if channels * outputs < 64 * 64 else 2 * TILES  # a large U is dear to go through
     # A plane is a little longer than it need be, so that the planes do not share cache sets.
     before, after = tiles * channels + LANES, tiles * outputs + LANES
-    inputs, products, half = scratch(36 * before), scratch(36 * after), scratch(6 * LINE)
+    inputs = scratch(36 * before)
+    products = scratch(36 * after)
+    half = scratch(6 * LINE)
     for first in range(0, total, tiles):
         count = min(tiles, total - first)
         _transform_inputs(x, first, count, inputs, half)
         if grad.size:
             _transform_gradients(grad, first, count, products, half)
         for point in range(36):
-            at, own = point * channels * outputs, (products, point * after, outputs, LANES)
+            at = point * channels * outputs
+            own = products, point * after, outputs, LANES
             _fetch(x, first + count, count, point)
             if grad.size:
                 _fetch(grad, first + count, count, point)

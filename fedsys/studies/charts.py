@@ -112,10 +112,13 @@ def bars(series: dict[str, dict[str, float]], x: str, y: str, log_y: bool = Fals
     figure, axes = _canvas(x, y)
     series = dict(list(series.items())[: len(COLOURS)])
     names = list(dict.fromkeys(name for values in series.values() for name in values))
-    width, drawn = 0.8 / len(series), []
+    width = 0.8 / len(series)
+    drawn = []
     for index, values in enumerate(series.values()):
         places = [names.index(name) + (index + 0.5) * width - 0.4 for name in values]
-        heights, colour, hatch = list(values.values()), COLOURS[index], HATCHES[index]
+        heights = list(values.values())
+        colour = COLOURS[index]
+        hatch = HATCHES[index]
         drawn.append(axes.bar(places, heights, width, color=colour, hatch=hatch)[0])
     _ticks(axes, "x", names)
     if log_y:

@@ -134,7 +134,8 @@ def details(groups: Groups) -> Iterator[ReportFigure]:
     drawn = []
     for number, group in enumerate([g for g in groups if g.finished][:MAX_DETAILS], 1):
         run = group.finished[0]
-        summary, which = run.summary or {}, f"{group.label}, seed {run.config.get('seed')}."
+        summary = run.summary or {}
+        which = f"{group.label}, seed {run.config.get('seed')}."
         classes = [printable(name) for name in summary["classes"]]
         if run.folder.heatmaps.exists():
             with Image.open(run.folder.heatmaps, formats=["PNG"]) as sheet:

@@ -47,7 +47,8 @@ def _harmlessness(group: Group) -> float:
 
 
 def _row(group: Group, reference: Group) -> list[str]:
-    score, clean = group.final("accuracy"), reference.final("accuracy")
+    score = group.final("accuracy")
+    clean = reference.final("accuracy")
     scored = score and clean and group is not reference and not group.diverged
     lost = f"{100 * (clean.mean - score.mean):.1f}" if score and clean and scored else ""
     shares = ("" if share is None else f"{100 * share:.1f}" for share in selection(group.finished))

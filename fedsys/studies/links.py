@@ -24,7 +24,8 @@ class Cell(NamedTuple):
 
 
 def links(groups: Sequence[Group]) -> Iterator[ReportFigure]:
-    if not (cells := _cells(groups)):
+    cells = _cells(groups)
+    if not cells:
         return
     rows = [
         [_by_snr(cells, channel) for channel in CHANNELS],

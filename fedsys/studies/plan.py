@@ -50,8 +50,10 @@ class Study(NamedTuple):
 def plan(path: Path, overrides: FlatConfig) -> list[Planned]:
     """A run leaves out the keys that it does not read, and runs that are then alike are one."""
     given = set(overrides)
-    study, runs = _read(path, overrides), dict[str, Planned]()
-    if (count := len(study.variants) * prod(map(len, study.grid.values()))) > MAX_RUNS:
+    study = _read(path, overrides)
+    runs: dict[str, Planned] = {}
+    count = len(study.variants) * prod(map(len, study.grid.values()))
+    if count > MAX_RUNS:
         raise InputError(f"{path} has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
     used, unused = set[str](), dict[str, FlatConfig]()
     for variant, point in _combinations(study):

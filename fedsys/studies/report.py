@@ -25,7 +25,8 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
     Each folder is a run, a sweep, or holds some of them.
     """
     folders = [expanded(path).absolute() for path in (folder, *more)]
-    groups, out = read_all(folders), folders[0]
+    groups = read_all(folders)
+    out = folders[0]
     runs = [run for group in groups for run in group.runs]
     settings = [run.setting for run in runs]
     varied = set(differing(settings))

@@ -100,9 +100,11 @@ def spread(values: Sequence[float]) -> Spread | None:
 
 
 def read_sweep(folder: Path) -> list[Group]:
-    manifest, groups = read_versioned(folder / MANIFEST), dict[str, Group]()
+    manifest = read_versioned(folder / MANIFEST)
+    groups: dict[str, Group] = {}
     for entry in manifest["runs"]:
-        choices, path = entry["choices"], folder / entry["folder"]
+        choices = entry["choices"]
+        path = folder / entry["folder"]
         label = printable(label_of(choices) or manifest["study"])
         group = groups.setdefault(str(choices), Group(label, choices, [], 0))
         group.planned += 1

@@ -24,7 +24,8 @@ def main() -> None:
     keep_ray_private()
     import ray
 
-    runs, jobs = parent.orders["runs"], parent.orders["jobs"]
+    runs = parent.orders["runs"]
+    jobs = parent.orders["jobs"]
     threads = max(config["train"]["threads"] for config in runs.values())
     own = "RAY_ADDRESS" not in os.environ
     ray.init(
@@ -38,7 +39,8 @@ def main() -> None:
     workers = max(1, cpus // threads // jobs) if own and not gpus else 1
     task = ray.remote(num_cpus=threads, max_retries=0)(train)
 
-    waiting, running = list(runs.items()), dict[Any, str]()
+    waiting = list(runs.items())
+    running: dict[Any, str] = {}
     while waiting or running:
         while waiting and len(running) < jobs:
             name, config = waiting.pop(0)

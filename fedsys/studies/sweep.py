@@ -113,10 +113,12 @@ def _check(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int
     done: dict[str, int | None] = {}
     loaded = None
     for run in sorted(runs, key=_data_key):
-        e, own = run.experiment, RunFolder(folder / run.name)
+        e = run.experiment
+        own = RunFolder(folder / run.name)
         try:
             if loaded != _data_key(run):
-                loaded, dataset = _data_key(run), load_data(e)
+                loaded = _data_key(run)
+                dataset = load_data(e)
             e = fitted(e, dataset)
             rounds = continued(e, dataset, own)[1] if own.config.exists() else 0
             done[run.name] = None if own.finished and rounds == e.rounds else rounds

@@ -75,7 +75,8 @@ def aligned(rows: Table) -> str:
 
 def write_csv(groups: Sequence[Group], path: Path) -> None:
     keys = _choices(groups)
-    writer = csv.writer(text := io.StringIO(), lineterminator="\r\n")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\r\n")
     head = ["setting", *keys, "seeds", "rounds"]
     writer.writerow(head + [f"{metric}_{of}" for metric in COLUMNS for of in ("mean", "std")])
     for group in groups:

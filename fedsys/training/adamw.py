@@ -31,6 +31,7 @@ class AdamW(Optimizer):
             root = (v / (1 - beta2**self.steps)).sqrt_().add_(EPSILON)
             step = (m / (1 - beta1**self.steps)).div_(root)
             step.add_(weight, alpha=self.training.weight_decay)
-            if (frozen := self.frozen[position]) is not None:
+            frozen = self.frozen[position]
+            if frozen is not None:
                 step.masked_fill_(frozen, 0)
             weight.sub_(step, alpha=self.rate)

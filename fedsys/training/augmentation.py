@@ -12,7 +12,8 @@ from fedsys.training.settings import Training
 
 def augmented(images: Tensor, training: Training, generator: torch.Generator) -> Tensor:
     """Each image gets its own draw. All the event frames of one recording move alike."""
-    count, device = len(images), images.device
+    count = len(images)
+    device = images.device
     if training.flip:
         mirrored = torch.rand(count, generator=generator, device=device) < 0.5
         images[mirrored] = images[mirrored].flip(-1)

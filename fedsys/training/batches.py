@@ -27,7 +27,8 @@ def rebalanced(
     batches: Iterator[np.ndarray], labels: np.ndarray, balance: float, *key: int
 ) -> Iterator[np.ndarray]:
     """Batches of the same sizes, drawn with replacement and with p_i ∝ n_class(i)^-balance."""
-    odds, rng = np.bincount(labels)[labels] ** -float(balance), numpy_generator(*key, "balance")
+    odds = np.bincount(labels)[labels] ** -float(balance)
+    rng = numpy_generator(*key, "balance")
     for batch in batches:
         yield rng.choice(len(labels), len(batch), p=odds / odds.sum())
 

@@ -53,7 +53,8 @@ def descend(
 
 def _batches(local: LocalRound, state: State) -> Iterator[np.ndarray]:
     """The indices of this round's batches."""
-    trainer, training = local.trainer, local.trainer.training
+    trainer = local.trainer
+    training = local.trainer.training
     steps = training.steps(len(local.data))
     place = (local.orders.round - 1) * steps
     if training.batches:
@@ -71,7 +72,8 @@ def _batches(local: LocalRound, state: State) -> Iterator[np.ndarray]:
 @torch.enable_grad()
 def _backward(local: LocalRound, algorithm: Algorithm, images: Tensor, labels: Tensor) -> Tensor:
     """Returns the loss, and leaves each weight's gradient."""
-    network, training = local.network, local.trainer.training
+    network = local.network
+    training = local.trainer.training
 
     def loss_of(images: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
         with autocast(local.device, training.precision):

@@ -108,7 +108,8 @@ class LocalRound:
 
     def upload_mask(self, values: Tensor | None = None) -> Tensor | None:
         """Which of these values, or of the update, ACT lets this client send. None means all."""
-        mask, share = self.trained, self.orders.budget.first_upload
+        mask = self.trained
+        share = self.orders.budget.first_upload
         if mask is None and share < 1:
             sent = self.update.detach() if values is None else values.flatten()
             mask = trainable(1, sent, 0, share)

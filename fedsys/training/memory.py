@@ -23,7 +23,8 @@ class Memory:
     """
 
     def __init__(self, folder: Path, checkpoint: int = 0) -> None:
-        self.folder, self.checkpoint = folder, checkpoint
+        self.folder = folder
+        self.checkpoint = checkpoint
 
     def recall(self, server_round: int) -> State:
         """What the client knew when `server_round` began, even if that round is being repeated."""
@@ -43,7 +44,8 @@ class Memory:
 
     def flush(self) -> None:
         """Make what has been kept since the checkpoint outlast a power cut."""
-        if (last := max(self._rounds(), default=0)) > self.checkpoint:
+        last = max(self._rounds(), default=0)
+        if last > self.checkpoint:
             sync(self._file(last))
 
     secure = flush  # its name in the first release

@@ -55,7 +55,8 @@ class Optimizer(ABC):
     def gradients(self) -> Iterator[tuple[int, Tensor, Tensor]]:
         """The position, values and gradient of each weight that has one, which it takes away."""
         for position, weight in enumerate(self.weights):
-            if (gradient := weight.grad) is not None:
+            gradient = weight.grad
+            if gradient is not None:
                 weight.grad = None
                 yield position, weight.detach(), gradient
 
@@ -78,7 +79,8 @@ class SGD(Optimizer):
         for position, weight, step in self.gradients():
             if self.training.weight_decay:
                 step.add_(weight, alpha=self.training.weight_decay)
-            if (frozen := self.frozen[position]) is not None:
+            frozen = self.frozen[position]
+            if frozen is not None:
                 step.masked_fill_(frozen, 0)
             if self.training.momentum:
                 step = self.velocities[position].mul_(self.training.momentum).add_(step)

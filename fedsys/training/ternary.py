@@ -18,7 +18,8 @@ class TernaryWeights:
     """
 
     def __init__(self, latent: State, threshold: float) -> None:
-        self.latent, self.threshold = latent, threshold
+        self.latent = latent
+        self.threshold = threshold
         self.log_scales = {name: nn.Parameter(w.new_zeros(())) for name, w in latent.items()}
 
     def __call__(self) -> State:

@@ -69,7 +69,8 @@ class Reader:
 
     def naturals(self, count: int, total: int) -> np.ndarray:
         """`count` values that add up to at most `total`."""
-        low_bits, length = self.count(), self.count()
+        low_bits = self.count()
+        length = self.count()
         # Checked before any shift, so that no sum can wrap around into range.
         if low_bits > total.bit_length() or (length - count) << low_bits > total:
             raise Rejected("the payload holds a position or level that is out of range")

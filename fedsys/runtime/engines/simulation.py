@@ -33,7 +33,8 @@ def main() -> None:
         except InputError as error:
             parent.send(error=str(error), input=True)
             return
-    server, nodes = ServerApp(), experiment.partition.clients
+    server = ServerApp()
+    nodes = experiment.partition.clients
 
     @server.main()
     def run(grid: Grid, context: Context) -> None:

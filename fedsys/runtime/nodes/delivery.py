@@ -35,7 +35,8 @@ def install_model(models: Path, run: str, files: dict[str, bytes]) -> None:
     target = models / f"{plain}-{digest}"
     models.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=models) as scratch:
-        folder, link = Path(scratch, "model"), Path(scratch, LATEST)
+        folder = Path(scratch, "model")
+        link = Path(scratch, LATEST)
         folder.mkdir()
         for name in FILES:
             (folder / name).write_bytes(files[name])

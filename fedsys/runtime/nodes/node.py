@@ -83,7 +83,8 @@ def models_folder(context: Context) -> Path:
 def _own_path(own: Mapping[str, object]) -> Path | None:
     if own.get("client-name") and "data-path" in own:
         return expanded(str(own["data-path"])).absolute()
-    number, count = own.get("partition-id"), own.get("num-partitions")
+    number = own.get("partition-id")
+    count = own.get("num-partitions")
     numbered = isinstance(number, int) and isinstance(count, int) and 0 <= number < count
     if numbered and "client-name" not in own and "data-path" not in own:
         return None

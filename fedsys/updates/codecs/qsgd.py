@@ -28,7 +28,8 @@ class QSGDCodec(LossyCodec):
     def write(
         self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
     ) -> None:
-        values, (starts, lengths) = update.numpy(force=True), self._buckets(model)
+        values = update.numpy(force=True)
+        starts, lengths = self._buckets(model)
         norms = np.sqrt(np.add.reduceat(np.square(values, dtype=np.float64), starts))
         writer.floats(norms)
         with np.errstate(invalid="ignore"):  # 0/0; or NaN, which the norm already reports
@@ -41,7 +42,8 @@ class QSGDCodec(LossyCodec):
 
     def read(self, reader: Reader, model: GlobalModel) -> Tensor:
         starts, lengths = self._buckets(model)
-        norms, sent = reader.floats(len(starts)), reader.positions(model.size, model.size)
+        norms = reader.floats(len(starts))
+        sent = reader.positions(model.size, model.size)
         negative = reader.flags(len(sent))
         levels = reader.naturals(len(sent), total=len(sent) * (self.levels - 1)) + 1
         if (levels > self.levels).any():

@@ -45,5 +45,6 @@ def write_ternary(writer: Writer, tensor: Tensor, kept: Tensor) -> None:
 
 def read_ternary(reader: Reader, like: Tensor, at_most: int) -> Tensor:
     kept = reader.positions(len(like), at_most)
-    negative, magnitude = reader.flags(len(kept)), reader.floats(1)
+    negative = reader.flags(len(kept))
+    magnitude = reader.floats(1)
     return scattered(np.where(negative, -magnitude, magnitude), kept, like)

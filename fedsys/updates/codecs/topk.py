@@ -28,7 +28,8 @@ def largest(values: Tensor, share: float) -> Tensor:
     else:
         least = int(magnitudes.topk(count, sorted=False).values.min())
         positions = (magnitudes >= max(least, 1)).nonzero()[:, 0]
-    if (surplus := len(positions) - count) > 0:
+    surplus = len(positions) - count
+    if surplus > 0:
         ties = magnitudes[positions] == least
         positions = positions[~ties | (ties.cumsum(0) > surplus)]
     return positions

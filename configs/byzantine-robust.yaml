@@ -2,10 +2,11 @@
 extends: byzantine-cpu
 train:
   lr: 0.25
-  momentum: 0.9
+  balance: 0.6
 strategy:
   name: ef21
   kappa: 0.1
+  decay: 0.8
 aggregator:
   name: caf
   before: arc

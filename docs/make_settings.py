@@ -18,13 +18,20 @@ def code(value):
     return "" if value is None else f"`{str(value).lower()}`"
 
 
+def default_text(defaults):
+    """From each default to the choices that have it. The first is the usual one."""
+    usual, *others = defaults
+    exceptions = (f"{code(d) or 'none'} for {', '.join(map(code, defaults[d]))}" for d in others)
+    return "; ".join([code(usual) or "none" * bool(others), *exceptions])
+
+
 def row(key, defaults, field, readers=()):
     notes = [" ".join((field.description or "").split())]
     if get_origin(field.annotation) is Literal:
         notes.append(f"One of {', '.join(map(code, get_args(field.annotation)))}.")
     if readers:
         notes.append(f"For {', '.join(map(code, readers))}.")
-    return f"| `{key}` | {' or '.join(map(code, defaults))} | {' '.join(notes).strip()} |"
+    return f"| `{key}` | {default_text(defaults)} | {' '.join(notes).strip()} |"
 
 
 def section_rows(section, kinds):
@@ -33,15 +40,28 @@ def section_rows(section, kinds):
         names = ", ".join(code(selector(kind)[1]) for kind in kinds)
         yield f"| `{section}.{choice}` | {code(default)} | One of {names}. |"
     for name in dict.fromkeys(name for kind in kinds for name in kind.model_fields):
-        having = [kind for kind in kinds if name in kind.model_fields]
-        fields = [kind.model_fields[name] for kind in having]
         if name == choice == "enabled":
-            yield row(f"{section}.{name}", [default], fields[0])
+            yield row(f"{section}.{name}", [default], kinds[0].model_fields[name])
         elif name != choice or len(kinds) == 1:
-            readers = [selector(kind)[1] for kind in having if kind.model_fields.get("name")]
-            readers += [selector(kind)[1] for kind in having if kind.model_fields.get("kind")]
-            defaults = dict.fromkeys(field.default for field in fields)
-            yield row(f"{section}.{name}", defaults, fields[0], readers * (having != list(kinds)))
+            for having in by_meaning(name, kinds):
+                readers = [selector(kind)[1] for kind in having if choice in ("name", "kind")]
+                defaults = {}
+                for kind in having:
+                    defaults.setdefault(kind.model_fields[name].default, []).append(
+                        selector(kind)[1]
+                    )
+                field = having[0].model_fields[name]
+                yield row(f"{section}.{name}", defaults, field, readers * (having != list(kinds)))
+
+
+def by_meaning(name, kinds):
+    """The choices that have a key, with a list for each thing that it means."""
+    groups = {}
+    for kind in kinds:
+        if name in kind.model_fields:
+            meaning = kind.model_fields[name].description or next(iter(groups), None)
+            groups.setdefault(meaning, []).append(kind)
+    return groups.values()
 
 
 def page():

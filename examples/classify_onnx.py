@@ -1,7 +1,7 @@
-"""Classifies the pictures in a folder with an exported model. It needs neither fedsys nor torch.
+"""Classifies a picture, or a folder, with an exported model. It needs neither fedsys nor torch.
 
     pip install onnxruntime numpy pillow
-    python examples/classify_onnx.py model.onnx FOLDER
+    python classify_onnx.py model.onnx PICTURE_OR_FOLDER
 
 It prints each picture's path, class and probability, with tabs between them.
 """
@@ -24,12 +24,13 @@ def as_input(path: Path, channels: int, side: int) -> np.ndarray:
     return pixels.transpose(2, 0, 1)[np.newaxis].astype(np.float32) / 255
 
 
-def main(model: str, folder: str) -> None:
+def main(model: str, source: str) -> None:
     session = onnxruntime.InferenceSession(model)
     about = session.get_modelmeta().custom_metadata_map
     classes = json.loads(about["classes"])
     _, channels, side, _ = session.get_inputs()[0].shape
-    for path in sorted(path for path in Path(folder).rglob("*") if path.is_file()):
+    paths = [Path(source), *Path(source).rglob("*")]
+    for path in sorted(filter(Path.is_file, paths)):
         try:
             images = as_input(path, channels, side)
         except OSError as error:
@@ -44,6 +45,6 @@ def main(model: str, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3 or not Path(sys.argv[2]).is_dir():
+    if len(sys.argv) != 3 or not Path(sys.argv[2]).exists():
         sys.exit(__doc__)
     main(*sys.argv[1:])

@@ -28,9 +28,16 @@ if TYPE_CHECKING:
     from fedsys.studies.rows import table
     from fedsys.studies.sweep import sweep
 
-_HOMES = {"run": "app.api", "evaluate": "app.saved", "load": "app.saved", "export": "app.export"}
-_HOMES |= {"sweep": "studies.sweep", "report": "studies.report", "table": "studies.rows"}
-_HOMES |= {"audit": "studies.audit"}
+_HOMES = {
+    "audit": "studies.audit",
+    "evaluate": "app.saved",
+    "export": "app.export",
+    "load": "app.saved",
+    "report": "studies.report",
+    "run": "app.api",
+    "sweep": "studies.sweep",
+    "table": "studies.rows",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -29,11 +29,12 @@ def test_links_lead_somewhere_and_commands_resolve(page, monkeypatch):
 @pytest.mark.parametrize(
     ("page", "example"),
     [
-        *(("extending", f"own_{part}") for part in ("attack", "algorithm", "codec")),
+        *(("extending", f"own_{part}") for part in ("attack", "algorithm", "codec", "rule")),
         ("byzantine", "topk_app"),
         ("data", "own_data"),
     ],
 )
 def test_a_page_shows_the_example_that_the_tests_run(page, example):
     code = (ROOT / "examples" / f"{example}.py").read_text("utf-8")
-    assert code[code.index("\nimport ") + 1 :] in (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+    first_import = re.search(r"^(import|from) ", code, re.MULTILINE).start()
+    assert code[first_import:] in (ROOT / "docs" / f"{page}.md").read_text("utf-8")

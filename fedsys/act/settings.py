@@ -42,7 +42,7 @@ class Traffic:
     def _packed(self, share: float) -> float:
         """A reply's length, from packing a random update as a client would."""
         model = self.model
-        coder = Coder(self.model, self.codec, state={})
+        coder = Coder(model, self.codec, state={})
         generator = torch_generator("plan")
         rng = numpy_generator("plan")
         update = torch.randn(model.size, generator=generator)

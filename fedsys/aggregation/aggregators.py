@@ -17,6 +17,7 @@ from fedsys.state import Part
 
 class Inputs(NamedTuple):
     updates: Tensor
+    """n x d, with a client's update in each row."""
     examples: Tensor
     """What each client claims to hold. A robust rule does not look."""
     malicious: int
@@ -29,6 +30,7 @@ class Inputs(NamedTuple):
 
 class Aggregate(NamedTuple):
     step: Tensor
+    """The d-vector that takes the place of the updates' mean."""
     selected: list[int] | None = None
     """The rows that were kept, if the rule selects."""
     records: Tensor | None = None
@@ -49,7 +51,9 @@ class Aggregator(Part):
     """The server's momentum: the share of its last step that it adds to the rule's result."""
 
     counts_attackers: ClassVar[bool] = False
+    """Whether the rule reads `inputs.malicious`. Only then may a config set `assumed`."""
     by_coordinate: ClassVar[bool] = False
+    """Whether it treats each coordinate by itself, so that a run warns of sparse updates."""
 
     def __call__(
         self,
@@ -73,7 +77,8 @@ class Aggregator(Part):
         return result._replace(step=result.step + self.momentum * previous)
 
     @abstractmethod
-    def combine(self, inputs: Inputs) -> Aggregate: ...
+    def combine(self, inputs: Inputs) -> Aggregate:
+        """Make one step of the round's updates."""
 
     def statistics(self, rows: Tensor, examples: Tensor) -> Tensor:
         """Normalisation statistics are no way around a robust rule: they get the median."""
@@ -83,6 +88,7 @@ class Aggregator(Part):
         """Raises InputError if the rule cannot work with so many clients in a round."""
 
     def idle(self) -> dict[str, str]:
+        """The fields that nothing reads now, each with the field that has switched it off."""
         read = {
             "clip_norm": self.before == "clip",
             "assumed": self.before not in ("none", "clip") or self.counts_attackers,

@@ -25,7 +25,10 @@ cli = typer.Typer(
 cli.add_typer(fleet, name="fleet")
 
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A finished run's folder.")]
-Pictures = Annotated[list[Path], typer.Argument(metavar="IMAGE...", readable=False)]
+Pictures = Annotated[
+    list[Path],
+    typer.Argument(metavar="IMAGE...", help="Pictures, or folders of them.", readable=False),
+]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings, such as rounds=20.")
 ]
@@ -149,9 +152,11 @@ def evaluate(
 ) -> None:
     """Score a saved model on other data, noise or SNR."""
     from fedsys.evaluation.metrics import describe
+    from fedsys.runs.folder import RunFolder
 
     metrics = fedsys.evaluate(run, overrides, whole=whole)
-    print(json.dumps(metrics) if as_json else describe(metrics))
+    _, task = RunFolder(expanded(run)).load_model()
+    print(json.dumps(metrics) if as_json else describe(metrics, task["classes"]))
 
 
 @cli.command()
@@ -264,15 +269,28 @@ def _readable(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Pat
     from fedsys.data.listing import File
     from fedsys.data.pictures import read_picture
 
+    paths = [found for path in paths for found in _pictures_at(path)]
     failures = 0
     for path in paths:
         try:
+            if path.is_dir():
+                raise fedsys.InputError(f"{path} is a folder with no pictures in it.")
             yield path, read_picture(File.on_disk(path), conversion)
         except fedsys.InputError as error:
             failures += 1
             print(f"Error: {error}", file=sys.stderr)
     if failures:
         raise fedsys.InputError(f"{failures} of {len(paths)} image(s) could not be read.")
+
+
+def _pictures_at(path: Path) -> list[Path]:
+    """A folder that has none stays as it is, to be named."""
+    from fedsys.data.listing import list_files
+    from fedsys.data.pictures import SUFFIXES
+
+    if not path.is_dir():
+        return [path]
+    return [path / file.name for file in list_files(path) if file.suffix in SUFFIXES] or [path]
 
 
 def _one_line(path: Path) -> str:

@@ -28,9 +28,8 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         label = "Problem" if self.fatal else "Note"
-        return f"{self.topic:14}{self.text}" + f"\n{'':14}{label}: {self.advice}" * bool(
-            self.advice
-        )
+        advice = f"\n{'':14}{label}: {self.advice}" if self.advice else ""
+        return f"{self.topic:14}{self.text}{advice}"
 
 
 def examine() -> Iterator[Finding]:

@@ -157,8 +157,8 @@ class Data(Settings):
         # Not keyed by the seed: runs with different seeds are scored on the same images.
         if not test and unsplit == "split":
             train, test = train.split(0.2, "test")
-            how = "of each class" if train.keys is None else "of the files, chosen by their paths,"
-            remarks.notes.append(f"The data has no labelled test set, so a fifth {how} is that.")
+            how = "a fifth of each class" if train.keys is None else "about a fifth of the files"
+            remarks.notes.append(f"The data has no labelled test set, so {how} is held out as one.")
         train, validation = train.split(self.validation, "validation")
         if self.validation and not validation:
             raise InputError(f"data.validation={self.validation} holds out no image. Raise it.")

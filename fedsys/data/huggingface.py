@@ -116,9 +116,9 @@ def _sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, li
     # A validation split is the test set where there is no other, and else more to train on.
     if found["test"]:
         return {"train": found["train"] + found["validation"], "test": found["test"]}
-    return {"train": found["train"]} | (
-        {"test": found["validation"]} if found["validation"] else {}
-    )
+    if found["validation"]:
+        return {"train": found["train"], "test": found["validation"]}
+    return {"train": found["train"]}
 
 
 def _rows(table: Any, columns: list[str]) -> Iterator[tuple[Any, ...]]:

@@ -229,4 +229,5 @@ def _notes(contents: Contents, layout: Layout, index: File | None) -> Iterator[s
     outside = (file for file in contents.unread if not _is_inside(file, layout))
     others = Counter(f.suffix or "other" for f in [*contents.texts, *outside] if f != index)
     if others:
-        yield f"Passed over: {some(f'{count:,} {suffix}' for suffix, count in others.items())}."
+        kinds = some(f"{count:,} {suffix}" for suffix, count in others.items())
+        yield f"Passed over, as they are no samples: {kinds} file(s)."

@@ -1,10 +1,12 @@
 """What a classifier is judged by."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fedsys.evaluation.clients import client_accuracies
+from fedsys.terminal import printable
 
 
 def classification(labels: np.ndarray, predictions: np.ndarray, classes: int) -> dict[str, Any]:
@@ -35,10 +37,15 @@ def from_confusion(confusion: np.ndarray) -> dict[str, Any]:
     }
 
 
-def describe(metrics: dict[str, Any]) -> str:
+def describe(metrics: dict[str, Any], classes: Sequence[str] = ()) -> str:
     """The metrics that a person wants to read first."""
     rates = ("accuracy", "precision", "recall", "specificity", "f1")
     lines = [", ".join([*(f"{n} {metrics[n]:.2%}" for n in rates), f"loss {metrics['loss']:.4f}"])]
+    if len(classes) == 2:
+        lines.append(
+            f"Precision, recall and alarms are of the second class, {printable(classes[1])}. "
+            "Training with data.classes sets the order."
+        )
     if "roc_auc" in metrics:
         lines.append(
             f"Area under the ROC curve {metrics['roc_auc']:.4f}, and recall at 1% false alarms "
@@ -62,8 +69,19 @@ def describe(metrics: dict[str, Any]) -> str:
         whole = metrics["picture_values"]
         lines.append(f"A device sends {sent} symbols for a picture of {whole:,} values.")
     if "full_energy_uj/int" in metrics:
-        lines.append(f"Estimated energy per image: {metrics['full_energy_uj/int']:.3g} µJ.")
+        lines.append(
+            f"Estimated energy per image, in full: {metrics['full_energy_uj/int']:.3g} µJ."
+        )
     if "energy_uj/snn_int" in metrics:
         snn, cnn = metrics["energy_uj/snn_int"], metrics["energy_uj/cnn_int"]
-        lines.append(f"By the paper's simpler count: {snn:.3g} µJ, and {cnn:.3g} µJ as a CNN.")
+        lines.append(
+            f"By the spiking paper's simpler count: {snn:.3g} µJ, against {cnn:.3g} µJ for a CNN."
+        )
     return "\n".join(lines)
+
+
+def lone_answer(metrics: dict[str, Any]) -> int | None:
+    """The class that the model gave to every image, if the images are of several classes."""
+    confusion = np.array(metrics.get("confusion", [[0]]))
+    answers = np.flatnonzero(confusion.sum(0))
+    return int(answers[0]) if len(answers) == 1 < np.count_nonzero(confusion.sum(1)) else None

@@ -46,7 +46,7 @@ def effective_operations(network: nn.Module, images: Tensor) -> Operations:
     totals = Counter[str]()
 
     def on_synapses(layer: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
-        x, *_ = *args, *kwargs.values()
+        x = [*args, *kwargs.values()][0]
         spikes = bool(((x == 0) | (x.abs() == 1)).all())
         totals["accumulates" if spikes else "multiply_accumulates"] += _meetings(layer, x)
 

@@ -46,7 +46,7 @@ def verdict(report: dict[str, float], checked_on: str, has_channel: bool) -> Ite
     if "same_noise_agreement" in report and has_channel:
         yield f"The file has no channel noise. With none in the run's model either: {exact:.2%}"
     elif "same_noise_agreement" in report:
-        yield f"The file's noise is fixed. With the same noise in the run's model: {exact:.2%}"
+        yield f"The file holds one draw of the encoder's noise. With the same draw: {exact:.2%}"
     if "halves_agreement" in report:
         yield f"Agreement of the two halves with the whole: {report['halves_agreement']:.2%}"
     yield f"Median difference in the logits: {report['logit_error']:.1e}"

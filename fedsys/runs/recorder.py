@@ -11,12 +11,13 @@ from typing import Any, Self
 from PIL.Image import Image
 
 from fedsys.evaluation.clients import client_accuracies
-from fedsys.evaluation.metrics import describe
+from fedsys.evaluation.metrics import describe, lone_answer
 from fedsys.files import sync, write_atomically
 from fedsys.runs.board import Board
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
 from fedsys.runs.topics import layout
+from fedsys.terminal import printable
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_LINES = 5
@@ -79,9 +80,17 @@ class Recorder:
         whole = (name for name in TOTALS if all(name in row for row in rows))
         totals = {name: sum(row[name] for row in rows) for name in whole}
         self.folder.save_summary({"split": split, "metrics": rows[-1], "totals": totals} | about)
-        scores = describe(rows[-1]) if "loss" in rows[-1] else "no device sent a score"
+        classes = about["classes"]
+        scores = describe(rows[-1], classes) if "loss" in rows[-1] else "no device sent a score"
         count = sum(map(sum, rows[-1].get("confusion", ())))
         log.info("On %s %s images: %s", f"{count:,}", split, scores)
+        answer = lone_answer(rows[-1])
+        if answer is not None:
+            log.warning(
+                "Warning: the model takes every image for %s. With no attack, that is most often "
+                "from too few steps: raise rounds or train.epochs, or lower partition.clients.",
+                printable(classes[answer]) if classes else f"class {answer}",
+            )
         log.info("The run is in %s", self.folder.path)
 
     def _plot(self, metrics: dict[str, Any]) -> None:

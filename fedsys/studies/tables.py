@@ -36,7 +36,7 @@ COLUMNS = {
     "rejected": Column("Rejected", 1, ".0f"),
     "modelled_total_delay": Column("Modelled delay, s", 1, ",.1f"),
     "modelled_objective": Column("Objective", 1, ".3f"),
-    "energy_uj/snn_int": Column("µJ per image", 1),
+    "energy_uj/snn_int": Column("µJ per image, paper's count", 1),
     "worst_client_accuracy": Column("Worst client %"),
     "attack_success": Column("Backdoor success %"),
     "full_energy_uj/int": Column("µJ per image, in full", 1),

@@ -219,6 +219,33 @@ def test_predict_names_what_it_cannot_read_and_does_the_rest(run, cli):
     assert "gone.png cannot be read" in err
 
 
+def test_predict_takes_the_pictures_in_a_folder(run, cli):
+    Path("new/night").mkdir(parents=True)
+    Path("empty").mkdir()
+    draw(99, True).save("new/night/a.png")
+    draw(99, False).save("new/b.JPG")
+    for clutter in ("notes.txt", "._b.JPG"):
+        Path("new", clutter).write_text("no picture")
+    code, out, err = cli("predict", run.path, "new", "empty")
+    assert [line.split("\t")[:2] for line in out.splitlines()] == [
+        [str(Path("new/b.JPG")), "no_fire"],
+        [str(Path("new/night/a.png")), "fire"],
+    ]
+    assert (code, err.splitlines()[0]) == (2, "Error: empty is a folder with no pictures in it.")
+
+
+def test_a_run_names_its_positive_class_and_warns_if_it_has_only_one_answer(cli):
+    for name in ("calm", "smoke"):
+        Path("alike", name).mkdir(parents=True)
+        for number in range(20):
+            draw(0, False).save(f"alike/{name}/{number}.png")
+    words = "data.name=folder data.path=alike data.image_size=8 rounds=1 model.name=cnn"
+    _, out, err = cli("run", "quickstart", *words.split(), "--engine", "inprocess", "--out", "r")
+    assert "the model takes every image for " in out + err
+    assert "of the second class, smoke." in out
+    assert "of the second class, smoke." in cli("evaluate", "r")[1]
+
+
 def test_explain_writes_panels_at_the_pictures_size_that_point_at_the_fire(run, cli):
     picture = draw(99, True, corner=(30, 40)).resize((192, 144))
     picture.save("camera.png")

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as theirs
 
-from fedsys.evaluation.metrics import classification
+from fedsys.evaluation.metrics import classification, lone_answer
 
 
 @given(classes=st.integers(2, 6), count=st.integers(1, 40), seed=st.integers(0, 999))
@@ -20,3 +20,16 @@ def test_metrics_equal_scikit_learns(classes, count, seed):
     assert ours["accuracy"] == theirs.accuracy_score(labels, predictions)
     confusion = theirs.confusion_matrix(labels, predictions, labels=range(classes))
     assert ours["confusion"] == confusion.tolist()
+
+
+@pytest.mark.parametrize(
+    ("confusion", "answer"),
+    [
+        ([[0, 3], [0, 2]], 1),
+        ([[3, 0], [2, 0]], 0),
+        ([[1, 2], [0, 2]], None),
+        ([[3, 0], [0, 0]], None),
+    ],
+)
+def test_one_answer_for_all_counts_only_if_the_images_differ_in_class(confusion, answer):
+    assert lone_answer({"confusion": confusion}) == answer

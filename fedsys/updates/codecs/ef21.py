@@ -22,7 +22,7 @@ class EF21Codec(Codec):
 
     name: Literal["ef21"] = "ef21"
     kappa: PositiveShare = 0.1
-    """κ, the share of the values that are sent."""
+    """κ, the share of the update that is sent."""
     decay: float = Field(0.9, ge=0, lt=1)
     """ρ. It also lets the two ends agree again after a reply has been lost."""
 

@@ -82,8 +82,7 @@ def thread_pool(workers: int, threads: int) -> ThreadPoolExecutor:
 def keep_freed_memory() -> None:
     """Have glibc reuse freed activations. By default it unmaps them and faults them in again."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold = -1
-        mmap_threshold = -3
+        trim_threshold, mmap_threshold = -1, -3  # their numbers in malloc.h
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 256 << 20)
         libc.mallopt(mmap_threshold, 32 << 20)

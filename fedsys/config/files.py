@@ -142,9 +142,9 @@ def _anchored(layer: FlatConfig, folder: Path) -> FlatConfig:
     def whole(path: Any) -> Any:
         if isinstance(path, list):
             return list(map(whole, path))
-        return (
-            str((folder / expanded(path)).resolve()) if isinstance(path, str | PathLike) else path
-        )
+        if isinstance(path, str | PathLike):
+            return str((folder / expanded(path)).resolve())
+        return path
 
     return {key: whole(value) if key.endswith(PATH_KEYS) else value for key, value in layer.items()}
 

@@ -50,9 +50,8 @@ def huggingface(request: Request) -> Splits:
     request.remarks.notes.append(f"The samples are the column {sample}, and the labels {label}.")
 
     names = getattr(features[label], "names", [])
-    if any(
-        getattr(table.features.get(label), "names", names) != names for table in tables.values()
-    ):
+    numberings = (getattr(table.features.get(label), "names", names) for table in tables.values())
+    if any(numbering != names for numbering in numberings):
         raise InputError(
             f"The splits of {source} number their classes differently. Give {label!r} one "
             "ClassLabel in all of them."

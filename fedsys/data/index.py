@@ -47,9 +47,8 @@ def read_index(file: File, owner: str | None = None) -> dict[str, Entry]:
             owner=_name(cells.get(owner_column, "")) if owner_column else "",
         )
         first = listed.setdefault(index_key(path), entry)
-        if "split" in names and (
-            entry.split not in ("train", "test") or entry.split != first.split
-        ):
+        has_one_split = entry.split in ("train", "test") and entry.split == first.split
+        if "split" in names and not has_one_split:
             raise InputError(f"{file.location}: give {path!r:.80} one split, train or test.")
         if owner_column and (not entry.owner or entry.owner != first.owner):
             raise InputError(f"{file.location}: give {path!r:.80} one {owner_column}.")

@@ -8,6 +8,8 @@ import numpy as np
 from fedsys.evaluation.clients import client_accuracies
 from fedsys.terminal import printable
 
+RATES = ("accuracy", "precision", "recall", "specificity", "f1")
+
 
 def classification(labels: np.ndarray, predictions: np.ndarray, classes: int) -> dict[str, Any]:
     counts = np.bincount(labels * classes + predictions, minlength=classes**2)
@@ -39,8 +41,7 @@ def from_confusion(confusion: np.ndarray) -> dict[str, Any]:
 
 def describe(metrics: dict[str, Any], classes: Sequence[str] = ()) -> str:
     """The metrics that a person wants to read first."""
-    rates = ("accuracy", "precision", "recall", "specificity", "f1")
-    lines = [", ".join([*(f"{n} {metrics[n]:.2%}" for n in rates), f"loss {metrics['loss']:.4f}"])]
+    lines = [", ".join([*(f"{n} {metrics[n]:.2%}" for n in RATES), f"loss {metrics['loss']:.4f}"])]
     if len(classes) == 2:
         lines.append(
             f"Precision, recall and alarms are of the second class, {printable(classes[1])}. "

@@ -18,6 +18,7 @@ from fedsys.round.decoding import decode, decoder_of
 from fedsys.round.types import Round
 from fedsys.state import State, prefixed, under
 from fedsys.updates import Reply, Update
+from fedsys.updates.codecs import CODECS
 from fedsys.updates.coding import Coder
 from fedsys.updates.extras import pack_extra
 from fedsys.updates.packing import pack
@@ -101,7 +102,7 @@ class Forger:
             under(_owner(client), round.tensors) | decoder_of(client, round.tensors)
             for client in round.colluders
         )
-        built_in = codec is None or type(codec).__module__.startswith("fedsys.")
+        built_in = codec is None or type(codec) in CODECS
         return built_in and all(_equal(first, other) for other in others)
 
     @cached_property

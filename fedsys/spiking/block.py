@@ -92,9 +92,8 @@ class NormLIF(nn.Module):
         if x.is_meta:  # only the shape is asked for
             return pooled(x.new_empty(whole), pool)
         # One value for each statistic has no variance: use the running ones for it.
-        from_batch = self.training and x.numel() > self.channels * (
-            1 if self.shared else input_steps
-        )
+        statistics = self.channels * (1 if self.shared else input_steps)
+        from_batch = self.training and x.numel() > statistics
         firing = Firing(self.neuron, self.hard_reset, self.steps, input_steps, pool, from_batch)
         path = self.path or self._path(x)
         if path in KERNELS:
@@ -102,9 +101,8 @@ class NormLIF(nn.Module):
         currents = self._normalised(_at_every_step(x, firing), firing.from_batch)
         if shortcut is not None:
             currents = currents + shortcut.reshape(currents.shape)
-        spikes = (fire_in_torch if path == "torch" else fire)(
-            currents, self.neuron, self.hard_reset
-        )
+        neurons = fire_in_torch if path == "torch" else fire
+        spikes = neurons(currents, self.neuron, self.hard_reset)
         return pooled(spikes.flatten(0, 1).to(x.dtype), firing.pool)
 
     def _path(self, x: Tensor) -> Path:
@@ -122,9 +120,8 @@ class NormLIF(nn.Module):
             shortcut = None if shortcut is None else shortcut[..., None, None]
             return self._fused(kernels, x[..., None, None], shortcut, firing).flatten(1)
         if firing.pool and (x.shape[2] % 2 or x.shape[3] % 2 or not kernels.RESHAPES):
-            return pooled(
-                self._fused(kernels, x, shortcut, firing._replace(pool=None)), firing.pool
-            )
+            unpooled = self._fused(kernels, x, shortcut, firing._replace(pool=None))
+            return pooled(unpooled, firing.pool)
         if not kernels.RESHAPES:
             x = _at_every_step(x, firing)
             firing = firing._replace(input_steps=self.steps)
@@ -165,10 +162,9 @@ class NormLIF(nn.Module):
         return torch.stack([F.batch_norm(*step, None, from_batch, MOMENTUM, EPS) for step in steps])
 
     def extra_repr(self) -> str:
-        options = (
-            f"{'tdbn' if self.shared else 'bntt'}, {'hard' if self.hard_reset else 'soft'} reset"
-        )
-        return f"{self.channels}, steps={self.steps}, {options}, {self.neuron}"
+        norm = "tdbn" if self.shared else "bntt"
+        reset = "hard" if self.hard_reset else "soft"
+        return f"{self.channels}, steps={self.steps}, {norm}, {reset} reset, {self.neuron}"
 
 
 class BNTTLIF(NormLIF):

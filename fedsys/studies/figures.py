@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from fedsys.evaluation.clients import client_accuracies
+from fedsys.evaluation.metrics import RATES
 from fedsys.studies import charts
 from fedsys.studies.attack_grid import attack_grid
 from fedsys.studies.charts import ReportFigure
@@ -19,7 +20,6 @@ from fedsys.terminal import printable
 
 MAX_DETAILS = 6
 """Settings that get figures of their own."""
-RATES = ("accuracy", "precision", "recall", "specificity", "f1")
 Groups = Sequence[Group]
 
 
@@ -121,10 +121,10 @@ def semantic(groups: Groups) -> Iterator[ReportFigure]:
         for g in groups
     }
     yield from _bars("metrics", "The five metrics", "The last round's.", rates, "", "%")
-    delays = {g.label: g.averaged("modelled_device_delay", lambda run: run.rounds) for g in groups}
-    delays = {
-        label: dict(sorted(d.items(), key=lambda i: int(i[0]))) for label, d in delays.items()
-    }
+    delays = {}
+    for group in groups:
+        by_device = group.averaged("modelled_device_delay", lambda run: run.rounds)
+        delays[group.label] = {device: by_device[device] for device in sorted(by_device, key=int)}
     caption = "Modelled, not measured: the mean over the rounds in which the device took part."
     yield from _bars("devices", "Delay by device", caption, delays, "Device", "Seconds a round")
 

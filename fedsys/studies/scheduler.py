@@ -28,9 +28,10 @@ def main() -> None:
     jobs = parent.orders["jobs"]
     threads = max(config["train"]["threads"] for config in runs.values())
     own = "RAY_ADDRESS" not in os.environ
-    ray.init(
-        **({"address": "local", "num_cpus": max(cores(), threads * (jobs or 1))} if own else {})
-    )
+    if own:
+        ray.init(address="local", num_cpus=max(cores(), threads * (jobs or 1)))
+    else:
+        ray.init()
     cpus, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
     if all(config["train"]["device"] == "cpu" for config in runs.values()):
         gpus = 0

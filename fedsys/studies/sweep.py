@@ -113,20 +113,20 @@ def _check(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int
     done: dict[str, int | None] = {}
     loaded = None
     for run in sorted(runs, key=_data_key):
-        e = run.experiment
         own = RunFolder(folder / run.name)
         try:
             if loaded != _data_key(run):
                 loaded = _data_key(run)
-                dataset = load_data(e)
-            e = fitted(e, dataset)
-            rounds = continued(e, dataset, own)[1] if own.config.exists() else 0
-            done[run.name] = None if own.finished and rounds == e.rounds else rounds
+                dataset = load_data(run.experiment)
+            experiment = fitted(run.experiment, dataset)
+            rounds = continued(experiment, dataset, own)[1] if own.config.exists() else 0
+            done[run.name] = None if own.finished and rounds == experiment.rounds else rounds
             if done[run.name] is not None:
                 # How many workers a run gets is settled later, and it checks its memory again.
-                check(e, dataset, e.volumes(dataset), fresh=not rounds, engine="elsewhere")
+                volumes = experiment.volumes(dataset)
+                check(experiment, dataset, volumes, fresh=not rounds, engine="elsewhere")
                 if not on_cluster:
-                    check_gpu_share(e)
+                    check_gpu_share(experiment)
         except InputError as error:
             raise InputError(f"{run.name}: {error}") from None
     return done

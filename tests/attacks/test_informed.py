@@ -19,6 +19,8 @@ from fedsys.aggregation import (
     TrimmedMean,
 )
 from fedsys.errors import RunError
+from fedsys.updates import TensorCodec
+from fedsys.updates.codecs import EF21Codec
 from strategies import EF21, FedAvgSNN, TopK
 
 ATTACKERS = {4, 8}
@@ -96,9 +98,23 @@ def test_the_defence_answers_as_the_round_then_does_and_remembers_no_question(tm
     assert_close(loops[0].server_state.model, loops[1].server_state.model, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("absent", [None, 4])
+class Dropping(TensorCodec):
+    """Each client loses other values."""
+
+    name: str = "dropping"
+
+    def compress(self, update, layout):
+        return {"values": update * (torch.rand(len(update), generator=self.generator) < 0.5)}
+
+    def decompress(self, sent, layout):
+        return sent["values"]
+
+
+@pytest.mark.parametrize(
+    ("codec", "absent"), [(EF21Codec(), None), (EF21Codec(), 4), (Dropping(), None)]
+)
 @pytest.mark.parametrize("reuse", [0, 2])
-def test_one_vector_for_all_gets_the_verdict_of_a_row_for_each(tmp_path, absent, reuse):
+def test_one_vector_for_all_gets_the_verdict_of_a_row_for_each(tmp_path, codec, absent, reuse):
     class Both(Rows):
         def forge(self, benign, malicious, kappa):
             forged = self.round * benign[0].flip(0)
@@ -108,7 +124,7 @@ def test_one_vector_for_all_gets_the_verdict_of_a_row_for_each(tmp_path, absent,
             return forged
 
     heard.clear()
-    loop = federation(tmp_path, EF21(aggregator=TrimmedMean(reuse=reuse)), Both())
+    loop = federation(tmp_path, FedAvgSNN(codec=codec, aggregator=TrimmedMean(reuse=reuse)), Both())
     loop.play([client for client in loop.clients if client != absent])
     loop.play()
     loop.play()

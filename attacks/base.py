@@ -12,6 +12,9 @@ from fedsys.randomness import numpy_generator
 from fedsys.settings import whole_share
 from fedsys.state import Part
 
+if TYPE_CHECKING:
+    from fedsys.updates import GlobalModel
+
 
 class Verdict(NamedTuple):
     """What the server would make of a forgery."""
@@ -79,10 +82,14 @@ class CollusiveAttack(Attack):
     sees: Literal["dense", "sent"] = "dense"
     """The benign updates before compression, or as they were sent."""
 
-    if TYPE_CHECKING:  # it is lent for a round, as `state` is
+    if TYPE_CHECKING:  # they are lent for a round, as `state` is
 
         @property
         def defence(self) -> Defence: ...
+
+        @property
+        def layout(self) -> "GlobalModel":
+            """The model that the round starts from: its layers' shapes, and its weights."""
 
     @abstractmethod
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:

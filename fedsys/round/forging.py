@@ -35,7 +35,8 @@ def forge(
     if benign:
         seen = torch.stack([u.delta if u.uncompressed is None else u.uncompressed for u in benign])
         kappa = getattr(round.orders[round.colluders[0]].codec, "kappa", 1.0)
-        with round.using(attack, "attack", tensors, defence=forger.verdict) as attacker:
+        lent = {"defence": forger.verdict, "layout": round.model}
+        with round.using(attack, "attack", tensors, **lent) as attacker:
             forged = attacker.forge(seen, len(round.colluders), kappa)
     return dict(forger.replies(forged, tensors)), replace(round, tensors=tensors)
 

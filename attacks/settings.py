@@ -10,6 +10,7 @@ from attacks import colluding, local
 from attacks.backdoor import Backdoor
 from attacks.base import CollusiveAttack, LocalAttack
 from attacks.informed import Decoy, OptimalALIE, OptimalIPM
+from attacks.stealthy import Collapse, Spin, WindUp
 from fedsys.settings import PositiveShare, Settings
 
 
@@ -165,4 +166,7 @@ ATTACKS: tuple[type[Settings], ...] = (
     Decoy,
     OptimalALIE,
     OptimalIPM,
+    WindUp,
+    Collapse,
+    Spin,
 )

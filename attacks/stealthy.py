@@ -59,7 +59,8 @@ class WindUp(Disguised):
         wound = flag + pull
         if self.admitted(cover, wound) >= self.admission:
             # It would help the model. A flag left standing makes the next wind-up show more.
-            return flag - pull
+            # The pull is turned round, and levelled, as nothing will clear it from their record.
+            return flag - self.levelled(pull)
         self.state["wound"] = wound
         self.state["owed"] = totals(wound, self.layout)
         return wound

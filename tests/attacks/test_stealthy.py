@@ -21,11 +21,11 @@ RULE = CAF(before="arc", memory=0.99)
 class Game:
     """15 benign updates of noise and 5 forged, under the filter, with no codec and no training."""
 
-    def __init__(self, attack, kappa=1.0):
+    def __init__(self, attack, kappa=1.0, width=40):
         self.attack, self.kappa = attack, kappa
         self.generator = torch.Generator().manual_seed(0)
         self.tensors, self.number = {}, 0
-        shapes = {"a.weight": (8, 12), "b.weight": (40, 30), "c.weight": (10, 40)}
+        shapes = {"a.weight": (8, 12), "b.weight": (width, 30), "c.weight": (10, 40)}
         state = {name: self.noise(*shape) for name, shape in shapes.items()}
         scales = {"norm.weight": torch.ones(8), "norm.running_var": torch.ones(8)}
         self.model = GlobalModel(state | scales)
@@ -70,7 +70,7 @@ def test_a_strike_clears_the_record_of_its_wind_up():
 
 
 def test_strikes_get_past_the_filter_and_their_wind_ups_do_not():
-    state = Game(WindUp()).play(80)
+    state = Game(WindUp(), width=600).play(30)
     assert state["norm.weight"].abs().mean() < 0.4
 
 

@@ -87,9 +87,9 @@ class Recorder:
         answer = lone_answer(rows[-1])
         if answer is not None:
             log.warning(
-                "Warning: the model takes every image for %s. With no attack, that is most often "
-                "from too few steps: raise rounds or train.epochs, or lower partition.clients.",
-                printable(classes[answer]) if classes else f"class {answer}",
+                "Warning: the model takes every image for the class %s. With no attack, that is "
+                "most often from too few steps: raise rounds, or lower partition.clients.",
+                printable(classes[answer]) if classes else answer,
             )
         log.info("The run is in %s", self.folder.path)
 

@@ -1,6 +1,6 @@
 """The covariance-bound agnostic filter (CAF), which can also look at each client's past."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import torch
 from pydantic import Field
@@ -9,9 +9,6 @@ from torch import Tensor
 from fedsys.aggregation import rules
 from fedsys.aggregation.aggregators import Aggregate, Aggregator, Inputs
 from fedsys.aggregation.geometry import gram, squared_distances
-
-if TYPE_CHECKING:
-    from fedsys.updates import GlobalModel
 
 TREND_WEIGHT = 0.25  # a few numbers vary along few directions, and at full weight would drown u
 
@@ -37,7 +34,7 @@ class CAF(Aggregator):
         model = getattr(self, "layout", None)
         if self.memory and clients and model:  # outside a round, there is no past
             means = self._running("mean", clients, updates)
-            trends = self._running("trend", clients, _by_layer(updates, model))
+            trends = self._running("trend", clients, _by_layer(updates, model.flat, model.sizes))
             spread = _spread(products)
             products += _at_spread(_pushed_out(gram(means)), spread)
             products += _at_spread(gram(_standardised(trends)), TREND_WEIGHT * spread)
@@ -53,9 +50,9 @@ class CAF(Aggregator):
         return torch.stack(means)
 
 
-def _by_layer(updates: Tensor, model: "GlobalModel") -> Tensor:
+def _by_layer(updates: Tensor, weights: Tensor, sizes: list[int]) -> Tensor:
     """Σ u and u·w, for each layer of each update: how it shifts the weights w, and grows them."""
-    layers = zip(updates.split(model.sizes, 1), model.flat.split(model.sizes), strict=True)
+    layers = zip(updates.split(sizes, 1), weights.split(sizes), strict=True)
     return torch.stack([total for u, w in layers for total in (u.sum(1), u @ w)], 1)
 
 

@@ -1,4 +1,4 @@
-"""The README's figure: each recipe beside the paper's own method."""
+"""The figure of the recipes' page: each recipe beside the paper's own method."""
 
 from pathlib import Path
 from statistics import fmean
@@ -21,6 +21,8 @@ ATTACKS = {
     "MinMax": "minmax",
     "MinSum": None,
     "Adaptive MinMax": "adaptive-minmax",
+    "Decoy": None,
+    "Split": None,
 }
 """The settings of recipe-byzantine, and their names in byzantine-cpu-attacks."""
 
@@ -76,6 +78,6 @@ def _attacks(axes: Axes) -> None:
             place + 0.27 * (index - 1): sample.mean for place, sample in found.items() if sample
         }
         axes.bar(list(bars), list(bars.values()), 0.27, color=COLOURS[index], label=label)
-    axes.set_xticks(range(len(shown)), [name.replace(" ", "\n") for name in shown], size=7)
+    axes.set_xticks(range(len(shown)), [name.replace(" ", "\n") for name in shown], size=6)
     axes.set(title="CIFAR-10 at laptop size, 25% attackers", xlabel="No bar: not run", ylim=(0, 62))
     axes.legend(ncols=3, loc="upper center")

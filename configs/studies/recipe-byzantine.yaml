@@ -1,4 +1,4 @@
-# byzantine-defended under nine attacks, beside the same training with no compression or rule.
+# byzantine-defended under ten attacks, beside the same training with no compression or rule.
 extends: byzantine-defended
 seeds: [0, 1, 2]
 attack.std: 0.1
@@ -15,3 +15,4 @@ variants:
   MinSum: {attack.name: minsum}
   Adaptive MinMax: {attack.name: adaptive-minmax}
   Decoy: {attack.name: decoy}
+  Split: {attack.name: split}

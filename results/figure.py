@@ -30,7 +30,8 @@ ATTACKS = {
 def draw(path: Path) -> None:
     with matplotlib.rc_context(STYLE):
         figure = Figure((10, 3.4), layout="constrained")
-        for axes, fill in zip(figure.subplots(1, 2, width_ratios=(4, 5)), (_signs, _attacks), strict=True):
+        panels = figure.subplots(1, 2, width_ratios=(4, 5))
+        for axes, fill in zip(panels, (_signs, _attacks), strict=True):
             axes.set(ylabel="Test accuracy, %", axisbelow=True)
             axes.grid(axis="y", color="#e4e4e4")
             fill(axes)

@@ -11,6 +11,7 @@ from torch import Tensor
 from attacks.base import CollusiveAttack
 from attacks.colluding import spread_of
 from fedsys.aggregation import mean
+from fedsys.aggregation.geometry import layer_totals
 from fedsys.updates.codecs.topk import largest
 
 if TYPE_CHECKING:
@@ -175,9 +176,7 @@ class Paced(Disguised):
 
 
 def totals(updates: Tensor, model: "GlobalModel") -> Tensor:
-    """Σ u and u·w for each layer, as ... x layers x 2."""
-    layers = zip(updates.split(model.sizes, -1), model.flat.split(model.sizes), strict=True)
-    return torch.stack([torch.stack([u.sum(-1), u @ w], -1) for u, w in layers], -2)
+    return layer_totals(updates, model.flat, model.sizes)
 
 
 def unit(vector: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fedsys.aggregation import rules
 from fedsys.aggregation.aggregators import Aggregate, Aggregator, Inputs
-from fedsys.aggregation.geometry import gram, squared_distances
+from fedsys.aggregation.geometry import gram, layer_totals, squared_distances
 
 TREND_WEIGHT = 0.25  # a few numbers vary along few directions, and at full weight would drown u
 
@@ -34,7 +34,8 @@ class CAF(Aggregator):
         model = getattr(self, "layout", None)
         if self.memory and clients and model:  # outside a round, there is no past
             means = self._running("mean", clients, updates)
-            trends = self._running("trend", clients, _by_layer(updates, model.flat, model.sizes))
+            totals = layer_totals(updates, model.flat, model.sizes).flatten(1)
+            trends = self._running("trend", clients, totals)
             spread = _spread(products)
             products += _at_spread(_pushed_out(gram(means)), spread)
             products += _at_spread(gram(_standardised(trends)), TREND_WEIGHT * spread)
@@ -48,12 +49,6 @@ class CAF(Aggregator):
             mean = self.state.setdefault(f"{client}/{name}", torch.zeros_like(row))
             means.append(mean.lerp_(row, 1 / mass.mul_(self.memory).add_(1)))
         return torch.stack(means)
-
-
-def _by_layer(updates: Tensor, weights: Tensor, sizes: list[int]) -> Tensor:
-    """Σ u and u·w, for each layer of each update: how it shifts the weights w, and grows them."""
-    layers = zip(updates.split(sizes, 1), weights.split(sizes), strict=True)
-    return torch.stack([total for u, w in layers for total in (u.sum(1), u @ w)], 1)
 
 
 def _standardised(rows: Tensor) -> Tensor:

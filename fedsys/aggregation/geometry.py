@@ -35,3 +35,9 @@ def distances_from(point: Tensor, products: Tensor) -> Tensor:
     """‖u_i - z‖ for each i, where z = Σ point_j·u_j."""
     along = products @ point
     return (products.diagonal() - 2 * along + point @ along).clamp_min(0).sqrt()
+
+
+def layer_totals(updates: Tensor, weights: Tensor, sizes: list[int]) -> Tensor:
+    """Σ u and u·w, as ... x layers x 2: how an update shifts a layer's weights, and grows them."""
+    layers = zip(updates.split(sizes, -1), weights.split(sizes), strict=True)
+    return torch.stack([torch.stack([u.sum(-1), u @ w], -1) for u, w in layers], -2)

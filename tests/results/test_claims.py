@@ -4,6 +4,7 @@ from runs import ROOT
 import fedsys
 from fedsys.config.resolution import resolve
 from results import figure, page, record, tables
+from results.audits import Audit
 from results.samples import Sample, Study, least
 from results.verdicts import LAPTOP, OTHER_PHOTOS, Claim, about, gap, no_worse
 
@@ -65,6 +66,22 @@ def test_runs_are_filed_under_their_setting_and_only_equal_lengths_compare(study
     assert len(tables.read(study)) == 3
     assert Study(study).command == f"fedsys sweep {study} rounds=1"
     assert list(Study(study)("train.lr=0.1").values) == [1]
+
+
+def test_an_audits_worst_case_is_the_untargeted_attack_that_loses_most_on_its_own_seeds(
+    monkeypatch,
+):
+    scores = {"reference": {0: 0.5, 1: 0.7}, "alie": {0: 0.45}, "ipm": {1: 0.6}}
+    scores |= {"no attack": {0: 0.1}, "backdoor": {0: 0.1}}
+    rows = [
+        {"setting": name, "seed": seed, "rounds": 300, "images": 100, "accuracy": accuracy}
+        for name, by_seed in scores.items()
+        for seed, accuracy in by_seed.items()
+    ]
+    monkeypatch.setattr(tables, "read", lambda study: rows)
+    audit = Audit("audit-robust")
+    assert audit.ranked == ["ipm", "alie"]
+    assert audit.lost(audit.worst).mean == pytest.approx(10)
 
 
 def test_differences_pair_the_seeds():

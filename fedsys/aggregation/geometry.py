@@ -18,11 +18,17 @@ def gram(*blocks: Tensor) -> Tensor:
     count = sum(map(len, matrices))
     products = matrices[0].new_zeros(count, count, dtype=torch.float64)
     for slices in zip(*map(columns, matrices), strict=True):
-        rows = torch.cat(slices).detach().double()
+        rows = (torch.cat(slices) if len(slices) > 1 else slices[0]).detach().double()
         # NumPy sees that the product is symmetric, and works out only half of it.
         array = rows.numpy() if rows.is_cpu else rows
         products += torch.as_tensor(array @ array.T)
     return products
+
+
+def lengths_of(matrix: Tensor) -> Tensor:
+    """‖u_i‖ for each row, in float64, without the other dot products that `gram` works out."""
+    parts = [torch.linalg.vector_norm(part.double(), dim=1) for part in columns(matrix.detach())]
+    return torch.linalg.vector_norm(torch.stack(parts), dim=0)
 
 
 def squared_distances(products: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from fedsys.aggregation.geometry import columns, distances_from, gram, squared_distances
+from fedsys.aggregation.geometry import columns, distances_from, gram, lengths_of, squared_distances
 from fedsys.aggregation.sorting import sort_columns
 
 
@@ -114,7 +114,7 @@ def caf_weights(products: Tensor, malicious: int) -> Tensor:
 
 def clip_norms(updates: Tensor, radius: float | None = None) -> Tensor:
     """Shorten every update to `radius`: by default, the median of their lengths."""
-    factors = _clipping_factors(gram(updates).diagonal().sqrt(), radius)
+    factors = _clipping_factors(lengths_of(updates), radius)
     return updates * factors.to(updates)[:, None]
 
 
@@ -124,7 +124,7 @@ def clip_adaptively(updates: Tensor, malicious: int) -> Tensor:
     The k = ⌊2·(f/n)·(n - f)⌋ longest updates are shortened to the length of the next.
     """
     count = len(updates)
-    lengths = gram(updates).diagonal().sqrt()
+    lengths = lengths_of(updates)
     radius = lengths.sort().values[count - 1 - 2 * malicious * (count - malicious) // count]
     return updates * _clipping_factors(lengths, float(radius)).to(updates)[:, None]
 

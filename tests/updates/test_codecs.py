@@ -39,10 +39,13 @@ def test_positions_cost_what_golombs_formula_says(share, bits):
     assert 8 * len(written(positions).data) / len(positions) == pytest.approx(bits, abs=0.04)
 
 
+@pytest.mark.parametrize("zeros", [0, 0.6, 0.95])
 @given(size=st.integers(1, 300), kappa=st.floats(0.001, 1), seed=st.integers(0, 999))
-def test_top_k_equals_torchs(size, kappa, seed):
+def test_top_k_equals_torchs(zeros, size, kappa, seed):
     model, codec = model_of((size,)), TopKCodec(kappa=kappa)
-    update = torch.randn(size, generator=torch.Generator().manual_seed(seed))
+    generator = torch.Generator().manual_seed(seed)
+    update = torch.randn(size, generator=generator)
+    update[torch.rand(size, generator=generator) < zeros] = 0
     kept = update.abs().topk(max(1, round(kappa * size))).indices
     expected = torch.zeros(size).index_copy(0, kept, update[kept])
     assert torch.equal(codec.decode(codec.encode(update, model, RNG), model), expected)

@@ -23,7 +23,7 @@ def largest(values: Tensor, share: float) -> Tensor:
     # has diverged is sent, and seen.
     magnitudes = values.view(torch.int32) & 0x7FFFFFFF
     if magnitudes.is_cpu:  # where NumPy is several times faster
-        least = int(np.partition(magnitudes.numpy(), -count)[-count])
+        least = _least_of_largest(magnitudes.numpy(), count)
         positions = torch.from_numpy(np.flatnonzero(magnitudes.numpy() >= max(least, 1)))
     else:
         least = int(magnitudes.topk(count, sorted=False).values.min())
@@ -33,6 +33,13 @@ def largest(values: Tensor, share: float) -> Tensor:
         ties = magnitudes[positions] == least
         positions = positions[~ties | (ties.cumsum(0) > surplus)]
     return positions
+
+
+def _least_of_largest(magnitudes: np.ndarray, count: int) -> int:
+    # Selection is many times slower among mostly equal values, as in an update that is sparse.
+    if 2 * np.count_nonzero(magnitudes) < len(magnitudes):
+        magnitudes = magnitudes.compress(magnitudes != 0)
+    return int(np.partition(magnitudes, -count)[-count]) if len(magnitudes) >= count else 0
 
 
 def scattered(values: np.ndarray, positions: np.ndarray, like: Tensor) -> Tensor:

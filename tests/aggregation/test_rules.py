@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 from fedsys import aggregation
 from fedsys.aggregation import AGGREGATORS, Krum, Mean, MultiKrum
+from fedsys.aggregation.geometry import lengths_of
 from fedsys.errors import InputError
 
 
@@ -126,3 +127,9 @@ def test_krum_refuses_too_few_clients_for_its_f():
     Krum().check(5)
     with pytest.raises(InputError, match=r"2f \+ 3 = 5"):
         Krum().check(4)
+
+
+@pytest.mark.parametrize("size", [3, 40_000])
+def test_lengths_count_every_slice_and_do_not_overflow(size):
+    updates = 1e30 * torch.randn(4, size, generator=torch.Generator().manual_seed(0))
+    assert_close(lengths_of(updates), updates.double().square().sum(1).sqrt())

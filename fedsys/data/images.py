@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.data.mapped import Rows
+from fedsys.data.mapped import ArrayStore, Rows
 from fedsys.randomness import numpy_generator, seed_of
 
 CHUNK_BYTES = 1 << 22
@@ -68,6 +68,13 @@ class Images:
             for column in (self.tracks, self.owners, self.keys)
         )
         return type(self)(self.stored[index], self.labels[index], tracks).tagged(owners, keys)
+
+    def view(self, index: np.ndarray) -> Self:
+        """As `self[index]`, but no pixels are copied until they are asked for."""
+        stored = self.stored
+        if not isinstance(stored, Rows):
+            stored = Rows(ArrayStore(stored), np.arange(len(self)))
+        return type(self)(stored, self.labels, self.tracks).tagged(self.owners, self.keys)[index]
 
     def tagged(self, owners: np.ndarray | None, keys: np.ndarray | None = None) -> Self:
         """The same samples, with these owners and keys."""

@@ -1,4 +1,4 @@
-"""Samples that stay in a file until a batch needs them."""
+"""Samples that stay where they are, in a file or a larger array, until a batch needs them."""
 
 import math
 import mmap
@@ -28,11 +28,22 @@ class Store:
             return np.frombuffer(view, self.dtype).reshape(count, *self.shape)[rows]
 
 
+class ArrayStore:
+    """The same for rows that are in memory already."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self.shape = array.shape[1:]
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return self.array[rows]
+
+
 @dataclass(frozen=True)
 class Rows:
     """Some rows of a store. Indexing chooses among them, and only `read` reads."""
 
-    store: Store
+    store: Store | ArrayStore
     rows: np.ndarray
 
     @property

@@ -2,6 +2,7 @@ import hashlib
 import io
 import pickle
 import threading
+import tracemalloc
 import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
@@ -13,7 +14,7 @@ from federation import random_images
 from PIL import Image
 
 from fedsys.bundled import bundled
-from fedsys.data import Data, download, sources
+from fedsys.data import Data, Images, download, sources
 from fedsys.data.cards import card
 from fedsys.data.corruptions import salt_and_pepper
 from fedsys.errors import InputError
@@ -216,3 +217,18 @@ def test_a_login_page_is_not_kept_as_the_data(server, zips):
         signs(None)
     archive.write_bytes(whole)
     assert_is_the_fixture(signs(None))
+
+
+def test_a_view_is_the_same_selection_and_copies_only_what_is_asked_for():
+    pixels = np.random.default_rng(0).integers(256, size=(1000, 32, 32, 3), dtype=np.uint8)
+    images = Images(pixels, np.arange(1000) % 7).tagged(np.arange(1000) % 3)
+    share, batch = np.arange(999, 0, -2), np.array([4, 0, 17])
+    tracemalloc.start()
+    chosen = images.view(share)[batch]
+    found = chosen.pixels
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < pixels.nbytes / 20
+    assert np.array_equal(found, pixels[[991, 999, 965]])
+    assert chosen.labels.tolist() == [991 % 7, 999 % 7, 965 % 7]
+    assert chosen.owners.tolist() == [991 % 3, 999 % 3, 965 % 3]

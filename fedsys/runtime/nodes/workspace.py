@@ -27,7 +27,7 @@ class Workspace:
     def images(self, number: int) -> Images:
         if self._shares is None:
             return self.dataset.train.subsampled(self.experiment.partition.max_samples)
-        return self.dataset.train[self._shares[number]]
+        return self.dataset.train.view(self._shares[number])
 
     def network(self) -> nn.Module:
         thread = threading.get_ident()

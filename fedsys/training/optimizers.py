@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -76,12 +77,19 @@ class SGD(Optimizer):
                     velocity.masked_fill_(frozen, 0)
 
     def step(self) -> None:
-        for position, weight, step in self.gradients():
-            if self.training.weight_decay:
-                step.add_(weight, alpha=self.training.weight_decay)
-            frozen = self.frozen[position]
-            if frozen is not None:
+        """Each line takes all the arrays at once: on a GPU, a launch costs more than its work."""
+        found = list(self.gradients())
+        if not found:
+            return
+        positions, weights, steps = map(list, zip(*found, strict=True))
+        if self.training.weight_decay:
+            torch._foreach_add_(steps, weights, alpha=self.training.weight_decay)
+        for position, step in zip(positions, steps, strict=True):
+            if (frozen := self.frozen[position]) is not None:
                 step.masked_fill_(frozen, 0)
-            if self.training.momentum:
-                step = self.velocities[position].mul_(self.training.momentum).add_(step)
-            weight.sub_(step, alpha=self.rate)
+        if self.training.momentum:
+            velocities = [self.velocities[position] for position in positions]
+            torch._foreach_mul_(velocities, self.training.momentum)
+            torch._foreach_add_(velocities, steps)
+            steps = velocities
+        torch._foreach_sub_(weights, steps, alpha=self.rate)

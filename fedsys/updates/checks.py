@@ -37,7 +37,7 @@ def checked_arrays(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor])
 
 def is_finite(tensor: Tensor) -> bool:
     # NaN spreads to both extremes, so one pass with no temporary array finds it.
-    return not tensor.numel() or all(math.isfinite(extreme) for extreme in tensor.aminmax())
+    return not tensor.numel() or all(map(math.isfinite, torch.stack(tensor.aminmax()).tolist()))
 
 
 def check_finite(name: str, tensor: Tensor) -> None:

@@ -119,10 +119,10 @@ class NormLIF(nn.Module):
         if x.dim() == 2:
             shortcut = None if shortcut is None else shortcut[..., None, None]
             return self._fused(kernels, x[..., None, None], shortcut, firing).flatten(1)
-        if firing.pool and (x.shape[2] % 2 or x.shape[3] % 2 or not kernels.RESHAPES):
+        if firing.pool and (x.shape[2] % 2 or x.shape[3] % 2):
             unpooled = self._fused(kernels, x, shortcut, firing._replace(pool=None))
             return pooled(unpooled, firing.pool)
-        if not kernels.RESHAPES:
+        if not kernels.SPREADS:
             x = _at_every_step(x, firing)
             firing = firing._replace(input_steps=self.steps)
 

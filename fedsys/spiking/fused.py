@@ -9,8 +9,8 @@ from fedsys.spiking.firing import Firing
 
 LANES = vectors.LANES
 """The channels have to be a multiple of this."""
-RESHAPES = True
-"""It pools, and spreads a constant input over the steps, by itself."""
+SPREADS = True
+"""It spreads a constant input over the steps by itself."""
 
 
 def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:

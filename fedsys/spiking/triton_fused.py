@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 
 from fedsys.spiking import triton_kernels as kernels
-from fedsys.spiking.firing import Firing
+from fedsys.spiking.firing import Firing, Pool
 
 LANES = 1
-RESHAPES = False
+SPREADS = False
 TILE = 32, 64
 """The pixels and channels that one program takes."""
+WARPS = 4
 
 
 def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
@@ -27,10 +28,11 @@ def forward(
 ) -> tuple[Tensor, Tensor | None]:
     """It keeps u - θ for the backward pass, as T steps of membranes fit no registers."""
     leak, threshold, _ = map(float, firing.neuron)
-    spikes = torch.empty_like(x)
+    side = 2 if firing.pool else 1
+    spikes = x.new_empty(len(x), x.shape[2] // side, x.shape[3] // side, x.shape[1]).movedim(3, 1)
     potentials = torch.empty_like(x) if for_backward else None
     tensors = (shortcut, tables, spikes, potentials)
-    _launch(kernels.forward, firing.steps, x, *tensors, leak, threshold, firing.hard_reset)
+    _launch(kernels.forward, firing.steps, x, *tensors, leak, threshold, *_options(x, firing))
     return spikes, potentials
 
 
@@ -41,9 +43,8 @@ def backward(
     grad_shortcut = None if shortcut is None else torch.empty_like(x)
     parts = _blank_parts(x, firing.steps)
     tensors = (tables, kept, grad, grad_x, grad_shortcut, parts)
-    _launch(
-        kernels.backward, firing.steps, x, *tensors, *map(float, firing.neuron), firing.hard_reset
-    )
+    neuron = map(float, firing.neuron)
+    _launch(kernels.backward, firing.steps, x, *tensors, *neuron, *_options(x, firing))
     return grad_x, grad_shortcut, parts.sum(0)
 
 
@@ -51,11 +52,15 @@ def subtract_line(x: Tensor, mean: Tensor, offset: Tensor, tilt: Tensor, grad_x:
     _launch(kernels.through_statistics, len(offset), x, mean, offset, tilt, grad_x)
 
 
+def _options(x: Tensor, firing: Firing) -> tuple[bool, Pool, int]:
+    return firing.hard_reset, firing.pool, x.shape[3]
+
+
 def _launch(kernel: Any, steps: int, x: Tensor, *args: Any) -> None:
     channels = x.shape[1]
     pixels = _pixels(x, steps)
     grid = (-(-pixels // TILE[0]), -(-channels // TILE[1]))
-    kernel[grid](x, *args, pixels, steps, channels, *TILE)
+    kernel[grid](x, *args, pixels, steps, channels, *TILE, num_warps=WARPS)
 
 
 def _pixels(x: Tensor, steps: int) -> int:

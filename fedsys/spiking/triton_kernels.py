@@ -18,6 +18,35 @@ def _tile(pixels, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr):
 
 
 @triton.jit
+def _pooled_tile(pixels, W: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr):
+    """The same, with each 2 x 2 window of a picture W wide in four rows that follow each other."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    channel = tl.program_id(1) * LANES + tl.arange(0, LANES)[None, :]
+    window = row // 4
+    top_left = window // (W // 2) * 2 * W + window % (W // 2) * 2
+    pixel = top_left + row % 4 // 2 * W + row % 2
+    return channel, pixel * C + channel, (row < pixels) & (channel < C)
+
+
+@triton.jit
+def _pool(fired, POOL: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr):
+    windows = tl.reshape(fired, (ROWS // 4, 4, LANES))
+    return tl.sum(windows, 1) / 4 if POOL == "avg" else tl.max(windows, 1)
+
+
+@triton.jit
+def _share(fired, POOL: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr):
+    """Each neuron's share of its window's gradient. As in torch, a maximum's goes to the first."""
+    if POOL == "avg":
+        share = 0.25
+    else:
+        rank = 4 * tl.reshape(fired.to(tl.int32), (ROWS // 4, 4, LANES))
+        rank -= tl.arange(0, 4)[None, :, None]
+        share = tl.reshape(rank == tl.max(rank, 1, keep_dims=True), (ROWS, LANES)).to(tl.float32)
+    return share
+
+
+@triton.jit
 def _store_parts(parts, t, first, second, channel, T: tl.constexpr, C: tl.constexpr):
     """Two sums over the tile's pixels, into tiles x 2 x T x C."""
     own = parts + (tl.program_id(0).to(tl.int64) * 2 * T + t) * C + channel
@@ -40,11 +69,16 @@ def moments(
 
 @triton.jit
 def forward(
-    x, shortcut, tables, spikes, potentials, leak, threshold, HARD: tl.constexpr, pixels,
+    x, shortcut, tables, spikes, potentials, leak, threshold, HARD: tl.constexpr,
+    POOL: tl.constexpr, W: tl.constexpr, pixels,
     T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
 ):  # fmt: skip
     """u_t = λ·v_(t-1) + gain_t·(x_t - μ_t) + shift_t + shortcut_t. It may keep u - θ."""
-    channel, place, exists = _tile(pixels, C, ROWS, LANES)
+    if POOL is None:
+        channel, place, exists = _tile(pixels, C, ROWS, LANES)
+    else:
+        channel, place, exists = _pooled_tile(pixels, W, C, ROWS, LANES)
+        _, window, window_exists = _tile(pixels // 4, C, ROWS // 4, LANES)
     v = tl.zeros((ROWS, LANES), tl.float32)
     for t in range(T):
         own = tables + t * C + channel
@@ -55,7 +89,11 @@ def forward(
             u += tl.load(shortcut + place, exists, 0)
         fired = (u >= threshold).to(tl.float32)
         v = u - fired * (u if HARD else threshold)
-        tl.store(spikes + place, fired, exists)
+        if POOL is None:
+            tl.store(spikes + place, fired, exists)
+        else:
+            tl.store(spikes + window, _pool(fired, POOL, ROWS, LANES), window_exists)
+            window += pixels // 4 * C
         if potentials is not None:
             tl.store(potentials + place, u - threshold, exists)
         place += pixels * C
@@ -64,11 +102,16 @@ def forward(
 @triton.jit
 def backward(
     x, tables, potentials, grad_spikes, grad_x, grad_shortcut, parts,
-    leak, threshold, alpha, HARD: tl.constexpr, pixels,
+    leak, threshold, alpha, HARD: tl.constexpr, POOL: tl.constexpr, W: tl.constexpr, pixels,
     T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
 ):  # fmt: skip
     """δ_t = ∂L/∂s_t·∂s/∂u + λ·δ_(t+1)·∂v/∂u. It writes gain·δ, and parts of Σδ and Σδ·(x - μ)."""
-    channel, place, exists = _tile(pixels, C, ROWS, LANES)
+    if POOL is None:
+        channel, place, exists = _tile(pixels, C, ROWS, LANES)
+    else:
+        channel, place, exists = _pooled_tile(pixels, W, C, ROWS, LANES)
+        row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+        window = row // 4 * C + channel
     delta = tl.zeros((ROWS, LANES), tl.float32)
     for back in range(T):
         t = T - 1 - back
@@ -78,7 +121,12 @@ def backward(
         if HARD:
             delta = tl.where(above >= 0, 0, delta)
         slope = alpha * tl.maximum(1 - tl.abs(above) / threshold, 0)
-        delta = tl.load(grad_spikes + at, exists, 0) * slope + leak * delta
+        if POOL is None:
+            grad = tl.load(grad_spikes + at, exists, 0)
+        else:
+            grad = tl.load(grad_spikes + window + tl.cast(pixels // 4, tl.int64) * C * t, exists, 0)
+            grad = grad * _share(above >= 0, POOL, ROWS, LANES)
+        delta = grad * slope + leak * delta
         tl.store(grad_x + at, tl.load(own + T * C, channel < C, 0) * delta, exists)
         if grad_shortcut is not None:
             tl.store(grad_shortcut + at, delta, exists)

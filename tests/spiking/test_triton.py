@@ -17,7 +17,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from fedsys.spiking import triton_kernels as kernels
 
-sizes = {"T": 25, "C": 96, "ROWS": 32, "LANES": 64, "HARD": True}
+sizes = {"T": 25, "C": 96, "ROWS": 32, "LANES": 64, "HARD": True, "POOL": "max", "W": 8}
 types = dict.fromkeys(["x", "shortcut", "spikes", "potentials"], "*bf16")
 types |= dict.fromkeys(["grad_spikes", "grad_x", "grad_shortcut"], "*bf16")
 types |= dict.fromkeys(["leak", "threshold", "alpha"], "fp32") | {"pixels": "i32"}
@@ -60,5 +60,7 @@ def test_the_kernels_compile_for_an_h100(monkeypatch, tmp_path):
 @pytest.mark.parametrize("training", [True, False])
 @settings(max_examples=6)  # each shape is compiled anew
 @given(case=cases())
+@example(case=SEVERAL_TILES)
+@example(case=MODERN)
 def test_the_kernels_match_spikingjelly(case, training, dtype):
     check_against_reference(case, training, "cuda", dtype, triton=True)

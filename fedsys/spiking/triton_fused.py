@@ -51,8 +51,8 @@ def subtract_line(x: Tensor, mean: Tensor, offset: Tensor, tilt: Tensor, grad_x:
     _launch(kernels.through_statistics, len(offset), x, mean, offset, tilt, grad_x)
 
 
-def _options(x: Tensor, firing: Firing) -> tuple[bool, Pool, int]:
-    return firing.hard_reset, firing.pool, x.shape[3]
+def _options(x: Tensor, firing: Firing) -> tuple[bool, Pool, int | None]:
+    return firing.hard_reset, firing.pool, x.shape[3] if firing.pool else None
 
 
 def _launch(kernel: Any, steps: int, x: Tensor, *args: Any) -> None:

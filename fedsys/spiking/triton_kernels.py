@@ -10,21 +10,23 @@ import triton.language as tl
 
 
 @triton.jit
-def _tile(pixels, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr):
-    """This program's channels, its places within one time step, and which of those exist."""
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    channel = tl.program_id(1) * LANES + tl.arange(0, LANES)[None, :]
-    return channel, row * C + channel, (row < pixels) & (channel < C)
+def _rows(ROWS: tl.constexpr):
+    return tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
 
 
 @triton.jit
-def _pooled_tile(pixels, W: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr):
-    """The same, with each 2 x 2 window of a picture W wide in four rows that follow each other."""
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+def _tile(pixels, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr, W: tl.constexpr = None):
+    """This program's channels, its places within one time step, and which of those exist.
+
+    Given the width W of pictures to be pooled, each 2 x 2 window takes four rows in turn.
+    """
+    row = _rows(ROWS)
     channel = tl.program_id(1) * LANES + tl.arange(0, LANES)[None, :]
-    window = row // 4
-    top_left = window // (W // 2) * 2 * W + window % (W // 2) * 2
-    pixel = top_left + row % 4 // 2 * W + row % 2
+    pixel = row
+    if W is not None:
+        window = row // 4
+        top_left = window // (W // 2) * 2 * W + window % (W // 2) * 2
+        pixel = top_left + row % 4 // 2 * W + row % 2
     return channel, pixel * C + channel, (row < pixels) & (channel < C)
 
 
@@ -74,11 +76,8 @@ def forward(
     T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
 ):  # fmt: skip
     """u_t = λ·v_(t-1) + gain_t·(x_t - μ_t) + shift_t + shortcut_t. It may keep u - θ."""
-    if POOL is None:
-        channel, place, exists = _tile(pixels, C, ROWS, LANES)
-    else:
-        channel, place, exists = _pooled_tile(pixels, W, C, ROWS, LANES)
-        _, window, window_exists = _tile(pixels // 4, C, ROWS // 4, LANES)
+    channel, place, exists = _tile(pixels, C, ROWS, LANES, W)
+    _, window, window_exists = _tile(pixels // 4, C, ROWS // 4, LANES)
     v = tl.zeros((ROWS, LANES), tl.float32)
     for t in range(T):
         own = tables + t * C + channel
@@ -106,12 +105,8 @@ def backward(
     T: tl.constexpr, C: tl.constexpr, ROWS: tl.constexpr, LANES: tl.constexpr,
 ):  # fmt: skip
     """δ_t = ∂L/∂s_t·∂s/∂u + λ·δ_(t+1)·∂v/∂u. It writes gain·δ, and parts of Σδ and Σδ·(x - μ)."""
-    if POOL is None:
-        channel, place, exists = _tile(pixels, C, ROWS, LANES)
-    else:
-        channel, place, exists = _pooled_tile(pixels, W, C, ROWS, LANES)
-        row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-        window = row // 4 * C + channel
+    channel, place, exists = _tile(pixels, C, ROWS, LANES, W)
+    window = _rows(ROWS) // 4 * C + channel
     delta = tl.zeros((ROWS, LANES), tl.float32)
     for back in range(T):
         t = T - 1 - back

@@ -13,18 +13,22 @@ from fedsys.spiking import Neuron, NormLIF
 pytest.importorskip("triton")
 
 COMPILE = """
+from itertools import product
+
 import triton
 from triton.backends.compiler import GPUTarget
 from fedsys.spiking import triton_kernels as kernels
 
-sizes = {"T": 25, "C": 96, "ROWS": 32, "LANES": 64, "HARD": True, "POOL": "max", "W": 8}
+sizes = {"T": 25, "C": 96, "ROWS": 32, "LANES": 64, "HARD": True}
+poolings = [{"POOL": None, "W": None}, {"POOL": "avg", "W": 8}, {"POOL": "max", "W": 8}]
 types = dict.fromkeys(["x", "shortcut", "spikes", "potentials"], "*bf16")
 types |= dict.fromkeys(["grad_spikes", "grad_x", "grad_shortcut"], "*bf16")
 types |= dict.fromkeys(["leak", "threshold", "alpha"], "fp32") | {"pixels": "i32"}
-types |= dict.fromkeys(sizes, "constexpr")
-for kernel in (kernels.moments, kernels.forward, kernels.backward, kernels.through_statistics):
+types |= dict.fromkeys([*sizes, "POOL", "W"], "constexpr")
+variants = [(kernels.moments, {}), (kernels.through_statistics, {})]
+for kernel, pooling in [*variants, *product([kernels.forward, kernels.backward], poolings)]:
     signature = {name: types.get(name, "*fp32") for name in kernel.arg_names}
-    constants = {name: sizes[name] for name in signature if name in sizes}
+    constants = {name: sizes[name] for name in signature if name in sizes} | pooling
     source = triton.compiler.ASTSource(kernel, signature, constants)
     print(len(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]) > 0)
 """
@@ -52,7 +56,7 @@ def test_the_kernels_compile_for_an_h100(monkeypatch, tmp_path):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     compiled = subprocess.run([sys.executable, "-c", COMPILE], capture_output=True, text=True)
-    assert compiled.stdout.split() == ["True"] * 4, compiled.stderr
+    assert compiled.stdout.split() == ["True"] * 8, compiled.stderr
 
 
 @pytest.mark.gpu

@@ -67,7 +67,7 @@ def config_keys():
 def metrics():
     everything = {"strategy.name": "topk", "attack.name": "ipm", "aggregator.name": "krum"}
     others = {"model.name": "semantic", "data.image_size": 16, "strategy.name": "fttq"}
-    write_tree(["ann/cat", "ann/dog", "bo/cat", "bo/dog"], count=12)
+    write_tree(["ann/calm", "ann/smoke", "bo/calm", "bo/smoke"], count=12)
     owners = {"data.name": "folder", "data.path": "data", "partition.kind": "natural"}
     owners |= {"data.validation": 0.3, "eval.false_alarms": 1}
     others |= {"eval.links": ["semantic"]}

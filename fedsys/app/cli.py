@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 import fedsys
-from fedsys.app.fleet_cli import fleet, warn_of_expiry
+from fedsys.app.fleet_cli import PASSES_ON, ControlPort, fleet, warn_of_expiry
 from fedsys.files import expanded
 
 if TYPE_CHECKING:
@@ -167,7 +167,7 @@ def predict(run: Run, images: Pictures) -> None:
     classifier, _ = open_run(run)
     for path, picture in _readable(images, classifier.conversion):
         _, name, probability = classifier.predict(picture)
-        print(_one_line(path), name, f"{probability:.4f}", sep="\t")
+        print(_one_line(path), _one_line(name), f"{probability:.4f}", sep="\t")
 
 
 @cli.command()
@@ -189,7 +189,7 @@ def explain(
         explained = classifier.explained(picture, slope)
         _, name, probability = explained.prediction
         folder = save_panels(explained, expanded(out or run / "explanations") / path.stem)
-        print(_one_line(path), name, f"{probability:.4f}", _one_line(folder), sep="\t")
+        print(_one_line(path), _one_line(name), f"{probability:.4f}", _one_line(folder), sep="\t")
 
 
 @cli.command()
@@ -213,12 +213,7 @@ def provision(
     transport: Annotated[
         str | None, typer.Option(help="grpc or https. By default the installed Flower's.")
     ] = None,
-    control_port: Annotated[
-        int,
-        typer.Option(
-            min=1, max=65535, help="Over gRPC, the server's loopback port for starting runs."
-        ),
-    ] = 8000,
+    control_port: ControlPort = None,
 ) -> None:
     """Write the keys, certificates and start commands of a secure federation."""
     from fedsys.provision import provision
@@ -234,13 +229,24 @@ def provision(
     )
 
 
-@cli.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
-def device(context: typer.Context) -> None:
+@cli.command(context_settings=PASSES_ON)
+def device(
+    context: typer.Context,
+    signed_by: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The operator's signing.pub.")
+    ] = None,
+) -> None:
     """Run a device with a warm worker, as its start.sh does. It takes flower-supernode's flags."""
+    from fedsys.provision.keys import read_signer
     from fedsys.runtime.device.supernode import run_device
 
+    if not signed_by and "--insecure" not in context.args:
+        raise fedsys.InputError(
+            "Without --signed-by, this device would run anyone's code. Run `fedsys fleet upgrade` "
+            "on the server, and copy the files that it writes for this device here."
+        )
     warn_of_expiry(Path())
-    run_device(context.args)
+    run_device(context.args, read_signer(signed_by) if signed_by else None)
 
 
 @cli.command()
@@ -293,9 +299,9 @@ def _pictures_at(path: Path) -> list[Path]:
     return [path / file.name for file in list_files(path) if file.suffix in SUFFIXES] or [path]
 
 
-def _one_line(path: Path) -> str:
+def _one_line(cell: Path | str) -> str:
     """Quoted, if a tab or a line break in it would pass for the next column or image."""
-    return str(path) if str(path).isprintable() else json.dumps(str(path))
+    return str(cell) if str(cell).isprintable() else json.dumps(str(cell))
 
 
 def main() -> None:

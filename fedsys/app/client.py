@@ -1,6 +1,8 @@
 """The ClientApp that `flwr run` starts, on simulated nodes or on real ones."""
 
+from fedsys.app.comparison import compare
 from fedsys.runtime.client_app import client_app
+from fedsys.runtime.messages import COMPARE
 from fedsys.runtime.patches import in_flower_simulation, keep_ray_private, quicken_simulation
 
 # Flower's simulation imports this module just before it starts Ray.
@@ -9,3 +11,4 @@ if in_flower_simulation():
     quicken_simulation()
 
 app = client_app(is_simulated=in_flower_simulation)
+app.query(COMPARE)(compare)

@@ -1,5 +1,6 @@
 """`fedsys.export`: write a finished run's model for other runtimes, and check what was written."""
 
+import json
 import logging
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,17 +9,18 @@ from typing import Any
 import torch
 
 from fedsys.app.saved import Run, evaluation_layer, open_run, open_with_data
-from fedsys.config.files import Overrides
+from fedsys.config.files import FlatConfig, Overrides
 from fedsys.errors import InputError, unknown
+from fedsys.evaluation.alarms import NOISELESS_THRESHOLD
 from fedsys.evaluation.logits import BATCH
 from fedsys.evaluation.panels import Classifier
 from fedsys.exporting.agreement import Function, compare, verdict
 from fedsys.exporting.plain import Deterministic
 from fedsys.files import expanded, write_atomically
-from fedsys.hardware import CPU
+from fedsys.hardware import CPU, thread_pool
 from fedsys.models.semantic import SemanticNet
 from fedsys.randomness import torch_generator
-from fedsys.runs.folder import cannot_write
+from fedsys.runs.folder import RunFolder, cannot_write
 from fedsys.terminal import printable, showing_progress
 
 log = logging.getLogger("fedsys")
@@ -43,7 +45,11 @@ def export(
     _refuse_taken(out)
     layer = evaluation_layer(overrides)
     classifier, _ = open_run(run)
-    files, functions = (_as_onnx if format == "onnx" else _as_nir)(classifier)
+    in_file = classifier._replace(threshold=_threshold_in_file(classifier, run, layer))
+    files, functions = _as_onnx(in_file, classifier) if format == "onnx" else _as_nir(in_file)
+    thresholds = None
+    if (in_file.threshold, classifier.threshold) != (None, None):
+        thresholds = (in_file.threshold or 0, classifier.threshold or 0)
     paths = {out.with_name(out.stem + part + out.suffix): data for part, data in files.items()}
     for path in paths:
         _refuse_taken(path)
@@ -54,7 +60,7 @@ def export(
             images = experiment.eval.images(dataset)
             starts = range(0, len(images), BATCH)
             batches = (images[start : start + BATCH].tensors(CPU) for start in starts)
-            report = compare(functions, batches)
+            report = compare(functions, batches, thresholds)
             what = f"{len(images):,} {experiment.eval.split} samples"
         except InputError as error:
             if layer:
@@ -62,21 +68,40 @@ def export(
             log.info("The check is on random inputs, for want of the run's data: %s", error)
             shape = (RANDOM_INPUTS, *classifier.task.input_shape)
             noise = torch.rand(shape, generator=torch_generator("export"))
-            report = compare(functions, ((batch, None) for batch in noise.split(BATCH)))
+            report = compare(functions, ((batch, None) for batch in noise.split(BATCH)), thresholds)
             what = f"{RANDOM_INPUTS} random inputs"
         _write(paths)
         for line in verdict(report, what, isinstance(classifier.model, SemanticNet)):
             log.info("%s", line)
-        if classifier.threshold is not None:
+        if in_file.threshold is not None:
             log.info(
                 "Raise the alarm where the second logit leads the first by over %.4g. The file "
                 "has that as alarm_threshold.",
-                classifier.threshold,
+                in_file.threshold,
             )
     return {"files": list(paths)} | report
 
 
-def _as_onnx(classifier: Classifier) -> tuple[dict[str, bytes], dict[str, Function]]:
+def _threshold_in_file(classifier: Classifier, run: Run, layer: FlatConfig) -> float | None:
+    """The whole file has no channel, so a threshold from under its noise would not hold."""
+    _, saved = RunFolder(expanded(run)).load_model()
+    if NOISELESS_THRESHOLD in saved:
+        return saved[NOISELESS_THRESHOLD]
+    if classifier.threshold is None or not isinstance(classifier.model, SemanticNet):
+        return classifier.threshold
+    try:  # a run of format 2 has stored only the one for its channel
+        _, experiment, dataset = open_with_data(run, layer | {"eval.split": "validation"})
+    except InputError as error:
+        raise InputError(f"The file's alarm threshold needs the run's data. {error}") from None
+    with thread_pool(1, experiment.train.threads) as pool:
+        return experiment.eval.noiseless_threshold(classifier.model, dataset, pool)
+
+
+def _as_onnx(
+    classifier: Classifier, behind_link: Classifier
+) -> tuple[dict[str, bytes], dict[str, Function]]:
+    import onnx
+
     from fedsys.exporting.onnx_files import DECODER, ENCODER, WHOLE, onnx_files, onnx_function
 
     files = onnx_files(classifier.model, classifier.task, classifier.about)
@@ -88,6 +113,9 @@ def _as_onnx(classifier: Classifier) -> tuple[dict[str, bytes], dict[str, Functi
     if ENCODER in files:
         encoder, decoder = onnx_function(files[ENCODER]), onnx_function(files[DECODER])
         functions["halves"] = lambda images: decoder(encoder(images))
+        half = onnx.load_from_string(files[DECODER])
+        onnx.helper.set_model_props(half, {k: json.dumps(v) for k, v in behind_link.about.items()})
+        files[DECODER] = half.SerializeToString()
     return files, functions
 
 

@@ -1,5 +1,6 @@
 """`fedsys fleet`: the commands that look after a provisioned federation."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,15 @@ fleet = typer.Typer(help="Look after a provisioned federation.", no_args_is_help
 
 Server = Annotated[Path, typer.Option(help="The server's folder.", parser=expanded, metavar="DIR")]
 Device = Annotated[str, typer.Argument(metavar="DEVICE", help="The device's name.")]
+Devices = Annotated[
+    list[str] | None, typer.Argument(metavar="[DEVICE]...", help="By default all of them.")
+]
+Wait = Annotated[float, typer.Option(min=1, help="Seconds for the devices to answer.")]
+ControlPort = Annotated[
+    int | None,
+    typer.Option(min=1, max=65535, help="The server's loopback port for runs, keys and logs."),
+]
+PASSES_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
 @fleet.command()
@@ -60,12 +70,67 @@ def status(
     ] = None,
     server: Server = Path(),
 ) -> None:
-    """Show who is connected, who answered the last round, and who holds the final model."""
+    """Show who is connected, who answered the last round, what is live, and what is amiss."""
     from fedsys.provision.registry import Registry
-    from fedsys.provision.status import newest_run, status_table
+    from fedsys.provision.status import fleet_notes, newest_run, status_table
 
     warn_of_expiry(server)
-    print(status_table(Registry(server).states(), expanded(run) if run else newest_run(server)))
+    states = Registry(server).states()
+    print(status_table(states, expanded(run) if run else newest_run(server)))
+    for line in fleet_notes(server, {name for name in states if states[name] != "revoked"}):
+        print(line)
+
+
+@fleet.command()
+def promote(
+    devices: Devices = None,
+    model: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="A model's name, or its run's. By default the newest."),
+    ] = "",
+    server: Server = Path(),
+    wait: Wait = 120,
+) -> None:
+    """Make a model that the devices hold their live one, whatever it scores."""
+    from fedsys.app.switching import order
+
+    order(server, devices or [], model, wait)
+
+
+@fleet.command()
+def rollback(devices: Devices = None, server: Server = Path(), wait: Wait = 120) -> None:
+    """Have the devices go back to the model that was live before their present one."""
+    from fedsys.app.switching import order
+
+    order(server, devices or [], None, wait)
+
+
+@fleet.command()
+def upgrade(server: Server = Path(), control_port: ControlPort = None) -> None:
+    """Bring a fleet's folders up to this fedsys. Every key and certificate stays as it is."""
+    from fedsys.provision.upgrade import upgrade
+
+    print("\n".join(upgrade(server, control_port)))
+
+
+@fleet.command(context_settings=PASSES_ON, hidden=True)
+def serve(
+    context: typer.Context, devices_host: str = "127.0.0.1", devices_port: int = 8000
+) -> None:
+    """Run the server, as its start.sh does. It also takes flower-superlink's flags."""
+    from fedsys.provision.registry import GUARDED
+    from fedsys.runtime.patches.superlink import run_superlink
+
+    os.environ[GUARDED] = "1"
+    run_superlink(devices_host, devices_port, context.args)
+
+
+@fleet.command(context_settings=PASSES_ON, hidden=True)
+def flwr(context: typer.Context, server: Server = Path()) -> None:
+    """Run flwr, and sign each run that it starts, as flwr.sh does."""
+    from fedsys.provision.signing import run_signing
+
+    run_signing(server, context.args)
 
 
 @fleet.command()

@@ -1,13 +1,15 @@
 """The ServerApp that `flwr run` starts, on simulated nodes or on real ones."""
 
 import logging
-from pathlib import Path
+from contextlib import closing
 from statistics import mode
 
 import numpy as np
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
+from fedsys.app.comparison import HeldOut
+from fedsys.app.rollout import roll_out
 from fedsys.config.experiment import Experiment
 from fedsys.config.files import find_config, read_overrides
 from fedsys.config.resolution import resolve
@@ -16,9 +18,10 @@ from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.evaluation import Metric
 from fedsys.models import Task
-from fedsys.provision.expiry import expiry_warnings
+from fedsys.provision.registry import roster
+from fedsys.runs.folder import RunFolder
 from fedsys.runtime.loading import as_recorded, load_data
-from fedsys.runtime.nodes.deployed import DeployedFleet
+from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.fleet import Fleet
 from fedsys.runtime.nodes.grid import SimulatedFleet
@@ -43,10 +46,7 @@ def main(grid: Grid, context: Context) -> None:
         folder = out_folder(path, out, resume)
         experiment = resolve(path, overrides)
         experiment = as_recorded(experiment, folder)
-        discovery = Discovery(grid, experiment, simulated)
-        if not simulated:  # a provisioned server works in its own folder
-            for warning in expiry_warnings(Path()):
-                log.warning("Warning: %s", warning)
+        discovery = Discovery(grid, experiment, simulated, None if simulated else roster(context))
         members = discovery.wait_for_all(experiment.partition.clients, _start_with(context))
         first = min(members.values(), key=lambda member: member.title)
 
@@ -63,7 +63,8 @@ def main(grid: Grid, context: Context) -> None:
             fleet = SimulatedFleet(grid, members, experiment.volumes(dataset))
         else:
             capacity = experiment.partition.clients
-            fleet = DeployedFleet(discovery, capacity, task_of(dataset), named=bool(first.name))
+            named, false_alarms = bool(first.name), experiment.eval.false_alarms
+            fleet = DeployedFleet(discovery, capacity, task_of(dataset), named, false_alarms)
             fleet.gather()
         # Flower does not say where its nodes are, so only the server's memory can be checked.
         start = started(
@@ -71,11 +72,27 @@ def main(grid: Grid, context: Context) -> None:
         )
         with start as (plan, folder):
             if isinstance(fleet, DeployedFleet):
-                fleet.folder = folder
-            if not folder.finished:
+                _deploy(fleet, plan, dataset, folder)
+            elif not folder.finished:
                 serve(fleet, plan, dataset, folder)
-            if isinstance(fleet, DeployedFleet):
-                fleet.send_model()
+
+
+def _deploy(
+    fleet: DeployedFleet, experiment: Experiment, dataset: Dataset, folder: RunFolder
+) -> None:
+    fleet.folder = folder
+    # The run's log has what was said of the devices before there was a folder, too.
+    with (folder.path / "run.log").open("a", encoding="utf-8") as file:
+        for (title, _), text in fleet.discovery.warnings.items():
+            print(f"Warning: {title} {text}", file=file)
+    if not folder.finished:
+        serve(fleet, experiment, dataset, folder, QUORUM)
+    with closing(logging.FileHandler(folder.path / "run.log", encoding="utf-8")) as handler:
+        log.addHandler(handler)
+        try:
+            roll_out(fleet, HeldOut(experiment, dataset, "test" if fleet.named else "split"))
+        finally:
+            log.removeHandler(handler)
 
 
 def _start_with(context: Context) -> int:

@@ -8,5 +8,5 @@ from fedsys.settings import Settings
 class Deployment(Settings):
     timeout: PositiveFloat = 600.0
     """The seconds that the server waits for real nodes: to join at the start, and in each round."""
-    min_replies: PositiveInt = 1
-    """A round with fewer usable replies leaves the model as it was."""
+    min_replies: PositiveInt | None = None
+    """The usable replies that a round needs. By default half of the real nodes that were asked."""

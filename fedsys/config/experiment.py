@@ -15,6 +15,7 @@ from fedsys.config.deployment import Deployment
 from fedsys.config.registry import SECTIONS
 from fedsys.config.task import task_of
 from fedsys.data import Data, Dataset
+from fedsys.data.alarm_class import alarm_in
 from fedsys.data.partitions import Partition
 from fedsys.data.reading import AUTO
 from fedsys.errors import InputError
@@ -79,7 +80,12 @@ class Experiment(Settings):
         return self
 
     def clients_per_round(self) -> int:
-        return max(self.deploy.min_replies, round(self.strategy.fraction * self.partition.clients))
+        drawn = round(self.strategy.fraction * self.partition.clients)
+        return max(self.deploy.min_replies or 1, drawn)
+
+    def has_alarm(self, classes: tuple[str, ...]) -> bool:
+        """Whether the second of two classes is known to be an alarm: by name, or by its place."""
+        return len(classes) == 2 and (bool(self.data.class_names) or alarm_in(classes) == 1)
 
     def as_config(self) -> dict[str, Any]:
         """Every setting that is read, nested as in a config file."""

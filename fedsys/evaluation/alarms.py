@@ -7,6 +7,8 @@ from torch import Tensor
 
 FALSE_ALARMS = 0.01
 THRESHOLD = "alarm_threshold"
+NOISELESS_THRESHOLD = "noiseless_alarm_threshold"
+"""A semantic model's with no channel between its halves. Noise widens the spread of the scores."""
 EDGES = np.sinh(np.linspace(-4, 4, 399))
 """Devices count their scores between these, which are finest around 0, and send only the counts."""
 
@@ -43,28 +45,45 @@ def chosen_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float
     It lies midway in the gap below the weakest alarm that it catches, so that a model which tells
     the classes well apart does not raise false alarms for nothing.
     """
-    quiet = np.sort(scores[labels == 0])[::-1]
-    alarms = scores[labels == 1]
-    if not len(quiet) or not len(alarms) or not np.isfinite(scores).all():
+    levels, places = np.unique(scores, return_inverse=True)
+    gap = _best_gap(_counts(places, labels, len(levels)), false_alarms)
+    return float(levels[list(gap)].mean()) if gap and np.isfinite(scores).all() else None
+
+
+def chosen_edge(histogram: np.ndarray, false_alarms: float) -> float | None:
+    """The same from a histogram. It is one of the EDGES, at which the counts are exact."""
+    gap = _best_gap(histogram, false_alarms)
+    return float(EDGES[(sum(gap) - 1) // 2]) if gap else None
+
+
+def _best_gap(counts: np.ndarray, false_alarms: float) -> tuple[int, int] | None:
+    """The level of the weakest alarm that can be caught, after that of the quiet one below it."""
+    quiet, alarms = (np.flatnonzero(row) for row in counts)
+    if not len(quiet):
         return None
-    highest_silenced = quiet[min(math.floor(false_alarms * len(quiet) + 1e-9), len(quiet) - 1)]
+    total = counts[0].sum()
+    allowed = min(math.floor(false_alarms * total + 1e-9), total - 1)
+    highest_silenced = np.flatnonzero(counts[0, ::-1].cumsum()[::-1] > allowed)[-1]
     caught = alarms[alarms > highest_silenced]
-    if not len(caught):
-        return None
-    return float(caught.min() + quiet[quiet < caught.min()].max()) / 2
+    return (quiet[quiet < caught[0]][-1], caught[0]) if len(caught) else None
 
 
 def at_threshold(scores: np.ndarray, labels: np.ndarray, threshold: float) -> dict[str, float]:
+    return {THRESHOLD: threshold} | _rates(_counts(scores > threshold, labels, 2))
+
+
+def at_edge(histogram: np.ndarray, edge: float) -> dict[str, float]:
+    sides = np.add.reduceat(histogram, [0, int(np.searchsorted(EDGES, edge)) + 1], axis=1)
+    return {THRESHOLD: edge} | _rates(sides)
+
+
+def _rates(confusion: np.ndarray) -> dict[str, float]:
     """0/0 counts as 0."""
-    raised = scores > threshold
-    real = labels == 1
-    hits = int((raised & real).sum())
-    false = int((raised & ~real).sum())
+    (silent, false), (missed, hits) = confusion.tolist()
     return {
-        THRESHOLD: threshold,
-        "alarm_recall": hits / max(int(real.sum()), 1),
+        "alarm_recall": hits / max(hits + missed, 1),
         "alarm_precision": hits / max(hits + false, 1),
-        "false_alarms": false / max(int((~real).sum()), 1),
+        "false_alarms": false / max(false + silent, 1),
     }
 
 

@@ -37,6 +37,8 @@ class Evaluator:
     """Scores a model for a server that has no test images."""
     owners: Sequence[str] = ()
     """The owner that each client is, if the clients are the data's owners."""
+    has_alarm: bool = False
+    """Whether the second of two classes is known to be an alarm."""
 
     @property
     def split(self) -> str:
@@ -50,7 +52,9 @@ class Evaluator:
             return metrics | self.on_devices(model), tensors
         self.model.load_state_dict(model)
         logits = logits_of(self.model, self.settings.images(self.dataset), self.pool)
-        metrics = metrics | self.settings(self.model, self.dataset, self.pool, logits, self.owners)
+        metrics = metrics | self.settings(
+            self.model, self.dataset, self.pool, logits, self.owners, has_alarm=self.has_alarm
+        )
         if isinstance(self.extra, Metric):
             tensors = dict(tensors)
             key = (self.seed, number, "metric")

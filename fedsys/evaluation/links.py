@@ -1,7 +1,7 @@
 """A model's accuracy over three kinds of radio link, by the SNR and the complex symbols sent."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from itertools import product
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from fedsys.data import Images
 from fedsys.errors import InputError
-from fedsys.evaluation.logits import outputs_of
+from fedsys.evaluation.logits import outputs_of, without_channel
 from fedsys.models import Task
 from fedsys.models.semantic import SemanticNet
 from fedsys.randomness import Noise, torch_generator
@@ -79,7 +79,7 @@ def semantic(model: SemanticNet, images: Images, pool: Executor) -> Scores:
 
 def answer(model: nn.Module, images: Images, pool: Executor) -> Scores:
     """The camera classifies, and repeats its one bit on every symbol."""
-    logits = outputs_of(model, _noiseless(model), images, pool)
+    logits = outputs_of(model, without_channel(model), images, pool)
     right = float((logits.argmax(1).numpy() == images.labels).mean())
     for point in _points(SYMBOLS):
         flipped = bit_error_rate(point)
@@ -131,7 +131,8 @@ def webp(model: nn.Module, images: Images, pool: Executor, validation: Images) -
 def _files(model: nn.Module, images: Images, guess: int, pool: Executor) -> Files:
     def sizes_and_answers(coding: int, inputs: Tensor) -> Tensor:
         arrived, sizes = coded(inputs, [CODINGS[coding]] * len(inputs))
-        return torch.stack([torch.tensor(sizes), _noiseless(model)(arrived).argmax(1).cpu()], 1)
+        answers = without_channel(model)(arrived).argmax(1)
+        return torch.stack([torch.tensor(sizes), answers.cpu()], 1)
 
     each = [
         outputs_of(model, partial(sizes_and_answers, coding), images, pool)
@@ -139,12 +140,6 @@ def _files(model: nn.Module, images: Images, guess: int, pool: Executor) -> File
     ]
     sizes, answers = torch.stack(each).numpy().transpose(2, 0, 1)
     return Files(8 * sizes, answers == images.labels, images.labels == guess)
-
-
-def _noiseless(model: nn.Module) -> Callable[[Tensor], Tensor]:
-    if isinstance(model, SemanticNet):
-        return lambda inputs: model.receive(model.transmit(inputs))
-    return model
 
 
 def _points(symbols: Sequence[float]) -> Iterator[Point]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from fedsys.data import Images
 from fedsys.evaluation.triggers import Stamp
 from fedsys.models.isolation import isolated
+from fedsys.models.semantic import SemanticNet
 from fedsys.spiking.neuron import keeps_potentials
 
 BATCH = 32
@@ -19,6 +20,13 @@ def logits_of(
 ) -> Tensor:
     """In fp32 and evaluation mode, as `fedsys.load` gives the model."""
     return outputs_of(model, lambda inputs: model(stamp(inputs) if stamp else inputs), images, pool)
+
+
+def without_channel(model: nn.Module) -> Callable[[Tensor], Tensor]:
+    """The model on one machine, where a semantic one's symbols meet no noise."""
+    if isinstance(model, SemanticNet):
+        return lambda inputs: model.receive(model.transmit(inputs))
+    return model
 
 
 def outputs_of(

@@ -16,7 +16,7 @@ from fedsys.errors import InputError
 from fedsys.evaluation import alarms
 from fedsys.evaluation.clients import by_owner
 from fedsys.evaluation.links import Link
-from fedsys.evaluation.logits import logits_of
+from fedsys.evaluation.logits import logits_of, outputs_of, without_channel
 from fedsys.evaluation.metrics import classification
 from fedsys.evaluation.operations import effective_operations
 from fedsys.models.semantic import SemanticNet
@@ -35,7 +35,7 @@ class Evaluation(Settings):
     max_samples: PositiveInt | None = None
     """Score only this many images, spread evenly over the set."""
     false_alarms: Share = alarms.FALSE_ALARMS
-    """With two classes, the share of false alarms on validation data that sets the threshold."""
+    """With an alarm class, the share of false alarms on validation data that sets the threshold."""
     links: tuple[Link, ...] = ()
     """The links over which the last model is also scored: `semantic`, `answer` or `webp`."""
 
@@ -55,11 +55,12 @@ class Evaluation(Settings):
         logits: Tensor | None = None,
         owners: Sequence[str] = (),
         threshold: float | None = None,
+        has_alarm: bool = False,
     ) -> dict[str, Any]:
         """Every built-in metric of the model. `logits` are its answers, if they are at hand.
 
-        Client N is `owners[N]`, and is scored on the images of that owner. Without an alarm
-        `threshold`, one is chosen on the validation images.
+        Client N is `owners[N]`, and is scored on the images of that owner. A model that
+        `has_alarm` gets its `threshold` from the validation images.
         """
         images = self.images(dataset)
         logits = logits_of(model, images, pool) if logits is None else logits
@@ -70,9 +71,11 @@ class Evaluation(Settings):
             held_out = logits_of(model, validation, pool)
             judged = judge(held_out, validation)
             metrics |= {f"validation_{name}": judged[name] for name in ("accuracy", "loss")}
-        if threshold is None and validation and logits.shape[1] == 2:
+        if has_alarm and validation:
             scores = alarms.scores_of(held_out)
             threshold = alarms.chosen_threshold(scores, validation.labels, self.false_alarms)
+            if isinstance(model, SemanticNet):
+                metrics[alarms.NOISELESS_THRESHOLD] = self.noiseless_threshold(model, dataset, pool)
         if threshold is not None:
             metrics |= alarms.at_threshold(alarms.scores_of(logits), images.labels, threshold)
         metrics |= pool.submit(energy_metrics, model, images).result()
@@ -80,6 +83,13 @@ class Evaluation(Settings):
             sent = model.channel_encoder.out_features
             metrics |= {"symbols": sent, "picture_values": math.prod(images.sample_shape)}
         return metrics
+
+    def noiseless_threshold(
+        self, model: nn.Module, dataset: Dataset, pool: Executor
+    ) -> float | None:
+        validation = dataset.validation.subsampled(self.max_samples)
+        scores = alarms.scores_of(outputs_of(model, without_channel(model), validation, pool))
+        return alarms.chosen_threshold(scores, validation.labels, self.false_alarms)
 
 
 def score(model: nn.Module, images: Images, pool: Executor) -> dict[str, Any]:

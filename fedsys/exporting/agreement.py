@@ -5,14 +5,20 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 
+from fedsys.evaluation.alarms import at_threshold, scores_of
+
 Function = Callable[[Tensor], Tensor]
+Thresholds = tuple[float, float]
+"""The leads over which the file, and the run's model, raise the alarm."""
 EXPECTED = 0.99
 """Rounding moves a potential across its threshold now and then, and a spike can tip an answer."""
 
 
 @torch.no_grad()
 def compare(
-    functions: dict[str, Function], batches: Iterable[tuple[Tensor, Tensor | None]]
+    functions: dict[str, Function],
+    batches: Iterable[tuple[Tensor, Tensor | None]],
+    thresholds: Thresholds | None = None,
 ) -> dict[str, float]:
     """`functions` has the logits of the "file" and the "run", and may have two more.
 
@@ -37,6 +43,14 @@ def compare(
     if labels:
         report["accuracy"] = _share(answers["file"], torch.cat(labels))
         report["run_accuracy"] = _share(answers["run"], torch.cat(labels))
+    if thresholds:
+        of_file, of_run = thresholds
+        raised = [torch.from_numpy(scores_of(own) > of_file) for own in (logits["file"], exact)]
+        report["alarm_agreement"] = _share(*raised)
+        for prefix, name, threshold in (("", "file", of_file), ("run_", "run", of_run)):
+            if labels:
+                rates = at_threshold(scores_of(logits[name]), torch.cat(labels).numpy(), threshold)
+                report |= {prefix + rate: rates[rate] for rate in ("alarm_recall", "false_alarms")}
     return report
 
 
@@ -52,7 +66,12 @@ def verdict(report: dict[str, float], checked_on: str, has_channel: bool) -> Ite
     yield f"Median difference in the logits: {report['logit_error']:.1e}"
     if "accuracy" in report:
         yield f"Accuracy: {report['accuracy']:.2%}, and the run's {report['run_accuracy']:.2%}"
-    if min(exact, report.get("halves_agreement", 1)) < EXPECTED:
+    if "alarm_recall" in report:
+        yield (
+            f"Alarms: recall {report['alarm_recall']:.2%} with {report['false_alarms']:.2%} false, "
+            f"and the run's {report['run_alarm_recall']:.2%} with {report['run_false_alarms']:.2%}"
+        )
+    if min(exact, report.get("halves_agreement", 1), report.get("alarm_agreement", 1)) < EXPECTED:
         yield f"Warning: under {EXPECTED:.0%} is more than rounding explains in a trained network."
 
 

@@ -2,18 +2,17 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib.metadata import version
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from fedsys.errors import InputError, unknown
 from fedsys.provision import keys, scripts
-from fedsys.provision.keys import write_new
+from fedsys.provision.keys import SIGNER, write_new
 from fedsys.provision.scripts import Link
-from fedsys.provision.wheel import wheel, wheel_name
+from fedsys.runtime.patches import speaks_grpc
 
 DEFAULT_PORTS = {"grpc": 9092, "https": 8000}
 RECORD = "federation.json"
@@ -26,11 +25,11 @@ def provision(
     devices: Sequence[str],
     out: Path,
     transport: str | None = None,
-    control_port: int = DEFAULT_PORTS["https"],
+    control_port: int | None = None,
 ) -> Link:
     """Write what is missing under `out`, and change nothing that is there."""
     earlier = read_link(out)
-    installed = "grpc" if version("flwr").startswith("1.39.") else "https"
+    installed = "grpc" if speaks_grpc() else "https"
     link = _link(address, transport or (earlier.transport if earlier else installed), control_port)
     if earlier and earlier[:3] != link[:3]:
         raise InputError(
@@ -38,16 +37,21 @@ def provision(
             "devices, or another --out."
         )
     link = earlier or link
+    if link.control_port == link.port:  # as a record of format 1 or 2 has it under HTTPS
+        link = link._replace(control_port=control_port_for(link.port, link.transport, control_port))
     server = out / "server"
+    refuse_unsafe(server)
     check_names(devices, server)
 
     out.mkdir(mode=0o700, parents=True, exist_ok=True)
     authority = keys.certificates(out / "authority", server, link.host, first=not earlier)
+    if earlier and not (server / SIGNER).exists():  # a second key would sign for no device
+        for known in sorted(out.glob(f"devices/*/{SIGNER}")):
+            write_new(server / SIGNER, known.read_bytes())
+    keys.make_signer(server)
     for folder in (out, server):
-        write_new(folder / RECORD, json.dumps(link._asdict(), indent=2) + "\n")
-    _machine(server, link, scripts.server(link), "fedsys server", is_server=True)
-    write_new(server / "flwr.sh", scripts.flwr(link), 0o755)
-    write_new(server / "register.sh", scripts.REGISTER, 0o755)
+        write_new(folder / RECORD, record_of(link))
+    write_files(server, scripts.machine(link, None))
     for name in devices:
         folder = out / "devices" / name
         # If the server has its key and the folder is gone, that has moved to its device.
@@ -67,7 +71,34 @@ def write_device(name: str, folder: Path, server: Path, link: Link, authority: b
             )
         write_new(public, key)
     write_new(folder / "ca.crt", authority)
-    _machine(folder, link, scripts.device(link, name), f"fedsys device {name}", is_server=False)
+    write_files(folder, scripts.machine(link, name) | {SIGNER: (server / SIGNER).read_bytes()})
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        write_new(folder / name, content, 0o755 if name.endswith(".sh") else 0o644)
+
+
+def refuse_unsafe(server: Path) -> None:
+    if (server / "flwr.sh").exists() and not (server / SIGNER).exists():
+        raise InputError(
+            f"The fleet of {server.absolute()} has no {SIGNER}, so its devices would run anyone's "
+            "code. Run `fedsys fleet upgrade` in that folder, which keeps every key."
+        )
+
+
+def record_of(link: Link) -> bytes:
+    return json.dumps(link._asdict(), indent=2).encode() + b"\n"
+
+
+def control_port_for(port: int, transport: str, wanted: int | None) -> int:
+    if wanted == port:
+        raise InputError(f"Port {port} cannot serve both devices and control. Change one of them.")
+    if wanted:
+        return wanted
+    if transport == "grpc" and port != DEFAULT_PORTS["https"]:
+        return DEFAULT_PORTS["https"]
+    return port + 1 if port < 65_535 else port - 1
 
 
 def read_link(folder: Path) -> Link | None:
@@ -79,14 +110,15 @@ def read_link(folder: Path) -> Link | None:
         raise InputError(f"{folder / RECORD} is damaged. Copy it again.") from None
 
 
-def _machine(folder: Path, link: Link, start: str, description: str, is_server: bool) -> None:
-    write_new(folder / "start.sh", start, 0o755)
-    write_new(folder / "fedsys.service", scripts.unit(description, is_server))
-    write_new(folder / "requirements.txt", scripts.requirements(link, is_server))
-    write_new(folder / wheel_name(), wheel())
+def link_of(server: Path) -> Link:
+    # A folder of the first release has the record only beside it.
+    link = read_link(server) or read_link(server.absolute().parent)
+    if not link:
+        raise InputError(f"Copy {RECORD}, which `fedsys provision` wrote, into {server}.")
+    return link
 
 
-def _link(address: str, transport: str, control_port: int) -> Link:
+def _link(address: str, transport: str, control_port: int | None) -> Link:
     if transport not in DEFAULT_PORTS:
         raise unknown("transport", transport, DEFAULT_PORTS)
     with suppress(ValueError):
@@ -95,11 +127,7 @@ def _link(address: str, transport: str, control_port: int) -> Link:
         if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", host):
             ip_address(host)
         if re.fullmatch(r"[\w.:\[\]-]+", address) and host not in ("0.0.0.0", "::"):
-            if transport == "grpc" and port == control_port:
-                raise InputError(
-                    f"Over gRPC, port {port} is for control. Change it, or --control-port."
-                )
-            return Link(host, port, transport, control_port if transport == "grpc" else port)
+            return Link(host, port, transport, control_port_for(port, transport, control_port))
     raise InputError(
         f"{address!r} is no address at which devices can reach the server. Give HOST or "
         "HOST:PORT, such as server.example.org, 192.0.2.10:9092 or [2001:db8::1]."

@@ -1,6 +1,7 @@
 """Keys and certificates. A key that exists is used as it is, and never replaced."""
 
 import os
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -10,6 +11,7 @@ from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from fedsys.errors import InputError
@@ -19,7 +21,8 @@ Key = ec.EllipticCurvePrivateKey
 VALIDITY = timedelta(days=3650)
 AUTHORITY_VALIDITY = 3 * VALIDITY
 REPLACED = "replaced"
-"""The folder, in the server's, that keeps the certificates from before a renewal."""
+"""The folder, in a machine's, that keeps the files from before a renewal or an upgrade."""
+SIGNING_KEY, SIGNER = "signing.key", "signing.pub"
 
 
 def write_new(path: Path, content: bytes | str, mode: int = 0o644) -> None:
@@ -52,6 +55,37 @@ def public_key(path: Path) -> bytes:
     except (ValueError, UnsupportedAlgorithm):
         raise InputError(f"{path} is no public key. Copy it again, or delete it.") from None
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def make_signer(server: Path) -> bytes:
+    """The public key that devices check runs with. Its private half may since have moved away."""
+    if not (server / SIGNER).exists():
+        new = Ed25519PrivateKey.generate()
+        private = new.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, serialization.NoEncryption())
+        write_new(server / SIGNING_KEY, private, 0o600)
+        public = read_signing_key(server / SIGNING_KEY).public_key()
+        pem = public.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        write_new(server / SIGNER, pem)
+    return (server / SIGNER).read_bytes()
+
+
+def read_signing_key(path: Path) -> Ed25519PrivateKey:
+    with suppress(OSError, ValueError, TypeError):
+        key = serialization.load_pem_private_key(path.read_bytes(), None)
+        if isinstance(key, Ed25519PrivateKey):
+            return key
+    raise InputError(
+        f"{path} is missing, or is no signing key, and devices run only what that has signed. "
+        "Set FEDSYS_SIGNING_KEY to where it is, or see docs/deployment.md."
+    )
+
+
+def read_signer(path: Path) -> Ed25519PublicKey:
+    with suppress(OSError, ValueError):
+        key = serialization.load_pem_public_key(path.read_bytes())
+        if isinstance(key, Ed25519PublicKey):
+            return key
+    raise InputError(f"{path} is missing, or is no public key. Copy the server's {SIGNER} here.")
 
 
 def read_certificate(path: Path) -> x509.Certificate:

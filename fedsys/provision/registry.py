@@ -1,22 +1,36 @@
 """Keeps a running SuperLink in step with the keys in the server's folder."""
 
+import logging
+import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
 import httpx
+from flwr.app import Context
 
 from fedsys.errors import InputError, RunError, unknown
-from fedsys.provision.federation import RECORD, REVOKED, check_names, read_link, write_device
+from fedsys.provision.expiry import expiry_warnings
+from fedsys.provision.federation import (
+    REVOKED,
+    check_names,
+    link_of,
+    refuse_unsafe,
+    write_device,
+)
 from fedsys.provision.keys import public_key, read_certificate
-from fedsys.runtime.patches import Control, Registration
+from fedsys.runtime.patches.control import Control, Registration
+from fedsys.runtime.signatures import SIGNATURE
 
+log = logging.getLogger("fedsys")
 STATES = {"registered": "never seen", "unregistered": "revoked"}
 """Our words for Flower's. The other two are online and offline."""
 UNKNOWN = "not registered"
+GUARDED = "FEDSYS_GUARDED_SUPERLINK"
+"""In the environment of the runs of a SuperLink that `fedsys fleet serve` has started."""
 
 
 class Registry:
@@ -33,15 +47,11 @@ class Registry:
         self.control = Control(self.address, (server / "ca.crt").read_bytes())
 
     def register(self, wait: float = 0) -> list[str]:
-        """Register what the SuperLink lacks, and unregister the revoked. It says what it did."""
-        allowed, revoked = self._keys()
-        changes = []
+        """Register what the SuperLink lacks, and unregister all others. It says what it did."""
         with self._reaching():
             nodes = self._nodes(wait)
-            for key, name in revoked.items():
-                if key in nodes and nodes[key].status != "unregistered":
-                    self.control.unregister(nodes[key].node)
-                    changes.append(f"{name} is revoked.")
+            changes = self._expel(nodes)
+            allowed, _ = self._keys()
             for key, name in allowed.items():
                 if key not in nodes:
                     self.control.register(key)
@@ -52,29 +62,35 @@ class Registry:
 
     def states(self) -> dict[str, str]:
         """Of each device, by name. A name that was revoked and added anew has its new key's."""
-        allowed, revoked = self._keys()
         with self._reaching():
             nodes = self._nodes()
-        states = {}
-        for key, name in revoked.items():
-            pending = key in nodes and nodes[key].status != "unregistered"
-            states[name] = "revoked, but still registered" if pending else "revoked"
+            self._expel(nodes)
+        allowed, revoked = self._keys()
+        strangers = nodes.keys() - allowed.keys() - revoked.keys()
+        states = dict.fromkeys(map(_stranger, strangers), "not ours, so removed")
+        states |= dict.fromkeys(revoked.values(), "revoked")
         for key, name in allowed.items():
             status = nodes[key].status if key in nodes else UNKNOWN
             states[name] = STATES.get(status, status)
         return dict(sorted(states.items()))
 
+    def names(self) -> dict[int, str]:
+        """The name that each node's key gives it. Any other node is unregistered."""
+        with self._reaching():
+            nodes = self._nodes()
+            for change in self._expel(nodes):
+                log.warning("Warning: %s", change)
+        return {nodes[key].node: name for key, name in self._keys()[0].items() if key in nodes}
+
     def add(self, name: str, folder: Path) -> None:
         """Write a new device's folder, and its public key into the server's."""
+        refuse_unsafe(self.server)
         check_names([name], self.server)
         if (self.server / "keys" / f"{name}.pub").exists():
             raise InputError(f"There is a device named {name}. To replace it, revoke it first.")
         if folder.exists():
             raise InputError(f"{folder} exists. Move it away, or choose another --out.")
-        # A folder of the first release has the record only beside it.
-        link = read_link(self.server) or read_link(self.server.absolute().parent)
-        if not link:
-            raise InputError(f"Copy {RECORD}, which `fedsys provision` wrote, into {self.server}.")
+        link = link_of(self.server)
         write_device(name, folder, self.server, link, (self.server / "ca.crt").read_bytes())
 
     def revoke(self, name: str) -> None:
@@ -87,8 +103,21 @@ class Registry:
         elif name not in self._keys()[1].values():
             raise unknown("device", name, paths)
 
+    def _expel(self, nodes: dict[bytes, Registration]) -> list[str]:
+        """The keys are read after the `nodes`, so that a device which is just added stays."""
+        allowed, revoked = self._keys()
+        changes = []
+        for key, (node, status) in nodes.items():
+            if key not in allowed and status != "unregistered":
+                self.control.unregister(node)
+                stranger = f"{_stranger(key)} is not ours, and is removed."
+                changes.append(f"{revoked[key]} is revoked." if key in revoked else stranger)
+        return changes
+
     def _keys(self) -> tuple[dict[bytes, str], dict[bytes, str]]:
         """The names of the allowed keys, and of the revoked. One that is in both is revoked."""
+        if not (self.server / "keys").is_dir():  # or every device would be shut out for good
+            raise InputError(f"{self.server.absolute()} has no folder keys/. Bring it back.")
         revoked = {
             public_key(path): path.stem.rpartition("-")[0] or path.stem
             for path in sorted(self.server.glob(f"{REVOKED}/*.pub"))
@@ -117,3 +146,26 @@ class Registry:
                 f"Cannot reach the SuperLink at {self.address} ({error}). Start it with start.sh, "
                 "and then run register.sh."
             ) from None
+
+
+def roster(context: Context) -> Callable[[], dict[int, str]] | None:
+    """For a ServerApp, which works in the server's folder. A trial's stock SuperLink has none."""
+    server = Path()
+    if not (server / "flwr.sh").exists():
+        return None
+    refuse_unsafe(server)
+    if GUARDED not in os.environ:
+        raise InputError(
+            "This SuperLink does not guard its port. After `fedsys fleet upgrade`, stop it and "
+            "start it with start.sh."
+        )
+    if not context.run_config.get(SIGNATURE):
+        raise InputError("The run is not signed, so no device would take it. Use flwr.sh.")
+    for warning in expiry_warnings(server):
+        log.warning("Warning: %s", warning)
+    return Registry(server).names
+
+
+def _stranger(key: bytes) -> str:
+    """No device's name has a space."""
+    return f"key {sha256(key).hexdigest()[:12]}"

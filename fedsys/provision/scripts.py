@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from fedsys.provision.wheel import libraries, wheel_name
+from fedsys.provision.keys import SIGNER
+from fedsys.provision.wheel import libraries, wheel, wheel_name
 
 # The SuperLink and SuperNodes find their helper programs on PATH.
 PREAMBLE = """\
@@ -21,7 +22,7 @@ class Link(NamedTuple):
     port: int
     transport: str
     control_port: int
-    """Under HTTPS, the same port."""
+    """On the server's loopback: whoever reaches it can start a run there."""
 
     @property
     def address(self) -> str:
@@ -32,15 +33,25 @@ def _address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def machine(link: Link, name: str | None) -> dict[str, bytes]:
+    """The files of that device's folder, or of the server's, that follow from this fedsys."""
+    is_server = name is None
+    texts = {
+        "start.sh": server(link) if name is None else device(link, name),
+        "fedsys.service": unit(f"fedsys {'server' if is_server else f'device {name}'}", is_server),
+        "requirements.txt": requirements(link, is_server),
+    }
+    if is_server:
+        texts |= {"flwr.sh": flwr(link), "register.sh": REGISTER}
+    return {file: text.encode() for file, text in texts.items()} | {wheel_name(): wheel()}
+
+
 def server(link: Link) -> str:
     everywhere = "::" if ":" in link.host else "0.0.0.0"
     listen = "127.0.0.1" if link.host in ("127.0.0.1", "localhost") else everywhere
-    ports = f"--host {listen} --port {link.port}"
-    if link.transport == "grpc":  # whoever reaches the control port can start a run
-        fleet = f"--fleet-api-address '{_address(listen, link.port)}'"
-        ports = f"{fleet} --host 127.0.0.1 --port {link.control_port}"
     return f"""{PREAMBLE}cd "$here"
-exec flower-superlink {ports} \\
+exec fedsys fleet serve --devices-host {listen} --devices-port {link.port} \\
+  --host 127.0.0.1 --port {link.control_port} \\
   --ssl-ca-certfile ca.crt --ssl-certfile server.crt --ssl-keyfile server.key \\
   --enable-supernode-auth --database state.db --disable-runtime-dependency-installation "$@"
 """
@@ -49,7 +60,7 @@ exec flower-superlink {ports} \\
 def device(link: Link, name: str) -> str:
     return f"""{PREAMBLE}export XDG_CACHE_HOME="$here/cache"
 cd "$here"
-exec fedsys device --superlink '{link.address}' \\
+exec fedsys device --superlink '{link.address}' --signed-by {SIGNER} \\
   --root-certificates ca.crt --auth-supernode-private-key node.key \\
   --node-config "client-name='{name}' data-path='data' state-path='state' model-path='models'" \\
   "$@"
@@ -68,7 +79,7 @@ default = "federation"
 address = "{control}"
 root-certificates = '''$here/ca.crt'''
 END
-exec flwr "$@"
+exec fedsys fleet flwr --server "$here" -- "$@"
 """
 
 
@@ -84,8 +95,9 @@ def unit(description: str, is_server: bool) -> str:
     return f"""\
 [Unit]
 Description={description}
-Wants=network-online.target
-After=network-online.target
+# Certificates and calls go by the clock, which a board without a battery has yet to set.
+Wants=network-online.target time-sync.target systemd-time-wait-sync.service
+After=network-online.target time-sync.target
 
 [Service]
 User=fedsys

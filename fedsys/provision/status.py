@@ -1,9 +1,12 @@
-"""The table of who is connected, and who has answered."""
+"""Who is connected, who has answered, and which model is live."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from pathlib import Path
 
 from fedsys.errors import InputError
 from fedsys.runs.attendance import FILE, Attendance, Attendee
+from fedsys.runs.fleet_record import FleetRecord
 from fedsys.terminal import printable
 
 HEADER = ("device", "connection", "client", "last round", "final model")
@@ -27,6 +30,19 @@ def status_table(states: dict[str, str], run: Path | None) -> str:
         part = _part(attendance.devices.get(name), attendance.round)
         rows.append((name, states.get(name, "no key of that name"), *part))
     return f"{printable(str(run))}, after round {attendance.round}:\n{_aligned(rows)}"
+
+
+def fleet_notes(server: Path, devices: Collection[str]) -> list[str]:
+    """Which model is live where, and what is amiss with each of these devices."""
+    record = FleetRecord.load(server)
+    holders: dict[str, list[str]] = defaultdict(list)
+    for device, model in sorted(record.live.items()):
+        holders[model] += [device] * (device in devices)
+    lines = [f"{model} is live on: {', '.join(own)}" for model, own in holders.items() if own]
+    lines += [f"The newest model is {newest}." for newest in record.delivered[-1:]]
+    for device in sorted(record.warnings.keys() & devices):
+        lines += [f"Warning: {device} {text}" for text in record.warnings[device].values()]
+    return list(map(printable, lines))
 
 
 def _part(attendee: Attendee | None, last_round: int) -> tuple[str, str, str]:

@@ -33,7 +33,14 @@ def close_round(
     updates, metrics = accept(round, in_time)
 
     tensors = dict(round.tensors)
-    if len(updates) < server.min_replies:
+    needed = server.replies_needed(len(round.orders))
+    if len(updates) < needed:
+        log.warning(
+            "round %d: the model stays, as it has %d usable replies and needs %d",
+            round.number,
+            len(updates),
+            needed,
+        )
         state = ServerState(round.number, state.model, tensors, state.empty_rounds + 1)
     else:
         step = aggregate(server, round, updates, tensors)
@@ -45,6 +52,8 @@ def close_round(
 
     metrics |= server.method.measure(round, updates, tensors)
     metrics |= traffic_metrics(round, in_time)
+    if missing := sum(not arrival.bytes for arrival in in_time):  # silence, or an error
+        metrics["missing"] = missing
     metrics |= {"late": len(late)} | delay_metrics(delays, server.d_max, tensors)
     metrics |= measured_metrics(server, round, arrivals, tensors)
     if server.attack:

@@ -35,13 +35,21 @@ def check_loss(state: ServerState, metrics: Mapping[str, Any]) -> None:
 def check_progress(
     state: ServerState, metrics: Mapping[str, Any], rounds: int, folder: RunFolder
 ) -> None:
-    if state.empty_rounds >= min(MAX_EMPTY_ROUNDS, rounds):
-        remedy = "If the clients' models turned NaN, lower train.lr."
-        raise (Diverged if metrics["rejected"] else RunError)(
-            f"Too few replies could be used in {state.empty_rounds} round(s) in a row, up to round "
-            f"{state.round}. The reasons are in {folder.path / 'run.log'}. "
-            + (remedy if metrics["rejected"] else "The devices were late: raise delay.d_max.")
+    if state.empty_rounds < min(MAX_EMPTY_ROUNDS, rounds):
+        return
+    problem = (
+        f"Too few replies could be used in {state.empty_rounds} round(s) in a row, up to round "
+        f"{state.round}. The reasons are in {folder.path / 'run.log'}."
+    )
+    if "missing" in metrics:
+        raise RunError(
+            f"{problem} {metrics['missing']} device(s) failed, or did not reply in time. If they "
+            "or their links are slow, raise deploy.timeout; to go on without them, lower "
+            "deploy.min_replies. Then resume the run."
         )
+    if metrics["rejected"]:
+        raise Diverged(f"{problem} If the clients' models turned NaN, lower train.lr.")
+    raise RunError(f"{problem} The devices were late: raise delay.d_max.")
 
 
 def _diverged(number: int, what: str) -> Diverged:

@@ -1,5 +1,6 @@
 """The server's choices: one on each axis. They hold nothing that changes in a run."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -56,6 +57,8 @@ class Server:
     min_replies: int
     limits: Limits
 
+    quorum: float = 0
+    """The share of the clients asked whose replies a round needs, beside `min_replies`."""
     schedule: Callable[[int], float] = field(default=lambda _: 1.0)
     """The clients' learning rate in a round, as a share of the first round's."""
     budgets: Mapping[int, Budget] = field(default_factory=dict)
@@ -72,6 +75,9 @@ class Server:
         count = max(round(self.fraction * len(clients)), self.min_sampled)
         order = numpy_generator(self.seed, number, "sample").permutation(len(clients))
         return [clients[position] for position in sorted(order[:count])]
+
+    def replies_needed(self, asked: int) -> int:
+        return max(self.min_replies, math.ceil(self.quorum * asked))
 
     def federation(self, size: int) -> Federation:
         plain_mean = isinstance(self.aggregator, Mean) and self.aggregator.before == "none"

@@ -24,7 +24,7 @@ TOPICS = {
     },
     "Traffic": {
         "Bytes": "bytes_(up|down)",
-        "Replies not used": "rejected|late",
+        "Replies not used": "rejected|missing|late",
         "Share kept by Top-κ": "kept/.*",
     },
     "Time": {

@@ -31,11 +31,17 @@ class Assembly:
     """It raises InputError if the parts do not fit together."""
 
     def __init__(
-        self, experiment: Experiment, task: Task, model: nn.Module, validate: Validate | None = None
+        self,
+        experiment: Experiment,
+        task: Task,
+        model: nn.Module,
+        validate: Validate | None = None,
+        quorum: float = 0,
     ) -> None:
         self.experiment = experiment
         clients = experiment.partition.clients
-        if experiment.deploy.min_replies > clients:
+        min_replies = experiment.deploy.min_replies
+        if min_replies and min_replies > clients:
             raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
         experiment.aggregator.check(experiment.clients_per_round())
         check_loss_fits(model, experiment.train)
@@ -52,7 +58,7 @@ class Assembly:
             server_optimizer=experiment.server_optimizer,
             algorithm=experiment.algorithm,
             seed=experiment.seed,
-            min_replies=experiment.deploy.min_replies,
+            min_replies=min_replies or 1,
         )
         train = experiment.train
         attack = experiment.attack if isinstance(experiment.attack, Attack) else None
@@ -62,6 +68,7 @@ class Assembly:
         self.server = replace(
             strategy.server(clients),
             schedule=lambda number: train.rate(number, experiment.rounds) / train.lr,
+            quorum=0 if min_replies else quorum,
             attack=attack,
             attackers=attackers,
             devices=experiment.delay.devices(clients, operations),

@@ -1,4 +1,4 @@
-"""A node's answers to the server's four kinds of message."""
+"""A node's answers to the server's messages."""
 
 import json
 from collections.abc import Callable
@@ -9,15 +9,16 @@ from flwr.clientapp import ClientApp
 
 from fedsys.config.task import task_of
 from fedsys.errors import InputError
-from fedsys.evaluation.alarms import histogram, scores_of
-from fedsys.evaluation.logits import logits_of
-from fedsys.evaluation.scoring import judge
+from fedsys.evaluation.logits import logits_of, outputs_of, without_channel
 from fedsys.hardware import pick_device, thread_pool
+from fedsys.models.semantic import SemanticNet
 from fedsys.runtime import messages
 from fedsys.runtime.joining import joining_mod
-from fedsys.runtime.loading import warn_about
-from fedsys.runtime.nodes.delivery import install_model
-from fedsys.runtime.nodes.node import Node, forget_old_runs, models_folder
+from fedsys.runtime.nodes.approval import check_model
+from fedsys.runtime.nodes.device_scores import NOISELESS, TEST, VALIDATION, tally
+from fedsys.runtime.nodes.node import Node, forget_old_runs
+from fedsys.runtime.nodes.switching import SWITCH, live_message, shelf_of, switch
+from fedsys.runtime.signatures import VERIFIED
 
 
 def client_app(is_simulated: Callable[[], bool]) -> ClientApp:
@@ -27,6 +28,7 @@ def client_app(is_simulated: Callable[[], bool]) -> ClientApp:
     app.train()(lambda message, context: train(message, context, is_simulated()))
     app.evaluate()(lambda message, context: evaluate(message, context, is_simulated()))
     app.query(messages.DELIVER)(keep_model)
+    app.query(SWITCH)(switch)
     return app
 
 
@@ -46,9 +48,9 @@ def introduce(message: Message, context: Context, simulated: bool) -> Message:
         try:
             node = Node.of(message, context, simulated)
         except InputError as error:
-            return messages.failure(str(error), to=message)
+            return messages.refusal(str(member["name"]), str(error), to=message)
         dataset = node.workspace.dataset
-        warn_about(dataset)  # file names stay in the device's own log
+        member["verifies"] = bool(context.run_config.get(VERIFIED))
         member["examples"] = len(node.workspace.images(node.number))
         member["skipped"] = len(dataset.skipped)
         member["task"] = task_of(dataset)
@@ -64,20 +66,26 @@ def evaluate(message: Message, context: Context, simulated: bool) -> Message:
     """Score the global model on this device's held-out images. Only the loss and counts leave."""
     workspace = Node.of(message, context, simulated).workspace
     experiment = workspace.experiment
+    model = workspace.network().to(pick_device(experiment.train.device))
+    model.load_state_dict(messages.arrays_in(message))
     metrics: dict[str, Any] = {}
-    if images := workspace.dataset.test.subsampled(experiment.eval.max_samples):
-        model = workspace.network().to(pick_device(experiment.train.device))
-        model.load_state_dict(messages.arrays_in(message))
-        with thread_pool(1, experiment.train.threads) as pool:
-            logits = logits_of(model, images, pool)
-        scores = judge(logits, images)
-        metrics["loss"] = scores["loss"]
-        metrics["confusion"] = [count for row in scores["confusion"] for count in row]
-        if logits.shape[1] == 2:
-            metrics["histogram"] = histogram(scores_of(logits), images.labels).ravel().tolist()
+    with thread_pool(1, experiment.train.threads) as pool:
+        if test := workspace.dataset.test.subsampled(experiment.eval.max_samples):
+            metrics |= tally(logits_of(model, test, pool), test, TEST)
+        if validation := workspace.dataset.validation.subsampled(experiment.eval.max_samples):
+            metrics |= tally(logits_of(model, validation, pool), validation, VALIDATION)
+            if isinstance(model, SemanticNet) and len(workspace.dataset.classes) == 2:
+                logits = outputs_of(model, without_channel(model), validation, pool)
+                metrics |= tally(logits, validation, NOISELESS)
     return messages.metrics_message(metrics, to=message)
 
 
 def keep_model(message: Message, context: Context) -> Message:
-    install_model(models_folder(context), *messages.delivery_in(message))
-    return messages.metrics_message({}, to=message)
+    """It goes live at once only on a device that has none."""
+    run, files = messages.delivery_in(message)
+    check_model(files["config.yaml"], context)
+    shelf = shelf_of(context)
+    name = shelf.add(run, files)
+    if not shelf.live:
+        shelf.promote(name)
+    return live_message(shelf, to=message, withdrawn=name in shelf.history.withdrawn)

@@ -12,9 +12,9 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, Context, Message, MetricR
 from flwr.clientapp.typing import ClientAppCallable
 from pydantic import NonNegativeInt, TypeAdapter
 
+from fedsys.runtime.patches import CHUNK_BYTES, shrink_chunks
+
 JOINED = "fedsys.joined"
-LARGE_BYTES = 1_000_000
-"""Above it a record is one Array, which Flower cuts into chunks and stores once for all nodes."""
 INDEX = TypeAdapter(list[tuple[str, str, tuple[int, ...], str, NonNegativeInt]])
 """Each array's name, dtype, shape, serialisation and length. It is the first line of the data."""
 Known = dict[tuple[tuple[str, int], ...], bytes]
@@ -32,7 +32,7 @@ def joined(content: RecordDict, known: Known | None = None) -> RecordDict:
         if identity not in known:
             known[identity] = _as_bytes(record)
         data = known[identity]
-        if len(data) > LARGE_BYTES:
+        if len(data) > CHUNK_BYTES:  # Flower cuts an Array up, and stores it once for all nodes
             large[key] = ArrayRecord({JOINED: Array("uint8", (len(data),), JOINED, data)})
         else:
             entries[f"arrays/{key}"] = data
@@ -62,6 +62,7 @@ def joining_mod(message: Message, context: Context, call_next: ClientAppCallable
     """A node answers in the form in which it was asked."""
     if JOINED not in message.content:
         return call_next(message, context)
+    shrink_chunks()
     message.content = split(message.content)
     reply = call_next(message, context)
     if reply.has_content():

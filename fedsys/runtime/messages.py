@@ -18,6 +18,7 @@ from attacks.settings import LOCAL_ATTACKS, LocalAttack
 from fedsys.act.budgets import Budget
 from fedsys.round.types import Round
 from fedsys.runtime.arrays import from_record, to_record
+from fedsys.runtime.patches import CLIENT_FAILED
 from fedsys.settings import parse
 from fedsys.state import State
 from fedsys.training import ALGORITHMS, Algorithm
@@ -29,9 +30,10 @@ ARRAYS, CONFIG, METRICS, MEMBER = "arrays", "config", "metrics", "member"
 UNCOMPRESSED = "uncompressed"
 DELIVER = "deliver"
 """The action of the query that brings a device the final model."""
+COMPARE = "compare"
+"""That of the query which has it score that model beside its live one."""
 ROUND = "server-round"  # as Flower's own strategies have it
 OURS = "fedsys-"
-CLIENT_FAILED = 2  # Flower's error code for a client that raised
 Record = TypeVar("Record", ArrayRecord, ConfigRecord, MetricRecord)
 
 
@@ -84,7 +86,16 @@ def delivery_messages(name: str, files: Mapping[str, bytes], nodes: list[int]) -
 def delivery_in(message: Message) -> tuple[str, dict[str, bytes]]:
     """The run's name, and its files."""
     files = {file: array.data for file, array in message.content.array_records[ARRAYS].items()}
-    return str(message.content.config_records[CONFIG]["name"]), files
+    return model_in(message), files
+
+
+def compare_messages(model: str, nodes: list[int], run: RunInfo) -> list[Message]:
+    content = RecordDict({CONFIG: ConfigRecord(run._asdict() | {"name": model})})
+    return [Message(content, node, f"{MessageType.QUERY}.{COMPARE}") for node in nodes]
+
+
+def model_in(message: Message) -> str:
+    return str(message.content.config_records[CONFIG]["name"])
 
 
 def written(orders: Orders) -> dict[str, Any]:
@@ -115,6 +126,14 @@ def orders_in(message: Message) -> Orders:
         parse(LOCAL_ATTACKS, config["attack"], LocalAttack) if "attack" in config else None,
         "uncompressed" in config,
     )
+
+
+def parts_ordered(message: Message) -> dict[str, str | None]:
+    """The parts that a train message names, still as text. Other messages name none."""
+    if message.metadata.message_type != MessageType.TRAIN:
+        return {}
+    entries = _entries(message)
+    return {part: entries.get(OURS + part) for part in ("codec", "algorithm", "budget", "attack")}
 
 
 def asks_for_codec(message: Message) -> bool:
@@ -170,6 +189,18 @@ def member_message(introduction: str, to: Message) -> Message:
 
 def failure(reason: str, to: Message) -> Message:
     return Message(Error(CLIENT_FAILED, reason), reply_to=to)
+
+
+def refusal(name: str, reason: str, to: Message) -> Message:
+    """Why a node cannot take part. It has not been introduced, so it gives its name too."""
+    return failure(f"{name}\t{reason}", to)
+
+
+def refusal_in(message: Message) -> tuple[str, str]:
+    """The name, if the node got as far as to give one, and the reason."""
+    text = message.error.reason or "it gave no reason."
+    name, tab, reason = text.partition("\t")
+    return (name, reason[:1000] or text) if tab and len(name) <= 200 else ("", text[-1000:])
 
 
 def turned_down(reply: Message, reason: str) -> Message:

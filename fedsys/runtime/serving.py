@@ -7,7 +7,7 @@ from functools import partial
 from fedsys.config.experiment import Experiment
 from fedsys.config.task import task_of
 from fedsys.data import Dataset
-from fedsys.evaluation.alarms import THRESHOLD
+from fedsys.evaluation.alarms import NOISELESS_THRESHOLD, THRESHOLD
 from fedsys.evaluation.evaluator import Evaluator
 from fedsys.hardware import (
     keep_freed_memory,
@@ -30,8 +30,13 @@ log = logging.getLogger("fedsys")
 
 
 @naming_gpu_memory()
-def serve(fleet: Fleet, experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:
-    """Train on the fleet and fill `folder`, from its checkpoint if it has one."""
+def serve(
+    fleet: Fleet, experiment: Experiment, dataset: Dataset, folder: RunFolder, quorum: float = 0
+) -> None:
+    """Train on the fleet and fill `folder`, from its checkpoint if it has one.
+
+    Without deploy.min_replies, a round needs replies from the share `quorum` of those it asks.
+    """
     keep_freed_memory()
     task = task_of(dataset)
     saved = Checkpoint.load(folder) or Checkpoint(
@@ -75,15 +80,17 @@ def serve(fleet: Fleet, experiment: Experiment, dataset: Dataset, folder: RunFol
             pool,
             on_devices=partial(fleet.score, classes=task.classes),
             owners=experiment.partition.client_owners(dataset.train),
+            has_alarm=experiment.has_alarm(dataset.classes),
         )
         validate = evaluator.validation_accuracy if dataset.validation else None
-        assembly = Assembly(experiment, task, model, validate)
+        assembly = Assembly(experiment, task, model, validate, quorum)
         for caveat in assembly.server.method.caveats():
             log.warning("Warning: %s", caveat)
 
         state = run_rounds(
             state, experiment.rounds, fleet, assembly.server_for, evaluator, recorder, checkpoint
         )
-        alarm = {name: value for name, value in folder.rounds()[-1].items() if name == THRESHOLD}
+        last = folder.rounds()[-1]
+        alarm = {name: last[name] for name in (THRESHOLD, NOISELESS_THRESHOLD) if name in last}
         folder.save_model(state.model, task._asdict() | {"classes": dataset.classes} | alarm)
         recorder.finish(evaluator.split, describe_data(experiment, dataset))

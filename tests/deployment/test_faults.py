@@ -4,11 +4,14 @@ import re
 import subprocess
 import sys
 import time
+from itertools import count
 from pathlib import Path
+from threading import Event, current_thread, main_thread
+from threading import enumerate as threads
 
 import numpy as np
 import pytest
-from devices import Site, paint
+from devices import Site, paint, three
 from flwr.app import Context, RecordDict
 from runs import model_bytes
 
@@ -16,24 +19,13 @@ import fedsys
 from fedsys.app import client
 from fedsys.config.resolution import resolve
 from fedsys.data import Data
-from fedsys.provision.status import status_table
+from fedsys.errors import Diverged
+from fedsys.provision.status import fleet_notes, status_table
 from fedsys.runs.recorder import Recorder
 from fedsys.runtime.joining import JOINED
 from fedsys.runtime.messages import query_message
-from fedsys.runtime.nodes import delivery, deployed, discovery, node
+from fedsys.runtime.nodes import node
 from fedsys.runtime.nodes.fleet import run_info
-
-
-@pytest.fixture(autouse=True)
-def real_and_quick(monkeypatch):
-    monkeypatch.delitem(sys.modules, "flwr.simulation", raising=False)
-    monkeypatch.setattr(deployed, "POLL_SECONDS", 0.01)
-    monkeypatch.setattr(discovery, "SECONDS_BETWEEN_NOTES", 0.1)
-
-
-def three(folder, fault=lambda name, server_round: None):
-    # With a fifth held out, they train on 11, 24 and 31 images. c has never seen red.
-    return Site(folder, fault).add("a", 5).add("b", 10).add("c", 20, ["green", "blue"])
 
 
 def test_devices_learn_from_their_own_pictures_and_score_the_model_themselves(tmp_path):
@@ -121,10 +113,56 @@ def test_too_few_replies_leave_the_model_as_it_was(tmp_path):
     assert rows[0]["loss"] == rows[1]["loss"] != rows[2]["loss"]
 
 
-def test_only_three_empty_rounds_in_a_row_fail_the_run(tmp_path):
-    site = three(tmp_path, lambda name, number: None if number == 3 else "crash")
-    with pytest.raises(fedsys.RunError, match="up to round 6"):
+@pytest.mark.parametrize(("setting", "moves"), [("", False), ("deploy.min_replies=1", True)])
+def test_by_default_half_of_those_asked_have_to_reply(tmp_path, setting, moves):
+    lost = {("a", 2), ("b", 2), ("a", 3)}
+    site = three(tmp_path, lambda *at: "crash" if at in lost else None)
+    first, alone, two = (row["loss"] for row in site.run(f"rounds=3 {setting}"))
+    assert (alone != first, two != alone) == (moves, True)
+
+
+def test_no_round_starts_while_most_of_the_runs_devices_are_away(tmp_path, capsys):
+    polls = count()
+
+    def fault(name, number):
+        return "off" if number == 2 and name != "c" and next(polls) < 100 else None
+
+    assert [row["samples"] for row in three(tmp_path, fault).run("rounds=2")] == [66, 66]
+    assert "for 2 nodes to be there (deploy.min_replies). Away: a, b" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("fault", ["crash", "silent"])
+def test_three_empty_rounds_in_a_row_fail_the_run_and_are_no_divergence(tmp_path, fault):
+    site = three(tmp_path, lambda name, number: None if number == 2 else fault)
+    with pytest.raises(fedsys.RunError, match=r"up to round 5.*raise deploy\.timeout") as failed:
         site.run("rounds=9")
+    assert not isinstance(failed.value, Diverged) and "train.lr" not in str(failed.value)
+
+
+def test_a_device_that_keeps_missing_rounds_is_not_waited_for_until_it_answers(tmp_path, capsys):
+    site = three(tmp_path, lambda name, number: "silent" if name == "b" and number < 4 else None)
+    pull, mended, notes = site.pull_messages, Event(), []
+
+    def pull_messages(ids):
+        """The third message hangs until round 6 has begun, which a waiting server never gets to."""
+        if current_thread() is not main_thread():
+            assert mended.wait(60)
+        elif site.round == 6 and not mended.is_set():
+            notes.extend(fleet_notes(Path(), ["b"]))
+            mended.set()
+            for thread in set(threads()) - before:
+                thread.join(timeout=1)
+        return pull(ids)
+
+    before, site.pull_messages = set(threads()), pull_messages
+    rows = site.run("rounds=9 eval.every=9 workers=1")
+    assert [row["samples"] for row in rows[:6]] == [66 - 24] * 6
+    assert rows[-1]["samples"] == 66
+    asked = [number for number, name, kind in site.sent if (name, kind) == ("b", "train")]
+    assert asked[:4] == [1, 2, 3, 7]
+    assert notes == ["Warning: b has missed 2 rounds in a row. None waits for it until it answers."]
+    assert "b answers again" in capsys.readouterr().out
+    assert not [note for note in fleet_notes(Path(), ["b"]) if "Warning" in note]
 
 
 def test_the_largest_client_is_asked_first(tmp_path):
@@ -172,12 +210,38 @@ def test_a_misconfigured_device_is_named_and_left_out(tmp_path, capsys):
     assert "gone: No such file" in out
 
 
+@pytest.mark.parametrize("doubt", ["warning", "unreadable"])
+def test_a_device_whose_data_is_in_doubt_sits_out_and_the_operator_hears(
+    tmp_path, monkeypatch, doubt
+):
+    site, load = three(tmp_path), Data.load
+
+    def doubting(data, *args):
+        dataset = load(data, *args)
+        dataset.remarks.warnings += ["Its reds may be blues."] * ("b-1" in str(data.path))
+        return dataset
+
+    if doubt == "warning":
+        monkeypatch.setattr(Data, "load", doubting)
+    for picture in sorted(tmp_path.glob("b-1/data/red/*"))[: 8 * (doubt == "unreadable")]:
+        picture.write_bytes(b"")
+    (tmp_path / "c-2/data/blue/secret.png").write_bytes(b"")
+    assert site.run("rounds=1 deploy.timeout=3600")[0]["samples"] == 66 - 24
+    said = "Its reds may be blues." if doubt == "warning" else "It has skipped 8 of its 30 files"
+    for told in ((tmp_path / "run/run.log").read_text(), "\n".join(fleet_notes(Path(), "abc"))):
+        assert f"Warning: b cannot take part: Its data is in doubt. {said}" in told
+        assert "Warning: c has skipped 1 file(s)" in told
+    assert "secret" not in told
+    assert model_bytes(site.models("b") / "latest") == model_bytes(tmp_path / "run")
+
+
 @pytest.mark.slow
 def test_a_device_imports_nothing_that_only_a_server_needs():
     heavy = {"ray", "sklearn", "tensorboard", "matplotlib", "torchvision", "spikingjelly", "numba"}
     heavy |= {"datasets", "flwr_datasets", "pandas"}
     script = f"""
 import sys, fedsys.app.cli, fedsys.provision.registry, fedsys.runtime.device.supernode
+import fedsys.app.switching, fedsys.provision.signing
 assert "torch" not in sys.modules, "only the worker needs it"
 import fedsys.app.client, fedsys.app.saved
 print(sorted({heavy} & set(sys.modules)))
@@ -271,23 +335,6 @@ def test_every_device_gets_the_final_model_and_one_that_was_away_gets_it_later(
         assert cli("predict", model, picture) == expected
         assert len(list(model.parent.iterdir())) == 2
         assert "client_accuracy" not in (model / "summary.json").read_text()
-
-
-def test_a_delivery_that_fails_leaves_the_earlier_model_whole(tmp_path, monkeypatch):
-    old, new = (dict.fromkeys(delivery.FILES, content) for content in (b"old", b"new"))
-    delivery.install_model(tmp_path, "../run", old)
-
-    def full_disk(path):
-        if path.name == "model.safetensors":
-            raise OSError("No space left on device")
-
-    with monkeypatch.context() as patched, pytest.raises(OSError, match="No space"):
-        patched.setattr(delivery, "sync", full_disk)
-        delivery.install_model(tmp_path, "run", new)
-    assert {path.read_bytes() for path in tmp_path.rglob("*.*")} == {b"old"}
-    delivery.install_model(tmp_path, "run", new)
-    assert {path.read_bytes() for path in (tmp_path / "latest").iterdir()} == {b"new"}
-    assert model_bytes(next(tmp_path.glob("___run-*"))) == b"old"
 
 
 def test_a_restarted_server_resumes_with_what_the_devices_knew(tmp_path, monkeypatch):

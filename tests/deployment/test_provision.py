@@ -11,6 +11,7 @@ from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import pytest
+import released_scripts
 from cryptography import x509
 
 from fedsys.provision import keys, wheel
@@ -57,12 +58,13 @@ def test_private_keys_are_for_their_owner_and_stay_on_their_machine(cli):
     names = {
         "authority/ca.key",
         "server/server.key",
+        "server/signing.key",
         "devices/gate/node.key",
         "devices/cámara-2/node.key",
     }
     assert private == {SITE / name for name in names}
     assert {stat.S_IMODE(path.stat().st_mode) for path in private} == {0o600}
-    assert len({path.read_bytes() for path in private}) == 4
+    assert len({path.read_bytes() for path in private}) == 5
     assert "ray" not in (SITE / "devices/gate/requirements.txt").read_text().split()
 
 
@@ -92,6 +94,7 @@ def test_a_device_can_be_added_and_nothing_is_overwritten(cli):
         *(["a.org", name] for name in ["../up", "it's", "a b", ""]),
         ["a.org", "gate", "Gate"],
         ["a.org", "gate", "--transport", "udp"],
+        ["a.org:7000", "gate", "--control-port", "7000"],
     ],
     ids=str,
 )
@@ -157,9 +160,11 @@ def test_a_revoked_key_never_comes_back_and_a_server_that_is_down_is_named(cli):
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unanswered.getsockname()[1]}"
-        cli("provision", address, "gate", "--out", SITE, "--transport", "https")
+        options = ["--transport", "https", "--control-port", address.partition(":")[2]]
+        cli("provision", "127.0.0.1:9", "gate", "--out", SITE, *options)
         code, _, err = cli("fleet", "revoke", "gate", "--server", SITE / "server")
     assert (code, f"Cannot reach the SuperLink at {address}" in err) == (1, True)
+    address = "127.0.0.1:9"
     assert "is revoked" in cli("provision", address, "gate", "--out", SITE)[2]
     assert not list(SITE.glob("server/keys/*"))
     (SITE / "devices/gate").rename("stolen")
@@ -183,6 +188,47 @@ def test_a_fleet_command_names_its_mistake_and_changes_nothing(cli, args, cause)
     before = files()
     code, _, err = cli("fleet", args[0], "--server", SITE / "server", *args[1:])
     assert (code, cause in err, files()) == (2, True, before)
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_one_command_upgrades_a_released_fleet_and_keeps_its_keys(cli, moved):
+    released_scripts.provision("192.0.2.1:7000", ["gate", "roof"], SITE, "https")
+    server = SITE / "server"
+    for command in (
+        ["provision", "192.0.2.1:7000", "yard", "--out", SITE],
+        ["fleet", "add", "yard", "--server", server],
+        ["fleet", "promote", "--server", server],
+    ):
+        code, _, err = cli(*command)
+        assert (code, "`fedsys fleet upgrade`" in err) == (2, True)
+    if moved:
+        (SITE / "devices").rename("far away")
+        (SITE / "federation.json").unlink()
+    before = files()
+    code, out, _ = cli("fleet", "upgrade", "--server", server)
+    assert (code, "at port 7001" in out) == (0, True)
+
+    after = files()
+    assert set(before.values()) < set(after.values())
+    secrets = {path: old for path, old in before.items() if path.suffix in (".key", ".crt", ".pub")}
+    assert secrets.items() < after.items()
+    assert b"--host 127.0.0.1 --port 7001" in after[server / "start.sh"]
+    for name in ("gate", "roof"):
+        home = (server if moved else SITE) / "devices" / name
+        assert str(home.resolve()) in out and (home / "node.key").exists() != moved
+        assert after[home / "signing.pub"] == after[server / "signing.pub"]
+        assert b"--signed-by signing.pub" in after[home / "start.sh"]
+        assert b"After=network-online.target time-sync.target" in after[home / "fedsys.service"]
+
+    (server / "signing.key").rename("kept elsewhere")
+    after = files()
+    assert cli("fleet", "upgrade", "--server", server)[0] == 0
+    assert files() == after
+
+
+def test_a_device_does_not_start_without_the_operators_key(cli):
+    code, _, err = cli("device", "--superlink", "127.0.0.1:9", "--root-certificates", "ca.crt")
+    assert (code, "`fedsys fleet upgrade`" in err) == (2, True)
 
 
 def test_a_device_gets_the_command_but_no_plots_and_a_server_can_pass_that_on(cli, monkeypatch):

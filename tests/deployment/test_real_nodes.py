@@ -1,13 +1,12 @@
 """A real SuperLink and SuperNodes, with TLS and node keys, on the installed Flower's transport.
 
-With FEDSYS_TEST_FULL=1, two numbered nodes also run the whole quickstart.
+With FEDSYS_TEST_FULL=1, two numbered nodes also run the quickstart on Flower's stock commands.
 """
 
 import os
 import re
 import runpy
 import ssl
-import sys
 from importlib.metadata import version
 
 import pytest
@@ -16,8 +15,10 @@ from devices import SETTINGS, Site, paint
 from runs import ROOT, model_bytes
 
 import fedsys
-from fedsys.provision import keys, provision
+from fedsys.provision import keys
 from fedsys.provision.registry import Registry
+from fedsys.runtime.nodes.shelf import FILES, Shelf
+from fedsys.runtime.patches import speaks_grpc
 
 pytestmark = pytest.mark.usefixtures("subprocesses")
 cameras = runpy.run_path(str(ROOT / "examples" / "three_cameras.py"))
@@ -31,17 +32,11 @@ class Released(cameras["Machines"]):
     def provision(self, devices):
         with pytest.MonkeyPatch.context() as patched:
             patched.setattr(keys, "AUTHORITY_VALIDITY", keys.VALIDITY)
-            link = provision(self.address, devices, self.folder, control_port=free_port())
+            released_scripts.provision(self.address, devices, self.folder, None, free_port())
         (self.server / "federation.json").unlink()
-        (self.server / "start.sh").write_text(released_scripts.server(link))
-        (self.server / "flwr.sh").write_text(released_scripts.flwr(link))
-        (self.server / "register.sh").write_text(released_scripts.REGISTER)
-        for name in devices:
-            start = self.folder / "devices" / name / "start.sh"
-            start.write_text(released_scripts.device(link, name))
 
 
-def test_a_fleet_from_the_first_release_outlives_what_befalls_it(tmp_path, app, cli, monkeypatch):
+def test_a_released_fleet_is_upgraded_and_outlives_what_befalls_it(tmp_path, app, cli):
     assert version("flwr").startswith("1.39.") or os.environ.get("FEDSYS_TEST_TRANSPORT") != "grpc"
 
     def fleet(*args):
@@ -51,7 +46,7 @@ def test_a_fleet_from_the_first_release_outlives_what_befalls_it(tmp_path, app, 
 
     def status(*run):
         rows = fleet("status", *run).splitlines()[1 + len(run) :]
-        return {name: rest for name, *rest in (re.split(" {2,}", row) for row in rows)}
+        return {name: rest for name, *rest in (re.split(" {2,}", row) for row in rows) if rest}
 
     def add(name):
         fleet("add", name, "--out", machines.folder / "devices" / name)
@@ -61,10 +56,14 @@ def test_a_fleet_from_the_first_release_outlives_what_befalls_it(tmp_path, app, 
     with Released(tmp_path / "site", ["old"]) as machines:
         machines.start_server()
         assert fleet("register") == "old is registered.\n"
-        (machines.server / "keys" / "old.pub.registered").touch()
+        machines.start_run("quickstart", [], app)
+        machines.running.pop("run").wait(timeout=120)
+        assert "Run `fedsys fleet upgrade`" in (machines.folder / "run.log").read_text()
+        assert not (machines.folder / "run").exists()
 
-        # The database is lost and the certificate renewed. The old device's folder is untouched.
+        # It is upgraded, its database is lost and its certificate renewed. The old key stays.
         machines.kill("server")
+        fleet("upgrade", "--control-port", free_port())
         for path in machines.server.glob("state.db*"):
             path.unlink()
         before = (machines.server / "server.crt").read_text()
@@ -78,7 +77,7 @@ def test_a_fleet_from_the_first_release_outlives_what_befalls_it(tmp_path, app, 
         assert served == (machines.server / "server.crt").read_text() != before
 
         paint(machines.folder / "devices/old/data", PICTURES["old"])
-        machines.start_device("old", "--port", str(free_port()))
+        machines.start_device("old", "--isolation", "subprocess", "--port", str(free_port()))
         add("gate")
         settings = "partition.clients=3 deploy.min_replies=2 rounds=4 eval.every=4"
         machines.start_run("quickstart", f"{SETTINGS} {settings}".split(), app, "start-with=2")
@@ -95,12 +94,18 @@ def test_a_fleet_from_the_first_release_outlives_what_befalls_it(tmp_path, app, 
         assert (found["old"][0], found["old"][-1]) == ("revoked", "no")
         assert len(machines.processes("gate")) == 2
 
-        (machines.folder / "old.log").unlink()
-        machines.start_device("old", "--port", str(free_port()))
-        assert machines.running["old"].wait(timeout=60) != 0
-        assert "SuperNode ID" not in (machines.folder / "old.log").read_text()
+        assert (machines.folder / "gate.log").read_text().count("Successfully installed") == 1
 
-    assert (machines.folder / "gate.log").read_text().count("Successfully installed") == 1
+        shelves = {n: Shelf(machines.folder / "devices" / n / "models") for n in ("gate", "roof")}
+        trained = shelves["gate"].live
+        other = shelves["gate"].add("other", dict.fromkeys(FILES, b""))
+        code, out, err = cli("fleet", "promote", "--model", other, "--server", machines.server)
+        assert (code, "Not done on: roof" in err) == (1, True)
+        assert f"gate: {other} is live.\nroof: It does not hold {other}." in out
+        assert (shelves["gate"].live, shelves["roof"].live) == (other, trained)
+        assert f"{other} is live on: gate\n{trained} is live on: roof" in fleet("status")
+        assert fleet("rollback", "gate") == f"gate: {trained} is live.\n"
+
     for name in ("gate", "roof"):
         model = machines.folder / "devices" / name / "models" / "latest"
         assert model_bytes(model) == model_bytes(machines.folder / "run")
@@ -117,7 +122,6 @@ def test_a_fleet_from_the_first_release_outlives_what_befalls_it(tmp_path, app, 
     site = Site(tmp_path / "again", fault)
     for name, each in PICTURES.items():
         site.add(name, each)
-    monkeypatch.delitem(sys.modules, "flwr.simulation", raising=False)
     site.run(f"{settings} deploy.timeout=60", **{"start-with": 2})
     assert model_bytes(site.folder / "run") == model_bytes(machines.folder / "run")
 
@@ -125,21 +129,25 @@ def test_a_fleet_from_the_first_release_outlives_what_befalls_it(tmp_path, app, 
 @pytest.mark.skipif(not os.environ.get("FEDSYS_TEST_FULL"), reason="needs FEDSYS_TEST_FULL=1")
 def test_two_numbered_nodes_train_the_simulations_spiking_model(tmp_path, app, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    with cameras["Machines"](tmp_path / "site", ["zero", "one"]) as machines:
-        machines.start_server()
-        machines.register()
-        for number, name in enumerate(["zero", "one"]):
-            folder = machines.folder / "devices" / name
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path))
+    port, fleet_port = free_port(), free_port()
+    connection = f'address = "127.0.0.1:{port}"\ninsecure = true'
+    (tmp_path / "config.toml").write_text(f"[superlink.trial]\n{connection}")
+    with cameras["Machines"](tmp_path / "site", ["unused"]) as machines:
+        over_grpc = ["--fleet-api-address", f"127.0.0.1:{fleet_port}"] * speaks_grpc()
+        machines.start("server", "flower-superlink", "--insecure", "--port", str(port), *over_grpc)
+        for number in range(2):
             machines.start(
-                name,
-                *("fedsys", "device", "--superlink", machines.address),
-                *("--root-certificates", folder / "ca.crt"),
-                *("--auth-supernode-private-key", folder / "node.key"),
+                f"node-{number}",
+                *("flower-supernode", "--insecure", "--port", str(free_port())),
+                *("--superlink", f"127.0.0.1:{fleet_port if over_grpc else port}"),
                 *("--node-config", f"partition-id={number} num-partitions=2"),
             )
-        machines.start_run("quickstart", [], app)
+        machines.wait_until(lambda: "SuperNode ID" in (machines.folder / "node-0.log").read_text())
+        config = f"out='{machines.folder / 'run'}' overrides='rounds=2'"
+        machines.start("run", "flwr", "run", app, "trial", "--stream", "--run-config", config)
         machines.wait_until(machines.finished, seconds=600)
 
-    simulated = fedsys.run("quickstart", {"partition.clients": 2}, engine="inprocess")
+    simulated = fedsys.run("quickstart", {"partition.clients": 2, "rounds": 2}, engine="inprocess")
     assert model_bytes(machines.folder / "run") == model_bytes(simulated)
     assert model_bytes(tmp_path / "state/fedsys/models/latest") == model_bytes(simulated)

@@ -46,6 +46,18 @@ def test_no_threshold_catches_more_or_errs_less_than_the_chosen_one(seed, allowe
     assert (ours["alarm_recall"], -ours["false_alarms"]) == best
 
 
+@given(seed=st.integers(0, 99), allowed=st.sampled_from([0, 0.01, 0.1, 1]))
+def test_a_threshold_from_a_histogram_is_the_best_edge_and_its_rates_are_exact(seed, allowed):
+    scores, labels = scored(seed, digits=6)
+    counts = alarms.histogram(scores, labels)
+    edge = alarms.chosen_edge(counts, allowed)
+    ours = alarms.at_edge(counts, edge)
+    assert ours == alarms.at_threshold(scores, labels, edge)
+    others = [alarms.at_threshold(scores, labels, other) for other in alarms.EDGES]
+    best = max(other["alarm_recall"] for other in others if other["false_alarms"] <= allowed)
+    assert ours["alarm_recall"] == best and ours["false_alarms"] <= allowed
+
+
 def test_one_class_alone_has_no_curve_and_no_threshold():
     scores, labels = np.arange(4.0), np.ones(4, int)
     assert alarms.ranking(scores, labels) == {}

@@ -12,15 +12,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from devices import paint
 from runs import ROOT
 from trees import write_tree
 
 import fedsys
+from fedsys.app.export import _threshold_in_file
+from fedsys.app.saved import open_run
 from fedsys.config.resolution import resolve
+from fedsys.data import Data
 from fedsys.exporting.agreement import compare, verdict
 from fedsys.exporting.plain import Deterministic, without_kernels
 from fedsys.models import MODELS, Task
 from fedsys.randomness import FixedDraws, Noise
+from fedsys.runs.folder import RunFolder
 from fedsys.spiking import NormLIF
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -159,6 +164,42 @@ def test_the_check_tells_a_wrong_file():
     report = compare(wrong, [(logits, torch.tensor([0, 1, 1, 1]))])
     assert report == {"agreement": 0.75, "logit_error": 0, "accuracy": 0.5, "run_accuracy": 0.5}
     assert list(verdict(report, "them", has_channel=False))[-1].startswith("Warning")
+
+
+@pytest.mark.slow
+def test_the_alarm_threshold_holds_for_the_file_which_has_no_channel(cli):
+    paint(Path("data"), 80, {"fire": (200, 60, 0), "no_fire": (0, 120, 60)})
+    settings = ["data.path=data", "data.image_size=16", THIN, "partition.clients=2", "rounds=2"]
+    settings += ["model.snr_db=-12", "model.train_snr_db=[20,20]", "train.epochs=5"]
+    settings += ["data.validation=0.5", "eval.false_alarms=0", "act.enabled=false"]
+    run = fedsys.run("fire", settings, engine="inprocess")
+    report = fedsys.export(run, "fire.onnx", {"eval.split": "validation"})
+    thresholds = {
+        part: float(session.get_modelmeta().custom_metadata_map["alarm_threshold"])
+        for part in ("onnx", "decoder.onnx")
+        for session in [onnxruntime.InferenceSession(f"fire.{part}")]
+    }
+    assert thresholds["decoder.onnx"] == run.metrics["alarm_threshold"]
+
+    data = Data(name="fire", path="data", image_size=16, validation=0.5).load(0)
+    images, labels = data.validation.tensors()
+    leads = run_onnx("fire.onnx", images).diff()[:, 0]
+    false_alarms, recall = (
+        (leads[labels == n] > thresholds["onnx"]).double().mean() for n in (0, 1)
+    )
+    assert (report["false_alarms"], report["alarm_recall"]) == (false_alarms, recall) == (0, 1)
+    assert (leads[labels == 1] > thresholds["decoder.onnx"]).double().mean() < 0.5
+    assert report["alarm_agreement"] == 1
+
+    # A run of format 2 has stored only the threshold for its channel.
+    folder = RunFolder(run.path)
+    state, task = folder.load_model()
+    del task["noiseless_alarm_threshold"]
+    folder.save_model(state, task)
+    assert _threshold_in_file(open_run(run)[0], run, {}) == thresholds["onnx"]
+    Path("data").rename("moved")
+    with pytest.raises(fedsys.InputError, match="threshold needs the run's data"):
+        fedsys.export(run, "again.onnx")
 
 
 @pytest.mark.slow

@@ -39,9 +39,11 @@ def test_what_we_replace_is_still_there():
 
 def test_the_supernode_waits_where_we_think_it_does():
     """tests/deployment/test_real_nodes.py shows that a node works with these replaced."""
+    from flwr.app import Array
     from flwr.supercore.grpc import create_channel
     from flwr.supercore.inflatable.inflatable_utils import pull_objects
     from flwr.supercore.object_store import ObjectStoreFactory
+    from flwr.superlink.grid.http_grid import HttpGrid
     from flwr.supernode import start_client_internal as loop
     from flwr.supernode.cli import flower_supernode
     from flwr.supernode.nodestate import NodeStateFactory
@@ -55,6 +57,11 @@ def test_the_supernode_waits_where_we_think_it_does():
     assert list(inspect.signature(loop._insert_message).parameters) == ["msg", "state", "store"]
     assert "http_thread = _start_supernode_http_api(" in inspect.getsource(flower_supernode)
     assert "ssl_channel_credentials, options=" in inspect.getsource(create_channel)
+    pull = inspect.getsource(loop._pull_and_store_message)
+    # The signature is checked in this call, so nothing of a run may be stored before it.
+    assert pull.index("get_fused_config_from_fab(fab.content, run_info)") < pull.index(".store_")
+    assert "ARRAY_CHUNK_SIZE" in inspect.getsource(Array.slice_array)
+    assert "= pull_objects(" in inspect.getsource(HttpGrid.pull_messages)
     state = NodeStateFactory(ObjectStoreFactory()).state()
     assert state.msg_store == state.task_store == {}
     waits = {"initial_backoff", "backoff_cap", "max_tries_per_object", "max_time"}
@@ -64,4 +71,4 @@ def test_the_supernode_waits_where_we_think_it_does():
 def test_no_other_module_imports_anything_private():
     private = re.compile(r"(from|import) (flwr\.(?!app|clientapp|serverapp)|\w+\._)")
     sources = [p for top in ("fedsys", "strategies", "clients") for p in (ROOT / top).rglob("*.py")]
-    assert [p.name for p in sources if private.search(p.read_text("utf-8"))] == ["patches.py"]
+    assert {p.parent.name for p in sources if private.search(p.read_text("utf-8"))} == {"patches"}

@@ -8,6 +8,9 @@ from PIL import Image
 from runs import read_metrics
 
 from fedsys.app import client, server
+from fedsys.bundled import bundled
+from fedsys.provision.signing import settings_of
+from fedsys.runtime import signatures
 from fedsys.runtime.joining import split
 from fedsys.runtime.nodes import node
 
@@ -21,8 +24,16 @@ def paint(folder, each, colours=COLOURS):
     for name in colours:
         (folder / name).mkdir(parents=True)
         for number in range(each):
-            pixels = rng.integers(50, size=(12, 12, 3)) + COLOURS[name]
+            pixels = (
+                rng.integers(50, size=(12, 12, 3))
+                + (colours if isinstance(colours, dict) else COLOURS)[name]
+            )
             Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{number}.png")
+
+
+def three(folder, fault=lambda name, server_round: None):
+    # With a fifth held out, they train on 11, 24 and 31 images. c has never seen red.
+    return Site(folder, fault).add("a", 5).add("b", 10).add("c", 20, ["green", "blue"])
 
 
 class Site:
@@ -40,6 +51,9 @@ class Site:
         self.configs[900 - len(self.configs)] = own | config
         return self
 
+    def models(self, name):
+        return next(self.folder.glob(f"{name}-*")) / "fedsys" / "models"
+
     def get_node_ids(self):
         upcoming = self.round + 1
         return [
@@ -55,7 +69,7 @@ class Site:
         node_id, kind = message.metadata.dst_node_id, message.metadata.message_type
         message.metadata.__dict__["_message_id"] = id_
         config, name = self.configs[node_id], self.configs[node_id]["client-name"]
-        self.round = split(message.content)["config"].get("server-round", self.round)
+        self.round = split(message.content).get("config", {}).get("server-round", self.round)
         self.sent.append((self.round, name, kind))
         fault = self.fault(name, self.round) if kind == "train" else None
         if fault == "crash":  # as the SuperLink reports it: in its own name
@@ -63,16 +77,18 @@ class Site:
             self.replies[id_] = Message(error=Error(5, "node unavailable"), metadata=about)
         elif fault != "silent":
             node.workspace_of.cache_clear()  # each device has a process of its own
-            reply = client.app(message, Context(7, node_id, config, RecordDict(), {}))
+            reply = client.app(message, Context(7, node_id, config, RecordDict(), self.signed))
             (self.held_back if fault == "late" else self.replies)[id_] = reply
         return id_
 
     def pull_messages(self, ids):
         return [self.replies.pop(id_) for id_ in ids if id_ in self.replies]
 
-    def run(self, overrides, resume=False, base=SETTINGS, **more):
+    def run(self, overrides, resume=False, base=SETTINGS, out="run", **more):
         words = f"{base} partition.clients=3 deploy.timeout=0.3 {overrides}"
         config = {"preset": "quickstart", "overrides": words, "resume": resume} | more
-        config["out"] = str(self.folder / "run")
+        config["out"] = str(self.folder / out)
+        settings = settings_of(config["preset"], words, bundled("configs"))
+        self.signed = {signatures.VERIFIED: True, signatures.SETTINGS: settings}
         server.app(self, Context(7, 1, {}, RecordDict(), config))
-        return read_metrics(self.folder / "run")
+        return read_metrics(self.folder / out)

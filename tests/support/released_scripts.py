@@ -1,9 +1,9 @@
-"""The scripts that `fedsys provision` wrote at the first release. Leave them as they are."""
+"""A fleet's folders as the releases of formats 1 and 2 left them: open, and with no signer."""
 
-from importlib.metadata import requires
-from typing import NamedTuple
+import json
 
-SIMULATION_ONLY = ("flwr", "ray")
+from fedsys.provision import federation
+from fedsys.provision.scripts import Link, _address
 
 # The SuperLink and SuperNodes find their helper programs on PATH.
 PREAMBLE = """\
@@ -15,22 +15,18 @@ export FLWR_TELEMETRY_ENABLED=0 FLWR_DISABLE_UPDATE_CHECK=1
 """
 
 
-class Link(NamedTuple):
-    """Where the devices reach the server, and how."""
-
-    host: str
-    port: int
-    transport: str
-    control_port: int
-    """Under HTTPS, the same port."""
-
-    @property
-    def address(self) -> str:
-        return _address(self.host, self.port)
-
-
-def _address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+def provision(address, devices, out, transport=None, control_port=None):
+    link = federation.provision(address, devices, out, transport, control_port)
+    if link.transport == "https":
+        link = link._replace(control_port=link.port)
+    for path in list(out.rglob("signing.*")):
+        path.unlink()
+    for folder in (out, out / "server"):
+        (folder / "federation.json").write_text(json.dumps(link._asdict()))
+    (out / "server/start.sh").write_text(server(link))
+    (out / "server/flwr.sh").write_text(flwr(link))
+    for name in devices:
+        (out / "devices" / name / "start.sh").write_text(device(link, name))
 
 
 def server(link: Link) -> str:
@@ -70,46 +66,3 @@ root-certificates = '''$here/ca.crt'''
 END
 exec flwr "$@"
 """
-
-
-REGISTER = """\
-#!/bin/sh
-# Tells the running server each device's public key. It remembers them across restarts.
-set -eu
-cd "$(dirname "$0")"
-for key in keys/*.pub; do
-  if [ ! -e "$key.registered" ]; then
-    ./flwr.sh supernode register "$key"
-    touch "$key.registered"
-  fi
-done
-"""
-
-
-def unit(description: str) -> str:
-    return f"""\
-[Unit]
-Description={description}
-Wants=network-online.target
-After=network-online.target
-
-[Service]
-User=fedsys
-ExecStart=/opt/fedsys/start.sh
-Restart=always
-RestartSec=10
-NoNewPrivileges=true
-
-[Install]
-WantedBy=multi-user.target
-"""
-
-
-def requirements(link: Link) -> str:
-    """Flower ships fedsys itself with each run, and real machines have no use for Ray."""
-    flower = "flwr>=1.39,<1.40" if link.transport == "grpc" else "flwr>=1.40,<1.43"
-    needed = (line for line in requires("fedsys") or () if "extra ==" not in line)
-    return (
-        "\n".join([flower, *(line for line in needed if not line.startswith(SIMULATION_ONLY))])
-        + "\n"
-    )

@@ -1,24 +1,73 @@
-"""A SuperNode that keeps one worker for a whole run. It never imports torch itself."""
+"""A SuperNode that runs only what is signed, and keeps one worker for a whole run.
+
+It never imports torch itself.
+"""
 
 import logging
-import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing import Pipe
+from threading import Timer
+from typing import Any
 
+import psutil
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from flwr.app import Context, Error, Message
 
-from fedsys.runtime.patches import run_supernode
+from fedsys.runtime.device.clock import ServerClock
+from fedsys.runtime.patches import CLIENT_FAILED
+from fedsys.runtime.patches.supernode import (
+    answer_in_node,
+    guard_runs,
+    keep_time,
+    run_supernode,
+    watch_answers,
+)
+from fedsys.runtime.signatures import VERIFIED, verify
 
 log = logging.getLogger("fedsys")
-CLIENT_FAILED = 2  # Flower's error code for a client that raised
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.15, 3.0
 IDLE_SECONDS = 900
 """A device is never told that a run has ended, so its worker ends after so long a silence."""
+WORKER = "fedsys.runtime.device.worker"
 COLD_FLAGS = ("--isolation", "--allow-runtime-dependency-installation")
 """These ask for Flower's own processes."""
+
+
+class Watchdog:
+    """Ends an app that is still at a message when that expires.
+
+    The next one starts cold, and may only be slow, so it gets twice as long, up to eight times.
+    """
+
+    def __init__(self) -> None:
+        self.strikes = 0
+
+    @contextmanager
+    def watching(self, ttl: float) -> Iterator[None]:
+        strikes = self.strikes
+        seconds = ttl * 2 ** min(strikes, 3)
+        timer = Timer(seconds, self._strike, [seconds])
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            if self.strikes == strikes:
+                self.strikes = 0
+
+    def _strike(self, seconds: float) -> None:
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if any(word.endswith((WORKER, "flwr-clientapp")) for word in process.cmdline()):
+                    self.strikes += 1
+                    log.error("The worker has not answered in %.0f s, so it is restarted.", seconds)
+                    process.kill()
 
 
 class Worker:
@@ -28,7 +77,7 @@ class Worker:
         self.run = run
         self.pipe, its_end = Pipe()
         descriptor = its_end.fileno()
-        command = [sys.executable, "-P", "-m", "fedsys.runtime.device.worker", str(descriptor)]
+        command = [sys.executable, "-P", "-m", WORKER, str(descriptor)]
         with its_end:
             self.process = subprocess.Popen(command, pass_fds=[descriptor])
 
@@ -59,13 +108,17 @@ class Device:
 
     def __init__(self) -> None:
         self.worker: Worker | None = None
+        self.watchdog = Watchdog()
         self.last_message = self.last_pause = time.monotonic()
 
     def answer(self, bundle: bytes, message: Message, context: Context) -> tuple[Message, Context]:
         if self.worker and not self.worker.serves(context.run_id):
             self.end_worker()
         self.worker = self.worker or Worker(context.run_id)
-        answer = self.worker.ask(bundle, message, context)
+        with self.watchdog.watching(message.metadata.ttl):
+            answer = self.worker.ask(bundle, message, context)
+        if isinstance(answer, str) and self.watchdog.strikes:
+            answer = "The device's worker hung, or is too slow for deploy.timeout."
         self.last_message = time.monotonic()
         if isinstance(answer, str):
             log.error("%s", answer)
@@ -92,12 +145,24 @@ class Device:
             self.worker = None
 
 
-def run_device(arguments: Sequence[str]) -> None:
-    """It takes the arguments of `flower-supernode`."""
-    if any(argument.startswith(COLD_FLAGS) for argument in arguments):
-        os.execvp("flower-supernode", ["flower-supernode", *arguments])
+def approve(key: Ed25519PublicKey, bundle: bytes, config: dict[str, Any]) -> dict[str, Any]:
+    verify(key, bundle, config)
+    return {VERIFIED: True}
+
+
+def run_device(arguments: Sequence[str], key: Ed25519PublicKey | None) -> None:
+    """It takes the arguments of `flower-supernode`, and runs only what the `key` has signed."""
+    if key:
+        guard_runs(partial(approve, key))
+    clock = ServerClock()
+    keep_time(clock.follow, clock.now)
     device = Device()
+    if any(argument.startswith(COLD_FLAGS) for argument in arguments):
+        watch_answers(device.watchdog.watching)
+    else:
+        answer_in_node(device.answer, device.pause)
+        arguments = [*arguments, "--isolation", "process"]
     try:
-        run_supernode(arguments, device.answer, device.pause)
+        run_supernode(arguments)
     finally:
         device.end_worker()

@@ -6,7 +6,7 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from fedsys.runtime.patches import load_client_app
+from fedsys.runtime.patches.supernode import load_client_app
 
 
 def serve(pipe: Connection) -> None:

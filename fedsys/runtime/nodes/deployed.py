@@ -1,7 +1,10 @@
 """Real nodes, which come and go, and may never answer."""
 
 import logging
+import math
+from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from typing import Any
 
 from flwr.app import Message
@@ -11,45 +14,66 @@ from fedsys.round.types import Round
 from fedsys.runs.attendance import Attendance
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.joining import Known, joined, split
-from fedsys.runtime.messages import delivery_messages, evaluate_messages, failure, reason_in
-from fedsys.runtime.nodes.delivery import model_files
+from fedsys.runtime.messages import evaluate_messages, failure
+from fedsys.runtime.nodes import waiting
 from fedsys.runtime.nodes.device_scores import pooled_scores
-from fedsys.runtime.nodes.discovery import GRACE_SECONDS, Discovery, Waiting, listed
+from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.grid import GridFleet
 from fedsys.runtime.nodes.members import Member
-from fedsys.runtime.patches import quicken_transfers
+from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, collect_aside, listed, send
 from fedsys.state import State
 from fedsys.updates import Reply
 
 log = logging.getLogger("fedsys")
-POLL_SECONDS = 0.5
+QUORUM = 0.5
+"""Without deploy.min_replies: the share of a run's devices, and of those asked, that will do."""
+MISSES = 2
+"""A device that has let so many rounds in a row time out is a straggler."""
 
 
 class DeployedFleet(GridFleet):
-    """Up to `capacity` clients. A device keeps its number, by its name, if it comes back."""
+    """Up to `capacity` clients. A device keeps its number, by its name, if it comes back.
+
+    A straggler is still asked to train, one message at a time, but no round waits for it.
+    """
 
     folder: RunFolder
     """Where it notes who has answered. Set it before the first round."""
 
-    def __init__(self, discovery: Discovery, capacity: int, task: Task, named: bool) -> None:
+    def __init__(
+        self, discovery: Discovery, capacity: int, task: Task, named: bool, false_alarms: float
+    ) -> None:
         super().__init__(discovery.grid, clients={}, volumes={})
         self.discovery = discovery
         self.settings = discovery.settings
         self.capacity = capacity
         self.task = task
         self.named = named
+        self.false_alarms = false_alarms
         self.numbers: dict[str, int] = {}
-        self._refused: set[int] = set()
+        self._refused: dict[int, str] = {}
+        self._misses: Counter[int] = Counter()
+        self._awaited: dict[int, Future[dict[int, Message]]] = {}
+        """The reply of each straggler that has a message."""
 
     def gather(self) -> list[int]:
-        """The devices that are online, as soon as there are enough of them."""
-        waiting = Waiting(POLL_SECONDS)
+        """The devices that can be asked, as soon as there are enough of them."""
+        pause = Waiting(waiting.POLL_SECONDS)
         while True:
             self.refresh()
-            if len(self.clients) >= self.settings.min_replies:
-                return list(self.clients.values())
-            away = self.numbers.keys() - {self.title(node) for node in self.clients}
-            waiting.sleep(f"{self.settings.min_replies} nodes to be online. Away: {listed(away)}")
+            self._hear_stragglers()
+            free = {n: client for n, client in self.clients.items() if n not in self._awaited}
+            enrolled = set(self.numbers)
+            if self.discovery.roster:
+                enrolled &= set(self.discovery.names.values())
+            needed = self.needed(len(enrolled))
+            if len(free) >= needed:
+                return list(free.values())
+            away = enrolled - set(map(self.title, free))
+            pause.sleep(f"{needed} nodes to be there (deploy.min_replies). Away: {listed(away)}")
+
+    def needed(self, devices: int) -> int:
+        return self.settings.min_replies or max(1, math.ceil(QUORUM * devices))
 
     def refresh(self) -> None:
         self.discovery.poll()
@@ -72,47 +96,27 @@ class DeployedFleet(GridFleet):
             yield client, reply
         attendance.save(self.folder.path)
 
-    def send_model(self) -> None:
-        """Give the finished run's model to every device that is online, and name those without."""
-        self.refresh()
-        files = model_files(self.folder)
-        answers = self.exchange(delivery_messages(self.folder.path.name, files, list(self.clients)))
-        attendance = Attendance.load(self.folder.path)
-        for node, client in self.clients.items():
-            attendee = attendance.of(self.title(node), client)
-            answer = answers.get(client)
-            if answer is None or answer.has_error():
-                reason = reason_in(answer) if answer else "the SuperLink refused the message"
-                log.warning("%s did not take the model: %s", self.title(node), reason)
-            else:
-                attendee.has_model = True
-        attendance.save(self.folder.path)
-        holders = {title for title, attendee in attendance.devices.items() if attendee.has_model}
-        log.info("The final model is on: %s", listed(holders))
-        if lacking := attendance.devices.keys() - holders:
-            log.warning(
-                "Warning: it is not on: %s. To send it again, start the run with resume=true.",
-                listed(lacking),
-            )
-
     def score(self, model: State, classes: int) -> dict[str, Any]:
-        messages = evaluate_messages(model, list(self.clients), self.run)
-        return pooled_scores(self.exchange(messages), classes)
+        answers = self.ask(evaluate_messages(model, self.punctual(), self.run))
+        by_client = {self.clients[node]: answer for node, answer in answers.items()}
+        return pooled_scores(by_client, classes, self.false_alarms)
+
+    def punctual(self) -> list[int]:
+        return [node for node in self.clients if self._misses[node] < MISSES]
 
     def admit(self, node: int, member: Member) -> None:
         next_number = len(self.numbers) if member.name else member.partition or 0
         number = self.numbers.get(member.title, next_number)
         if objection := self.objection(member, number):
-            if node not in self._refused:
-                log.warning("%s cannot take part: %s", member.title, objection)
-            self._refused.add(node)
+            if self._refused.get(node) != objection:
+                self.discovery.warn(node, "admission", f"cannot take part: {objection}")
+            self._refused[node] = objection
             return
+        if self._refused.pop(node, None):
+            self.discovery.warn(node, "admission", None)
         self.numbers[member.title] = self.clients[node] = number
         self.volumes[number] = member.examples
-        skipped = f", and skipped {member.skipped} (see its log)" if member.skipped else ""
-        log.info(
-            "%s is client %d. It holds %d images%s.", member.title, number, member.examples, skipped
-        )
+        log.info("%s is client %d. It holds %d images.", member.title, number, member.examples)
 
     def objection(self, member: Member, number: int) -> str | None:
         if bool(member.name) != self.named:
@@ -126,42 +130,61 @@ class DeployedFleet(GridFleet):
         return None if member.examples else "it has no training images."
 
     def title(self, node: int) -> str:
-        return self.discovery.members[node].title
+        return self.discovery.titles[node]
+
+    def ask(self, messages: list[Message]) -> dict[int, Message]:
+        """Each node's reply: an error, where none came in time."""
+        replies = collect(self.grid, self._send(messages), self.settings.timeout, self.title)
+        return {m.metadata.dst_node_id: self._answer(m, replies) for m in messages}
 
     def deliver(self, messages: list[Message]) -> list[Message]:
-        """A reply for each message: an error, where none came in time.
-
-        Only these messages' replies are pulled, so a late one never counts in another round.
-        """
+        """As `ask`, for a round. It waits for stragglers only if it has too few replies without."""
         timeout = self.settings.timeout
-        waiting = Waiting(POLL_SECONDS)
+        sent = self._send(messages)
+        slow = {id_: node for id_, node in sent.items() if self._misses[node] >= MISSES}
+        aside = {node: collect_aside(self.grid, {id_: node}, timeout) for id_, node in slow.items()}
+        rest = {id_: node for id_, node in sent.items() if id_ not in slow}
+        replies = collect(self.grid, rest, timeout, self.title)
+        for node in rest.values():
+            self._count(node, replies.get(node))
+
+        enough = sum(not r.has_error() for r in replies.values()) >= self.needed(len(messages))
+        for future in wait(aside.values(), 2 * waiting.POLL_SECONDS if enough else None).done:
+            replies |= future.result()
+        self._awaited |= aside
+        self._hear_stragglers()
+        return [self._answer(message, replies) for message in messages]
+
+    def _hear_stragglers(self) -> None:
+        for node in [node for node, future in self._awaited.items() if future.done()]:
+            self._count(node, self._awaited.pop(node).result().get(node))
+
+    def _count(self, node: int, reply: Message | None) -> None:
+        if reply is None:
+            self._misses[node] += 1
+            if self._misses[node] == MISSES:
+                text = f"has missed {MISSES} rounds in a row. None waits for it until it answers."
+                self.discovery.warn(node, "pace", text)
+        elif not reply.has_error() and self._misses.pop(node, 0) >= MISSES:
+            log.info("%s answers again.", self.title(node))
+            self.discovery.warn(node, "pace", None)
+
+    def _send(self, messages: list[Message]) -> Sent:
         known: Known = {}
         contents = [message.content for message in messages]  # `known` goes by their addresses
         for message, content in zip(messages, contents, strict=True):
             message.content = joined(content, known)
-            # A device that comes back must not work through the rounds that it has missed.
-            message.metadata.ttl = timeout + GRACE_SECONDS
-        ids = self.grid.push_messages(messages)
-        awaited = {id_: message for id_, message in zip(ids, messages, strict=False) if id_}
-        replies = []
-        overdue = False
-        while awaited and not overdue:
-            waiting.sleep(listed(self.title(m.metadata.dst_node_id) for m in awaited.values()))
-            # An upload that has stalled holds up a pull, so one more follows the deadline.
-            overdue = waiting.seconds >= timeout
-            quicken_transfers(patience=timeout - waiting.seconds)
-            for reply in self.grid.pull_messages(list(awaited)):
-                if asked := awaited.pop(reply.metadata.reply_to_message_id, None):
-                    replies.append(_as_answer(reply, to=asked))
-        silence = f"no reply within deploy.timeout, {timeout:g} s"
-        return replies + [failure(silence, to=message) for message in awaited.values()]
+        return send(self.grid, messages, self.settings.timeout)
 
-
-def _as_answer(reply: Message, to: Message) -> Message:
-    """In the node's name: an error may come from the SuperLink, in its own."""
-    if reply.has_error():
-        return Message(reply.error, reply_to=to)
-    try:
-        return Message(split(reply.content), reply_to=to)
-    except ValueError as reason:
-        return failure(str(reason), to=to)
+    def _answer(self, to: Message, replies: dict[int, Message]) -> Message:
+        """In the node's name: an error may come from the SuperLink, in its own."""
+        node = to.metadata.dst_node_id
+        if node not in replies:
+            silence = f"no reply within deploy.timeout, {self.settings.timeout:g} s"
+            return failure("no reply so far" if node in self._awaited else silence, to=to)
+        if replies[node].has_error():
+            return Message(replies[node].error, reply_to=to)
+        try:
+            return Message(split(replies[node].content), reply_to=to)
+        except ValueError as reason:
+            return failure(str(reason), to=to)

@@ -2,59 +2,61 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from flwr.app import Message
 from flwr.serverapp import Grid
 from pydantic import ValidationError
 
 from fedsys.config.experiment import Experiment
-from fedsys.runtime.messages import member_in, query_message, reason_in
+from fedsys.runs.fleet_record import FleetRecord
+from fedsys.runtime.messages import member_in, query_message, refusal_in
 from fedsys.runtime.nodes.fleet import run_info
 from fedsys.runtime.nodes.grid import check_worker
 from fedsys.runtime.nodes.members import Member
+from fedsys.runtime.nodes.waiting import GRACE_SECONDS, Waiting, listed
 from fedsys.runtime.patches import quicken_transfers
+from fedsys.terminal import printable
 
 log = logging.getLogger("fedsys")
-SECONDS_BETWEEN_NOTES = 20
-GRACE_SECONDS = 10
-"""A message and its reply outlive their deadline by this much, to be there for the last look."""
-
-
-class Waiting:
-    """Sleeps between polls, at first briefly and then for `pause`. Now and then it says why."""
-
-    def __init__(self, pause: float) -> None:
-        self.pause = pause
-        self._started = self._noted = time.monotonic()
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._started
-
-    def sleep(self, for_whom: str) -> None:
-        if time.monotonic() - self._noted > SECONDS_BETWEEN_NOTES:
-            self._noted = time.monotonic()
-            log.info("Waiting (%d s) for %s", self.seconds, for_whom)
-        time.sleep(min(0.1 + self.seconds / 20, self.pause))
+ASK_AGAIN_SECONDS = 60
+Roster = Callable[[], dict[int, str]]
+"""Gives the name of each node whose key is one of a provisioned server's."""
 
 
 class Discovery:
-    """Asks each node once, without blocking. One that fails or is silent is asked again later."""
+    """Asks each node once, without blocking. One that fails or is silent is asked again later.
 
-    def __init__(self, grid: Grid, experiment: Experiment, simulated: bool) -> None:
+    With a `roster`, a node is who its key says, and no other node is ever sent a message.
+    """
+
+    def __init__(
+        self, grid: Grid, experiment: Experiment, simulated: bool, roster: Roster | None = None
+    ) -> None:
         self.grid = grid
         self.run = run_info(experiment)
         self.settings = experiment.deploy
         self.simulated = simulated
+        self.roster = roster
         self.members: dict[int, Member] = {}
+        self.titles: dict[int, str] = {}
+        """Of each node that has answered, also if it cannot take part."""
         self.online: set[int] = set()
+        self.names: dict[int, str] = {}
+        """The roster, as it was last read."""
+        self.warnings: dict[tuple[str, str], str] = {}
+        self._connected: set[int] = set()
+        self._read_roster = 0.0
         self._questions: dict[str, int] = {}
         self._ask_again: dict[int, float] = {}
 
     def poll(self) -> None:
         now = time.monotonic()
-        self.online = set(self.grid.get_node_ids())
+        connected = set(self.grid.get_node_ids())
+        if self.roster and (connected != self._connected or now > self._read_roster):
+            self.names = self.roster()
+            self._connected, self._read_roster = connected, now + ASK_AGAIN_SECONDS
+        self.online = connected & self.names.keys() if self.roster else connected
         due = [n for n in self.online - self.members.keys() if self._ask_again.get(n, now) <= now]
         if due:
             questions = [query_message(node, self.run) for node in due]
@@ -69,11 +71,10 @@ class Discovery:
             node = self._questions.pop(reply.metadata.reply_to_message_id)
             if self.simulated:
                 check_worker(reply)
-            try:
-                self.members[node] = _member_in(reply)
-            except ValueError as reason:
-                log.warning("Node %d cannot take part: %s", node, reason)
-                self._ask_again[node] = now + min(self.settings.timeout, 3 * SECONDS_BETWEEN_NOTES)
+                self.members[node] = Member.model_validate_json(member_in(reply))
+            else:
+                self._meet(node, reply)
+                self._ask_again[node] = now + min(self.settings.timeout, ASK_AGAIN_SECONDS)
 
     def present(self) -> dict[int, Member]:
         return {node: member for node, member in self.members.items() if node in self.online}
@@ -91,22 +92,47 @@ class Discovery:
             expected = next((m.partitions for m in present.values() if not m.name), None) or devices
             if start_with and not self.simulated:
                 expected = min(start_with, expected)
-            enough = not self.simulated and len(titles) >= self.settings.min_replies
-            if len(titles) >= expected or (enough and waiting.seconds > self.settings.timeout):
+            enough = not self.simulated and len(titles) >= (self.settings.min_replies or 1)
+            # A device that has said why it sits out is not waited for.
+            heard = titles | {self.titles[node] for node in self.online & self.titles.keys()}
+            patient = len(heard) < expected and waiting.seconds <= self.settings.timeout
+            if len(titles) >= expected or (enough and not patient):
                 return present
             here = f"{expected - len(titles)} more of {expected} nodes. Here: {listed(titles)}"
             waiting.sleep("Ray to start" if self.simulated else here)
 
+    def warn(self, node: int, topic: str, text: str | None) -> None:
+        """Tell the log and `fleet status` what is amiss with a device, or that nothing is now."""
+        title = self.titles[node]
+        earlier = self.warnings.pop((title, topic), None)
+        if text:
+            self.warnings[title, topic] = printable(text)
+            if printable(text) != earlier:
+                log.warning("Warning: %s %s", title, printable(text))
+        with FleetRecord.editing() as record:
+            record.warnings[title] = {
+                about: own for (of, about), own in self.warnings.items() if of == title
+            }
 
-def listed(titles: Iterable[str]) -> str:
-    names = sorted(titles)
-    return ", ".join(names[:12]) + (", …" if names[12:] else "") or "none"
+    def _meet(self, node: int, reply: Message) -> None:
+        problem: str | None
+        name, problem = refusal_in(reply) if reply.has_error() else ("", "")
+        try:
+            member = Member() if problem else Member.model_validate_json(member_in(reply))
+        except ValidationError:
+            member, problem = Member(), "its introduction makes no sense. Check its --node-config."
+        claimed = f"node {node}" if problem else member.title
+        self.titles[node] = self.names.get(node) or printable(name) or claimed
+        if problem := problem or self._objection(node, member):
+            self.warn(node, "joining", f"cannot take part: {problem}")
+            return
+        self.members[node] = member
+        skipped = f"has skipped {member.skipped} file(s), which its own log names."
+        self.warn(node, "joining", skipped if member.skipped else None)
 
-
-def _member_in(reply: Message) -> Member:
-    if reply.has_error():
-        raise ValueError(reason_in(reply))
-    try:
-        return Member.model_validate_json(member_in(reply))
-    except ValidationError:
-        raise ValueError("its introduction makes no sense. Check its --node-config.") from None
+    def _objection(self, node: int, member: Member) -> str | None:
+        if self.roster and member.name != self.names.get(node):
+            return f"it has this device's key, but calls itself {member.title}."
+        if self.roster and not member.verifies:
+            return "it would run an app that nobody has signed. See `fedsys fleet upgrade`."
+        return None

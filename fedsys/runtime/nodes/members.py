@@ -19,6 +19,8 @@ class Member(Settings):
     examples: int = Field(0, ge=0, le=MAX_EXAMPLES)
     skipped: NonNegativeInt = 0
     task: Task | None = None
+    verifies: bool = False
+    """Whether its SuperNode has checked the run's signature."""
 
     @field_validator("task")
     @classmethod

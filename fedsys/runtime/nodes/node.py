@@ -1,7 +1,6 @@
 """A node's side of a run: who it is, which data it reads, and where it keeps its state."""
 
 import json
-import os
 import shutil
 import threading
 import time
@@ -14,17 +13,21 @@ from flwr.app import Context, Message
 
 from fedsys.config.files import flatten
 from fedsys.config.resolution import assemble
+from fedsys.data.dataset import Dataset, remarks_on
 from fedsys.errors import InputError
 from fedsys.files import expanded
 from fedsys.plugins import look_in
 from fedsys.randomness import seed_of
+from fedsys.runtime.loading import warn_about
 from fedsys.runtime.messages import RunInfo
+from fedsys.runtime.nodes.approval import check_message, for_nodes
+from fedsys.runtime.nodes.switching import state_root
 from fedsys.runtime.nodes.workspace import Workspace
 from fedsys.training.memory import Memory
 
 STATE_SECONDS = 30 * 86_400
-SERVER_ONLY = ("aggregator.", "server_optimizer.", "metric.")
-"""A node does not read these sections, so it needs no plug-in of theirs."""
+MOST_SKIPPED = 0.2
+"""The share of its files that a device may fail to read, and still be trusted with the rest."""
 _loading = threading.Lock()
 
 
@@ -43,7 +46,8 @@ class Node(NamedTuple):
             look_in(Path(run.project))
             states = Path(run.memory)
         else:
-            states = _state_root(own) / f"{run.run:d}"
+            check_message(message, context)
+            states = state_root(context) / f"{run.run:d}"
         with _loading:
             workspace = workspace_of(run.experiment, path, own.get("num-partitions"))
         number = seed_of(str(own["client-name"])) if path else cast(int, own["partition-id"])
@@ -53,31 +57,39 @@ class Node(NamedTuple):
 @lru_cache(maxsize=1)  # one process may serve many clients of one run
 def workspace_of(config: str, own_path: Path | None, partitions: int) -> Workspace:
     """`own_path` is a device's `data-path`. With one, no path in the config is ever read."""
-    planned = flatten(json.loads(config))
-    planned = {key: value for key, value in planned.items() if not key.startswith(SERVER_ONLY)}
+    planned = for_nodes(flatten(json.loads(config)))
     if not own_path:
         experiment = assemble(planned, {"partition.clients": partitions})
         return Workspace(experiment, experiment.data.load(experiment.seed), partitioned=True)
-    own = {"data.path": own_path, "data.validation": 0, "eval.split": "test"}
+    own = {"data.path": own_path, "eval.split": "test"}
     own["data.test_owners"] = None  # so that the server gets to say why it is refused
+    if planned["data.path"]:  # the server scores the model itself, so nothing is held out here
+        own["data.validation"] = 0
     experiment = assemble(planned, own)
     if not experiment.data.class_names:
         raise InputError("Set data.classes, so that all devices number the classes alike.")
-    # A server with a data.path tests the model itself, so nothing need be held out here.
     dataset = experiment.data.load(experiment.seed, "train" if planned["data.path"] else "split")
+    warn_about(dataset)  # the names of files stay in the device's own log
+    _refuse_doubts(dataset)
     return Workspace(experiment, dataset, partitioned=False)
+
+
+def _refuse_doubts(dataset: Dataset) -> None:
+    """Nobody reads a device's log, and its wrong labels would reach every other device's model."""
+    doubts = list(remarks_on(dataset).warnings)
+    skipped = len(dataset.skipped)
+    files = skipped + len(dataset.train) + len(dataset.validation) + len(dataset.test)
+    if skipped > MOST_SKIPPED * files:
+        doubts.append(f"It has skipped {skipped} of its {files} files, which its own log names.")
+    if doubts:
+        raise InputError(f"Its data is in doubt. {' '.join(doubts)}")
 
 
 def forget_old_runs(context: Context) -> None:
     """A node is never told that a run has ended, so it clears the state of those long silent."""
-    for state in _state_root(context.node_config).glob("[0-9]*/[0-9]*"):
+    for state in state_root(context).glob("[0-9]*/[0-9]*"):
         if state.is_dir() and time.time() - state.stat().st_mtime > STATE_SECONDS:
             shutil.rmtree(state)
-
-
-def models_folder(context: Context) -> Path:
-    own = context.node_config
-    return expanded(str(own.get("model-path", _state_root(own) / "models")))
 
 
 def _own_path(own: Mapping[str, object]) -> Path | None:
@@ -92,8 +104,3 @@ def _own_path(own: Mapping[str, object]) -> Path | None:
         "Its --node-config needs client-name and data-path, or else num-partitions and a "
         "partition-id below that."
     )
-
-
-def _state_root(own: Mapping[str, object]) -> Path:
-    default = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-    return expanded(str(own.get("state-path", default))) / "fedsys"

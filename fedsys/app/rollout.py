@@ -1,0 +1,127 @@
+"""The end of a deployed run: every device gets the model, and it goes live where it is no worse."""
+
+import json
+import logging
+from collections import defaultdict
+
+import numpy as np
+
+from fedsys.app.comparison import HeldOut, judge
+from fedsys.errors import InputError
+from fedsys.runs.attendance import Attendance
+from fedsys.runs.fleet_record import MODELS, FleetRecord
+from fedsys.runs.folder import RunFolder
+from fedsys.runtime.messages import compare_messages, delivery_messages, metrics_in, reason_in
+from fedsys.runtime.nodes.deployed import DeployedFleet
+from fedsys.runtime.nodes.device_scores import confusion_in
+from fedsys.runtime.nodes.shelf import FILES, Shelf
+from fedsys.runtime.nodes.switching import live_in, switch_message
+from fedsys.runtime.nodes.waiting import listed
+from fedsys.terminal import printable
+from fedsys.updates import Rejected
+
+log = logging.getLogger("fedsys")
+PROMOTE = "`fedsys fleet promote` makes it live all the same."
+
+
+def roll_out(fleet: DeployedFleet, held_out: HeldOut) -> None:
+    files = model_files(fleet.folder)
+    name = Shelf(MODELS).add(fleet.folder.path.name, files)
+    with FleetRecord.editing() as record:
+        record.delivered = [*(other for other in record.delivered if other != name), name]
+
+    holdings = _send(fleet, files)
+    live = {node: model for node, (model, _) in holdings.items()}
+    rivals = defaultdict(list)
+    for node, (model, withdrawn) in holdings.items():
+        if withdrawn and model != name:
+            log.info("%s stays off %s, where it was rolled back.", name, fleet.title(node))
+        elif model != name:
+            rivals[model].append(node)
+    for model, nodes in rivals.items():
+        try:
+            no_worse, why = judge(*_confusions(fleet, held_out, name, model, nodes))
+        except InputError as error:
+            no_worse, why = False, f"the two cannot be compared. {error}"
+        where = f"{printable(model)} on {listed(map(fleet.title, nodes))}: {printable(why)}"
+        if no_worse:
+            log.info("%s replaces %s", name, where)
+            live |= _switch(fleet, name, nodes)
+        else:
+            log.warning("%s does not replace %s %s", name, where, PROMOTE)
+
+    with FleetRecord.editing() as record:
+        record.live |= {fleet.title(node): model for node, model in live.items()}
+    log.info("%s is live on: %s", name, listed(fleet.title(n) for n in live if live[n] == name))
+
+
+def model_files(folder: RunFolder) -> dict[str, bytes]:
+    """Enough for `fedsys predict`. The summary says nothing of other devices or of the data."""
+    summary = folder.summary()
+    metrics = summary["metrics"]
+    brief = {key: summary[key] for key in ("format", "versions", "split", "classes")}
+    brief["metrics"] = {
+        key: metrics[key] for key in ("round", "loss", "accuracy") if key in metrics
+    }
+    files = {name: (folder.path / name).read_bytes() for name in FILES}
+    return files | {"summary.json": json.dumps(brief, indent=2).encode() + b"\n"}
+
+
+def _send(fleet: DeployedFleet, files: dict[str, bytes]) -> dict[int, tuple[str, bool]]:
+    """To every device that is online, also one that sat out. It gives what each has live."""
+    fleet.refresh()
+    nodes = sorted(fleet.discovery.online & fleet.discovery.titles.keys(), key=fleet.title)
+    holdings = {}
+    for node, answer in fleet.ask(delivery_messages(fleet.folder.path.name, files, nodes)).items():
+        if answer.has_error():
+            fleet.discovery.warn(node, "model", f"did not take the model: {reason_in(answer)}")
+        else:
+            holdings[node] = live_in(answer)
+
+    attendance = Attendance.load(fleet.folder.path)
+    for node, client in fleet.clients.items():
+        attendance.of(fleet.title(node), client).has_model |= node in holdings
+    attendance.save(fleet.folder.path)
+    holders = {title for title, attendee in attendance.devices.items() if attendee.has_model}
+    holders |= set(map(fleet.title, holdings))
+    log.info("The final model is on: %s", listed(holders))
+    if lacking := {*attendance.devices, *fleet.discovery.names.values()} - holders:
+        log.warning(
+            "Warning: it is not on: %s. To send it again, start the run with resume=true.",
+            listed(lacking),
+        )
+    return holdings
+
+
+def _confusions(
+    fleet: DeployedFleet, held_out: HeldOut, new: str, live: str, nodes: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """On the server's test data, or else on the held-out samples of the devices with that model."""
+    if held_out.dataset.test:
+        return held_out.confusion(Shelf(MODELS), new), held_out.confusion(Shelf(MODELS), live)
+    scorers = [node for node in nodes if node in fleet.clients]
+    pairs = []
+    problem = "None of them has taken part."
+    for answer in fleet.ask(compare_messages(new, scorers, fleet.run)).values():
+        try:
+            metrics = metrics_in(answer)
+            pair = [confusion_in(metrics, role, fleet.task.classes) for role in ("new", "live")]
+            if (pair[0].sum(1) != pair[1].sum(1)).any():
+                raise Rejected("its two scores are of different samples")
+            pairs.append(pair)
+        except Rejected as reason:
+            problem = f"No device could score both: {reason}."
+    if not pairs:
+        raise InputError(problem)
+    of_new, of_live = np.sum(pairs, 0)
+    return of_new, of_live
+
+
+def _switch(fleet: DeployedFleet, name: str, nodes: list[int]) -> dict[int, str]:
+    live = {}
+    for node, answer in fleet.ask([switch_message(node, name) for node in nodes]).items():
+        if answer.has_error():
+            fleet.discovery.warn(node, "model", f"did not switch to {name}: {reason_in(answer)}")
+        else:
+            live[node], _ = live_in(answer)
+    return live

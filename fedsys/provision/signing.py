@@ -1,0 +1,49 @@
+"""`flwr`, with the operator's signature on each run that it starts."""
+
+import io
+import json
+import os
+from collections.abc import Collection, Sequence
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+from zipfile import Path as ZipPath
+
+from fedsys.config.files import FlatConfig, find_config, read_overrides, read_yaml, to_layer
+from fedsys.errors import InputError
+from fedsys.files import expanded
+from fedsys.provision.keys import SIGNER, SIGNING_KEY, read_signer, read_signing_key
+from fedsys.runtime.patches.control import Config, run_flwr
+from fedsys.runtime.signatures import SETTINGS, SIGNATURE, sign
+
+
+def run_signing(server: Path, arguments: Sequence[str]) -> None:
+    run_flwr(arguments, partial(signed, server), [SETTINGS, SIGNATURE])
+
+
+def signed(server: Path, bundle: bytes, defaults: Config, given: Config) -> Config:
+    """What a run config needs beside the `given` values, for devices to take the run."""
+    path = expanded(os.environ.get("FEDSYS_SIGNING_KEY") or server / SIGNING_KEY)
+    key = read_signing_key(path)
+    if (server / SIGNER).exists() and key.public_key() != read_signer(server / SIGNER):
+        raise InputError(f"{path} is not the key of {server / SIGNER}. It is another fleet's.")
+    config = defaults | given
+    added = {}
+    if {"preset", "overrides"} <= config.keys():  # or it is an app of the operator's own
+        presets = [file.stem for file in ZipPath(io.BytesIO(bundle), "configs/").iterdir()]
+        with chdir(server):  # where the run works
+            added[SETTINGS] = settings_of(str(config["preset"]), str(config["overrides"]), presets)
+    return added | {SIGNATURE: sign(key, bundle, given | added)}
+
+
+def settings_of(name: str | None, overrides: str, presets: Collection[str]) -> str:
+    """The preset that a config rests on, which is in the bundle, and each layer above it."""
+    layers: dict[Path, FlatConfig] = {}
+    folder = Path()
+    while name and name not in presets:
+        path = find_config(name, start=folder).resolve()
+        if path in layers:
+            raise InputError(f"{path} extends itself, directly or through another file.")
+        layers[path] = to_layer(read_yaml(path), path)
+        name, folder = layers[path].pop("extends", None), path.parent
+    return json.dumps([name, [*reversed(layers.values()), read_overrides(overrides)]])

@@ -1,0 +1,54 @@
+"""The order that makes a model live on a device, and its answer. It needs no torch."""
+
+import os
+from pathlib import Path
+
+from flwr.app import ConfigRecord, Context, Error, Message, MessageType, RecordDict
+
+from fedsys.errors import InputError
+from fedsys.files import expanded
+from fedsys.runtime.nodes.shelf import Shelf
+from fedsys.runtime.patches import CLIENT_FAILED
+
+SWITCH = "switch"
+"""The action of its query."""
+
+
+def switch_message(node: int, model: str | None) -> Message:
+    """With no `model`, the device goes back to the one that was live before."""
+    order = ConfigRecord({"model": model} if model else {})
+    return Message(RecordDict({SWITCH: order}), node, f"{MessageType.QUERY}.{SWITCH}")
+
+
+def switch(message: Message, context: Context) -> Message:
+    shelf = shelf_of(context)
+    order = message.content.config_records[SWITCH]
+    try:
+        if "model" in order:
+            shelf.promote(str(order["model"]))
+        else:
+            shelf.roll_back()
+    except InputError as error:
+        return Message(Error(CLIENT_FAILED, str(error)), reply_to=message)
+    return live_message(shelf, to=message)
+
+
+def live_message(shelf: Shelf, to: Message, withdrawn: bool = False) -> Message:
+    about = ConfigRecord({"live": shelf.live, "withdrawn": withdrawn})
+    return Message(RecordDict({SWITCH: about}), reply_to=to)
+
+
+def live_in(reply: Message) -> tuple[str, bool]:
+    """The device's live model, and whether the one that it was sent has been rolled back there."""
+    about = reply.content.config_records.get(SWITCH, ConfigRecord())
+    return str(about.get("live", ""))[:80], about.get("withdrawn") is True
+
+
+def shelf_of(context: Context) -> Shelf:
+    default = state_root(context) / "models"
+    return Shelf(expanded(str(context.node_config.get("model-path", default))))
+
+
+def state_root(context: Context) -> Path:
+    default = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+    return expanded(str(context.node_config.get("state-path", default))) / "fedsys"

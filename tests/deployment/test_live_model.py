@@ -1,0 +1,147 @@
+"""Which model is live on the devices, and the alarm threshold that it comes with."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from devices import Site, paint, three
+from runs import model_bytes
+
+import fedsys
+from fedsys.app import switching
+from fedsys.app.comparison import judge
+from fedsys.app.saved import open_run
+from fedsys.data import Data
+from fedsys.evaluation.alarms import EDGES
+from fedsys.provision.status import fleet_notes
+from fedsys.runtime.nodes import shelf
+from fedsys.runtime.nodes.shelf import FILES, Shelf
+
+GOOD = "rounds=6 eval.every=6 train.batch_size=4 train.lr=0.01 train.epochs=2"
+TRIAL = "rounds=1 train.lr=1e-9 data.image_size=8"
+
+
+def live_runs(site):
+    return [Shelf(site.models(name)).live.rpartition("-")[0] for name in "abc"]
+
+
+def order(site, devices, model):
+    site.signed = {}
+    names = {node: config["client-name"] for node, config in site.configs.items()}
+    return switching.carry_out(site, names, devices, model, wait=0.1)
+
+
+@pytest.mark.parametrize("scorer", ["devices", "server"])
+def test_a_model_goes_live_only_if_it_is_the_first_or_no_worse(tmp_path, scorer):
+    site, where = three(tmp_path), ""
+    if scorer == "server":
+        paint(tmp_path / "test", 4)
+        where = f"data.path={tmp_path / 'test'}"
+    poor = site.run(f"{TRIAL} {where}", out="first")[-1]["accuracy"]
+    assert live_runs(site) == ["first"] * 3
+    good = site.run(f"{GOOD} {where}", out="good")[-1]["accuracy"]
+    assert (live_runs(site), good > poor) == (["good"] * 3, True)
+
+    shutil.rmtree(tmp_path / "good")
+    site.run(f"{TRIAL} {where}", out="trial")
+    assert live_runs(site) == ["good"] * 3
+    said = (tmp_path / "trial/run.log").read_text()
+    assert f"accuracy is {poor:.1%} against {good:.1%}" in said and "fleet promote" in said
+    assert model_bytes(next(site.models("a").glob("trial-*"))) == model_bytes(tmp_path / "trial")
+    assert ("query.compare" in {kind for *_, kind in site.sent}) == (scorer == "devices")
+
+
+def test_the_operator_promotes_and_rolls_back_all_devices_or_named_ones(tmp_path):
+    site = three(tmp_path)
+    for run in ("one", "two"):  # the same model, which is no worse
+        site.run(TRIAL, out=run)
+    assert live_runs(site) == ["two"] * 3
+    assert order(site, ["b"], None)["failed"] == []
+    assert live_runs(site) == ["two", "one", "two"]
+    site.run(TRIAL, resume=True, out="two")
+    assert live_runs(site) == ["two", "one", "two"]
+
+    site.fault = lambda name, number: "off" if name == "c" else None
+    outcome = order(site, [], None)
+    assert (outcome["failed"], outcome["lines"]["c"]) == (["b", "c"], "It is offline.")
+    assert live_runs(site) == ["one", "one", "two"]
+    order(site, [], "")
+    assert live_runs(site) == ["two"] * 3
+    order(site, ["a"], "one")
+    one, two = (Shelf(site.models(name)).live for name in "ab")
+    assert fleet_notes(Path(), "abc")[:2] == [f"{one} is live on: a", f"{two} is live on: b, c"]
+    assert order(site, ["a"], "../../data")["failed"] == ["a"]
+    with pytest.raises(fedsys.InputError, match="Unknown device 'd'"):
+        order(site, ["d"], "")
+
+
+def test_a_model_that_cannot_be_compared_stays_off(tmp_path):
+    site = Site(tmp_path).add("a", 5).add("b", 5).add("c", 5)
+    site.run(TRIAL, out="three")
+    for folder in tmp_path.glob("*/data/blue"):
+        shutil.rmtree(folder)
+    site.run(f"{GOOD} data.classes=[red,green]", out="two")
+    assert live_runs(site) == ["three"] * 3
+    assert "has other classes" in (tmp_path / "two/run.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("new", "no_worse"),
+    [
+        ([[90, 0], [10, 0]], False),  # more accurate, by never raising the alarm
+        ([[70, 20], [0, 10]], False),  # the better recall costs too many false alarms
+        ([[79, 11], [2, 8]], True),
+        ([[80, 10], [1, 9]], True),
+    ],
+)
+def test_neither_accuracy_nor_the_mean_recall_may_fall(new, no_worse):
+    assert judge(np.array(new), np.array([[79, 11], [2, 8]]))[0] == no_worse
+
+
+def test_quiet_pictures_alone_prove_nothing():
+    assert not judge(np.array([[9, 0], [0, 0]]), np.array([[8, 1], [0, 0]]))[0]
+
+
+def test_a_delivery_that_fails_leaves_the_earlier_model_whole(tmp_path, monkeypatch):
+    old, new = (dict.fromkeys(FILES, content) for content in (b"old", b"new"))
+    models = Shelf(tmp_path)
+    models.promote(models.add("../run", old))
+
+    def full_disk(path):
+        if path.name == "model.safetensors":
+            raise OSError("No space left on device")
+
+    with monkeypatch.context() as patched, pytest.raises(OSError, match="No space"):
+        patched.setattr(shelf, "sync", full_disk)
+        models.add("run", new)
+    assert {path.read_bytes() for path in tmp_path.rglob("*.*")} == {b"old"}
+    models.promote(models.add("run", new))
+    assert {path.read_bytes() for path in (tmp_path / "latest").iterdir()} == {b"new"}
+    assert model_bytes(next(tmp_path.glob("___run-*"))) == b"old"
+
+
+def test_with_no_data_on_the_server_the_devices_scores_set_the_thresholds(tmp_path):
+    site = Site(tmp_path)
+    for name, each in {"a": 20, "b": 25, "c": 30}.items():
+        site.add(name, each, {"no_fire": (100, 100, 100), "fire": (130, 100, 80)})
+    base = "data.name=fire data.image_size=16 model.name=semantic model.width=0.25 model.snr_db=0"
+    words = "rounds=2 train.epochs=5 train.batch_size=8 data.validation=0.3 eval.false_alarms=0.2"
+    last = site.run(words, base=base)[-1]
+    classifier, _ = open_run(site.models("a") / "latest")
+    assert classifier.threshold == last["alarm_threshold"]
+
+    homes = [Path(config["data-path"]) for config in site.configs.values()]
+    own = [Data(name="fire", path=h, image_size=16, validation=0.3).load(0) for h in homes]
+    assert last["samples"] == 5 * sum(len(dataset.train) for dataset in own)
+    inputs, labels = map(torch.cat, zip(*(d.validation.tensors() for d in own), strict=True))
+    with torch.no_grad():
+        leads = classifier.model.receive(classifier.model.transmit(inputs)).diff()[:, 0]
+
+    def rates(threshold):
+        return [float((leads[labels == label] > threshold).double().mean()) for label in (0, 1)]
+
+    false_alarms, recall = rates(last["noiseless_alarm_threshold"])
+    best = max(hit for false, hit in map(rates, EDGES) if false <= 0.2)
+    assert false_alarms <= 0.2 and recall == best > 0

@@ -1,10 +1,13 @@
 """The three cameras again, each in a network namespace of its own, on a slow and lossy link.
 
-    sudo python examples/bad_network.py PICTURES WORK_FOLDER [KEY=VALUE ...]
+    sudo python examples/bad_network.py [--narrow] PICTURES WORK_FOLDER [KEY=VALUE ...]
 
 One camera's link is cut for a while. It has to rejoin, and every camera has to predict with the
-model that it is given. This needs Linux, iproute2 and nftables. It makes its own namespaces and the
-links between them, touches no other, and removes them at the end.
+model that it is given. With --narrow, a single camera sends an update of 11 MB over 350 kbit/s
+instead. Its preset is fire-best, whose pretrained weights must be in Hugging Face's cache.
+
+This needs Linux, iproute2 and nftables. It makes its own namespaces and the links between them,
+touches no other, and removes them at the end.
 """
 
 import json
@@ -18,7 +21,7 @@ from pathlib import Path
 from three_cameras import CAMERAS, Machines, deal_pictures
 
 SERVER = "198.18.0.1"  # of the range that is set aside for tests of networks
-RATE = "2mbit"
+RATE, NARROW_RATE = "2mbit", "350kbit"
 LOSS_PERCENT = 2
 """Of the packets, in each direction."""
 CUT_SECONDS = 90
@@ -48,7 +51,7 @@ class Network(Machines):
     def configure(self, name: str, command: str) -> None:
         self.call(name, *command.split())
 
-    def wire(self) -> None:
+    def wire(self, rate: str) -> None:
         for name in ["server", *self.devices]:
             subprocess.run(["ip", "netns", "add", self.namespace(name)], check=True)
             self.namespaces.callback(subprocess.run, ["ip", "netns", "del", self.namespace(name)])
@@ -60,10 +63,18 @@ class Network(Machines):
             for machine, link, host in (("server", name, 1), (name, "uplink", 2)):
                 self.configure(machine, f"ip address add 198.18.{number}.{host}/24 dev {link}")
                 self.configure(machine, f"ip link set {link} up gso_max_segs 1")
-                bucket = f"tbf rate {RATE} burst 4kb latency 200ms"
+                bucket = f"tbf rate {rate} burst 4kb latency 200ms"
                 self.configure(machine, f"tc qdisc add dev {link} root {bucket}")
             self.configure(name, f"ip route add {SERVER} via 198.18.{number}.1")
             self.lose(name, LOSS_PERCENT)
+
+    def set_up(self, pictures: Path, rate: str) -> None:
+        self.wire(rate)
+        deal_pictures(pictures, self.folder)
+        self.start_server()
+        self.register()
+        for name in self.devices:
+            self.start_device(name)
 
     def lose(self, name: str, percent: int) -> None:
         """Both ends drop packets as they arrive, so that the sender hears nothing of it."""
@@ -98,12 +109,7 @@ class Network(Machines):
 
 def main(pictures: Path, folder: Path, overrides: list[str]) -> None:
     with Network(folder, list(CAMERAS)) as network:
-        network.wire()
-        deal_pictures(pictures, folder)
-        network.start_server()
-        network.register()
-        for name in CAMERAS:
-            network.start_device(name)
+        network.set_up(pictures, RATE)
         settings = ["partition.clients=3", "train.batches=2", "deploy.timeout=60"]
         network.start_run("fire", [*settings, "rounds=40", "eval.every=100", *overrides])
 
@@ -127,6 +133,22 @@ def main(pictures: Path, folder: Path, overrides: list[str]) -> None:
     print("Seconds by round:", [round(row["round_seconds"], 1) for row in network.rounds()])
 
 
+def narrow(pictures: Path, folder: Path, overrides: list[str]) -> None:
+    os.environ["HF_HUB_OFFLINE"] = "1"  # no namespace has a way out
+    with Network(folder, ["gate"]) as network:
+        network.set_up(pictures, NARROW_RATE)
+        settings = ["partition.clients=1", "rounds=1", "train.batches=2", "deploy.timeout=900"]
+        settings += [f"data.path={folder / 'devices/roof/data'}"]  # the server's test pictures
+        network.start_run("fire-best", [*settings, *overrides])
+        network.wait_until(network.finished, seconds=2400)
+        print((folder / "run" / "run.log").read_text())
+        print(network.predict("gate"), end="")
+    for row in network.rounds():
+        print(f"{row['bytes_up'] / 1e6:.1f} MB came up in a round of {row['round_seconds']:.0f} s.")
+
+
 if __name__ == "__main__":
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    main(Path(sys.argv[1]), Path(sys.argv[2]).absolute(), sys.argv[3:])
+    pictures, folder, *overrides = (word for word in sys.argv[1:] if word != "--narrow")
+    trial = narrow if "--narrow" in sys.argv else main
+    trial(Path(pictures), Path(folder).absolute(), overrides)

@@ -138,11 +138,11 @@ class Machines:
                 self.peak_bytes[name] = max(self.peak_bytes.get(name, 0), used)
 
 
-def deal_pictures(source: Path, folder: Path) -> None:
+def deal_pictures(source: Path, folder: Path, shares: dict[str, int] = CAMERAS) -> None:
     if source.is_file():
         shutil.unpack_archive(source, folder / "pictures")
         source = folder / "pictures"
-    turns = [name for name, count in CAMERAS.items() for _ in range(count)]
+    turns = [name for name, count in shares.items() for _ in range(count)]
     for kind in ("fire", "no_fire"):
         for position, picture in enumerate(sorted((source / kind).iterdir())):
             target = folder / "devices" / turns[position % len(turns)] / "data" / kind

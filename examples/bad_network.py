@@ -134,7 +134,6 @@ def main(pictures: Path, folder: Path, overrides: list[str]) -> None:
 
 
 def narrow(pictures: Path, folder: Path, overrides: list[str]) -> None:
-    os.environ["HF_HUB_OFFLINE"] = "1"  # no namespace has a way out
     with Network(folder, ["gate"]) as network:
         network.set_up(pictures, NARROW_RATE)
         settings = ["partition.clients=1", "rounds=1", "train.batches=2", "deploy.timeout=900"]

@@ -95,12 +95,13 @@ def unit(description: str, is_server: bool) -> str:
     return f"""\
 [Unit]
 Description={description}
-# Certificates and calls go by the clock, which a board without a battery has yet to set.
-Wants=network-online.target time-sync.target systemd-time-wait-sync.service
+Wants=network-online.target time-sync.target
 After=network-online.target time-sync.target
 
 [Service]
 User=fedsys
+# A board with no battery has yet to set its clock. On a network with no time server, it never will.
+ExecStartPre=-/usr/bin/timeout 60 /lib/systemd/systemd-time-wait-sync
 ExecStart=/opt/fedsys/start.sh
 {register}Restart=always
 RestartSec=10

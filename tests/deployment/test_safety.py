@@ -1,6 +1,7 @@
 """Who may do what, with real processes on the installed Flower's transport. None imports torch."""
 
 import os
+import re
 import runpy
 import shutil
 import ssl
@@ -297,3 +298,9 @@ def test_boards_with_wrong_clocks_join_and_a_hung_worker_is_restarted(
         clock.ServerClock().follow(server, patient=True)
         assert not list(readings)
         assert caplog.text.count("The device joins once its clock is right") == 1
+
+
+def test_each_guarantee_in_the_manual_names_a_test_that_exists():
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/deployment.md").read_text("utf-8")))
+    sources = "".join(path.read_text("utf-8") for path in Path(__file__).parent.glob("*.py"))
+    assert len(named) > 9 and named <= set(re.findall(r"def (test_\w+)", sources))

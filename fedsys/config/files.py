@@ -90,6 +90,7 @@ def to_layer(mapping: yaml.MappingNode, path: Path) -> FlatConfig:
 def entries(mapping: Any, path: Path, prefix: str = "") -> Iterator[tuple[str, yaml.Node, str]]:
     """Each key with its value, and with the words that tell a user where it stands."""
     seen = set()
+    _merge(mapping, path)
     for key, node in mapping.value:
         name = prefix + (key.value if isinstance(key, yaml.ScalarNode) else "?")
         where = f"{path}, line {key.start_mark.line + 1}: {name}"
@@ -97,6 +98,20 @@ def entries(mapping: Any, path: Path, prefix: str = "") -> Iterator[tuple[str, y
             raise InputError(f"{where} is set twice. Remove one.")
         seen.add(name)
         yield name, node, where
+
+
+def _merge(mapping: Any, path: Path) -> None:
+    """Replace YAML's `<<: *other` with those keys of the other that the mapping lacks."""
+    merges = [pair for pair in mapping.value if pair[0].value == "<<" and not pair[0].style]
+    mapping.value = [pair for pair in mapping.value if pair not in merges]
+    for key, node in merges:
+        for other in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+            if not isinstance(other, yaml.MappingNode):
+                line = key.start_mark.line + 1
+                raise InputError(f"{path}, line {line}: << takes settings, as in `<<: *shared`.")
+            _merge(other, path)
+            own = {str(name.value) for name, _ in mapping.value}
+            mapping.value += [pair for pair in other.value if str(pair[0].value) not in own]
 
 
 def read_overrides(overrides: Overrides) -> FlatConfig:

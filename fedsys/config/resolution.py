@@ -1,5 +1,6 @@
 """From layers of settings to a checked experiment."""
 
+import json
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -106,7 +107,7 @@ def _unread(key: str, chosen: Chosen) -> InputError:
     deciding = section if section in chosen else "model"
     field, name = selector(chosen[deciding])
     return InputError(
-        f"Nothing reads {key} when {deciding}.{field} is {str(name).lower()}. "
+        f"Nothing reads {key} when {deciding}.{field} is {_spelt(name)}. "
         f"Remove it, or change {deciding}.{field}."
     )
 
@@ -119,8 +120,13 @@ def _refuse_idle(section: str, settings: Settings, layers: tuple[FlatConfig, ...
         if set_in.get(f"{section}.{field}", -1) >= max(set_in.get(key, 0) for key in causes):
             raise InputError(
                 f"Nothing reads {section}.{field} with these settings, in which {causes[0]} is "
-                f"{str(getattr(settings, deciding)).lower()}. Remove it, or change {causes[0]}."
+                f"{_spelt(getattr(settings, deciding))}. Remove it, or change {causes[0]}."
             )
+
+
+def _spelt(value: object) -> str:
+    """As a config has it."""
+    return json.dumps(value) if isinstance(value, bool | None) else str(value)
 
 
 def _build(kind: type[S], prefix: str, values: FlatConfig) -> S:

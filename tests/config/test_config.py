@@ -96,13 +96,14 @@ def test_a_file_as_people_save_it_equals_a_clean_one(content):
         (b"rounds: 1\nseed: 2\nrounds: 3", "line 3: rounds is set twice"),
         (b"train:\n\tlr: 1", "line 2.*Indent with spaces"),
         (b"train:\n  lr:\n    value: 1", "line 2: train.lr takes one value"),
+        (b"rounds: 1\n<<: 3", "line 2: << takes settings"),
         (b"- rounds", "key: value"),
         (b"", "key: value"),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
         (b"#" * 70_000, "too large"),
         (b"a: " + b"[" * 5000, "nested too deeply"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_broken_file_is_refused_with_its_cause(content, message):
     Path("broken.yaml").write_bytes(content)
@@ -113,3 +114,20 @@ def test_a_broken_file_is_refused_with_its_cause(content, message):
 def test_a_path_in_a_file_starts_from_that_file(tmp_path):
     (tmp_path / "mine.yaml").write_text("data:\n  name: belgiumts\n  path: 标志 2024", "utf-8")
     assert resolve(tmp_path / "mine.yaml").data.path == tmp_path.resolve() / "标志 2024"
+
+
+def test_the_merge_key_gives_the_keys_that_a_mapping_lacks():
+    merged = "train:\n  lr: 0.5\n  <<: [{lr: 9, <<: {epochs: 3}}, {epochs: 9, momentum: 0.25}]\n"
+    Path("merged.yaml").write_text(f"<<: &top {{rounds: 9, seed: 4}}\nrounds: 2\n{merged}")
+    Path("plain.yaml").write_text("rounds: 2\nseed: 4\ntrain: {lr: 0.5, epochs: 3, momentum: 0.25}")
+    assert resolve("merged.yaml") == resolve("plain.yaml")
+
+
+def test_an_error_spells_a_plug_in_as_it_was_given():
+    Path("spelling.py").write_text(
+        "from fedsys.data.partitions import Partition\n"
+        "class ByHand(Partition):\n"
+        "    def deal(self, labels, rng): ...\n"
+    )
+    with pytest.raises(InputError, match=r"partition\.kind is spelling:ByHand\."):
+        resolve("quickstart", "partition.kind=spelling:ByHand partition.alpha=1")

@@ -12,6 +12,8 @@ from fedsys.errors import InputError
 from fedsys.randomness import numpy_generator
 from fedsys.settings import Settings
 
+MAX_DEALT = 50_000_000
+
 
 class Partition(Settings):
     """Shares the training samples among the clients. A subclass defines `deal`."""
@@ -104,6 +106,12 @@ class Balanced(Partition):
     """Each client's images of each class."""
 
     def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        total = self.clients * self.per_class * len(np.unique(labels))
+        if total > MAX_DEALT:
+            raise InputError(
+                f"partition.kind=balanced would deal {total:,} samples, and the limit is "
+                f"{MAX_DEALT:,}. Lower partition.per_class or partition.clients."
+            )
         shape = (self.clients, self.per_class)
         return list(np.hstack([np.resize(members, shape) for members in _by_class(labels, rng)]))
 

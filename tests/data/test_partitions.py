@@ -87,3 +87,8 @@ def test_a_users_own_partition_may_deal_plain_lists():
 def test_what_it_deals_is_checked(dealt, cause):
     with pytest.raises(InputError, match=cause):
         own(dealt)
+
+
+def test_a_balanced_partition_of_huge_numbers_is_refused_before_it_is_made():
+    with pytest.raises(InputError, match=r"Lower partition\.per_class"):
+        Balanced(clients=100_000, per_class=100_000).shares(np.arange(100_000) % 10, 0)

@@ -11,7 +11,7 @@ from fedsys.config.resolution import assemble, changed, resolve
 from fedsys.data.description import class_table
 from fedsys.files import expanded
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.loading import as_recorded, class_counts, load_data
+from fedsys.runtime.loading import as_recorded, class_counts, load_data, refuse_without_effect
 from fedsys.studies.sheet import save_sheet
 from fedsys.terminal import printable, showing_progress
 
@@ -21,6 +21,8 @@ def preview(source: str, overrides: Overrides, out: Path) -> None:
     experiment = _experiment(source, overrides)
     with showing_progress():
         dataset = load_data(experiment, reasons=None)
+        if experiment.data.reader_version > 2:
+            refuse_without_effect(experiment.data.without_effect(dataset))
         for line in class_table(dataset):
             print(printable(line))
         partition = experiment.partition

@@ -11,8 +11,8 @@ from fedsys.config.files import FlatConfig, Overrides, read_overrides
 from fedsys.config.resolution import assemble, changed
 from fedsys.config.task import task_of
 from fedsys.data import Dataset, Images
-from fedsys.data.dataset import MIN_SIDE
-from fedsys.data.names import same
+from fedsys.data.dataset import MIN_SIDE, remarks_on
+from fedsys.data.names import same, some
 from fedsys.data.pictures import Conversion
 from fedsys.errors import InputError
 from fedsys.evaluation.alarms import THRESHOLD
@@ -21,7 +21,7 @@ from fedsys.files import expanded
 from fedsys.hardware import pick_device, thread_pool
 from fedsys.models import Task
 from fedsys.runs.folder import RunFolder, fresh_folder
-from fedsys.runtime.loading import is_from_first_release, load_data, recorded_config
+from fedsys.runtime.loading import READER, load_data, recorded_config, refuse_without_effect
 from fedsys.terminal import showing_progress
 
 Run = str | PathLike[str]
@@ -37,6 +37,7 @@ TRAINING_ONLY = (
 FORM_KEYS = (
     "data.layout",
     "data.test_layout",
+    "data.ignore",
     "data.owner",
     "data.test_owners",
     "data.axes",
@@ -89,7 +90,7 @@ def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier,
     except RuntimeError:
         raise InputError(f"{folder.config} no longer describes the model beside it.") from None
     white_level = float(recorded.get("data.white_level") or 0) or None
-    conversion = Conversion(white_level, as_released=is_from_first_release(folder))
+    conversion = Conversion(white_level, int(recorded[READER]))
     classes = tuple(saved["classes"])
     threshold = saved.get(THRESHOLD)
     return Classifier(model.eval(), task, classes, conversion, threshold), experiment
@@ -148,9 +149,31 @@ def open_with_data(
             f"{experiment.data.name} has other classes or colour channels than the model was "
             "trained on. Check data.name and data.path."
         )
+    _refuse_misread(experiment, dataset, layer, recorded_config(RunFolder(expanded(run))))
     if whole:
         dataset = dataset._replace(test=Images.joined([dataset.train, dataset.test]))
     return classifier, experiment, dataset
+
+
+def _refuse_misread(
+    experiment: Experiment, dataset: Dataset, layer: FlatConfig, recorded: FlatConfig
+) -> None:
+    """Only the run's own data may be read with the doubts and the choice of classes that it had."""
+    sources = ("data.name", "data.path", "data.repository")
+    is_other = any(key in layer and layer[key] != recorded.get(key) for key in sources)
+    remarks = remarks_on(dataset)
+    if remarks.left_out and (is_other or not recorded.get("data.classes")):
+        raise InputError(
+            f"The data has classes that the model lacks: {some(sorted(remarks.left_out))}. Rename "
+            "them, or leave them out with data.ignore."
+        )
+    if remarks.warnings and is_other and READER not in layer:
+        raise InputError(
+            f"{remarks.warnings[0]} To read it as the run read its own data all the same, set "
+            f"{READER}={recorded[READER]}."
+        )
+    idle = experiment.data.without_effect(dataset)
+    refuse_without_effect([name for name in idle if f"data.{name}" in layer])
 
 
 def save_panels(explained: Explained, folder: Path) -> Path:

@@ -170,6 +170,8 @@ def _compose(text: bytes | str, source: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         remedy = "Indent with spaces." if "'\\t'" in str(error.problem) else "Correct the YAML."
+        if isinstance(text, bytes) and "\N{NO-BREAK SPACE}".encode() in text:
+            remedy += " It has no-break spaces, as copied text may: type plain ones."
         raise InputError(f"{source}, line {line}: {error.problem}. {remedy}") from None
     except yaml.YAMLError:
         raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None

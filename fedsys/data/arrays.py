@@ -1,20 +1,27 @@
 """Samples that are stored as NumPy arrays."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from zipfile import is_zipfile
 
 import numpy as np
 
-from fedsys.data.axes import arranged, guessed_axes
+from fedsys.data.axes import MAX_COUNT, arranged, guessed_axes
 from fedsys.data.images import Images
-from fedsys.data.labels import numbered
+from fedsys.data.labels import checked, checked_owners, numbered
 from fedsys.data.listing import not_an_archive
-from fedsys.data.names import some
+from fedsys.data.names import is_holdout, side_named, some, words
 from fedsys.data.reading import AUTO, Request, Splits
 from fedsys.errors import InputError
 
 Arrays = Mapping[str, np.ndarray]
+ROLES = {
+    "x": "x|(image|img|input|frame|sample|feature)s?|data",
+    "y": "y|(label|target)s?",
+    "client": "(client|owner)s?",
+    "track": "tracks?",
+}
 
 
 def read_npz(path: Path, request: Request) -> Splits:
@@ -31,7 +38,9 @@ def from_arrays(
     path: Path | str, arrays: Arrays, request: Request, names: Sequence[str] = ()
 ) -> Splits:
     """x and y, or x_train and y_train, with or without x_test and y_test."""
-    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    arrays = {name: np.asarray(a) for name, a in arrays.items() if not request.ignores(name)}
+    if request.version > 2:
+        arrays = _with_validation(path, _renamed(arrays, request), request)
     suffixes = ["" if "x" in arrays else "_train"]
     suffixes += ["_test"] if "x_test" in arrays or "y_test" in arrays else []
     labels = [_labels(path, arrays, suffix) for suffix in suffixes]
@@ -45,10 +54,53 @@ def from_arrays(
     )
     read = {f"x{suffix}" for suffix in suffixes}
     if unread := [name for name, array in arrays.items() if array.ndim > 2 and name not in read]:
-        request.remarks.warnings.append(
-            f"{path} also holds {some(unread)}, which is not read. Only {some(sorted(read))} is."
+        request.doubt(
+            f"{path} also holds {some(unread)}, which would not be read. Rename it, as in x_train, "
+            "x_val or x_test, or leave it out with data.ignore."
+        )
+    brightest = train.pixels.max() if train.are_pictures else 0
+    if 0 < brightest <= MAX_COUNT and not request.white_level:
+        request.doubt(
+            f"{path} has no value over {brightest}, which as pictures are black. Set "
+            "data.white_level to the value of white, or for time series data.axes=NTC."
         )
     return Splits(train, tests[0] if tests else train[:0], classes)
+
+
+def _renamed(arrays: Arrays, request: Request) -> Arrays:
+    """X_train, trainX and train_images are all x_train. Other names stay."""
+    roles = ROLES
+    if request.owner not in (None, AUTO):
+        roles = roles | {"client": "(?!)", request.owner: "".join(words(request.owner))}
+    renamed = dict(arrays)
+    for name in arrays:
+        sides = [side_named(word) for word in words(name) if side_named(word)]
+        rest = "".join(word for word in words(name) if not side_named(word))
+        role = next((role for role in roles if re.fullmatch(roles[role], rest)), None)
+        is_plain = len(sides) < 2 and not is_holdout(name) and not re.search(r"\d", name)
+        if role and is_plain and (role != "x" or arrays[name].ndim > 1):
+            usual = "_".join([role, *sides])
+            if usual not in renamed:
+                renamed[usual] = renamed.pop(name)
+    return renamed
+
+
+def _with_validation(path: Path | str, arrays: Arrays, request: Request) -> Arrays:
+    """A validation set is the test set where there is no other, and else more to train on."""
+    if "x_validation" not in arrays:
+        return arrays
+    _labels(path, arrays, "_validation")
+    joined = dict(arrays)
+    suffix = "_test" if "x_test" not in arrays else "" if "x" in arrays else "_train"
+    for role in {*ROLES, request.owner}:
+        if (extra := joined.pop(f"{role}_validation", None)) is not None:
+            own = arrays.get(f"{role}{suffix}", extra[:0])
+            if own.shape[1:] != extra.shape[1:] or (role == "x" and own.dtype != extra.dtype):
+                raise InputError(f"{path}: {role} has another shape or type for validation.")
+            joined[f"{role}{suffix}"] = np.concatenate([own, extra])
+    use = "the test set" if suffix == "_test" else "trained on, as there is a test set"
+    request.remarks.notes.append(f"The validation samples are {use}.")
+    return joined
 
 
 def read_shards(paths: list[Path], request: Request) -> Images:
@@ -85,12 +137,12 @@ def _labels(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
     count = len(np.atleast_1d(arrays[x_name]))
     y = arrays[y_name]
     y = y[:, 0] if y.shape[1:] == (1,) else y
-    if y.dtype.kind not in "biuU" or y.shape != (count,) or not count:
+    if y.dtype.kind not in "biufU" or y.shape != (count,) or not count:
         raise InputError(
             f"{path}: {y_name} must be {count or 'some'} integers or names. "
             f"It is {y.dtype}, {y.shape}."
         )
-    return y if y.dtype.kind == "U" else y.astype(np.int64)
+    return checked(y, f"{path}: {y_name}")
 
 
 def _images(
@@ -109,4 +161,5 @@ def _images(
     images = Images(pixels, labels, column("track"))
     if not request.owner:
         return images
-    return images.tagged(column("client" if request.owner == AUTO else request.owner))
+    owners = column("client" if request.owner == AUTO else request.owner)
+    return images if owners is None else images.tagged(checked_owners(owners, str(path), request))

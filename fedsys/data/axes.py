@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedsys.data.pictures import resized_all
-from fedsys.data.reading import Request
+from fedsys.data.reading import Request, Unclear
 from fedsys.errors import InputError
 
 PICTURES, FRAMES, SERIES = "NHWC", "NTCHW", "NTC"
@@ -23,11 +23,12 @@ def order_for(axes: str) -> str:
 
 def guessed_axes(x: np.ndarray, where: str, request: Request) -> str:
     """The axes of the training samples. The other splits follow them."""
+    request.heed("axes")
     if request.axes:
         return request.axes
     if x.ndim == 3:
-        return PICTURES if request.as_released else _pictures_or_series(x, where, request)
-    if x.ndim == 5 and not request.as_released:
+        return PICTURES if request.version == 1 else _pictures_or_series(x, where, request)
+    if x.ndim == 5 and request.version > 1:
         _check_channels_come_first(x, where, request)
     return FRAMES if x.ndim == 5 else PICTURES
 
@@ -36,10 +37,12 @@ def _pictures_or_series(x: np.ndarray, where: str, request: Request) -> str:
     square = x.shape[1] == x.shape[2]
     if x.dtype == np.uint8 and (square or x.max(initial=0) > MAX_COUNT):
         return PICTURES
+    if square and request.white_level:
+        return PICTURES
     if square:
         raise InputError(
-            f"{where} is {x.dtype}, {x.shape}. Pictures must be uint8, from 0 to 255. "
-            "If these are time series, set data.axes=NTC."
+            f"{where} is {x.dtype}, {x.shape}. Pictures must be uint8, or data.white_level must "
+            "give the value of white. If these are time series, set data.axes=NTC."
         )
     request.remarks.notes.append(f"{where} is read as time series, as by data.axes=NTC.")
     return SERIES
@@ -53,8 +56,8 @@ def _check_channels_come_first(x: np.ndarray, where: str, request: Request) -> N
             "H x W. Set data.axes=NTHWC, or NTCHW if they are as they should be."
         )
     if second > MAX_CHANNELS:
-        request.remarks.warnings.append(
-            f"{where} is read as {first} time steps of {second} channels. Set data.axes=NCTHW if "
+        request.doubt(
+            f"{where} would be {first} time steps of {second} channels. Set data.axes=NCTHW if "
             "it is the other way round, or NTCHW if that is right."
         )
 
@@ -69,6 +72,7 @@ def arranged(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarr
         x = x if "C" in axes else x[..., None]
         x = x.transpose([f"{axes}C".index(axis) for axis in order])
     if order == PICTURES:
+        x = _as_bytes(x, request)
         usable = x.dtype == np.uint8 and x.ndim == len(order) and x.shape[3] in (1, 3)
     else:
         usable = x.ndim == len(order) and x.dtype.kind in "biuf" and bool(np.isfinite(x).all())
@@ -76,17 +80,31 @@ def arranged(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarr
         raise InputError(
             f"{where} must be uint8 images of N x H x W x 3 (or x 1), or finite event frames of "
             f"N x T x C x H x W, or time series of N x T x C. {given} For axes in another order, "
-            "set data.axes."
+            "set data.axes, and for pictures of another type data.white_level."
         )
     if order == PICTURES:
-        if x.max() == 1:
-            request.remarks.warnings.append(
-                f"{where} holds only 0 and 1, which as pictures are black. Multiply it by 255, or "
-                "for time series set data.axes=NTC."
-            )
         return resized_all(x, request.side)
+    request.heed("time_bins")
     x = _binned(x, request.time_bins, where)
     return _squared(x) if order == FRAMES else x
+
+
+def _as_bytes(x: np.ndarray, request: Request) -> np.ndarray:
+    """Pictures from 0 to `data.white_level`, as bytes. A white beyond a byte is for deeper ones."""
+    white = request.white_level
+    if not white or request.version < 3 or x.dtype.kind not in "biuf" or not x.size:
+        return x
+    if x.dtype == np.uint8 and not x.max() <= white <= 255:
+        return x
+    if not (x.min() >= 0 and x.max() <= white):
+        raise Unclear(
+            f"The pictures have values from {x.min():g} to {x.max():g}, and data.white_level says "
+            f"0 to {white:g}. Correct one of them."
+        )
+    request.heed("white_level")
+    if x.dtype == np.uint8 and white == 255:
+        return x
+    return (x * np.float32(255 / white)).round().astype(np.uint8)
 
 
 def _binned(x: np.ndarray, bins: int | None, where: str) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Sorts the files of a folder or zip into samples and the rest."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from fedsys.data import pictures, recordings
+from fedsys.data import pictures, recordings, tables
 from fedsys.data.listing import File, list_files, ordered, zips_in
 from fedsys.data.names import side_named
 
@@ -21,14 +22,18 @@ class Contents(NamedTuple):
     """Annotations, licences and the like."""
     unread: list[File]
     """Binary files that are no samples."""
+    folders: Counter[str]
+    """The number of samples in each."""
 
 
-def contents_of(root: Path) -> Contents:
-    contents = _sorted_out(list_files(root))
+def contents_of(root: Path, ignores: Callable[[str], bool]) -> Contents:
+    contents = _sorted_out([file for file in list_files(root) if not ignores(file.name)])
     # Zips that lie beside samples are, as a rule, what those were unpacked from.
     if root.is_dir() and not any(file.folder for file in contents.samples) and zips_in(root):
-        zipped = [file for path in zips_in(root) for file in _named_after(path)]
-        return _sorted_out(ordered([*zipped, *contents.texts]))
+        zips = (path for path in zips_in(root) if not ignores(path.name))
+        zipped = [file for path in zips for file in _named_after(path) if not ignores(file.name)]
+        workbooks = [file for file in contents.unread if file.suffix in tables.SUFFIXES]
+        return _sorted_out(ordered([*zipped, *contents.texts, *workbooks]))
     return contents
 
 
@@ -43,11 +48,12 @@ def _named_after(path: Path) -> list[File]:
 
 def _sorted_out(files: list[File]) -> Contents:
     suffixes = Counter(file.suffix for file in files if file.folder)
+    suffixes = suffixes or Counter(file.suffix for file in files)
     picture_count = sum(suffixes[suffix] for suffix in pictures.SUFFIXES)
     # A picture may have a mask or a depth map beside it, and a recording a preview.
     are_recordings = sum(suffixes[suffix] for suffix in recordings.SUFFIXES) > 2 * picture_count
     wanted = recordings.SUFFIXES if are_recordings else pictures.SUFFIXES
-    contents = Contents([], are_recordings, [], [])
+    contents = Contents([], are_recordings, [], [], Counter())
     for file in files:
         if file.suffix in wanted:
             contents.samples.append(file)
@@ -61,6 +67,7 @@ def _sorted_out(files: list[File]) -> Contents:
             contents.texts.append(file)
         else:
             contents.unread.append(file)
+    contents.folders.update(file.folder for file in contents.samples)
     return contents
 
 

@@ -17,7 +17,8 @@ from fedsys.data.huggingface import huggingface, is_saved
 from fedsys.data.images import Images
 from fedsys.data.names import same, some
 from fedsys.data.patterns import levels_of
-from fedsys.data.reading import Remarks, Request, Splits
+from fedsys.data.reading import AUTO, Remarks, Request, Splits
+from fedsys.data.recordings import MAX_SENSOR
 from fedsys.data.samples import from_torch
 from fedsys.data.sources import SOURCES
 from fedsys.errors import InputError
@@ -29,7 +30,18 @@ MAX_CLASSES = 1000
 MAX_STEPS = 1000
 MIN_SIDE = 4
 ClassNames = Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_CLASSES)]
-OwnerName = Annotated[str, Field(coerce_numbers_to_str=True)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+FORM_SETTINGS: tuple[str, ...] = (
+    "layout",
+    "test_layout",
+    "ignore",
+    "columns",
+    "subset",
+    "owner",
+    "axes",
+)
+FORM_SETTINGS += ("time_bins", "sensor_size", "white_level")
+"""Each applies to some forms of data only."""
 
 
 class Dataset(NamedTuple):
@@ -79,32 +91,40 @@ class Data(Settings):
     """What each level of folders is, as in `split/owner/class`. By default the tree tells."""
     test_layout: str | None = None
     """The same for the test set, where it lies apart, as in `fold-5/class`."""
+    ignore: tuple[Name, ...] | None = None
+    """Folders, files, labels, splits or arrays that are left out. A `*` stands for anything."""
     owner: str | None = None
     """The column or array that names each sample's owner. A natural partition sets `auto`."""
-    test_owners: tuple[OwnerName, ...] | None = None
+    test_owners: tuple[Name, ...] | None = None
     """Owners who are never trained on. All their samples, and no others, are the test set."""
     axes: str | None = None
     """The axes of an array, as in `NCHW`, `NTHWC` or `NTC`. By default its shape tells."""
     time_bins: int | None = Field(None, ge=1, le=MAX_STEPS)
     """The time steps into which samples are summed. By default 10 for raw recordings."""
-    sensor_size: int | None = Field(None, ge=1, le=65_536)
-    """The longer side of the sensor of raw recordings. By default as far as their events reach."""
+    sensor_size: int | None = Field(None, ge=1, le=MAX_SENSOR)
+    """For raw recordings, the sensor's longer side or its channels. By default the events tell."""
     white_level: PositiveFloat | None = None
-    """The value of white in pictures of 16 or 32 bits. By default their brightest one tells."""
+    """The value of white in pictures of 16 or 32 bits, or in arrays. By default files tell."""
     repository: str | None = None
     """For `huggingface`, the name of a data set on the Hub."""
     subset: str | None = None
     """For `huggingface`, the name of one of a data set's configurations."""
-    columns: tuple[str, str] | None = None
-    """For `huggingface`, the columns of the samples and the labels. By default their types tell."""
-    reader_version: Literal[1, 2] = 2
-    """The rules by which the data is read. A run from the first release keeps its own, 1."""
+    columns: Annotated[tuple[Name, ...], Field(min_length=2)] | None = None
+    """A table's column of samples, then that of labels or one for each class. Names may tell."""
+    reader_version: Literal[1, 2, 3] = 3
+    """The rules by which the data is read. A run from an earlier release keeps its own."""
 
     @field_validator("name")
     @classmethod
     def _has_a_card(cls, name: str) -> str:
         card(name)
         return name
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _one_or_more(cls, names: Any) -> Any:
+        is_ours = cls.model_fields["ignore"].annotation == Data.model_fields["ignore"].annotation
+        return [names] if is_ours and isinstance(names, str) else names
 
     @field_validator("classes")
     @classmethod
@@ -138,6 +158,15 @@ class Data(Settings):
             idle += ["repository", "subset"]
         return dict.fromkeys(idle, "name")
 
+    def without_effect(self, dataset: Dataset) -> list[str]:
+        """The settings that are given, and that do not apply to data of this form."""
+        heeded = set(remarks_on(dataset).heeded)
+        if self.owner == AUTO or any(part.owners is not None for part in dataset[:3]):
+            heeded.add("owner")
+        if is_own(self.name):  # its own code may read these
+            heeded |= {"ignore", "columns", "subset", "owner", "sensor_size", "white_level"}
+        return [name for name in FORM_SETTINGS if self._setting(name) and name not in heeded]
+
     @property
     def class_names(self) -> tuple[str, ...]:
         """Empty if only the data can tell."""
@@ -146,13 +175,14 @@ class Data(Settings):
     def load(self, seed: int, unsplit: Literal["split", "train", "test"] = "split") -> Dataset:
         """Data that names no test set has a fifth split off, or is all of the kind `unsplit`."""
         remarks = Remarks()
-        train, test, classes = self._read(remarks)
+        request = self._request(remarks)
+        train, test, classes = self._read(request)
         classes = self._checked_classes(classes, np.concatenate([train.labels, test.labels]))
         self._check_samples(train, test)
         if unseen := self._setting("test_owners"):
             train, test = _with_unseen(train, test, unseen)
             remarks.notes.append(f"The test set is all that {some(unseen)} holds.")
-        self._check_test_classes(train, test, classes, remarks)
+        self._check_test_classes(train, test, classes, request)
 
         # Not keyed by the seed: runs with different seeds are scored on the same images.
         if not test and unsplit == "split":
@@ -184,17 +214,19 @@ class Data(Settings):
         """Or override this: a torch Dataset, or a dict of two under `train` and `test`."""
         return None
 
-    def _read(self, remarks: Remarks) -> Splits:
-        given = ("name", "path", "side", "classes", "remarks", "as_released")
-        request = Request(
+    def _request(self, remarks: Remarks) -> Request:
+        given = ("name", "path", "side", "classes", "remarks", "version")
+        return Request(
             name=self.name,
             path=self.path,
             side=self.image_size or card(self.name).image_size,
             classes=self.class_names,
             remarks=remarks,
-            as_released=self.reader_version == 1,
+            version=self.reader_version,
             **{name: self._setting(name) for name in Request._fields if name not in given},
         )
+
+    def _read(self, request: Request) -> Splits:
         try:
             if self.path:
                 self.path.stat()
@@ -230,17 +262,20 @@ class Data(Settings):
             )
 
     def _check_test_classes(
-        self, train: Images, test: Images, classes: tuple[str, ...], remarks: Remarks
+        self, train: Images, test: Images, classes: tuple[str, ...], request: Request
     ) -> None:
         trained, tested = set(train.labels.tolist()), set(test.labels.tolist())
         if not trained or tested <= trained:
             return
         untrained = some(classes[label] for label in sorted(tested - trained))
         problem = f"The test set has classes that the training set lacks: {untrained}."
-        remedy = "Give each class one name in both, or set data.layout."
-        if trained.isdisjoint(tested) and self.reader_version > 1 and not self.class_names:
-            raise InputError(f"{problem} The two share no class at all. {remedy}")
-        remarks.warnings.append(f"{problem} {remedy}")
+        if self.class_names:
+            request.remarks.notes.append(problem)
+        else:
+            request.doubt(
+                f"{problem} Give each class one name in both, or set data.layout. If they are "
+                "meant to differ, list all of them in data.classes."
+            )
 
     def _checked_classes(self, found: tuple[str, ...], labels: np.ndarray) -> tuple[str, ...]:
         if not len(labels):
@@ -255,7 +290,7 @@ class Data(Settings):
         if not 2 <= len(classes) <= MAX_CLASSES:
             raise InputError(
                 f"{self.path} has {len(classes)} class(es), and needs 2 to {MAX_CLASSES}: "
-                "a folder for each. Check data.path, or set data.classes."
+                "a folder or a label in a table for each. Check data.path, or set data.classes."
             )
         return classes
 

@@ -24,6 +24,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from fedsys.data.download import cache_folder
 from fedsys.data.listing import File
 from fedsys.data.mapped import Rows, Store
+from fedsys.data.reading import Unclear
 from fedsys.errors import InputError
 from fedsys.files import write_atomically
 
@@ -50,7 +51,7 @@ class Decoder(Generic[Item]):
     shape: tuple[int, ...]
     dtype: type[np.generic]
     decode: Callable[[Item, float | None], Sample]
-    """It raises InputError for an item that cannot be used."""
+    """It raises InputError for an item that cannot be used, and Unclear to end the reading."""
 
 
 class Decoded(NamedTuple):
@@ -172,6 +173,8 @@ class Job(Generic[Item]):
             key = self.entries["key"][position]
             try:
                 values, own_scale = self.decoder.decode(self.items[position], scale)
+            except Unclear:
+                raise
             except InputError as problem:
                 self.problems[position] = str(problem)
                 self.entries["row"][position] = -1

@@ -1,57 +1,63 @@
-"""Pictures or recordings whose folder is their class: the user's own, and fire against the rest."""
+"""Pictures or recordings in files, whose class is their folder or their row in a table."""
 
+from collections import Counter
 from collections.abc import Callable
+from difflib import get_close_matches
 from unicodedata import normalize
 
 import numpy as np
 
 from fedsys.data import released
 from fedsys.data.cards import not_found
+from fedsys.data.contents import contents_of
 from fedsys.data.decoded import Decoded, decoded_files, key_of
 from fedsys.data.images import Images
-from fedsys.data.names import class_key, in_order, same, some, words
+from fedsys.data.names import class_key, in_order, is_number, same, some
 from fedsys.data.pictures import picture_decoder
 from fedsys.data.placing import Placed, place_files
 from fedsys.data.reading import Request, Splits
-from fedsys.data.recordings import TIME_BINS, recording_decoder
-
-FIRE_WORDS = ("fire", "flame", "blaze", "burn")
-NEGATIONS = ("no", "non", "not", "without")
-
-
-def fire(request: Request) -> Splits:
-    if request.as_released:
-        return released.fire(request)
-    placed = place_files(request, known=[*released.FIRE_FOLDERS, "no_fire"])
-    names = sorted({place.label for place in placed.places})
-    others = [name for name in names if same(name) not in released.FIRE_FOLDERS]
-    request.remarks.notes.append(f"Read as no_fire: {some(others, 12) or 'nothing'}.")
-    if fiery := list(filter(_speaks_of_fire, others)):
-        request.remarks.warnings.append(
-            f"{some(fiery)} is read as no_fire, as only fire/, fire_images/ and Fire_Disaster/ are "
-            "fire. Move it into one of those, or set data.name=folder."
-        )
-    return _splits(request, placed, request.classes, lambda name: int(name not in others))
+from fedsys.data.recordings import decoded_recordings
 
 
 def folder(request: Request) -> Splits:
-    if request.as_released:
+    if request.version == 1:
         return released.folder(request)
-    placed = place_files(request, known=request.classes)
+    contents = contents_of(request.needed_path(), request.ignores)
+    placed = place_files(request, contents, known=request.classes)
     found: dict[str, str] = {}
     for place in sorted(dict.fromkeys(placed.places), key=lambda place: place.side == "test"):
         found.setdefault(class_key(place.label), normalize("NFC", place.label))
     classes = request.classes or tuple(in_order(found.values()))
     labels = {class_key(name): label for label, name in enumerate(classes)}
-    return _splits(request, placed, classes, lambda name: labels.get(class_key(name)))
+    request.remarks.left_out |= {name for key, name in found.items() if key not in labels}
+    _check_left_out(placed, set(labels), request)
+    return splits_of(request, placed, classes, lambda name: labels.get(class_key(name)))
 
 
-def _speaks_of_fire(name: str) -> bool:
-    negated = any(word in NEGATIONS or word.startswith(("nofi", "nonf")) for word in words(name))
-    return any(word in same(name) for word in FIRE_WORDS) and not negated
+def _check_left_out(placed: Placed, classes: set[str], request: Request) -> None:
+    """A choice among the folders is plain only if it finds all its classes, and none like them."""
+    groups: dict[tuple[str, str], set[str]] = {}
+    for place in set(placed.places):
+        groups.setdefault((place.side, place.owner), set()).add(class_key(place.label))
+    words = [name for name in classes if not is_number(name)]
+    suspects = {
+        name
+        for found in groups.values()
+        for name in found - classes
+        if not classes <= found
+        or get_close_matches(name, words, 1, 0.75)
+        or any(word in name for word in words if len(word) > 2)
+    }
+    if suspects:
+        request.doubt(
+            f"{request.path} has {some(sorted(suspects))}, which is not among data.classes "
+            f"({some(request.classes, 12)}) and may be one of them by another name. Rename it, or "
+            "leave it out with data.ignore. To take folders and not a table's labels, set "
+            "data.layout."
+        )
 
 
-def _splits(
+def splits_of(
     request: Request,
     placed: Placed,
     classes: tuple[str, ...],
@@ -72,6 +78,13 @@ def _splits(
     if len(problems) == len(files):
         raise not_found(request.name, request.needed_path(), "readable samples", skipped[-1])
     labels[list(problems)] = -1
+    totals = Counter(place.label for place in places)
+    for name, count in Counter(places[position].label for position in problems).items():
+        if 2 * count > totals[name] and numbers[name] is not None:
+            first = next(problems[n] for n in sorted(problems) if places[n].label == name)
+            request.doubt(
+                f"Most files of {name} cannot be used: {first} Or leave them out with data.ignore."
+            )
 
     spellings: dict[str, str] = {}  # train/Ann and test/ann are one owner
     owners = np.array([spellings.setdefault(same(p.owner), p.owner) for p in places])
@@ -89,20 +102,12 @@ def _splits(
 
 
 def _decoded(request: Request, placed: Placed) -> Decoded:
-    root = request.needed_path()
-    remarks = request.remarks
     if placed.are_recordings:
-        bins = request.time_bins or TIME_BINS
-        decoder = recording_decoder(request.side, bins)
-        result = decoded_files(root, placed.files, decoder, request.sensor_size)
-        size = int(result.scale)
-        if size > request.side:  # other recordings then have to be scaled down alike
-            remarks.settled["data.sensor_size"] = size
-        remarks.notes.append(f"Events within {size} x {size} are counted in {bins} parts of time.")
-    else:
-        decoder = picture_decoder(request.side, as_released=False)
-        result = decoded_files(root, placed.files, decoder, request.white_level)
-        if result.scale:
-            remarks.settled["data.white_level"] = result.scale
-            remarks.notes.append(f"In pictures of 16 or 32 bits, white is {result.scale:g}.")
+        return decoded_recordings(placed.files, request)
+    request.heed("white_level")
+    decoder = picture_decoder(request.side, request.version)
+    result = decoded_files(request.needed_path(), placed.files, decoder, request.white_level)
+    if result.scale:
+        request.remarks.settled["data.white_level"] = result.scale
+        request.remarks.notes.append(f"In pictures of 16 or 32 bits, white is {result.scale:g}.")
     return result

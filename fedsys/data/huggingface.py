@@ -1,32 +1,47 @@
 """A Hugging Face data set, on disk or by its name. Their library does the reading."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import PIL
+from PIL.Image import DecompressionBombError
 
+from fedsys.data.contents import contents_of
 from fedsys.data.decoded import Decoder, Sample, decoded, key_of
+from fedsys.data.folders import folder
 from fedsys.data.images import Images
-from fedsys.data.index import OWNER_COLUMNS
-from fedsys.data.labels import numbered
-from fedsys.data.names import side_named, some
-from fedsys.data.pictures import Conversion, as_sample
-from fedsys.data.reading import AUTO, Request, Splits
+from fedsys.data.labels import checked, checked_owners, numbered
+from fedsys.data.names import is_holdout, side_named, some
+from fedsys.data.pictures import Conversion, as_sample, load_picture
+from fedsys.data.reading import AUTO, OWNER_COLUMNS, Request, Splits
 from fedsys.data.samples import from_items
 from fedsys.errors import InputError
 
 EXTRA = 'pip install ".[datasets]"'
 
 
-def is_saved(folder: Path) -> bool:
+def is_saved(path: Path) -> bool:
     """Whether `save_to_disk` has written it."""
-    table = (folder / "state.json").exists() and any(folder.glob("*.arrow"))
-    return table or (folder / "dataset_dict.json").exists()
+    table = (path / "state.json").exists() and any(path.glob("*.arrow"))
+    return table or (path / "dataset_dict.json").exists()
+
+
+def _holds_files(request: Request) -> bool:
+    """Whether it is a plain folder of pictures, of which their library may drop any number."""
+    if not request.path or not request.path.is_dir() or request.repository or request.subset:
+        return False
+    contents = contents_of(request.path, request.ignores)
+    packed = any(file.suffix in (".arrow", ".parquet", ".tar") for file in contents.unread)
+    return not packed and len(contents.samples) > 1 and not contents.are_recordings
 
 
 def huggingface(request: Request) -> Splits:
+    if request.version > 2 and _holds_files(request):
+        return folder(request)
+    request.heed("columns")
     try:
         from datasets import ClassLabel, Image, concatenate_datasets  # slow to import
     except ImportError:
@@ -40,7 +55,9 @@ def huggingface(request: Request) -> Splits:
     }
     labels = kinds[ClassLabel] or [name for name in features if name in ("label", "labels", "y")]
     samples = kinds[Image] or [name for name in features if name == "x"]
-    sample, label = request.columns or _only(samples, labels, list(features), source)
+    if request.columns:
+        samples, labels = [request.columns[0]], list(request.columns[1:])
+    sample, label = _only(samples, labels, list(features), source)
     owner = request.owner
     if owner == AUTO:
         owner = next((name for name in OWNER_COLUMNS if name in features), None)
@@ -77,13 +94,17 @@ def _load(request: Request) -> tuple[str, dict[str, Any]]:
         if request.path and is_saved(request.path):
             found = load_from_disk(source)
         else:
+            request.heed("subset")
             found = load_dataset(source, request.subset)
     except Exception as error:  # the library, the hub and its HTTP client share no base class
         raise InputError(
             f"Hugging Face's library cannot load {source}: {error!s:.300}\nCheck its name and "
             "data.subset. With no network, give a copy from save_to_disk as data.path."
         ) from None
-    return source, dict(found) if isinstance(found, dict) else {"train": found}
+    tables = dict(found) if isinstance(found, dict) else {"train": found}
+    if not (tables := {name: t for name, t in tables.items() if not request.ignores(name)}):
+        raise InputError(f"data.ignore leaves no split of {source}. Name fewer.")
+    return source, tables
 
 
 def _only(samples: list[str], labels: list[str], names: list[str], source: str) -> tuple[str, str]:
@@ -104,9 +125,10 @@ def _sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, li
         withheld = (None, -1) if hasattr(table.features[label], "names") else (None,)
         labelled = [row for row, value in enumerate(table[label][:]) if value not in withheld]
         if not side:
-            request.remarks.warnings.append(
-                f"The split {name} is neither train nor test: left out."
-            )
+            if labelled:
+                request.doubt(
+                    f"The split {name} is neither train nor test. Leave it out with data.ignore."
+                )
         elif labelled:
             found[side].append(table.select(labelled))
         request.remarks.skipped += [f"a row of {name} has no label."] * (len(table) - len(labelled))
@@ -114,6 +136,11 @@ def _sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, li
         raise InputError(f"None of the splits {some(tables)} is a labelled one for training.")
     # A validation split is the test set where there is no other, and else more to train on.
     if found["test"]:
+        if held := list(filter(is_holdout, tables)):
+            request.doubt(
+                f"The split {some(held)} would be trained on, as there is a test set too. Leave "
+                "one of them out with data.ignore."
+            )
         return {"train": found["train"] + found["validation"], "test": found["test"]}
     if found["validation"]:
         return {"train": found["train"], "test": found["validation"]}
@@ -132,15 +159,21 @@ def _pictures(
     source: str, tables: dict[str, Any], columns: list[str], names: list[str], request: Request
 ) -> Splits:
     """Through the cache of decoded pictures, so that a large data set stays out of memory."""
+    from datasets import Image
+
     sample, label, *owner = columns
+    version = max(request.version, 2)
+    request.heed("white_level")
+    stored = {side: t.cast_column(sample, Image(decode=False)) for side, t in tables.items()}
 
     def decode(item: tuple[str, int], white_level: float | None) -> Sample:
         side, row = item
         where = f"{source}: {side} row {row}"
         try:
-            picture = tables[side][row][sample]
-            return as_sample(picture, where, request.side, Conversion(white_level))
-        except (OSError, ValueError, AttributeError, SyntaxError) as error:
+            data = version > 2 and (stored[side][row][sample] or {}).get("bytes")
+            picture = load_picture(io.BytesIO(data)) if data else tables[side][row][sample]
+            return as_sample(picture, where, request.side, Conversion(white_level, version))
+        except (OSError, ValueError, AttributeError, SyntaxError, DecompressionBombError) as error:
             raise InputError(f"{where} cannot be read: {error}.") from None
 
     items = [(side, row) for side, table in tables.items() for row in range(len(table))]
@@ -148,7 +181,7 @@ def _pictures(
     keys = np.array([key_of(f"{stamps[side]}/{row}") for side, row in items], np.uint64)
     shape = (request.side, request.side, 3)
     decoder = Decoder(
-        ("huggingface", PIL.__version__, request.subset, sample), shape, np.uint8, decode
+        ("huggingface", PIL.__version__, request.subset, sample, version), shape, np.uint8, decode
     )
     pixels, problems, white_level = decoded(source, items, keys, decoder, request.white_level)
     request.remarks.skipped += problems.values()
@@ -158,10 +191,12 @@ def _pictures(
     def column(name: str) -> np.ndarray:
         return np.concatenate([np.array(table[name][:]) for table in tables.values()])
 
-    if column(label).dtype.kind not in "iuU" or column(label).ndim != 1:
+    if column(label).dtype.kind not in "biufU" or column(label).ndim != 1:
         raise InputError(f"{source}: {label} must hold one integer or name in each row.")
-    (labels,), classes = numbered([column(label)], request._replace(as_released=False), names)
-    images = Images(pixels, labels).tagged(column(owner[0]) if owner else None)
+    given = checked(column(label), f"{source}: {label}")
+    (labels,), classes = numbered([given], request._replace(version=version), names)
+    owners = checked_owners(column(owner[0]), source, request) if owner else None
+    images = Images(pixels, labels).tagged(owners)
     usable = pixels.rows >= 0
     in_test = np.array([side == "test" for side, _ in items])
     return Splits(images[usable & ~in_test], images[usable & in_test], classes)

@@ -1,20 +1,21 @@
 """Which folders of a tree are splits, which are owners, and which are classes.
 
 Names alone cannot tell: `train` is one of CIFAR-100's classes. So a folder counts as a split only
-if it has a split's name and also holds folders of its own, and what stays unclear is said.
+if it has a split's name and also holds folders of its own, and what stays unclear is refused.
 """
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from posixpath import commonpath
 from typing import NamedTuple
 
 from fedsys.data.names import class_key, same, side_named, some, words
-from fedsys.errors import InputError
 
-REMEDY = "data.layout says how to read it: see docs/data.md."
+REMEDY = "data.layout says how to read it, and data.ignore what to leave out: see docs/data.md."
 TEST_NAMES = ("test", "testing", "validation")
+PACKAGING = re.compile(r"(jpeg)?images|imgs|annotations|(.*[\W_])?(part|batch|fold|chunk)[\W_]?\d+")
 
 
 class Place(NamedTuple):
@@ -83,7 +84,8 @@ class Layout:
     """By the path of a folder, which ends in a /."""
     top: str = ""
     """The folder that the data set is in."""
-    warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """The signs that it is not what was meant."""
 
     def place_of(self, folder: str) -> Place | None:
         while folder and f"{folder}/" not in self.places:
@@ -105,11 +107,11 @@ def inferred(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) ->
     top = _unwrapped(Folder.tree(counts), known)
     # A folder that is given as the test set, and no more, is all for testing.
     lone_side = "test" if same(top.name) in (*TEST_NAMES, "val", "valid") else ""
-    parts = _splits(top, known, by_owner) or [Part(top, lone_side)]
+    layout = Layout(top=top.path)
+    parts = _splits(top, known, layout.doubts, by_owner) or [Part(top, lone_side)]
     if by_owner:
-        parts = _by_owner(parts, known)
+        parts = _by_owner(parts, known, layout.doubts)
 
-    layout = Layout(top=top.path, warnings=list(_kept_for_testing(parts)))
     holders = [part.folder.holder_of(known) for part in parts]
     classes = known.union(*(holder.keys for holder in holders if holder))
     for part in parts:
@@ -120,16 +122,16 @@ def inferred(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) ->
         if holder and holder.children:
             layout.places |= _classes(holder, part)
             if holder.keys.isdisjoint(known):
-                layout.warnings += _doubts(holder)
+                layout.doubts += _doubts(holder)
     return layout
 
 
-def _kept_for_testing(parts: list[Part]) -> Iterator[str]:
-    """Beside a test set, a validation folder is trained on. Some names ask for more care."""
-    if any(part.side == "test" for part in parts):
-        for folder, side, _ in parts:
-            if side == "validation" and re.search("holdout|eval", same(folder.name)):
-                yield f"{folder.path} is trained on, as there is a test set too. {REMEDY}"
+def sides_by_name(folders: Collection[str]) -> dict[str, str]:
+    """The split of each folder in which files lie flat, unless all the names say the same."""
+    shared = len(commonpath(list(folders)))
+    named = {folder: map(side_named, folder[shared:].split("/")) for folder in folders}
+    sides = {folder: next(filter(None, found), "") for folder, found in named.items()}
+    return sides if len(set(sides.values())) > 1 else dict.fromkeys(folders, "")
 
 
 def _unwrapped(root: Folder, known: set[str]) -> Folder:
@@ -144,7 +146,9 @@ def _unwrapped(root: Folder, known: set[str]) -> Folder:
     return folder
 
 
-def _splits(parent: Folder, known: set[str], by_owner: bool = False) -> list[Part]:
+def _splits(
+    parent: Folder, known: set[str], doubts: list[str], by_owner: bool = False
+) -> list[Part]:
     """The folders in `parent`, if they are splits."""
     sides = {folder.path: _side_of(folder, by_owner) for folder in parent.inside}
     named = [
@@ -168,7 +172,7 @@ def _splits(parent: Folder, known: set[str], by_owner: bool = False) -> list[Par
     if not paired and (outnumbered or not hold_classes):
         return []
     if unclear := [f for f in others if f.branches or f.keys_within() & classes]:
-        raise InputError(
+        doubts.append(
             f"{some(f.path for f in named)} look like splits, and it is unclear what "
             f"{some(f.path for f in unclear)} beside them would be. {REMEDY}"
         )
@@ -181,7 +185,7 @@ def _side_of(folder: Folder, by_owner: bool) -> str:
     return next(filter(None, (side_named(each.name) for each in [folder, *wrappers])), "")
 
 
-def _by_owner(parts: list[Part], known: set[str]) -> list[Part]:
+def _by_owner(parts: list[Part], known: set[str], doubts: list[str]) -> list[Part]:
     """A part for each owner's folder. Where there is no level of owners, the parts as they are."""
     holders = [part.folder.holder_of(known) for part in parts]
     candidates = [
@@ -199,7 +203,7 @@ def _by_owner(parts: list[Part], known: set[str]) -> list[Part]:
             found.append(part)
             continue
         for owner in holder.inside:
-            inner = _splits(_unwrapped(owner, known), known) or [Part(owner)]
+            inner = _splits(_unwrapped(owner, known), known, doubts) or [Part(owner)]
             found += [Part(folder, side or part.side, owner.name) for folder, side, _ in inner]
     return found
 
@@ -223,7 +227,7 @@ def _splits_lie_inside(holder: Folder) -> bool:
 def _doubts(holder: Folder) -> Iterator[str]:
     """The signs that the folders in `holder` are not the classes, though they are taken to be."""
     outer = holder.inside
-    taken = f"{some(f.path for f in outer)} are read as the classes, but"
+    taken = f"{some(f.path for f in outer)} would be the classes, but"
     if _splits_lie_inside(holder):
         below = [{k for split in f.inside for k in split.keys_within()} for f in outer]
         branching = [any(split.branches for split in f.inside) for f in outer]
@@ -243,6 +247,8 @@ def _doubts(holder: Folder) -> Iterator[str]:
         yield f"{taken} each holds several folders, which may be the classes instead. {REMEDY}"
     elif tests := [folder.path for folder in outer if _is_called_test(folder.name)]:
         yield f"{taken} {some(tests)} looks like a test set without labels. {REMEDY}"
+    elif parts := [folder.path for folder in outer if PACKAGING.fullmatch(same(folder.name))]:
+        yield f"{taken} {some(parts)} is no name of a class. A table can give labels, or {REMEDY}"
 
 
 def _data_set_among(holder: Folder) -> Folder | None:

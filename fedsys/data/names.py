@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
+from functools import lru_cache
 from unicodedata import normalize
 
 SIDES = {"train": "train(ing)?", "test": "test(ing)?", "validation": "val(id(ation)?)?"}
@@ -23,6 +25,14 @@ def is_number(name: str) -> bool:
     return name.isascii() and name.isdecimal()
 
 
+def plain_number(text: str) -> str:
+    """A whole number that a spreadsheet has saved as 7.0 or 7.00E+00 is 7. All else stays."""
+    if re.fullmatch(r"-?\d{1,20}(\.\d{1,20}([eE][-+]?\d\d?)?|[eE][-+]\d\d?)", text):
+        number = Decimal(text)
+        return str(int(number)) if number == int(number) else text
+    return normalize("NFKC", text) if text.isdecimal() else text
+
+
 def in_order(names: Iterable[str]) -> list[str]:
     """Numbers by their value if all the names are numbers, and else by the alphabet."""
     names = list(names)
@@ -36,12 +46,18 @@ def words(name: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+@lru_cache(maxsize=1024)  # it is asked of every row of a table
 def side_named(name: str) -> str:
     """The split that a name speaks of: train, test, validation, or "" for none."""
     for side, pattern in SIDES.items():
         if any(re.fullmatch(f"({pattern}){TRAILER}", word) for word in words(name)):
             return side
     return ""
+
+
+def is_holdout(name: str) -> bool:
+    """Whether it names a validation set in words that may mean "never train on this"."""
+    return side_named(name) == "validation" and bool(re.search("holdout|eval", same(name)))
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

@@ -1,7 +1,9 @@
 """Picture files as arrays."""
 
+import re
+import sys
 import warnings
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import PIL
@@ -9,6 +11,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedsys.data.decoded import Decoder, Sample
 from fedsys.data.listing import File
+from fedsys.data.reading import VERSION
 from fedsys.errors import InputError
 from fedsys.quota import require_memory
 
@@ -19,6 +22,8 @@ SUFFIXES = {".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".
 SUFFIXES |= {".avif", ".gif", ".heic", ".heif"}  # some not read, but not passed over in silence
 MAX_PIXELS = 80_000_000
 WHITE_LEVELS = (1, 255, 4095, 65535)
+DEEP_COLOUR = "fedsys.deep_colour"
+"""The key in a picture's `info` of its 16-bit values, of which Pillow keeps only the top 8."""
 
 
 class Conversion(NamedTuple):
@@ -26,20 +31,22 @@ class Conversion(NamedTuple):
 
     white_level: float | None = None
     """The value of white in a deep picture. Without it, the picture's brightest value decides."""
-    as_released: bool = False
+    version: int = VERSION
+    """Of the reader. The first scaled no picture, and the second only grey ones."""
 
 
-def picture_decoder(side: int, as_released: bool) -> Decoder[File]:
+def picture_decoder(side: int, version: int) -> Decoder[File]:
     def decode(file: File, white_level: float | None) -> Sample:
-        picture = open_picture(file, FORMATS if as_released else FORMATS + NEWER_FORMATS)
-        return as_sample(picture, file.location, side, Conversion(white_level, as_released))
+        picture = open_picture(file, FORMATS if version == 1 else FORMATS + NEWER_FORMATS)
+        return as_sample(picture, file.location, side, Conversion(white_level, version))
 
-    identity = ("pictures", PIL.__version__, as_released)
+    identity = ("pictures", PIL.__version__, version)
     return Decoder(identity, (side, side, 3), np.uint8, decode)
 
 
 def as_sample(picture: Image.Image, where: str, side: int, conversion: Conversion) -> Sample:
-    own_level = 0.0 if conversion.as_released else _own_white_level(picture)
+    values = _deep_values(picture, conversion.version)
+    own_level = 0.0 if values is None else _own_white_level(values)
     return Sample(resized(as_rgb(picture, where, conversion), side), own_level)
 
 
@@ -50,11 +57,8 @@ def read_picture(file: File, conversion: Conversion = Conversion()) -> Image.Ima
 
 def open_picture(file: File, formats: tuple[str, ...] = FORMATS + NEWER_FORMATS) -> Image.Image:
     try:
-        with file.open() as stream, warnings.catch_warnings(action="ignore"):
-            picture = Image.open(stream, formats=formats)
-            if picture.width * picture.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            return ImageOps.exif_transpose(picture)
+        with file.open() as stream:
+            return load_picture(stream, formats)
     except Image.DecompressionBombError:
         raise InputError(f"{file.location} has over {MAX_PIXELS:,} pixels. Shrink it.") from None
     except UnidentifiedImageError:
@@ -65,6 +69,34 @@ def open_picture(file: File, formats: tuple[str, ...] = FORMATS + NEWER_FORMATS)
     except Exception as error:  # Pillow's decoders and zipfile raise errors of many kinds
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{file.location} cannot be read: {cause}.") from None
+
+
+def load_picture(stream: IO[bytes], formats: tuple[str, ...] | None = None) -> Image.Image:
+    with warnings.catch_warnings(action="ignore"):
+        picture = Image.open(stream, formats=formats)
+        if picture.width * picture.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        has_low_bytes = picture.mode in ("RGB", "RGBA") and _swapped(picture.tile) != picture.tile
+        upright = ImageOps.exif_transpose(picture)
+        if has_low_bytes:
+            again = Image.open(stream, formats=formats)
+            again.tile = _swapped(again.tile)
+            low = np.asarray(ImageOps.exif_transpose(again))
+            upright.info[DEEP_COLOUR] = (np.asarray(upright, np.uint16) << 8 | low)[..., :3]
+        return upright
+
+
+def _swapped(tiles: list[Any]) -> list[Any]:
+    """Told the opposite order of bytes, Pillow's decoders keep the low byte of 16-bit colour."""
+    opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+
+    def swap(args: Any) -> Any:
+        if isinstance(args, tuple):
+            return tuple(map(swap, args))
+        is_deep = isinstance(args, str) and re.fullmatch("RGB[AX]?;16[BLN]", args)
+        return args[:-1] + opposite[args[-1]] if is_deep else args
+
+    return [tile._replace(args=swap(tile.args)) for tile in tiles]
 
 
 def is_picture(file: File) -> bool:
@@ -78,8 +110,12 @@ def is_picture(file: File) -> bool:
 
 
 def as_rgb(picture: Image.Image, where: str, conversion: Conversion) -> Image.Image:
-    if not conversion.as_released and _is_deep(picture):
-        picture = _scaled(picture, where, conversion.white_level or _own_white_level(picture))
+    values = _deep_values(picture, conversion.version)
+    if values is not None:
+        scaled = _scaled(values, where, conversion.white_level or _own_white_level(values))
+        if picture.mode == "RGBA":
+            scaled.putalpha(picture.getchannel("A"))
+        picture = scaled
     elif picture.mode.startswith("I"):
         picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
     if picture.has_transparency_data:
@@ -88,33 +124,33 @@ def as_rgb(picture: Image.Image, where: str, conversion: Conversion) -> Image.Im
     return picture.convert("RGB")
 
 
-def _is_deep(picture: Image.Image) -> bool:
-    """Whether it is grey in 16 or 32 bits, which Pillow's convert() would clip and not scale."""
-    return picture.mode.startswith(("I", "F"))
+def _deep_values(picture: Image.Image, version: int) -> np.ndarray | None:
+    """Those of a picture of 16 or 32 bits, which Pillow's convert() would clip or darken."""
+    if picture.mode.startswith(("I", "F")):
+        return np.asarray(picture) if version > 1 else None
+    return picture.info.get(DEEP_COLOUR) if version > 2 else None
 
 
-def _own_white_level(picture: Image.Image) -> float:
-    """The usual range that a deep picture fills, or else its brightest value. 0 for any other."""
-    if not _is_deep(picture):
-        return 0
-    peak = max(float(np.nan_to_num(np.asarray(picture), posinf=0).max()), 0)
+def _own_white_level(values: np.ndarray) -> float:
+    """The usual range that a deep picture fills, or else its brightest value."""
+    peak = max(float(np.nan_to_num(values, posinf=0).max()), 0)
     if peak <= 1:
         return 1
     return next((level for level in WHITE_LEVELS if level / 17 < peak <= level), peak)
 
 
-def _scaled(picture: Image.Image, where: str, white_level: float) -> Image.Image:
-    values = np.asarray(picture).astype(np.float32) / white_level
+def _scaled(values: np.ndarray, where: str, white_level: float) -> Image.Image:
+    values = values.astype(np.float32) / white_level
     # Resampling leaves a little undershoot, which is clipped.
     if not np.isfinite(values).all() or values.min() < -0.05:
         raise InputError(f"{where} has negative or missing values. Save it with 0 for black.")
-    grey = (255 * values.clip(0, 1)).round().astype(np.uint8)
-    if np.ptp(values) and (grey.max() == 0 or grey.min() == 255):
+    scaled = (255 * values.clip(0, 1)).round().astype(np.uint8)
+    if np.ptp(values) and (scaled.max() == 0 or scaled.min() == 255):
         raise InputError(
             f"{where} comes out blank where white is {white_level:g}. Set data.white_level, "
             "or save all the pictures on one scale."
         )
-    return Image.fromarray(grey)
+    return Image.fromarray(scaled)
 
 
 def resized(picture: Image.Image, side: int) -> np.ndarray:

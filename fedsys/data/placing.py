@@ -1,23 +1,23 @@
 """Gives each file of a folder or zip its class, split and owner, and accounts for the rest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
+from fedsys.data import released
 from fedsys.data.cards import not_found
-from fedsys.data.contents import SAMPLE_SUFFIXES, Contents, contents_of
-from fedsys.data.index import Entry, index_key, read_index
-from fedsys.data.layout import REMEDY, Layout, Place, inferred
+from fedsys.data.contents import SAMPLE_SUFFIXES, Contents
+from fedsys.data.entries import Entry, owner_column, read_entries
+from fedsys.data.index import Finder, find_tables
+from fedsys.data.layout import REMEDY, Layout, Place, inferred, sides_by_name
 from fedsys.data.listing import File, list_files
-from fedsys.data.names import class_key, side_named, some
+from fedsys.data.names import class_key, is_holdout, side_named, some
 from fedsys.data.patterns import spelled_out
 from fedsys.data.reading import AUTO, Request
 from fedsys.errors import InputError
-
-INDEX = "index.csv"
 
 
 class Placed(NamedTuple):
@@ -29,171 +29,174 @@ class Placed(NamedTuple):
     split_by_path: bool
 
 
-def place_files(request: Request, known: Iterable[str]) -> Placed:
+class Reading(NamedTuple):
+    layout: Layout
+    places: dict[File, Place | None]
+    """None for a file that has no class. One that is not here has been accounted for."""
+    split_by_path: bool
+    tables: set[File]
+
+
+def place_files(request: Request, contents: Contents, known: Iterable[str]) -> Placed:
     root = request.needed_path()
-    contents = contents_of(root)
-    counts = Counter(file.folder for file in contents.samples)
-    index = _index_among(contents.texts, counts)
-    if request.owner not in (None, AUTO) and not index:
-        raise InputError(f"data.owner names a column, and {root} has no index.csv. Remove it.")
-    listed = read_index(index, request.owner) if index else {}
-    layout = _layout(request, counts, known, any(entry.owner for entry in listed.values()))
-
-    files = contents.samples
-    of_folder = {folder: layout.place_of(folder) for folder in counts}
-    places = [of_folder[file.folder] for file in files]
-    if index:
-        request.remarks.notes.append(f"The files are those that {index.name} lists.")
-        files, places = _indexed(request, files, places, layout, index, listed)
-    _account_for_unplaced(request, [f for f, place in zip(files, places, strict=True) if not place])
-    if not any(places):
-        hint = f"Where files lie flat, an index.csv can label them. Otherwise {REMEDY}"
+    request.heed("layout", "test_layout")
+    read = _by_tables if request.version > 2 and contents.samples else _as_released
+    layout, places, split_by_path, tables = read(request, contents, list(known))
+    placed = {file: place for file, place in places.items() if place}
+    if not placed:
+        hint = f"Where files lie flat, a table such as index.csv can label them. Otherwise {REMEDY}"
         raise not_found(request.name, root, "readable pictures in class folders", hint)
+    for doubt in [*layout.doubts, *_merged(layout, request), *_lost(contents, layout)]:
+        request.doubt(doubt)
+    _check_holdout({(f.folder, place.side) for f, place in placed.items()}, request)
+    _account_for_unplaced(request, [file for file in places if file not in placed], len(placed))
+    request.remarks.skipped += [*_unread(contents, layout, tables), *_still_packed(root, contents)]
+    request.remarks.notes += _notes(contents, layout, tables)
+    return Placed(list(placed), list(placed.values()), contents.are_recordings, split_by_path)
 
-    request.remarks.warnings += [*layout.warnings, *_merged(layout), *_empty(contents, layout)]
-    request.remarks.skipped += [*_unread(contents, layout), *_still_packed(root, contents)]
-    request.remarks.notes += _notes(contents, layout, index)
-    return Placed(
-        files=[file for file, place in zip(files, places, strict=True) if place],
-        places=[place for place in places if place],
-        are_recordings=contents.are_recordings,
-        split_by_path=not any(entry.split for entry in listed.values()),
+
+def _layout(request: Request, contents: Contents, known: list[str], has_owners: bool) -> Layout:
+    if request.layout:
+        return spelled_out(contents.folders, request.layout, request.test_layout)
+    return inferred(contents.folders, known, by_owner=bool(request.owner) and not has_owners)
+
+
+def _as_released(request: Request, contents: Contents, known: list[str]) -> Reading:
+    index = released.index_above(contents)
+    listed = released.read_index(index, request.owner) if index else {}
+    layout = _layout(request, contents, known, any(entry.owner for entry in listed.values()))
+    places = _by_folders(contents, layout)
+    if index:
+        places = released.indexed(request, places, layout, index, listed)
+    split_by_path = not any(entry.split for entry in listed.values())
+    return Reading(layout, places, split_by_path, {index} if index else set())
+
+
+def _by_folders(contents: Contents, layout: Layout) -> dict[File, Place | None]:
+    of_folder = {folder: layout.place_of(folder) for folder in contents.folders}
+    return {file: of_folder[file.folder] for file in contents.samples}
+
+
+def _by_tables(request: Request, contents: Contents, known: list[str]) -> Reading:
+    """A table's labels win. Where they agree with the folders, those label the other files."""
+    finder = Finder(contents)
+    tables = find_tables(contents, finder, request)
+    has_owners = any(owner_column(table, request) is not None for table in tables)
+    if request.owner not in (None, AUTO) and not has_owners:
+        columns = some(dict.fromkeys(name for table in tables for name in table.header), 12)
+        raise InputError(
+            f"data.owner: {request.path} has no column {request.owner!r}. "
+            + (f"Its tables have {columns}." if tables else "It has no table, so remove it.")
+        )
+    layout = _layout(request, contents, known, has_owners)
+    places = _by_folders(contents, layout)
+    classes = {file.name: class_key(place.label) for file, place in places.items() if place}
+    entries = read_entries(tables, finder, classes, request)
+    labels = {name: class_key(entry.label) for name, entry in entries.items() if entry.label}
+    folders_hold = set(labels.values()) <= set(classes.values()) and all(
+        classes.get(name, label) == label for name, label in labels.items()
+    )
+    if labels:
+        layout.doubts.clear()
+    if not folders_hold:
+        layout.places.clear()
+
+    sides = sides_by_name(contents.folders)
+    indexes = tuple(table.base for table in tables if table.is_index)
+    for file, place in list(places.items()):
+        entry = entries.get(file.name)
+        if not entry and file.name.startswith(indexes):
+            request.remarks.skipped.append(f"{file.location} is not in index.csv.")
+            del places[file]
+        elif entry and (request.ignores(entry.label) or request.ignores(entry.split)):
+            del places[file]
+        else:
+            places[file] = _amended(place, folders_hold, entry, sides[file.folder])
+    _check_holdout({(e.split, side_named(e.split)) for e in entries.values()}, request)
+    split_by_path = not any(entry.split and entry.table.is_index for entry in entries.values())
+    return Reading(layout, places, split_by_path, {e.table.file for e in entries.values()})
+
+
+def _amended(place: Place | None, holds: bool, entry: Entry | None, side: str) -> Place | None:
+    if not entry:
+        return place if holds else None
+    if not (place and holds):
+        side, owner = (place.side or side, place.owner) if place else (side, "")
+        place = Place(entry.label, side, owner, len(entry.table.base)) if entry.label else None
+    return place and place._replace(
+        side=side_named(entry.split) or place.side, owner=entry.owner or place.owner
     )
 
 
-def _layout(
-    request: Request, counts: Counter[str], known: Iterable[str], owners_are_listed: bool
-) -> Layout:
-    if request.layout:
-        return spelled_out(counts, request.layout, request.test_layout)
-    try:
-        return inferred(counts, known, by_owner=bool(request.owner) and not owners_are_listed)
-    except InputError as error:
-        raise InputError(f"In {request.path}, {error}") from None
-
-
-def _index_among(texts: list[File], folders: Collection[str]) -> File | None:
-    """The nearest one above all the samples."""
-    indexes = [
-        file
-        for file in texts
-        if file.path.name.lower() == INDEX
-        and all(f"{folder}/".startswith(file.name[: -len(INDEX)]) for folder in folders if folder)
-    ]
-    return max(indexes, key=lambda file: len(file.name), default=None)
-
-
-def _indexed(
-    request: Request,
-    files: list[File],
-    places: list[Place | None],
-    layout: Layout,
-    index: File,
-    listed: dict[str, Entry],
-) -> tuple[list[File], list[Place | None]]:
-    """The files that the index lists, and their places as it amends them."""
-    base = index.name[: -len(INDEX)]
-    keys = [index_key(file.name.removeprefix(base)) for file in files]
-    if listed.keys().isdisjoint(keys):  # its paths may start further in, as from images/
-        keys = [index_key(file.name.removeprefix(layout.top)) for file in files]
-    if listed.keys().isdisjoint(keys):
-        raise InputError(
-            f"{index.location} lists none of the files beside it, such as {some(keys[:1])}. "
-            "Give each path from its own folder."
+def _check_holdout(sides: set[tuple[str, str]], request: Request) -> None:
+    """Beside a test set, a validation set is trained on. Some names forbid that."""
+    validation = (path for path, side in sides if side == "validation")
+    held = {name for path in validation for name in path.split("/") if is_holdout(name)}
+    if held and any(side == "test" for _, side in sides):
+        request.doubt(
+            f"{some(sorted(held))} would be trained on, as there is a test set too. Leave one of "
+            "them out with data.ignore, or choose the sets with data.layout and data.test_layout."
         )
-    skipped = request.remarks.skipped
-    absent = sorted(listed.keys() - keys)
-    skipped += [f"{key} is in index.csv, but not in {request.path}." for key in absent]
-    skipped += [
-        f"{file.location} is not in index.csv."
-        for file, key in zip(files, keys, strict=True)
-        if key not in listed
-    ]
-    rows = [
-        (f, p, listed[key]) for f, p, key in zip(files, places, keys, strict=True) if key in listed
-    ]
-
-    by_column = not request.layout and _column_labels(request, [row[1:] for row in rows])
-    if by_column:
-        request.remarks.notes.append("The classes are those of its column label.")
-        layout.places.clear()
-        layout.warnings.clear()
-    amended: list[Place | None] = []
-    sides = _sides_by_name({file.folder for file, _, _ in rows}, base)
-    for file, place, entry in rows:
-        if by_column:
-            side = (place and place.side) or sides.get(file.folder, "")
-            place = Place(entry.label, side, start=len(base)) if entry.label else None
-        if place:
-            place = place._replace(side=entry.split or place.side, owner=entry.owner or place.owner)
-        amended.append(place)
-    return [file for file, _, _ in rows], amended
 
 
-def _sides_by_name(folders: set[str], base: str) -> dict[str, str]:
-    """The split of each folder in which files lie flat, if the names speak of more than one."""
-    named = {folder: map(side_named, folder.removeprefix(base).split("/")) for folder in folders}
-    sides = {folder: next(filter(None, found), "") for folder, found in named.items()}
-    return sides if len(set(sides.values()) - {""}) > 1 else {}
-
-
-def _column_labels(request: Request, rows: Sequence[tuple[Place | None, Entry]]) -> bool:
-    """Whether the column label tells the classes, because the folders do not."""
-    pairs = {
-        (place and class_key(place.label), entry.label) for place, entry in rows if entry.label
-    }
-    folders = {folder for folder, _ in pairs}
-    labels = {label for _, label in pairs}
-    if None in folders or (len(folders) == 1 and len(labels) > 1):
-        return True
-    # Labels that rename, merge or subdivide the folders leave those as the classes.
-    crossing = len(pairs) > max(len(folders), len(labels))
-    if crossing:
-        request.remarks.warnings.append(
-            "The labels in index.csv disagree with the files' folders, and the labels are taken. "
-            "To take the folders, set data.layout."
-        )
-    return crossing
-
-
-def _account_for_unplaced(request: Request, files: list[File]) -> None:
+def _account_for_unplaced(request: Request, files: list[File], placed: int) -> None:
+    counts = Counter(f"{file.folder or '.'}/" for file in files)
     if request.layout and files:
-        folders = some(dict.fromkeys(f"{file.folder or '.'}/" for file in files))
-        request.remarks.notes.append(
-            f"data.layout leaves out {len(files):,} file(s), in {folders}."
+        note = f"data.layout leaves out {len(files):,} file(s), in {some(counts)}."
+        request.remarks.notes.append(note)
+        return
+    # A test set often comes without labels, and may well be the larger.
+    others = [folder for folder in counts if side_named(folder) in ("", "train")]
+    if sum(counts[folder] for folder in others) > placed:
+        request.doubt(
+            f"Most files in {request.path} have no class, from a folder or a table: those in "
+            f"{some(others)}. Label them, or else {REMEDY}"
         )
-    elif files:
-        places = (f"a file in {file.folder}/" if file.folder else file.location for file in files)
-        request.remarks.skipped += [f"{where} is in no class's folder." for where in places]
+    places = (f"a file in {file.folder}/" if file.folder else file.location for file in files)
+    request.remarks.skipped += [
+        f"{where} is in no class's folder, and no table labels it." for where in places
+    ]
 
 
-def _merged(layout: Layout) -> Iterator[str]:
+def _merged(layout: Layout, request: Request) -> Iterator[str]:
     """Folders side by side, such as A/ and a/, may have been meant as two classes."""
     spellings = defaultdict(set)
     for path, place in layout.places.items():
         spellings[path[: place.start], class_key(place.label)].add(normalize("NFC", place.label))
-    if merged := {" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1}:
-        yield f"These folders are read as one class each: {some(sorted(merged))}. Rename them."
+    merged = {" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1}
+    if merged and not request.classes:
+        yield (
+            f"These folders would be one class each: {some(sorted(merged))}. Rename them, or set "
+            "data.classes if that is right."
+        )
 
 
-def _empty(contents: Contents, layout: Layout) -> Iterator[str]:
-    """A folder beside the classes, with nothing but text in it."""
+def _lost(contents: Contents, layout: Layout) -> Iterator[str]:
+    """A folder beside the classes in which no file is of a format that is read."""
+    if folders := sorted(_beside_classes(contents.unread, layout)):
+        yield (
+            f"{some(folders)} would be no class, as none of its files is of a format that is read. "
+            "Convert them, or leave it out with data.ignore."
+        )
+
+
+def _beside_classes(files: list[File], layout: Layout) -> set[str]:
     holders = {path[: place.start] for path, place in layout.places.items()}
     classes = {class_key(place.label) for place in layout.places.values()}
-    with_samples = {file.folder for file in contents.samples}
-    folders = {
+    return {
         f"{folder}/"
-        for folder in {file.folder for file in contents.texts} - with_samples - {""}
+        for folder in {file.folder for file in files} - {""}
         if folder[: folder.rfind("/") + 1] in holders
         and class_key(folder.rpartition("/")[2]) not in classes
     }
-    if folders:
-        yield f"{some(sorted(folders))} is no class, as it holds only text files."
 
 
-def _unread(contents: Contents, layout: Layout) -> Iterator[str]:
+def _unread(contents: Contents, layout: Layout, tables: set[File]) -> Iterator[str]:
+    texts = [file for file in contents.texts if file not in tables]
+    for folder in sorted(_beside_classes(texts, layout)):
+        yield f"{folder} is no class, as it holds only text files."
     for file in contents.unread:
-        if _is_inside(file, layout):
+        if _is_inside(file, layout) and file not in tables:
             kind = "recording" if contents.are_recordings else "picture"
             yield f"a {file.suffix or 'binary'} file in {file.folder}/ is no {kind} that is read."
 
@@ -217,7 +220,7 @@ def _tail(path: str) -> tuple[str, ...]:
     return tuple(path.split("/")[-2:])
 
 
-def _notes(contents: Contents, layout: Layout, index: File | None) -> Iterator[str]:
+def _notes(contents: Contents, layout: Layout, tables: set[File]) -> Iterator[str]:
     holders = defaultdict(set)
     for path, place in layout.places.items():
         before = path[: place.start].split("/")
@@ -227,7 +230,7 @@ def _notes(contents: Contents, layout: Layout, index: File | None) -> Iterator[s
     for side, paths in sorted(holders.items()):
         yield f"Folders{f' named as {side}' if side else ''}: {some(sorted(paths))}"
     outside = (file for file in contents.unread if not _is_inside(file, layout))
-    others = Counter(f.suffix or "other" for f in [*contents.texts, *outside] if f != index)
+    others = Counter(f.suffix or "other" for f in [*contents.texts, *outside] if f not in tables)
     if others:
         kinds = some(f"{count:,} {suffix}" for suffix, count in others.items())
         yield f"Passed over, as they are no samples: {kinds} file(s)."

@@ -1,14 +1,23 @@
 """What a reader of data is asked for, and what it answers."""
 
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 from fedsys.data.images import Images
 from fedsys.errors import InputError
 
 AUTO = "auto"
 """As `data.owner`: wherever the data has its owners."""
+OWNER_COLUMNS = ("client", "owner")
+VERSION = 3
+"""Of the rules by which data is read. A stored run keeps those that it began with."""
+
+
+class Unclear(InputError):
+    """The data may be meant in another way. It ends the reading, also where one file shows it."""
 
 
 @dataclass
@@ -18,11 +27,15 @@ class Remarks:
     notes: list[str] = field(default_factory=list)
     """How it read the data."""
     warnings: list[str] = field(default_factory=list)
-    """Where the data could have been meant otherwise."""
+    """The doubts about the data of an older run, which has to read it as it did."""
     skipped: list[str] = field(default_factory=list)
     """Why each file that was left out could not be used."""
     settled: dict[str, float] = field(default_factory=dict)
     """The settings that it took from the data, by their config keys."""
+    left_out: set[str] = field(default_factory=set)
+    """The classes that the data has and `data.classes` has not."""
+    heeded: set[str] = field(default_factory=set)
+    """The settings that apply to data of this form."""
 
 
 class Request(NamedTuple):
@@ -33,8 +46,8 @@ class Request(NamedTuple):
     side: int
     classes: tuple[str, ...]
     remarks: Remarks
-    as_released: bool
-    """Whether to read as the first release did."""
+    version: int
+    ignore: tuple[str, ...] | None
     owner: str | None
     layout: str | None
     test_layout: str | None
@@ -44,12 +57,30 @@ class Request(NamedTuple):
     sensor_size: int | None
     repository: str | None
     subset: str | None
-    columns: tuple[str, str] | None
+    columns: tuple[str, ...] | None
 
     def needed_path(self) -> Path:
         if self.path is None:
             raise InputError(f"data.name={self.name} downloads nothing. Set data.path.")
         return self.path
+
+    def doubt(self, message: str) -> None:
+        """Refuse a reading that is probably wrong. The message names the setting to settle it."""
+        if self.version > 2:
+            raise Unclear(message)
+        self.remarks.warnings.append(message)
+
+    def heed(self, *settings: str) -> None:
+        self.remarks.heeded.update(settings)
+
+    def ignores(self, name: str) -> bool:
+        """Whether `data.ignore` has this name, or any run of the parts of this path."""
+        for pattern in self.ignore or ():
+            path, parts = (normalize("NFC", f"/{text.strip('/')}/") for text in (name, pattern))
+            if name and (parts in path or fnmatchcase(path, f"*{parts}*")):
+                self.heed("ignore")
+                return True
+        return False
 
 
 class Splits(NamedTuple):

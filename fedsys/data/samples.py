@@ -14,7 +14,7 @@ from fedsys.data.arrays import from_arrays
 from fedsys.data.axes import MAX_CHANNELS
 from fedsys.data.pictures import Conversion, as_rgb, resized, resized_all
 from fedsys.data.reading import AUTO, Request, Splits
-from fedsys.data.recordings import TIME_BINS, as_frames, columns_of
+from fedsys.data.recordings import Events, columns_of, counted, with_channels
 from fedsys.errors import InputError
 
 
@@ -36,7 +36,8 @@ def _read(given: Any, request: Request) -> Splits:
             "train and test."
         )
     names = _class_names(datasets["train"])
-    _warn_if_random(datasets["train"], request)
+    for dataset in datasets.values():
+        _check_not_random(dataset, request)
     items = {split: _items(dataset) for split, dataset in datasets.items()}
     # Each ImageFolder numbers the classes that it happens to have.
     if names and (own := _class_names(datasets.get("test"))) not in ([], names):
@@ -57,13 +58,20 @@ def from_items(
 ) -> Splits:
     """Each item is a sample, its label, and perhaps its owner."""
     arrays = {}
-    for split, items in splits.items():
+    converted = {
+        split: [
+            _item(item, f"{source}: {split} sample {n}", request) for n, item in enumerate(items)
+        ]
+        for split, items in splits.items()
+    }
+    if sounds := [x for items in converted.values() for x, *_ in items if isinstance(x, Mapping)]:
+        request = with_channels(sounds, request)._replace(axes="NTC")
+    for split, items in converted.items():
         columns: tuple[list[Any], ...] = ([], [], [])
-        for number, item in enumerate(items):
+        for number, values in enumerate(items):
             where = f"{source}: {split} sample {number}"
-            if not isinstance(item, tuple | list) or len(item) not in (2, 3):
-                raise InputError(f"{where} must be (sample, label) or (sample, label, owner).")
-            values = [_as_array(item[0], where, request), *map(np.asarray, item[1:])]
+            if isinstance(values[0], Mapping):
+                values[0] = counted(values[0], where, request, request.sensor_size).values
             if number and values[0].shape != columns[0][0].shape:
                 raise InputError(
                     f"{where} has the shape {values[0].shape}, and the first has "
@@ -78,8 +86,17 @@ def from_items(
     axes = "NHWC" if request.axes and "T" not in request.axes else request.axes
     if not axes and arrays["x_train"].ndim == 5 and arrays["x_train"].shape[2] <= MAX_CHANNELS:
         axes = "NTCHW"
-    amended = request._replace(axes=axes, owner=request.owner and AUTO, as_released=False)
+    if "white_level" in request.remarks.heeded:  # these were PIL's pictures, and are now bytes
+        request = request._replace(white_level=255)
+    version = max(request.version, 2)
+    amended = request._replace(axes=axes, owner=request.owner and AUTO, version=version)
     return from_arrays(source, arrays, amended, names)
+
+
+def _item(item: Any, where: str, request: Request) -> list[Any]:
+    if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+        raise InputError(f"{where} must be (sample, label) or (sample, label, owner).")
+    return [_as_array(item[0], where, request), *map(np.asarray, item[1:])]
 
 
 def _items(dataset: Any) -> Iterator[Any]:
@@ -104,21 +121,23 @@ def _seeded() -> Iterator[None]:
             np.random.set_state(numpy_state)
 
 
-def _warn_if_random(dataset: Any, request: Request) -> None:
+def _check_not_random(dataset: Any, request: Request) -> None:
     """A random transform would be drawn once, and never again."""
     if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
         return  # a stream may not start again
     firsts = [next(_items(dataset), None) for _ in range(8)]
     seen = {np.asarray(item[0]).tobytes() for item in firsts if isinstance(item, tuple | list)}
     if len(seen) > 1:
-        request.remarks.warnings.append(
-            f"{request.name} has a random transform, which is drawn only once for each sample. "
-            "Leave it out, and set train.flip, train.shift and their like."
+        request.doubt(
+            f"{request.name} has a random transform, which would be drawn only once for each "
+            "sample. Leave it out, and set train.flip, train.shift and their like."
         )
 
 
-def _as_array(sample: Any, where: str, request: Request) -> np.ndarray:
+def _as_array(sample: Any, where: str, request: Request) -> np.ndarray | Events:
+    """Sound stays as events, as only all of it tells the number of channels."""
     if isinstance(sample, Image.Image):
+        request.heed("white_level")
         picture = as_rgb(sample, where, Conversion(request.white_level))
         return resized(picture, request.side)
     if isinstance(sample, Mapping) or getattr(getattr(sample, "dtype", None), "names", None):
@@ -126,8 +145,10 @@ def _as_array(sample: Any, where: str, request: Request) -> np.ndarray:
             events = columns_of(sample)
         except ValueError as error:
             raise InputError(f"{where} cannot be read as events: {error}.") from None
-        size = request.sensor_size or request.side
-        return as_frames(events, where, request.side, request.time_bins or TIME_BINS, size).values
+        request.heed("sensor_size")
+        if "y" not in events:
+            return events
+        return counted(events, where, request, request.sensor_size or request.side).values
     values = np.asarray(sample.detach().cpu() if isinstance(sample, torch.Tensor) else sample)
     if request.axes and "T" in request.axes:
         return values

@@ -9,7 +9,8 @@ from fedsys.data.cards import card, not_found
 from fedsys.data.cifar import cifar10
 from fedsys.data.decoded import decoded_files
 from fedsys.data.download import cache_folder, fetch
-from fedsys.data.folders import fire, folder
+from fedsys.data.fire import fire
+from fedsys.data.folders import folder
 from fedsys.data.huggingface import huggingface
 from fedsys.data.images import Images
 from fedsys.data.pictures import SUFFIXES, picture_decoder, resized_all
@@ -40,7 +41,7 @@ def belgiumts(request: Request) -> Splits:
     for split in ("training", "testing"):
         if split not in splits:
             raise not_found("belgiumts", path, f"{split} images")
-    decoder = picture_decoder(request.side, request.as_released)
+    decoder = picture_decoder(request.side, request.version)
     pixels, problems, _ = decoded_files(path, files, decoder)
     if problems:
         raise InputError(f"{problems[min(problems)]} Fetch the data again.")

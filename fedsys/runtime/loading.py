@@ -13,6 +13,7 @@ from fedsys.config.task import task_of
 from fedsys.data import Dataset
 from fedsys.data.dataset import remarks_on
 from fedsys.data.description import description
+from fedsys.data.reading import VERSION
 from fedsys.errors import InputError
 from fedsys.models import Task
 from fedsys.runs.folder import RunFolder
@@ -30,13 +31,14 @@ def recorded_config(folder: RunFolder) -> FlatConfig:
 
 
 def is_from_first_release(folder: RunFolder) -> bool:
-    return folder.config.exists() and recorded_config(folder)[READER] == "1"
+    """Whether the run in it reads its data by the rules of any earlier release."""
+    return folder.config.exists() and recorded_config(folder)[READER] != str(VERSION)
 
 
 def as_recorded(experiment: Experiment, folder: RunFolder | None) -> Experiment:
-    """The experiment, reading its data as the first release did if the run in `folder` has."""
+    """The experiment, reading its data by the older rules that the run in `folder` may have."""
     if folder and is_from_first_release(folder):
-        return changed(experiment, {READER: 1})
+        return changed(experiment, {READER: recorded_config(folder)[READER]})
     return experiment
 
 
@@ -46,7 +48,7 @@ def load_data(
     describe: bool = True,
     reasons: int | None = REASONS_NAMED,
 ) -> Dataset:
-    """It warns of all that is doubtful, and gives so many `reasons` for skipping files."""
+    """It says what was read, and gives so many `reasons` for skipping files."""
     dataset = experiment.data.load(experiment.seed, unsplit)
     for line in description(dataset) if describe else ():
         log.info("%s", printable(line))
@@ -56,7 +58,7 @@ def load_data(
 
 
 def warn_about(dataset: Dataset, reasons: int | None = None) -> None:
-    for warning in remarks_on(dataset).warnings:
+    for warning in remarks_on(dataset).warnings[:reasons]:
         log.warning("Warning: %s", printable(warning))
     counts = Counter(dataset.skipped)
     for reason, count in list(counts.items())[:reasons]:
@@ -78,8 +80,18 @@ def fitted(experiment: Experiment, dataset: Dataset) -> Experiment:
     if owners and owners != experiment.partition.clients:
         log.info("Each owner is a client: partition.clients=%d", owners)
         forced["partition.clients"] = owners
+    if dataset.train and experiment.data.reader_version > 2:  # devices may hold another form
+        refuse_without_effect(experiment.data.without_effect(dataset))
     forced |= remarks_on(dataset).settled
     return changed(experiment, forced) if forced else experiment
+
+
+def refuse_without_effect(settings: list[str]) -> None:
+    if settings:
+        raise InputError(
+            f"Nothing reads data.{settings[0]}, as nothing in this data is of the form or name "
+            f"that it is for. Remove it, or set data.{settings[0]}=null."
+        )
 
 
 def _for_time(experiment: Experiment, task: Task) -> FlatConfig:

@@ -39,12 +39,63 @@ def test_a_released_run_is_evaluated_on_its_own_split(released):
     assert fedsys.evaluate(released, {"data.reader_version": 2})["confusion"] != then["confusion"]
 
 
-def test_its_labels_are_still_positions_but_no_longer_in_silence(released, capsys):
+def test_its_labels_would_be_positions_so_other_data_has_to_say_how_it_is_read(released):
     arrays = {"data.path": "same.npz"}
-    assert fedsys.evaluate(released, arrays, whole=True)["accuracy"] < 0.3
-    assert "data.reader_version=2" in capsys.readouterr().out
-    by_name = fedsys.evaluate(released, arrays | {"data.reader_version": 2}, whole=True)
-    assert by_name["accuracy"] > 0.9
+    with pytest.raises(fedsys.InputError, match=r"positions.*data\.reader_version=3"):
+        fedsys.evaluate(released, arrays, whole=True)
+    by_position, by_name = (
+        fedsys.evaluate(released, arrays | {"data.reader_version": version}, whole=True)["accuracy"]
+        for version in (1, 3)
+    )
+    assert by_position < 0.3 < 0.9 < by_name
+
+
+def test_a_run_of_the_second_reader_keeps_what_is_now_refused_or_read_otherwise():
+    write_tree(["ann", "bo", "cy"], "pictures", count=5)
+    rows = (f"{f.relative_to('pictures')},{len(f.parent.name)}" for f in Path().glob("*/*/*.png"))
+    Path("pictures/index.csv").write_text("\n".join(["path,label", *rows]))
+    settings = SETTINGS | {"data.time_bins": 5, "rounds": 1, "train.epochs": 1}
+    older = settings | {"data.reader_version": 2}
+    first = fedsys.run("quickstart", older, out="run", engine="inprocess")
+    assert fedsys.evaluate("run")["confusion"] == first.metrics["confusion"]
+    fedsys.run("quickstart", settings | {"rounds": 2}, out="run", engine="inprocess", resume=True)
+    assert summary("run")["classes"] == ["ann", "bo", "cy"]
+
+
+@pytest.mark.parametrize(
+    ("data", "setting"),
+    [
+        ({}, {"data.layout": "split/class"}),
+        ({}, {"data.owner": "writer"}),
+        ({}, {"data.white_level": 255}),
+        ({"data.name": "folder", "data.path": "data"}, {"data.time_bins": 5}),
+        ({"data.name": "folder", "data.path": "data"}, {"data.axes": "NCHW"}),
+        ({"data.name": "folder", "data.path": "data"}, {"data.sensor_size": 34}),
+        ({"data.name": "folder", "data.path": "data"}, {"data.columns": ["file", "kind"]}),
+        ({"data.name": "folder", "data.path": "data"}, {"data.ignore": "masks"}),
+        ({"data.name": "folder", "data.path": "same.npz"}, {"data.layout": "class"}),
+        ({"data.name": "folder", "data.path": "same.npz"}, {"data.owner": "writer"}),
+    ],
+    ids=str,
+)
+def test_a_setting_that_does_not_apply_to_the_data_is_refused(data, setting):
+    write_tree(["a", "b"])
+    np.savez("same.npz", x=[square(label % 2) for label in range(12)], y=np.arange(12) % 2)
+    with pytest.raises(fedsys.InputError, match=f"Nothing reads {next(iter(setting))},"):
+        fedsys.run("quickstart", data | setting, engine="inprocess")
+
+
+def test_evaluate_never_scores_only_the_classes_that_it_knows():
+    write_tree(["cat", "dog"], "pictures", count=5)
+    run = fedsys.run("quickstart", SETTINGS | {"rounds": 1, "train.epochs": 1}, engine="inprocess")
+    other = {"data.path": write_tree(["cat", "dog", "horse"], "other")}
+    with pytest.raises(fedsys.InputError, match=r"horse.*data\.ignore"):
+        fedsys.evaluate(run, other, whole=True)
+    assert (
+        np.sum(fedsys.evaluate(run, other | {"data.ignore": "horse"}, whole=True)["confusion"]) == 6
+    )
+    with pytest.raises(fedsys.InputError, match=r"Nothing reads data\.axes"):
+        fedsys.evaluate(run, {"data.axes": "NHW"})
 
 
 def test_it_resumes_on_its_own_split_from_its_folder_or_its_preset(released):
@@ -78,12 +129,12 @@ def test_a_new_run_says_and_records_what_it_read(released, capsys):
     first = f"Read colour pictures of 8 x 8: {trained} training, {tested} test; 1 file(s) skipped."
     assert capsys.readouterr().out.startswith(f"{first}\n12 classes: 0, 1, 2, 3,")
     assert summary(run)["reading"][0] == first
-    assert "reader_version: 2" in (run.path / "config.yaml").read_text()
+    assert "reader_version: 3" in (run.path / "config.yaml").read_text()
     assert fedsys.evaluate(run, {"data.path": "same.npz"}, whole=True)["accuracy"] > 0.9
 
 
 def test_a_training_set_of_one_class_is_refused():
-    settings = SETTINGS | {"data.name": "fire", "data.path": write_tree(["Flame", "Normal"])}
+    settings = SETTINGS | {"data.name": "fire", "data.path": write_tree(["Forest", "Normal"])}
     with pytest.raises(fedsys.InputError, match=r"class no_fire.*data\.name=folder"):
         fedsys.run("quickstart", settings, engine="inprocess")
 

@@ -97,13 +97,14 @@ def test_a_file_as_people_save_it_equals_a_clean_one(content):
         (b"train:\n\tlr: 1", "line 2.*Indent with spaces"),
         (b"train:\n  lr:\n    value: 1", "line 2: train.lr takes one value"),
         (b"rounds: 1\n<<: 3", "line 2: << takes settings"),
+        ("rounds:\xa01\nseed: 2".encode(), "no-break spaces"),
         (b"- rounds", "key: value"),
         (b"", "key: value"),
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
         (b"#" * 70_000, "too large"),
         (b"a: " + b"[" * 5000, "nested too deeply"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_broken_file_is_refused_with_its_cause(content, message):
     Path("broken.yaml").write_bytes(content)

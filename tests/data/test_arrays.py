@@ -24,6 +24,7 @@ def read(x=PICTURES, y=(0, 1) * 3, more=None, **settings):
         ([-1, 1, -1], ("-1", "1")),
         ([10, 2, 10], ("2", "10")),
         ([0, 255, 0], ("0", "255")),
+        ([10.0, 2.0, 10.0], ("2", "10")),
         (["dog", "cat", "dog"], ("cat", "dog")),
         (["a", "A", "a"], ("A", "a")),
     ],
@@ -31,7 +32,9 @@ def read(x=PICTURES, y=(0, 1) * 3, more=None, **settings):
 def test_there_is_a_class_for_each_label_that_occurs(labels, classes):
     dataset = read(y=labels * 2)
     assert dataset.classes == classes
-    assert [classes[label] for label in dataset.train.labels] == list(map(str, labels * 2))
+    assert [classes[label] for label in dataset.train.labels] == [
+        str(label).removesuffix(".0") for label in labels * 2
+    ]
 
 
 def test_labels_are_names_among_numbered_classes_and_positions_among_others():
@@ -76,6 +79,11 @@ def test_time_is_summed_into_bins_and_no_spike_is_lost():
         ({"x": np.zeros((6, 1001, 2))}, "Set data.time_bins"),
         ({"y": [-1, 0, 1] * 2}, "labels from -1"),
         ({"y": ["cat", "cow"] * 3, "classes": ("cat", "dog")}, "cow are not among"),
+        ({"y": [0, 1, 0.5] * 2}, "row 2 is 0.5"),
+        ({"y": [0, np.nan, 1] * 2}, "row 1 is nan"),
+        ({"y": [1, 2] * 3, "classes": ("2", "4", "6")}, "1 are not among"),
+        ({"more": {"client": [1, np.nan] * 3}, "owner": "auto"}, "no owner in row 1"),
+        ({"more": {"x_val": PICTURES}}, "needs x_validation and y_validation"),
         ({"y": np.array([0, 1] * 3, object)}, "not Python objects"),
     ],
 )
@@ -88,13 +96,42 @@ def test_what_is_ambiguous_is_refused_with_the_setting(arguments, cause):
     ("arguments", "doubt"),
     [
         ({"x": CLIPS.transpose(0, 2, 1, 3, 4)}, "data.axes=NCTHW"),
-        ({"x": PICTURES % 2}, "only 0 and 1"),
-        ({"more": {"x_val": PICTURES}}, "x_val, which is not read"),
+        ({"x": PICTURES % 2}, "data.white_level"),
+        ({"more": {"x_holdout": PICTURES, "y_holdout": [0, 1] * 3}}, "x_holdout, which"),
         ({"more": {"x_test": PICTURES, "y_test": [1, 2] * 3}}, "training set lacks: 2"),
     ],
 )
-def test_what_is_doubtful_draws_a_warning(arguments, doubt):
-    assert doubt in complaints(read(**arguments))
+def test_what_is_doubtful_is_refused_but_an_older_run_keeps_it(arguments, doubt):
+    with pytest.raises(InputError, match=doubt):
+        read(**arguments)
+    assert doubt in complaints(read(**arguments, reader_version=2))
+
+
+@pytest.mark.parametrize(
+    ("x", "white"), [(PICTURES % 2, 1), (PICTURES % 2 / 1, 1), (PICTURES % 2 * np.uint16(999), 999)]
+)
+def test_the_white_level_scales_arrays_of_any_type(x, white):
+    assert np.array_equal(read(x, white_level=white).train.pixels, PICTURES % 2 * 255)
+
+
+@pytest.mark.parametrize(
+    "names", ["x_{} y_{}", "{}_images {}_labels", "X_{} Y_{}", "{}X {}Y", "{}_data {}_targets"]
+)
+def test_the_usual_names_are_read_and_no_validation_sample_is_dropped(names):
+    def saved(**parts):
+        arrays = {}
+        for split, rows in parts.items():
+            x, y = (name.format(split) for name in names.split())
+            arrays |= {x: PICTURES[rows], y: np.uint8(rows)[:, None] % 2}
+        np.savez("data.npz", **arrays)
+        dataset = load("data.npz")
+        return [(part.pixels.tolist(), part.labels.tolist()) for part in dataset[:3:2]]
+
+    def rows(*numbers):
+        return PICTURES[list(numbers)].tolist(), [number % 2 for number in numbers]
+
+    assert saved(train=[0, 1], val=[3], test=[4, 5]) == [rows(0, 1, 3), rows(4, 5)]
+    assert saved(train=[0, 1], valid=[3]) == [rows(0, 1), rows(3)]
 
 
 def test_a_folder_that_holds_one_npz_is_that_npz():

@@ -27,10 +27,10 @@ def test_a_picture_without_a_suffix_counts():
 @pytest.mark.parametrize(
     ("name", "content", "said"),
     [
-        ("c/0.dcm", bytes(200), "a .dcm file in c/ is no picture"),
+        ("b/0.dcm", bytes(200), "a .dcm file in b/ is no picture"),
         ("a/0.CR2", bytes(200), "a .cr2 file in a/ is no picture"),
-        ("c/0.svg", b"<svg/>", "a .svg file in c/"),
-        ("c/0.heic", bytes(200), "Convert it"),
+        ("b/0.svg", b"<svg/>", "a .svg file in b/"),
+        ("b/0.heic", bytes(200), "Convert it"),
         ("c/0.txt", b"1 2 3", "c/ is no class"),
     ],
 )
@@ -39,6 +39,16 @@ def test_what_cannot_be_read_is_named(name, content, said):
     path.parent.mkdir(exist_ok=True)
     path.write_bytes(content)
     assert said in complaints(load())
+
+
+@pytest.mark.parametrize("name", ["c/0.dcm", "c/0.heic"])
+def test_a_class_that_would_be_lost_is_refused(name):
+    path = write_tree(["a", "b"]) / name
+    path.parent.mkdir()
+    path.write_bytes(bytes(200))
+    with pytest.raises(InputError, match=r"Convert .*data\.ignore"):
+        load()
+    assert load(ignore="c").classes == ("a", "b")
 
 
 def test_annotations_and_system_files_draw_no_warning():
@@ -60,7 +70,9 @@ def test_a_class_that_is_still_zipped_is_named():
 def test_folders_that_differ_only_in_case_are_not_merged_in_silence():
     if len(list(write_tree(["A", "a", "b"]).iterdir())) < 3:
         pytest.skip("this file system ignores case")
-    assert "A and a" in complaints(load())
+    with pytest.raises(InputError, match=r"A and a.*data\.classes"):
+        load()
+    assert np.bincount(load(classes=("a", "b")).train.labels).tolist() == [6, 3]
 
 
 @pytest.mark.parametrize("name", ["pictures.tar.gz", "images-idx3-ubyte.gz", "x.npy", "x.npz"])
@@ -69,8 +81,3 @@ def test_a_sound_file_of_another_format_is_not_called_damaged(name):
     with pytest.raises(InputError, match="a format that fedsys does not read") as raised:
         load(name)
     assert "damaged" not in str(raised.value)
-
-
-def test_a_fire_folder_by_another_name_is_not_taken_for_no_fire_in_silence():
-    write_tree(["fire", "Wild_Fire", "nofire", "Non_Fire_Images", "forest"])
-    assert complaints(load(name="fire")).startswith("Wild_Fire is read as no_fire")

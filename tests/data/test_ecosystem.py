@@ -70,7 +70,7 @@ def test_a_torch_dataset_may_have_time_and_owners(shape):
 
 
 @pytest.mark.slow
-def test_torchvisions_class_names_are_kept_and_a_random_transform_is_named():
+def test_torchvisions_class_names_are_kept_and_a_random_transform_is_refused():
     from torchvision.datasets import ImageFolder
     from torchvision.transforms import ColorJitter
 
@@ -78,8 +78,10 @@ def test_torchvisions_class_names_are_kept_and_a_random_transform_is_named():
     found = from_torch(ImageFolder("data/pets"))
     assert found.fingerprint() == load().fingerprint()
     Image.fromarray(PIXELS[0]).save("data/pets/cat/0.png")
-    once, again = (from_torch(ImageFolder("data/pets", ColorJitter(0.9))) for _ in range(2))
-    assert "random transform" in complaints(once)
+    jittered = ImageFolder("data/pets", ColorJitter(0.9))
+    with pytest.raises(InputError, match="random transform"):
+        from_torch(jittered)
+    once, again = (from_torch(jittered, reader_version=2) for _ in range(2))
     assert once.fingerprint() == again.fingerprint()
 
 
@@ -88,6 +90,12 @@ def test_a_torch_dataset_may_hold_events_as_tonic_gives_them():
     events = np.rec.fromarrays([[0, 9], [1, 2], [3, 0], [True, False]], names=list("txyp"))
     frames = from_torch([(events, 0), (events, 1)], time_bins=2).train.pixels
     assert np.argwhere(frames[0]).tolist() == [[0, 1, 3, 1], [1, 0, 0, 2]]
+
+
+def test_a_torch_dataset_may_hold_spikes_of_sound():
+    low, high = (np.rec.fromarrays([[0, 9], [0, x], [1, 1]], names=list("txp")) for x in (1, 2))
+    found = from_torch([(low, 0), (high, 1)], time_bins=2).train.pixels
+    assert found.tolist() == [[[1, 0, 0], [0, 1, 0]], [[1, 0, 0], [0, 0, 1]]]
 
 
 @pytest.mark.parametrize(
@@ -175,6 +183,29 @@ def test_a_hugging_face_data_set_on_disk_keeps_its_pixels_names_and_owners(datas
     assert np.array_equal(reordered.train.labels, 2 - LABELS)
     with pytest.raises(InputError, match=r"no column 'user'.*writer"):
         load("saved", owner="user")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["holdout", "extra"])
+def test_a_split_of_unclear_use_is_refused_until_it_is_ignored(datasets, name):
+    splits = dict.fromkeys(("train", "test", name), table(datasets))
+    datasets.DatasetDict(splits).save_to_disk("saved")
+    with pytest.raises(InputError, match=rf"split {name} .*data\.ignore"):
+        load("saved")
+    assert len(load("saved", ignore=name).train) == 12
+
+
+@pytest.mark.slow
+def test_a_row_without_an_owner_is_named(datasets):
+    table(datasets).add_column("owner", [*WRITERS[1:], None]).save_to_disk("saved")
+    with pytest.raises(InputError, match="no owner in row 11"):
+        load("saved", owner="auto")
+
+
+def test_a_plain_folder_of_pictures_is_read_whole_whatever_their_names():
+    write_tree(["cat", "dog"])
+    Path("data/cat/0.png").rename("data/cat/on_a_train.png")
+    assert load(name="huggingface").fingerprint() == load().fingerprint()
 
 
 @pytest.mark.slow

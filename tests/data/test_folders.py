@@ -50,6 +50,7 @@ INDEX = "path,label,split\nfire/a.png,fire,train\nfire/b.png,fire,test\nno_fire/
         INDEX,
         "\ufeff" + INDEX.replace("\n", "\r\n") + ",,\n",
         INDEX.replace(",t", ", T").replace("/", "\\"),
+        INDEX.replace(",", ";").replace("test", "val"),
     ],
 )
 def test_the_index_gives_the_split(index):
@@ -60,26 +61,10 @@ def test_the_index_gives_the_split(index):
     assert "unlisted.png is not in index.csv" in dataset.skipped[0]
 
 
-@pytest.mark.parametrize(
-    ("index", "cause"),
-    [
-        (INDEX.replace(",", ";").encode(), "comma-separated"),
-        (INDEX.encode("utf-16"), "UTF-8"),
-        (INDEX.replace("test", "val").encode(), "train or test"),
-        (f"{INDEX}fire/a.png,fire,test".encode(), "one split"),
-    ],
-)
-def test_an_unclear_index_is_refused(index, cause):
-    write("fire/a.png", "fire/b.png", "no_fire/a.png")
-    Path("data/index.csv").write_bytes(index)
-    with pytest.raises(InputError, match=cause):
-        load()
-
-
 def test_a_listed_picture_that_is_missing_is_named():
     write("fire/a.png", "no_fire/a.png")
     Path("data/index.csv").write_text(INDEX)
-    assert "fire/b.png" in load().skipped[0]
+    assert "line 3: there is no file 'fire/b.png'" in load().skipped[0]
 
 
 def test_the_real_photographs_keep_their_split(real_data):
@@ -105,7 +90,26 @@ def test_class_folders_match_whatever_their_case_or_accents():
 def test_data_classes_number_a_lone_folder_rightly_and_name_what_is_left_out():
     write("dog/puppies/a.png")
     assert contents(own(classes=["cat", "Dog"]).train) == {0: 1}
-    write("dog/puppies/a.png", "dgo/a.png", "loose.png", "dog/moving.gif")
+    write("dog/puppies/a.png", "cat/a.png", "bird/a.png", "loose.png", "dog/moving.gif")
     dataset = own(classes=["cat", "Dog"])
-    assert contents(dataset.train) == {0: 1}
-    assert all(any(name in r for r in dataset.skipped) for name in ("dgo/", "loose", "moving"))
+    assert contents(dataset.train) == {0: 1, 1: 0}
+    assert all(any(name in r for r in dataset.skipped) for name in ("bird/", "loose", "moving"))
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["cat", "dgo"],
+        ["cat", "puppy"],
+        ["cat", "dog", "dogs"],
+        ["cat", "dog", "cat_photos_2"],
+        ["train/cat", "train/dog", "test/cat", "test/hound"],
+    ],
+)
+def test_a_folder_that_may_be_a_class_by_another_name_is_refused(folders):
+    write(*(f"{folder}/a.png" for folder in folders))
+    stranger = folders[-1].split("/")[-1]
+    with pytest.raises(InputError, match=rf"has {stranger}, .*data\.ignore"):
+        own(classes=["cat", "dog"])
+    dataset = own(classes=["cat", "dog"], ignore=stranger)
+    assert len(dataset.train) + len(dataset.test) == len(folders) - 1

@@ -46,10 +46,25 @@ def test_an_index_above_a_wrapper_is_not_passed_over():
     assert indexed("path,split", rows) == (["train a", "train b", "test b"], "")
 
 
-def test_labels_that_cut_across_the_folders_are_taken_with_a_warning():
-    found, said = indexed("path,label", ["a/1,cat", "a/2,dog", "b/3,cat"])
-    assert found == ["train cat", "train dog", "train cat"]
-    assert "disagree" in said
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["a/1,cat", "a/2,dog", "b/3,cat"],
+        ["ann,ill", "bo,well", "cy,ill"],
+        ["ann,ill", "bo,well"],
+        ["cat/1,cat", "cat/2,dog", "dog/3,dog"],
+    ],
+)
+def test_its_labels_win_over_the_folders(rows):
+    assert indexed("path,label", rows) == ([f"train {row.split(',')[1]}" for row in rows], "")
+
+
+def test_the_folders_win_if_the_layout_says_so_and_in_an_older_run():
+    rows = ["ann,ill", "bo,well", "cy,ill"]
+    expected = ["train ann", "train bo", "train cy"]
+    assert indexed("path,label", rows, layout="class") == (expected, "")
+    found, said = indexed("path,label", rows, reader_version=2)
+    assert (found, "are not the folders" in said) == (expected, True)
 
 
 @pytest.mark.parametrize(("column", "owner"), [("Client", "auto"), ("Camera", "camera")])
@@ -63,8 +78,7 @@ def test_a_column_gives_the_owners(column, owner):
     ("header", "owner", "cause"),
     [
         ("path,split,camera", "site", "no column 'site'"),
-        ("path,split,camera", "camera", "one camera"),
-        ("path,set,camera", None, "has path and split"),
+        ("path,split,camera", "camera", "line 3: '' is no camera"),
     ],
 )
 def test_a_missing_column_or_cell_is_refused(header, owner, cause):

@@ -1,5 +1,6 @@
 """Trees as public data sets have them. Each folder is given with what it has to be read as."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -114,15 +115,25 @@ def test_unlabelled_folders_are_named_and_make_no_class(train, flat):
         (["photos/a", "photos/b", "photos/c", "examples"], "photos/ looks like a data set"),
         (["daisy", "rose", "flowers/daisy", "flowers/rose"], "flowers/ looks like a data set"),
         (["colon/benign", "colon/cancer", "lung/normal", "lung/tumour"], "each holds several"),
-        ([*CLEAR["plain"], "holdout/cat", "holdout/dog"], "holdout/ is trained on"),
+        ([*CLEAR["plain"], "holdout/cat", "holdout/dog"], "holdout would be trained on"),
+        (["images", "masks"], "images/ is no name of a class"),
+        (["skin_part_1", "skin_part_2"], "skin_part_2/ is no name of a class"),
+        ([f"{c}/{s}" for c in "ab" for s in ("train", "test", "Holdout")], "Holdout would be"),
         (["cat", "dog", "test_images"], "test_images/ looks like a test set"),
         (["train/cat", "train/dog", "test/cat", "test/dogs"], "training set lacks: dogs"),
     ],
 )
-def test_a_doubtful_layout_draws_a_warning_with_the_setting(folders, doubt):
-    said = complaints(load(write_tree(folders)))
-    assert doubt in said
-    assert "data.layout" in said
+def test_a_doubtful_layout_is_refused_but_an_older_run_keeps_it(folders, doubt):
+    with pytest.raises(InputError, match=rf"{re.escape(doubt)}.*data\.layout"):
+        load(write_tree(folders))
+    assert doubt in complaints(load(reader_version=2))
+
+
+@pytest.mark.parametrize("ignore", ["holdout", ["hold*"], ["holdout/cat", "holdout/dog/"]])
+def test_what_is_ignored_is_in_no_split(ignore):
+    folders = [*CLEAR["plain"], "holdout/cat", "holdout/dog"]
+    dataset = load(write_tree(folders), ignore=ignore)
+    assert (reading(dataset, folders), complaints(dataset)) == (CLEAR["plain"], "")
 
 
 @pytest.mark.parametrize(
@@ -130,7 +141,7 @@ def test_a_doubtful_layout_draws_a_warning_with_the_setting(folders, doubt):
     [
         (["train", "test1"], "index.csv can label them"),
         (["train/cat", "train/dog", "test/cat", "extra/cat"], "unclear what extra/"),
-        (["train/cat", "train/dog", "test/chat", "test/chien"], "share no class"),
+        (["train/cat", "train/dog", "test/chat", "test/chien"], "lacks: chat, chien"),
     ],
 )
 def test_a_layout_that_cannot_be_read_is_refused(folders, cause):

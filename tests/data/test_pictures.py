@@ -1,9 +1,11 @@
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from trees import complaints, load
+from trees import load
 
 from fedsys.data.listing import File, list_files
 from fedsys.data.pictures import read_picture
@@ -39,6 +41,52 @@ def test_a_deep_picture_keeps_its_greys_whatever_its_range(dtype, white):
     assert np.array_equal(read("deep.tif")[..., 0], GREY)
 
 
+def deep_png(values):
+    height, width, channels = values.shape
+    head = struct.pack(">2I5B", width, height, 16, {3: 2, 4: 6}[channels], 0, 0, 0)
+    lines = np.pad(values.astype(">u2").view(np.uint8).reshape(height, -1), [(0, 0), (1, 0)])
+    data = b"\x89PNG\r\n\x1a\n"
+    for chunk in (b"IHDR" + head, b"IDAT" + zlib.compress(lines.tobytes()), b"IEND"):
+        data += (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4)
+    return data
+
+
+def deep_tiff(values, order, deflated=False):
+    strip = values.astype(f"{order}u2").tobytes()
+    strip = zlib.compress(strip) if deflated else strip
+    tags = {256: 6, 257: 4, 258: 16, 259: 8 if deflated else 1, 262: 2, 273: 8, 277: 3}
+    tags[279] = len(strip)
+    head = {"<": b"II", ">": b"MM"}[order] + struct.pack(f"{order}HI", 42, 8 + len(strip))
+    fields = (struct.pack(f"{order}2HI2H", tag, 3, 1, value, 0) for tag, value in tags.items())
+    return head + strip + struct.pack(f"{order}H", len(tags)) + b"".join(fields) + bytes(4)
+
+
+@pytest.mark.parametrize("white", [255, 4095, 65535])
+@pytest.mark.parametrize(
+    "save",
+    [
+        deep_png,
+        lambda values: deep_png(np.dstack([values, np.full((4, 6), 65535)])),
+        lambda values: deep_tiff(values, "<"),
+        lambda values: deep_tiff(values, ">"),
+        lambda values: deep_tiff(values, ">", deflated=True),
+    ],
+    ids=["png", "png with alpha", "tiff", "big-endian tiff", "deflated tiff"],
+)
+def test_deep_colour_keeps_its_colours_whatever_its_range(save, white):
+    colours = np.dstack([GREY, GREY // 2, GREY[::-1]])
+    Path("deep").write_bytes(save((colours * (white / 255)).round()))
+    assert np.array_equal(read("deep"), colours)
+
+
+def test_deep_colour_shares_one_white_and_an_older_run_keeps_its_top_bytes():
+    for name, level in {"bright": 4095, "dim": 255}.items():
+        Path("data", name).mkdir(parents=True)
+        Path("data", name, "0.png").write_bytes(deep_png(np.full((4, 4, 3), level)))
+    assert load().train.pixels[:, 0, 0, 0].tolist() == [255, 16]
+    assert load(reader_version=2).train.pixels[:, 0, 0, 0].tolist() == [15, 0]
+
+
 def write_deep(**levels):
     for name, level in levels.items():
         Path("data", name).mkdir(parents=True)
@@ -64,7 +112,8 @@ def test_the_deep_pictures_of_a_data_set_share_one_white():
 )
 def test_a_deep_picture_that_would_be_lost_is_named(level, cause):
     write_deep(a=60000, b=50000, c=level)
-    assert cause in complaints(load())
+    with pytest.raises(InputError, match=cause):
+        load()
 
 
 def test_a_picture_is_turned_upright_by_its_exif():

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from trees import atis_bytes, complaints, load
 
+from fedsys.errors import InputError
+
 pytestmark = pytest.mark.slow  # SpikingJelly's parsers take seconds to import
 RNG = np.random.default_rng(0)
 # Nothing happens in the second of the four parts.
@@ -50,7 +52,58 @@ def test_a_larger_sensor_is_scaled_down_alike_in_all_recordings(recordings):
     assert np.array_equal(dataset.train.pixels[0], counted(shrink=2))
     assert dataset.train.pixels[-1].sum((0, 1))[1, 1] == 2
     assert dataset.remarks.settled == {"data.sensor_size": 8}
-    assert "Raise it to 8" in complaints(load(sensor_size=6, classes=("a", "b")))
+    with pytest.raises(InputError, match="Raise it to 8"):
+        load(sensor_size=6)
+
+
+def test_a_marker_of_overflow_is_no_event_and_advances_the_clock(recordings):
+    marked = atis_bytes([0, 10, 20, 30], [1, 2, 0, 3], [1, 2, 240, 3], [0, 0, 0, 1])
+    Path("data/a/0.bin").write_bytes(marked)
+    dataset = load(image_size=8, time_bins=4)
+    assert np.argwhere(dataset.train.pixels[0]).tolist() == [
+        [0, 0, 1, 1],
+        [0, 0, 2, 2],
+        [3, 1, 3, 3],
+    ]
+    assert load(reader_version=2).remarks.settled == {"data.sensor_size": 241}
+
+
+@pytest.mark.parametrize("codes", [(1, 2), (-1, 0)])
+def test_polarities_that_would_fall_into_one_channel_are_refused(recordings, codes):
+    np.savez("data/b/0.npz", **EVENTS | {"p": np.take(codes, EVENTS["p"])})
+    with pytest.raises(InputError, match="OFF as 0 and ON as 1"):
+        load()
+
+
+def write_arrays(save):
+    for name in ("a/0", "a/1", "b/0"):
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        save(f"data/{name}")
+
+
+@pytest.mark.parametrize(
+    "save",
+    [lambda path: np.savez(path, frames=counted()), lambda path: np.save(path, counted())],
+    ids=["npz", "npy"],
+)
+def test_files_of_frames_are_read_as_they_are(save):
+    write_arrays(save)
+    assert np.array_equal(load().train.pixels, [counted()] * 3)
+    np.save("data/b/1.npy", np.repeat(counted(), 2, axis=0) / 2)
+    with pytest.raises(InputError, match=r"1\.npy has the shape .*data\.time_bins"):
+        load()
+    assert np.array_equal(load(time_bins=4).train.pixels, [counted()] * 4)
+    np.savez("data/b/2.npz", **EVENTS)
+    with pytest.raises(InputError, match="another kind of recording"):
+        load(time_bins=4)
+
+
+def test_spikes_of_sound_are_a_time_series():
+    write_arrays(lambda path: np.savez(path, t=T, x=EVENTS["x"]))
+    dataset = load(time_bins=4)
+    assert np.array_equal(dataset.train.pixels, [counted().sum((1, 2))] * 3)
+    assert dataset.remarks.settled == {"data.sensor_size": 8}
+    assert load(sensor_size=20).train.sample_shape == (10, 20)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
+from fedsys.data.alarm_class import alarm_in
 from fedsys.data.arrays import from_arrays, lone_npz, read_npz
 from fedsys.data.axes import order_for
 from fedsys.data.cards import card
@@ -78,7 +79,7 @@ class Data(Settings):
     path: Path | None = None
     """A file or folder in a layout that the card names. Without it, the data is downloaded."""
     classes: ClassNames | None = None
-    """The classes, in the order of their labels. By default those that the data has, sorted."""
+    """The classes, in the order of their labels. By default the data's, sorted, an alarm last."""
     image_size: int | None = Field(None, ge=MIN_SIDE, le=1024)
     """The side to which images are resized. By default the card's."""
     validation: float = Field(0.0, ge=0, lt=1)
@@ -178,6 +179,8 @@ class Data(Settings):
         request = self._request(remarks)
         train, test, classes = self._read(request)
         classes = self._checked_classes(classes, np.concatenate([train.labels, test.labels]))
+        if not self.class_names and self.reader_version > 2 and alarm_in(classes) == 0:
+            train, test, classes = _flipped(train), _flipped(test), classes[::-1]
         self._check_samples(train, test)
         if unseen := self._setting("test_owners"):
             train, test = _with_unseen(train, test, unseen)
@@ -293,6 +296,13 @@ class Data(Settings):
                 "a folder or a label in a table for each. Check data.path, or set data.classes."
             )
         return classes
+
+
+def _flipped(images: Images) -> Images:
+    """With its two classes the other way round."""
+    return Images(images.stored, 1 - images.labels, images.tracks).tagged(
+        images.owners, images.keys
+    )
 
 
 def _with_unseen(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[Images, Images]:

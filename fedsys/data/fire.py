@@ -67,6 +67,9 @@ def _fires(labels: Iterable[str], request: Request) -> set[str]:
         fires = {name for name in meanings if same(name) in released.FIRE_FOLDERS}
     others = [name for name in meanings if name not in fires]
     _doubt([name for name in others if meanings[name] in (Meaning.FIRE, Meaning.UNCLEAR)], request)
+    if request.version > 2 and not fires and Meaning.NO_FIRE in meanings.values():
+        # What lies beside no_fire/, with no fire/, may be the fires in words of the user's own.
+        _doubt([name for name in others if meanings[name] is Meaning.OTHER], request)
     request.remarks.notes.append(f"Read as no_fire: {some(others, 12) or 'nothing'}.")
     return fires
 

@@ -11,10 +11,12 @@ from fedsys.config.files import FlatConfig, read_yaml, to_layer
 from fedsys.config.resolution import changed
 from fedsys.config.task import task_of
 from fedsys.data import Dataset
+from fedsys.data.alarm_class import alarm_in
 from fedsys.data.dataset import remarks_on
 from fedsys.data.description import description
 from fedsys.data.reading import VERSION
 from fedsys.errors import InputError
+from fedsys.evaluation.alarms import FALSE_ALARMS
 from fedsys.models import Task
 from fedsys.runs.folder import RunFolder
 from fedsys.terminal import printable
@@ -72,6 +74,7 @@ def warn_about(dataset: Dataset, reasons: int | None = None) -> None:
 def fitted(experiment: Experiment, dataset: Dataset) -> Experiment:
     """With the settings that the data leaves no choice in, and those that its reader chose."""
     _refuse_one_class(experiment, dataset)
+    _refuse_unclear_alarm(experiment, dataset.classes)
     forced = _for_time(experiment, task_of(dataset))
     if forced and changed(experiment, forced) != experiment:
         steps = forced["model.steps"]
@@ -120,6 +123,22 @@ def _refuse_one_class(experiment: Experiment, dataset: Dataset) -> None:
         raise InputError(
             f"Every training sample is of the class {dataset.classes[labels[0]]}, so there is "
             f"nothing to learn. {remedy}"
+        )
+
+
+def _refuse_unclear_alarm(experiment: Experiment, classes: tuple[str, ...]) -> None:
+    if len(classes) != 2 or not experiment.data.validation or experiment.data.reader_version < 3:
+        return
+    first, second = classes
+    if alarm_in(classes) == 0:
+        raise InputError(
+            f"The alarm would be raised for {second}, as that is the second of data.classes. To "
+            f"raise it for {first}, set data.classes=[{second},{first}]."
+        )
+    if not experiment.has_alarm(classes) and experiment.eval.false_alarms != FALSE_ALARMS:
+        raise InputError(
+            f"eval.false_alarms needs an alarm, and that could be {first} or {second}. List it "
+            f"last in data.classes, as in data.classes=[{first},{second}]."
         )
 
 

@@ -223,7 +223,7 @@ def test_a_device_whose_data_is_in_doubt_sits_out_and_the_operator_hears(
 
     if doubt == "warning":
         monkeypatch.setattr(Data, "load", doubting)
-    for picture in sorted(tmp_path.glob("b-1/data/red/*"))[: 8 * (doubt == "unreadable")]:
+    for picture in sorted(tmp_path.glob("b-1/data/*/*"))[::3][: 8 * (doubt == "unreadable")]:
         picture.write_bytes(b"")
     (tmp_path / "c-2/data/blue/secret.png").write_bytes(b"")
     assert site.run("rounds=1 deploy.timeout=3600")[0]["samples"] == 66 - 24
@@ -233,6 +233,25 @@ def test_a_device_whose_data_is_in_doubt_sits_out_and_the_operator_hears(
         assert "Warning: c has skipped 1 file(s)" in told
     assert "secret" not in told
     assert model_bytes(site.models("b") / "latest") == model_bytes(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("data", "folder", "trains"),
+    [
+        ("fire", "fires", True),
+        ("fire", "hot", False),
+        ("folder data.classes=[no_fire,fire]", "fires", False),
+    ],
+)
+def test_a_devices_fires_are_never_trained_as_no_fire(tmp_path, data, folder, trains):
+    site, red, green = Site(tmp_path), (200, 0, 0), (0, 200, 0)
+    for name, fires in {"a": "fire", "b": "fire", "c": folder}.items():
+        site.add(name, 10, {fires: red, "no_fire": green})
+    base = f"data.name={data} data.image_size=12 model.name=cnn model.width=0.25"
+    (row,) = site.run("rounds=1", base=base)
+    quiet, fires = np.sum(row["confusion"], 1)
+    assert (row["scored_by"], quiet > 0, fires >= row["scored_by"]) == (2 + trains, True, True)
+    assert ("Warning: c cannot take part" in (tmp_path / "run/run.log").read_text()) != trains
 
 
 @pytest.mark.slow

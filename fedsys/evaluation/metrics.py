@@ -39,8 +39,8 @@ def from_confusion(confusion: np.ndarray) -> dict[str, Any]:
     }
 
 
-def describe(metrics: dict[str, Any], classes: Sequence[str] = ()) -> str:
-    """The metrics that a person wants to read first."""
+def describe(metrics: dict[str, Any], classes: Sequence[str] = (), as_paper: bool = False) -> str:
+    """The metrics that a person wants to read first; `as_paper`, with the first paper's energy."""
     lines = [", ".join([*(f"{n} {metrics[n]:.2%}" for n in RATES), f"loss {metrics['loss']:.4f}"])]
     if len(classes) == 2:
         lines.append(
@@ -73,10 +73,10 @@ def describe(metrics: dict[str, Any], classes: Sequence[str] = ()) -> str:
         lines.append(
             f"Estimated energy per image, in full: {metrics['full_energy_uj/int']:.3g} µJ."
         )
-    if "energy_uj/snn_int" in metrics:
+    if as_paper and "energy_uj/snn_int" in metrics:
         snn, cnn = metrics["energy_uj/snn_int"], metrics["energy_uj/cnn_int"]
         lines.append(
-            f"By the spiking paper's simpler count: {snn:.3g} µJ, against {cnn:.3g} µJ for a CNN."
+            f"By the paper's count, which flatters spikes: {snn:.3g} µJ, and a CNN's {cnn:.3g} µJ."
         )
     return "\n".join(lines)
 

@@ -18,6 +18,10 @@ from fedsys.spiking import NormLIF
 from fedsys.spiking.energy import COSTS, Costs
 
 Synapses = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
+UNCOUNTED: tuple[type[nn.Module], ...] = (nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention)
+UNCOUNTED += (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+UNCOUNTED += (nn.Bilinear, torch.jit.ScriptModule)
+"""Their work is not seen, so a network with one gets no count rather than a low one."""
 
 
 class Operations(NamedTuple):

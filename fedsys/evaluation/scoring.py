@@ -18,7 +18,7 @@ from fedsys.evaluation.clients import by_owner
 from fedsys.evaluation.links import Link
 from fedsys.evaluation.logits import logits_of, outputs_of, without_channel
 from fedsys.evaluation.metrics import classification
-from fedsys.evaluation.operations import effective_operations
+from fedsys.evaluation.operations import UNCOUNTED, effective_operations
 from fedsys.models.semantic import SemanticNet
 from fedsys.settings import Settings, Share
 from fedsys.spiking import energy
@@ -106,6 +106,8 @@ def judge(logits: Tensor, images: Images) -> dict[str, Any]:
 
 def energy_metrics(model: nn.Module, images: Images) -> dict[str, float]:
     """The operations and the energy per image in µJ, on images spread evenly over the set."""
+    if any(isinstance(layer, UNCOUNTED) for layer in model.modules()):
+        return {}
     inputs, _ = images.subsampled(ENERGY_IMAGES).tensors(next(model.eval().parameters()).device)
     try:
         metrics = effective_operations(model, inputs).metrics()

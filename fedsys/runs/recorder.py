@@ -75,13 +75,17 @@ class Recorder:
         sync(self.board.path)
         return self.board.path.stat().st_size
 
-    def finish(self, split: str, about: dict[str, Any]) -> None:
+    def finish(self, split: str, about: dict[str, Any], as_paper: bool = False) -> None:
         rows = self.folder.rounds()
         whole = (name for name in TOTALS if all(name in row for row in rows))
-        totals = {name: sum(row[name] for row in rows) for name in whole}
+        totals = {
+            name: sum(row[name] for row in rows) for name in whole if len(rows) == self.rounds
+        }
         self.folder.save_summary({"split": split, "metrics": rows[-1], "totals": totals} | about)
         classes = about["classes"]
-        scores = describe(rows[-1], classes) if "loss" in rows[-1] else "no device sent a score"
+        scores = "no device sent a score"
+        if "loss" in rows[-1]:
+            scores = describe(rows[-1], classes, as_paper)
         count = sum(map(sum, rows[-1].get("confusion", ())))
         log.info("On %s %s images: %s", f"{count:,}", split, scores)
         answer = lone_answer(rows[-1])

@@ -5,6 +5,7 @@ accumulates. `fedsys.evaluation.operations` has the full one.
 """
 
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -23,6 +24,12 @@ class Costs(NamedTuple):
 
 
 COSTS = {"int": Costs(3.2, 0.1), "float": Costs(4.6, 0.9)}
+PAPERS_SETTINGS = {"data.name": "belgiumts", "model.name": "spiking-cnn", "encoder.name": "nrfe"}
+
+
+def reproduces_paper(config: Mapping[str, Any]) -> bool:
+    """Only then is this estimate shown, as it flatters spikes. It is always recorded."""
+    return all(config.get(key) == value for key, value in PAPERS_SETTINGS.items())
 
 
 class Activity(NamedTuple):

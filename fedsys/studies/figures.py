@@ -9,6 +9,7 @@ from PIL import Image
 
 from fedsys.evaluation.clients import client_accuracies
 from fedsys.evaluation.metrics import RATES
+from fedsys.spiking.energy import COSTS
 from fedsys.studies import charts
 from fedsys.studies.attack_grid import attack_grid
 from fedsys.studies.charts import ReportFigure
@@ -85,14 +86,34 @@ def retention(groups: Groups) -> Iterator[ReportFigure]:
 
 
 def energy(groups: Groups) -> Iterator[ReportFigure]:
+    """The full count, of spiking networks and of any conventional ones beside them."""
+    multiplying, accumulating = COSTS["int"]
+    prices = {
+        "accumulates": accumulating,
+        "multiply_accumulates": multiplying,
+        "neuron_updates": multiplying,
+    }
+    counts = {group.label: group.averaged("operations", _last) for group in groups}
+    if any(own.get("neuron_updates") for own in counts.values()):
+        series = {
+            label: {n.replace("_", " "): own[n] * price / 1e6 for n, price in prices.items()}
+            for label, own in counts.items()
+            if own
+        }
+        caption = "The last round's, by the full count of operations at integer costs."
+        yield from _bars("energy", "Energy by operation", caption, series, "", "µJ per image")
+
+
+def papers_energy(groups: Groups) -> Iterator[ReportFigure]:
     series: dict[str, dict[str, float]] = {}
     for group in groups:
-        if spiking := group.averaged("snn_energy_uj", _last):
+        if group.reproduces_paper and (spiking := group.averaged("snn_energy_uj", _last)):
             twin = group.averaged("cnn_energy_uj", _last)
             series |= {} if twin in series.values() else {f"{group.label}, as a CNN": twin}
             series[group.label] = spiking
-    caption = "Estimated from operation counts and spike rates, at integer costs."
-    yield from _bars("energy", "Energy by layer", caption, series, "", "µJ per image", log_y=True)
+    caption = "By the paper's count, at integer costs. It leaves out the neurons, and so is low."
+    title = "Energy by layer"
+    yield from _bars("energy-by-layer", title, caption, series, "", "µJ per image", log_y=True)
 
 
 def accuracy_by_energy(groups: Groups) -> Iterator[ReportFigure]:
@@ -153,7 +174,7 @@ def details(groups: Groups) -> Iterator[ReportFigure]:
 
 FIGURES: tuple[Callable[[Groups], Iterator[ReportFigure]], ...]
 FIGURES = (attack_grid, curves, clients, by_setting, retention, energy)
-FIGURES += (accuracy_by_energy, links, semantic, details)
+FIGURES += (papers_energy, accuracy_by_energy, links, semantic, details)
 
 
 def _curve(group: Group, x: str, metric: str) -> charts.Series:

@@ -12,6 +12,7 @@ from fedsys.config.files import FlatConfig, read_yaml, to_layer
 from fedsys.errors import InputError
 from fedsys.runs.folder import RunFolder, read_versioned
 from fedsys.runtime.resume import HARMLESS
+from fedsys.spiking.energy import reproduces_paper
 from fedsys.studies.labels import label_of, told_apart
 from fedsys.terminal import printable
 
@@ -72,6 +73,11 @@ class Group:
     def diverged(self) -> bool:
         """Whether the model turned NaN with any seed. No accuracy is worse."""
         return any((run.folder.path / DIVERGED).exists() for run in self.runs if not run.summary)
+
+    @property
+    def reproduces_paper(self) -> bool:
+        """The first paper, whose count of the energy is shown for such runs alone."""
+        return any(reproduces_paper(run.config) for run in self.runs)
 
     @property
     def finals(self) -> list[dict[str, Any]]:

@@ -12,7 +12,7 @@ from tensorboard.plugins.hparams import summary_v2 as hparams
 from fedsys.files import write_atomically
 from fedsys.runs.board import Board
 from fedsys.studies.labels import differing, typed
-from fedsys.studies.results import Group
+from fedsys.studies.results import Group, Spread
 
 Table = list[list[str]]
 """The head, and then the rows."""
@@ -50,16 +50,21 @@ COMPARED = [*BRIEF, "full_energy_uj/int", "recall_at_1pct_false_alarms"]
 
 
 def table(groups: Sequence[Group], metrics: Sequence[str]) -> Table:
-    shown = [metric for metric in metrics if any(group.final(metric) for group in groups)]
+    shown = [metric for metric in metrics if any(_shown(group, metric) for group in groups)]
     rows = [["Setting", "Seeds", *(COLUMNS[metric].title for metric in shown)]]
     for group in groups:
         done = len(group.finished)
         row = [group.label, str(done) if done == group.planned else f"{done} of {group.planned}"]
         for metric in shown:
-            found = group.final(metric)
+            found = _shown(group, metric)
             row.append(found.text(*COLUMNS[metric][1:]) if found else "-")
         rows.append(row)
     return rows
+
+
+def _shown(group: Group, metric: str) -> Spread | None:
+    hidden = metric.startswith("energy_uj/") and not group.reproduces_paper
+    return None if hidden else group.final(metric)
 
 
 def as_text(groups: Sequence[Group]) -> str:

@@ -11,8 +11,11 @@ import pytest
 from runs import TINY, read_metrics
 
 import fedsys
+from fedsys.config.files import flatten
+from fedsys.config.resolution import resolve
 from fedsys.studies import figures
 from fedsys.studies.results import read_all
+from fedsys.studies.tables import COLUMNS, table
 
 ALWAYS = {"accuracy", "loss", "bytes", "delay", "time", "confusion-1", "classes-1"}
 
@@ -110,3 +113,18 @@ def test_names_stay_text_and_an_unfinished_run_is_called_so():
 def test_a_folder_without_runs_is_named(cli):
     code, _, err = cli("report", "nowhere")
     assert (code, "nowhere holds no run" in err) == (2, True)
+
+
+def test_the_papers_count_of_the_energy_is_shown_only_for_the_papers_settings(capsys):
+    own = run("snn", {})
+    assert "paper's count" not in capsys.readouterr().out
+    (group,) = read_all([own.path])
+    (bars,) = figures.energy([group])
+    drawn = sum(bar.get_height() for bar in bars.figure.axes[0].patches)
+    assert drawn == pytest.approx(own.metrics["full_energy_uj/int"])
+    assert not list(figures.papers_energy([group]))
+    assert "paper's count" not in str(table([group], list(COLUMNS)))
+
+    group.runs[0].config |= flatten(resolve("traffic-signs").as_config())
+    assert list(figures.papers_energy([group]))
+    assert "paper's count" in str(table([group], list(COLUMNS)))

@@ -133,7 +133,7 @@ class Sparse(CollusiveAttack):
     name: Literal["sparse"] = "sparse"
     share: PositiveShare = 0.01
     """The share of the weights that get the large shift: those that vary most at first."""
-    z: float = Field(5.0, ge=0)
+    z: float = Field(5.0, ge=0, le=1e30)
     """The large shift, in standard deviations."""
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import copy
 from typing import TYPE_CHECKING, TypeVar
+from zlib import crc32
 
 import torch
 from torch import Tensor
@@ -84,3 +85,19 @@ def prefixed(prefix: str, state: Mapping[str, Tensor]) -> State:
 def snapshot(state: Mapping[str, Tensor], device: torch.device) -> State:
     """Copies on `device`, which later changes to the originals do not reach."""
     return {name: tensor.detach().to(device, copy=True) for name, tensor in state.items()}
+
+
+def checksum(state: Mapping[str, Tensor], beside: str = "") -> int:
+    """A CRC-32 of the tensors' names, types, shapes and values, and of a text `beside` them."""
+    total = crc32(beside.encode())
+    for name, tensor in sorted(state.items()):
+        total = crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), total)
+        total = crc32(bytes_of(tensor).numpy(force=True).data, total)
+    return total
+
+
+def bytes_of(tensor: Tensor) -> Tensor:
+    """Its bytes in a row. Unlike its values, they equal themselves where it holds NaN."""
+    row = tensor.detach().flatten()
+    row = row if row.stride() == (1,) else row.clone(memory_format=torch.contiguous_format)
+    return row.view(torch.uint8)

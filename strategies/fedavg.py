@@ -15,6 +15,7 @@ from fedsys.aggregation import Aggregator, Mean
 from fedsys.round.aggregating import aggregate
 from fedsys.round.closing import accept, training_metrics
 from fedsys.round.decoding import decode
+from fedsys.round.defence import check_defence
 from fedsys.round.opening import open_round
 from fedsys.round.optimizer import ServerOptimizer, ServerSGD
 from fedsys.round.server import Method, Server
@@ -38,8 +39,8 @@ class FedAvgSNN(FedAvg, Method):
     `aggregator` replaces the weighted mean, and `codec` has the clients compress their updates.
     `clients` numbers the nodes, whose ids Flower draws at random: with it, a seed repeats a run.
     `max_examples` is the most that a client may claim to hold. With fewer than `min_replies`
-    usable replies, the model stays as it was. The options may also name a `server_optimizer`, and
-    an `algorithm` for fedsys's own clients.
+    usable replies, or too few for a robust rule, the model stays as it was. The options may also
+    name a `server_optimizer`, and an `algorithm` for fedsys's own clients.
 
     fedsys's loop uses it only as a `Method`. The rest is for Flower's loop, which opens and closes
     a round in two calls, so that the round and the state have to wait here in between.
@@ -85,26 +86,20 @@ class FedAvgSNN(FedAvg, Method):
             Limits(self.max_examples, examples_key=self.weighted_by_key),
         )
 
-    def caveats(self) -> Iterator[str]:
-        if self.codec and self.codec.sparse and self.aggregator.by_coordinate:
-            yield (
-                f"{self.aggregator.name} works coordinate by coordinate, and most of "
-                f"{self.codec.name}'s are zero, so most of its result will be. "
-                "With strategy.name=ef21 it gets dense updates."
-            )
-
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        if not self.asked:
-            for caveat in self.caveats():
-                log.warning("Warning: %s", caveat)
+        first = not self.asked
         self.asked = self.sample(server_round, grid)
         self._size = len(self.clients or list(grid.get_node_ids()))
         clients = sorted(map(self.client, self.asked))
         state = ServerState(server_round - 1, from_record(arrays), self.tensors)
         self._round = open_round(self.server(self._size), state, clients)
         self.tensors = dict(self._round.tensors)
+        if first:
+            check_defence(self.aggregator, len(clients), self.codec, self.model)
+            for caveat in self.caveats():
+                log.info("%s", caveat)
 
         messages = []
         for node in self.asked:
@@ -120,7 +115,7 @@ class FedAvgSNN(FedAvg, Method):
         arrivals = [(self.client(reply.metadata.src_node_id), reply) for reply in replies]
         arrivals.sort(key=lambda arrival: arrival[0])
         updates, metrics = accept(self._round, list(self._decoded(arrivals)))
-        if len(updates) < self.min_replies:
+        if len(updates) < max(self.min_replies, self.aggregator.fewest_replies()):
             return None, MetricRecord({**metrics, **self.report(updates)})
 
         step = aggregate(self.server(self._size), self._round, updates, self.tensors)

@@ -35,9 +35,8 @@ class FTTQ(FedAvgSNN):
         self.validate = validate
 
     def caveats(self) -> Iterator[str]:
-        yield from super().caveats()
         if self.validate is None:
-            yield "with no data.validation, FTTQ never falls back to float weights."
+            yield "With no data.validation, FTTQ never falls back to float weights."
 
     def downloads(self, round: Round, tensors: State) -> dict[int, State]:
         coded = steps_in(tensors)  # the global weights as they were coded, unless they are float

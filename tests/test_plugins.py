@@ -179,12 +179,16 @@ def test_a_file_that_one_of_our_packages_hides_is_named():
         run({"attack.name": "attacks:Lazy"})
 
 
-def test_a_run_whose_part_has_been_edited_says_so(capsys):
+def test_a_run_whose_part_has_been_edited_goes_on_only_if_that_is_allowed():
     overrides = TINY | {"attack.name": "mine:Lazy"}
-    for edit, warned in [("", False), ("", False), ("# edited", True)]:
-        Path("mine.py").write_text(OWN + edit)
+    for _ in range(2):
+        Path("mine.py").write_text(OWN)
         run(overrides, out="run", resume=True)
-        assert ("mine:Lazy, or its module, has been edited" in capsys.readouterr().out) == warned
+    Path("mine.py").write_text(OWN + "# edited")
+    with pytest.raises(fedsys.InputError, match="mine:Lazy, or its module, has been edited"):
+        run(overrides, out="run", resume=True)
+    allowed = overrides | {"checkpoint.allow_edits": True, "rounds": 3}
+    assert run(allowed, out="run", resume=True).metrics["round"] == 3
 
 
 def test_a_model_loads_without_the_attack_that_it_was_trained_under():

@@ -101,8 +101,8 @@ def test_a_class_from_a_notebook_runs_sweeps_and_can_be_defined_anew(monkeypatch
     assert "stays in this process" in capsys.readouterr().out
 
     exec(CELL.format(0.5), vars(notebook))
-    run({"algorithm.name": "__main__:Scaled"}, out="first", resume=True)
-    assert "has been edited" in capsys.readouterr().out
+    with pytest.raises(fedsys.InputError, match="has been edited"):
+        run({"algorithm.name": "__main__:Scaled"}, out="first", resume=True)
     Path("study.yaml").write_text(
         "extends: quickstart\nseeds: [0, 1]\n"
         "grid: {algorithm.name: [plain, '__main__:Scaled'], train.lr: [0.1]}"

@@ -14,6 +14,9 @@ from fedsys.errors import InputError
 from fedsys.settings import whole_share
 from fedsys.state import Part
 
+MAJORITY = 3
+"""The fewest updates among which the honest ones can outnumber an attacker."""
+
 
 class Inputs(NamedTuple):
     updates: Tensor
@@ -53,7 +56,7 @@ class Aggregator(Part):
     counts_attackers: ClassVar[bool] = False
     """Whether the rule reads `inputs.malicious`. Only then may a config set `assumed`."""
     by_coordinate: ClassVar[bool] = False
-    """Whether it treats each coordinate by itself, so that a run warns of sparse updates."""
+    """Whether it treats each coordinate by itself, so that a run refuses sparse updates."""
 
     def __call__(
         self,
@@ -62,7 +65,7 @@ class Aggregator(Part):
         previous: Tensor | None = None,
         records: Tensor | None = None,
     ) -> Aggregate:
-        malicious = whole_share(self.assumed, len(updates))
+        malicious = self.attackers_among(len(updates))
         if self.before == "clip":
             updates = rules.clip_norms(updates, self.clip_norm)
         if "arc" in self.before:
@@ -83,6 +86,18 @@ class Aggregator(Part):
     def statistics(self, rows: Tensor, examples: Tensor) -> Tensor:
         """Normalisation statistics are no way around a robust rule: they get the median."""
         return rules.median(rows)
+
+    def attackers_among(self, replies: int) -> int:
+        """f. A share that rounded down to nobody would leave the mean, under a robust name."""
+        return max(
+            whole_share(self.assumed, replies), int(self.assumed > 0 and replies >= MAJORITY)
+        )
+
+    def fewest_replies(self) -> int:
+        """With fewer the rule could tell no attacker, so the round leaves the model as it was."""
+        compares = self.by_coordinate or self.counts_attackers
+        fixed_clip = self.before == "clip" and self.clip_norm
+        return MAJORITY if compares or not (self.before == "none" or fixed_clip) else 1
 
     def check(self, clients: int) -> None:
         """Raises InputError if the rule cannot work with so many clients in a round."""
@@ -142,27 +157,25 @@ class TrimmedMean(Aggregator):
     counts_attackers = by_coordinate = True
 
     def combine(self, inputs: Inputs) -> Aggregate:
-        # A share that rounds down to none would leave the plain mean, under a robust name.
-        least = int(self.assumed > 0 and len(inputs.updates) > 2)
-        return Aggregate(rules.trimmed_mean(inputs.updates, max(inputs.malicious, least)))
+        return Aggregate(rules.trimmed_mean(inputs.updates, inputs.malicious))
 
 
 class Selecting(Aggregator):
     counts_attackers = True
 
     def best(self, inputs: Inputs, keep: int) -> Aggregate:
-        # Dropped replies can leave fewer than 2f + 3. The round goes on, with the f that fits.
+        # Dropped replies can leave fewer than 2f + 3. The scores then take the f that fits.
         malicious = min(inputs.malicious, max(0, (len(inputs.updates) - 3) // 2))
         selected = sorted(rules.krum_ranking(inputs.updates, malicious)[:keep].tolist())
         return Aggregate(rules.mean(inputs.updates[selected]), selected)
 
     def check(self, clients: int) -> None:
-        malicious = whole_share(self.assumed, clients)
+        malicious = self.attackers_among(max(clients, MAJORITY))
         if clients < 2 * malicious + 3:
             raise InputError(
                 f"{self.name} needs 2f + 3 = {2 * malicious + 3} clients in a round for f = "
-                f"{malicious}, and has {clients}. Raise partition.clients or strategy.fraction, "
-                "or lower aggregator.assumed."
+                f"{malicious}, and has {clients}. Raise partition.clients or strategy.fraction"
+                + (", or lower aggregator.assumed." if malicious > 1 else ".")
             )
 
 
@@ -183,12 +196,18 @@ class MultiKrum(Selecting):
     """How many are kept. By default n - f."""
 
     def combine(self, inputs: Inputs) -> Aggregate:
-        return self.best(inputs, self.keep or len(inputs.updates) - inputs.malicious)
+        replies = len(inputs.updates)
+        # Dropped replies can leave no more than `keep`, and to keep all is the plain mean.
+        if self.keep and self.keep < replies:
+            return self.best(inputs, self.keep)
+        return self.best(inputs, replies - inputs.malicious)
 
     def check(self, clients: int) -> None:
         super().check(clients)
-        if (self.keep or 0) > clients:
-            raise InputError(f"aggregator.keep is over the {clients} clients of a round. Lower it.")
+        if (self.keep or 0) >= clients:
+            raise InputError(
+                f"aggregator.keep leaves out none of the {clients} clients of a round. Lower it."
+            )
 
 
 class GeometricMedian(Aggregator):
@@ -198,6 +217,9 @@ class GeometricMedian(Aggregator):
 
     def combine(self, inputs: Inputs) -> Aggregate:
         return Aggregate(rules.geometric_median(inputs.updates))
+
+    def fewest_replies(self) -> int:
+        return MAJORITY
 
 
 class CenteredClipping(Aggregator):
@@ -213,6 +235,9 @@ class CenteredClipping(Aggregator):
         updates = inputs.updates
         centre = inputs.previous
         return Aggregate(rules.centered_clipping(updates, centre, self.radius, self.iterations))
+
+    def fewest_replies(self) -> int:
+        return super().fewest_replies() if self.radius else MAJORITY
 
 
 class LASA(Aggregator):
@@ -231,6 +256,9 @@ class LASA(Aggregator):
         sizes = layout.sizes if layout else inputs.updates.shape[1:]
         radii = self.length_radius, self.sign_radius
         return Aggregate(lasa(inputs.updates, sizes, self.sparsity, *radii))
+
+    def fewest_replies(self) -> int:
+        return MAJORITY
 
 
 class Screening(Aggregator):

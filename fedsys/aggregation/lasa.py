@@ -23,8 +23,10 @@ def lasa(
     for layer in sparse.split(list(sizes), 1):
         lengths = torch.linalg.vector_norm(layer, dim=1, dtype=torch.float64)
         purity = (layer > 0).sum(1).double() / layer.count_nonzero(1).clamp_min(1)
-        kept = (_z_scores(lengths) <= length_radius) & (_z_scores(purity) <= sign_radius)
-        steps.append(mean(layer, kept.to(layer) if kept.any() else None))
+        oddness = torch.maximum(_z_scores(lengths) / length_radius, _z_scores(purity) / sign_radius)
+        # If all are odd, the least odd is kept. To keep all would be the plain mean.
+        kept = oddness <= oddness.min().clamp_min(1)
+        steps.append(mean(layer, kept.to(layer)))
     return torch.cat(steps)
 
 

@@ -23,8 +23,9 @@ from fedsys.evaluation.extra import Metric, NoMetric
 from fedsys.evaluation.scoring import Evaluation
 from fedsys.hardware import gpu_count, pick_device
 from fedsys.models import Model, Task
-from fedsys.models.adapter import adapt
+from fedsys.models.adapter import adapt, initialise, naming_faults
 from fedsys.models.isolation import seeded_globals
+from fedsys.models.trial import try_out
 from fedsys.plugins import digest, is_local, is_own
 from fedsys.quota import cores, gpu_share
 from fedsys.round import ServerOptimizer
@@ -35,6 +36,7 @@ from fedsys.spiking.encoders import Encoder
 from fedsys.state import State
 from fedsys.training import Algorithm
 from fedsys.training.settings import Training
+from fedsys.updates.layout import Roles
 from strategies.settings import StrategySettings
 
 
@@ -133,10 +135,17 @@ class Experiment(Settings):
             task.side, task.channels, self.train.batch_size, epochs
         )
         with seeded_globals(self.seed, "weights"):
-            network = self.model.build(task, encoder)
-            if is_own(self.model.name):
-                adapt(network, task)
-        return network
+            if not is_own(self.model.name):
+                return self.model.build(task, encoder)
+            with naming_faults(f"{self.model.name}.build"):
+                network = self.model.build(task, encoder)
+            return adapt(network, task)
+
+    def roles(self, task: Task) -> Roles:
+        """Those of a user's network, from a trial. All of ours travels, and needs none."""
+        if not is_own(self.model.name):
+            return {}
+        return try_out(self.network(task), task, self.model.changing)
 
     def initial_state(self, dataset: Dataset) -> State:
         """The weights of round 1: random, pretrained, or an earlier run's."""
@@ -144,7 +153,7 @@ class Experiment(Settings):
         network = self.network(task)
         if self.model.init is None:
             with seeded_globals(self.seed, "initialise"):
-                self.model.initialise(network)
+                initialise(self.model, network)
             return dict(network.state_dict())
         state = network.state_dict()
         earlier, about = RunFolder(self.model.init).load_model()

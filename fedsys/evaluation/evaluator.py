@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -22,6 +22,7 @@ from fedsys.evaluation.triggers import Stamp, trigger_sheet
 from fedsys.models import Task
 from fedsys.models.semantic import SemanticNet
 from fedsys.state import State, bound
+from fedsys.updates.sharing import Sharing
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Evaluator:
     pool: Executor
     on_devices: Callable[[State], dict[str, Any]]
     """Scores a model for a server that has no test images."""
+    sharing: Sharing = field(default_factory=Sharing)
     owners: Sequence[str] = ()
     """The owner that each client is, if the clients are the data's owners."""
     has_alarm: bool = False
@@ -50,7 +52,7 @@ class Evaluator:
         """Round `number`'s metrics with the model's scores, and the server's tensors after it."""
         if not self.dataset.test:
             return metrics | self.on_devices(model), tensors
-        self.model.load_state_dict(model)
+        self.sharing.load(self.model, model)
         logits = logits_of(self.model, self.settings.images(self.dataset), self.pool)
         metrics = metrics | self.settings(
             self.model, self.dataset, self.pool, logits, self.owners, has_alarm=self.has_alarm
@@ -93,7 +95,7 @@ class Evaluator:
         return {"trigger": trigger_sheet(self.settings.images(self.dataset), stamp)}
 
     def validation_accuracy(self, model: State) -> float:
-        self.model.load_state_dict(model)
+        self.sharing.load(self.model, model)
         return score(self.model, self.dataset.validation, self.pool)["accuracy"]
 
     @torch.no_grad()

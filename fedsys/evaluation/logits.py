@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from fedsys.data import Images
 from fedsys.evaluation.triggers import Stamp
+from fedsys.models.adapter import writes_to_itself
 from fedsys.models.isolation import isolated
 from fedsys.models.semantic import SemanticNet
-from fedsys.spiking.neuron import keeps_potentials
 
 BATCH = 32
 
@@ -42,6 +42,6 @@ def outputs_of(
             return forward(inputs).cpu()
 
     starts = range(0, len(images), BATCH)
-    if keeps_potentials(model):  # which threads cannot share
+    if writes_to_itself(model):
         return torch.cat([pool.submit(outputs_from, start).result() for start in starts])
     return torch.cat(list(pool.map(outputs_from, starts)))

@@ -33,16 +33,18 @@ class Task(NamedTuple):
 
 
 class Model(Settings):
-    """Builds a network with `forward(images, generator=None)`.
+    """Builds a network from B x C x H x W images in [0, 1] to B x classes logits.
 
-    Images are B x C x H x W in [0, 1]. Whatever the network draws at random, it draws from
-    `Noise(images, self.training, generator)`.
+    If its `forward` has an argument named `generator`, that gets a seeded `torch.Generator` in
+    training, as `Noise(images, self.training, generator)` takes it.
     """
 
     name: str
     init: Path | None = None
     """A finished run to start from. If its classes differ, the last layer starts afresh."""
     kind: ClassVar[Kind] = "conventional"
+    changing: ClassVar[tuple[str, ...]] = ()
+    """Patterns for the names of buffers that change too seldom for a few trial steps to show it."""
 
     @abstractmethod
     def build(self, task: Task, encoder: Encoder | None = None) -> nn.Module:

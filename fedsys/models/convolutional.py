@@ -94,9 +94,9 @@ class Spiking(Convolutional):
     """T, the number of time steps."""
     leak: float = Field(0.9, gt=0, lt=1)
     """λ, the share of its potential that a neuron keeps from step to step."""
-    threshold: float = Field(1.0, gt=0)
+    threshold: float = Field(1.0, gt=0, le=1e30)
     """θ, the potential at which a neuron fires."""
-    alpha: float = Field(0.3, gt=0)
+    alpha: float = Field(0.3, gt=0, le=1e30)
     """α, the height of the surrogate gradient."""
     norm: Norm = "bntt"
     """Normalise each time step by itself (BNTT), or all steps together (tdBN)."""

@@ -23,8 +23,8 @@ from fedsys.randomness import seed_of
 
 _turn = RLock()
 _within: ContextVar[nn.Module | None] = ContextVar("isolated", default=None)
-_independent: WeakKeyDictionary[nn.Module, set[bool]] = WeakKeyDictionary()
-"""For each network, the values of `training` in which it has been seen to need no turn."""
+_independent: WeakKeyDictionary[nn.Module, set[tuple[bool, bool]]] = WeakKeyDictionary()
+"""For each network, the modes in which it has been seen to need no turn."""
 
 
 @contextmanager
@@ -41,17 +41,23 @@ def isolated(network: nn.Module, images: int, *key: int | str) -> Iterator[None]
         _within.reset(outer)
 
 
+def expect_draws(network: nn.Module) -> None:
+    """Forget that its passes have drawn nothing, as a plug-in may have changed what they do."""
+    _independent.pop(network, None)
+
+
 @contextmanager
 def _seeded_if_need_be(network: nn.Module, key: tuple[int | str, ...]) -> Iterator[None]:
     independent = _independent.setdefault(network, set())
-    if network.training in independent:
+    mode = network.training, torch.is_grad_enabled()
+    if mode in independent:
         yield
         return
     with seeded_globals(*key):
         before = _fingerprint()
         yield
-        if _fingerprint() == before and not _has_snntorch(network):
-            independent.add(network.training)
+        if _fingerprint() == before and not has_snntorch(network):
+            independent.add(mode)
 
 
 @contextmanager
@@ -99,7 +105,7 @@ def _fingerprint() -> bytes:
     return pickle.dumps((states, np.random.get_state(), random.getstate()))
 
 
-def _has_snntorch(network: nn.Module) -> bool:
+def has_snntorch(network: nn.Module) -> bool:
     """Its `utils.reset` resets the neurons of every network in the process."""
     kinds = (kind for module in network.modules() for kind in type(module).__mro__)
     return any(kind.__module__.startswith("snntorch.") for kind in kinds)

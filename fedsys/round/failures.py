@@ -49,7 +49,9 @@ def check_progress(
         )
     if metrics["rejected"]:
         raise Diverged(f"{problem} If the clients' models turned NaN, lower train.lr.")
-    raise RunError(f"{problem} The devices were late: raise delay.d_max.")
+    if metrics["late"]:
+        raise RunError(f"{problem} The devices were late: raise delay.d_max.")
+    raise RunError(f"{problem} A robust rule needs three devices. Resume when they are online.")
 
 
 def _diverged(number: int, what: str) -> Diverged:

@@ -28,7 +28,7 @@ def open_round(server: Server, state: ServerState, clients: list[int]) -> Round:
         for client in clients
     }
     orders, colluders = under_attack(honest, server.attack, server.attackers)
-    model = GlobalModel(state.model)
+    model = GlobalModel(state.model, server.roles)
     tensors = dict(state.tensors)
     deltas = empty_rows(len(clients), model.flat)
     round = Round(number, server.seed, model, tensors, orders, deltas, colluders, server.limits)

@@ -17,6 +17,7 @@ from fedsys.state import State
 from fedsys.training.algorithm import Algorithm, Federation
 from fedsys.updates import Update
 from fedsys.updates.codecs import Codec
+from fedsys.updates.layout import Roles
 
 
 class Method:
@@ -59,6 +60,7 @@ class Server:
 
     quorum: float = 0
     """The share of the clients asked whose replies a round needs, beside `min_replies`."""
+    roles: Roles = field(default_factory=dict)
     schedule: Callable[[int], float] = field(default=lambda _: 1.0)
     """The clients' learning rate in a round, as a share of the first round's."""
     budgets: Mapping[int, Budget] = field(default_factory=dict)

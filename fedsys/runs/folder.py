@@ -1,6 +1,7 @@
 """The files that a run leaves."""
 
 import json
+import logging
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from importlib.metadata import distributions
 from itertools import count
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import yaml
 from filelock import FileLock, Timeout
@@ -20,11 +22,13 @@ from fedsys.files import write_atomically
 from fedsys.hardware import CPU
 from fedsys.state import State, snapshot
 
-FORMAT = 2
+log = logging.getLogger("fedsys")
+FORMAT = 3
 LIBRARIES = ("fedsys", "flwr", "ray", "torch", "spikingjelly", "numba", "numpy")
 CONTENTS = ["config.yaml", "metrics.jsonl", "summary.json", "model.safetensors", "sweep.json"]
 CONTENTS += ["tensorboard", "checkpoint", "heatmaps.png", "parts.json", "run.log", "engine.log"]
-CONTENTS += ["devices.json"]
+EARLIER_SUMMARY = "earlier-summary.json"
+CONTENTS += ["devices.json", EARLIER_SUMMARY]
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class RunFolder:
     @property
     def metrics(self) -> Path:
         return self.path / "metrics.jsonl"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model.safetensors"
 
     @property
     def heatmaps(self) -> Path:
@@ -88,27 +96,42 @@ class RunFolder:
 
     def save_model(self, state: State, task: dict[str, Any]) -> None:
         """`task` is what it takes, beside the config, to build the network without its data."""
-        save_tensors(self.path / "model.safetensors", state, "task", task)
+        save_tensors(self.model, state, "task", task)
 
     def load_model(self) -> tuple[State, dict[str, Any]]:
-        self.summary()
-        return load_tensors(self.path / "model.safetensors", "task")
+        summary = self.summary()
+        loaded = load_tensors(self.model, "task")
+        if not self.finished:
+            log.warning(
+                "%s has more rounds to go. This is the model with which it finished before.",
+                self.path,
+            )
+        elif summary.get("model_checksum") not in (None, crc32(self.model.read_bytes())):
+            raise InputError(f"{self.model} is damaged: its checksum is wrong. Copy it again.")
+        return loaded
 
     def save_summary(self, summary: dict[str, Any]) -> None:
+        """After the model. It marks the run as finished."""
         head = {"format": FORMAT, "versions": versions()}
-        text = json.dumps(head | summary, indent=2) + "\n"
+        tail = {"model_checksum": crc32(self.model.read_bytes())}
+        text = json.dumps(head | summary | tail, indent=2) + "\n"
         write_atomically(self.path / "summary.json", text.encode())
+        (self.path / EARLIER_SUMMARY).unlink(missing_ok=True)
 
     def reopen(self) -> None:
-        (self.path / "summary.json").unlink(missing_ok=True)
+        """The run is to go further. Until it ends again, its finished model stays in use."""
+        if self.finished:
+            (self.path / "summary.json").replace(self.path / EARLIER_SUMMARY)
 
     def summary(self) -> dict[str, Any]:
-        if not self.finished:
-            raise InputError(
-                f"{self.path} holds no finished run: it has no summary.json. Give the folder "
-                "that `fedsys run` named at its end, or finish the run with --resume."
-            )
-        return read_versioned(self.path / "summary.json")
+        """Of the last time that the run finished."""
+        for name in ("summary.json", EARLIER_SUMMARY):
+            if (self.path / name).exists():
+                return read_versioned(self.path / name)
+        raise InputError(
+            f"{self.path} holds no finished run: it has no summary.json. Give the folder "
+            "that `fedsys run` named at its end, or finish the run with --resume."
+        )
 
 
 def versions() -> dict[str, str]:

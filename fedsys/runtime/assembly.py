@@ -23,7 +23,9 @@ from fedsys.round.types import Limits, ServerState
 from fedsys.state import snapshot
 from fedsys.training.losses import check_loss_fits
 from fedsys.updates import GlobalModel
+from fedsys.updates.layout import Roles
 from fedsys.updates.replies import size_of
+from fedsys.updates.sharing import Sharing
 from strategies.settings import Validate
 
 
@@ -35,6 +37,7 @@ class Assembly:
         experiment: Experiment,
         task: Task,
         model: nn.Module,
+        roles: Roles,
         validate: Validate | None = None,
         quorum: float = 0,
     ) -> None:
@@ -43,10 +46,11 @@ class Assembly:
         min_replies = experiment.deploy.min_replies
         if min_replies and min_replies > clients:
             raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
-        experiment.aggregator.check(experiment.clients_per_round())
         check_loss_fits(model, experiment.train)
         check_links(experiment.eval.links, model, task, bool(experiment.data.validation))
-        self.start = GlobalModel(snapshot(model.state_dict(), CPU))
+        self.start = GlobalModel(
+            snapshot(Sharing(roles).travelling(model.state_dict()), CPU), roles
+        )
         blank = torch.zeros(task.input_shape, device=next(model.parameters()).device)
         with isolated(model.eval(), 1, "operations"):
             self.layers = layers_of(model, blank)
@@ -65,10 +69,15 @@ class Assembly:
         attackers = attack.attackers(clients, experiment.seed) if attack else set()
         if isinstance(attack, Backdoor):
             attack.check(task.input_shape, task.classes, len(attackers))
+        # A run from before format 3 may have fewer clients than its rule needs.
+        fewest = min(experiment.aggregator.fewest_replies(), experiment.clients_per_round())
         self.server = replace(
             strategy.server(clients),
             schedule=lambda number: train.rate(number, experiment.rounds) / train.lr,
             quorum=0 if min_replies else quorum,
+            min_sampled=max(strategy.min_train_nodes, fewest),
+            min_replies=max(strategy.min_replies, fewest),
+            roles=roles,
             attack=attack,
             attackers=attackers,
             devices=experiment.delay.devices(clients, operations),

@@ -15,6 +15,7 @@ from fedsys.errors import InputError
 from fedsys.evaluation.logits import BATCH
 from fedsys.hardware import gpu_count, pick_device
 from fedsys.models import Task
+from fedsys.models.adapter import naming_faults
 from fedsys.models.isolation import isolated
 from fedsys.plugins import is_own
 from fedsys.quota import memory_in_use, require_memory
@@ -27,11 +28,12 @@ PROCESS = 250e6
 @dataclass(frozen=True)
 class Footprint:
     weights: int = 0
-    """The bytes of one copy of the model."""
+    """The bytes of one copy of the model, but for its frozen weights."""
     activations: int = 0
     """The bytes that training keeps of one image, for the backward pass."""
     widest: int = 0
     """The bytes of one image in the widest layer."""
+    frozen: int = 0
 
 
 def check_memory(experiment: Experiment, dataset: Dataset, largest: int, engine: str) -> None:
@@ -57,14 +59,15 @@ def estimate(experiment: Experiment, model: Footprint, largest: int, engine: str
     # Ray has a process for the server, and one for each worker.
     processes = memory_in_use() + PROCESS * (1 + workers) * (engine == "ray")
     # The state, its flat form, the evaluator's network, the step, and a row for each update.
-    server = (4 + sampled) * model.weights
+    server = (4 + sampled) * model.weights + 2 * model.frozen
     if experiment.aggregator.reuse:  # each client's latest, and a matrix of them
         server += 2 * experiment.partition.clients * model.weights
     if pick_device(train.device).type == "cuda":
         return processes + (0 if engine == "inprocess" else server)
 
     # A network, its gradients, the flat global weights, and a copy for the reply.
-    training = 4 * model.weights + min(train.batch_size, largest) * model.activations
+    training = 4 * model.weights + model.frozen
+    training += min(train.batch_size, largest) * model.activations
     scoring = 2 * min(BATCH, experiment.eval.max_samples or BATCH) * model.widest
     vectors = 2 if train.optimizer == "adamw" else bool(train.momentum)
     vectors += 2 * isinstance(experiment.act, ACTSettings)
@@ -82,8 +85,10 @@ def footprints(experiment: Experiment, task: Task) -> Iterator[Footprint]:
     ours = not is_own(experiment.model.name)
     with torch.device("meta" if ours else "cpu"):
         network = experiment.network(task)
-    weights = sum(array.nbytes for array in network.state_dict().values())
-    yield Footprint(weights)
+    frozen = sum(weight.nbytes for weight in network.parameters() if not weight.requires_grad)
+    tensors = set(network.state_dict(keep_vars=True).values())
+    weights = sum(tensor.nbytes for tensor in tensors) - frozen
+    yield Footprint(weights, frozen=frozen)
 
     if ours and math.prod(task.input_shape) * getattr(experiment.model, "steps", 1) < LARGE_INPUT:
         network = experiment.network(task)
@@ -93,9 +98,10 @@ def footprints(experiment: Experiment, task: Task) -> Iterator[Footprint]:
             layer.register_forward_hook(lambda _, __, out: outputs.append(out.nbytes))
     device = next(network.parameters()).device
     network.train(device.type == "meta")  # in evaluation, noise is seeded by pixels' values
-    with isolated(network, 1, "footprint"):
-        network(torch.zeros(1, *task.input_shape, device=device))
-    yield Footprint(weights, sum(outputs), max(outputs, default=0))
+    blank = torch.zeros(1, *task.input_shape, device=device)
+    with naming_faults(f"{type(network).__name__}.forward", blank), isolated(network, 1, "size"):
+        network(blank)
+    yield Footprint(weights, sum(outputs), max(outputs, default=0), frozen)
 
 
 def check_gpu_share(experiment: Experiment, gpus: float | None = None) -> None:

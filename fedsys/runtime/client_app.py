@@ -10,10 +10,11 @@ from flwr.clientapp import ClientApp
 from fedsys.config.task import task_of
 from fedsys.errors import InputError
 from fedsys.evaluation.logits import logits_of, outputs_of, without_channel
-from fedsys.hardware import pick_device, thread_pool
+from fedsys.hardware import thread_pool
 from fedsys.models.semantic import SemanticNet
 from fedsys.runtime import messages
 from fedsys.runtime.joining import joining_mod
+from fedsys.runtime.nodes import frozen
 from fedsys.runtime.nodes.approval import check_model
 from fedsys.runtime.nodes.device_scores import NOISELESS, TEST, VALIDATION, tally
 from fedsys.runtime.nodes.node import Node, forget_old_runs
@@ -59,15 +60,19 @@ def introduce(message: Message, context: Context, simulated: bool) -> Message:
 
 def train(message: Message, context: Context, simulated: bool) -> Message:
     node = Node.of(message, context, simulated)
+    if not frozen.adopt(message, node.workspace, None if simulated else node.memory.folder):
+        return frozen.lacking(to=message)
     return node.workspace.client(node.number, node.memory, simulated).train(message)
 
 
 def evaluate(message: Message, context: Context, simulated: bool) -> Message:
     """Score the global model on this device's held-out images. Only the loss and counts leave."""
-    workspace = Node.of(message, context, simulated).workspace
+    workspace, _, memory = Node.of(message, context, simulated)
+    if not frozen.adopt(message, workspace, None if simulated else memory.folder):
+        return frozen.lacking(to=message)
     experiment = workspace.experiment
-    model = workspace.network().to(pick_device(experiment.train.device))
-    model.load_state_dict(messages.arrays_in(message))
+    model = workspace.network()
+    workspace.sharing.load(model, messages.download_in(message))
     metrics: dict[str, Any] = {}
     with thread_pool(1, experiment.train.threads) as pool:
         if test := workspace.dataset.test.subsampled(experiment.eval.max_samples):

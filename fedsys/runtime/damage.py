@@ -38,8 +38,8 @@ def _check_metrics(
         raise InputError(f"{problem}, and so the run's result. Copy it again, or raise rounds.")
     if missing:
         log.warning(
-            "Warning: %s. The model will be that of an unbroken run, but the curves and the "
-            "totals will lack them.",
+            "Warning: %s. The model will be that of an unbroken run, but the curves will lack "
+            "them, and the summary will have no totals.",
             problem,
         )
 
@@ -62,19 +62,14 @@ def _check_unlisted_clients(
     if not (training.momentum or training.batches or codec_remembers):
         return
     prefix = "modelled_device_delay/"
-    trained = {int(key[len(prefix) :]) for row in rows for key in row if key.startswith(prefix)}
+    # A client whose every update was NaN has kept nothing, so only rounds without such count.
+    sound = (row for row in rows if not row["rejected"])
+    trained = {int(key[len(prefix) :]) for row in sound for key in row if key.startswith(prefix)}
     if isinstance(experiment.attack, Attack):  # some of them do not train
         trained -= set(experiment.attack.attackers(experiment.partition.clients, experiment.seed))
-    lost = [n for n in sorted(trained) if not Memory(folder.clients / str(n)).written(done)]
-    if lost and not any(row["rejected"] for row in rows):
-        raise _lost(folder, str(lost[0]))
-    if lost:  # a client whose every update was NaN has kept nothing
-        log.warning(
-            "Warning: %s has no state of client(s) %s. If it was lost, the result will not be "
-            "that of an unbroken run.",
-            folder.clients,
-            some(lost),
-        )
+    for client in sorted(trained):
+        if not Memory(folder.clients / str(client)).written(done):
+            raise _lost(folder, str(client))
 
 
 def _lost(folder: RunFolder, name: str) -> InputError:

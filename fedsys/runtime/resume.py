@@ -14,6 +14,7 @@ from fedsys.runtime.loading import as_recorded
 
 log = logging.getLogger("fedsys")
 HARMLESS = {"workers", "gpus_per_worker", "checkpoint.every", "eval.every", "deploy.timeout"}
+HARMLESS |= {"checkpoint.allow_edits"}
 HARMLESS |= {"data.path"}  # the data may move: its fingerprint is what counts
 
 
@@ -25,7 +26,7 @@ def continued(
     saved = Checkpoint.load(folder)
     earlier = as_recorded(resolve(folder.config), folder)
     done = saved.round if saved else earlier.rounds if summary else 0
-    _refuse_changes(earlier, experiment, folder, _fewest_rounds(earlier, done, folder))
+    _refuse_changes(earlier, experiment, folder, _fewest_rounds(earlier, done, folder), simulated)
     if summary and not saved and experiment.rounds > done:
         raise InputError(
             f"{folder.path} has no checkpoint left to go on from. Start a new run from its "
@@ -39,15 +40,18 @@ def continued(
 
     for part, code in experiment.plugin_digests().items():
         if done and folder.parts().get(part, code) != code:
-            log.warning(
-                f"Warning: {part}, or its module, has been edited since {folder.path} began. "
-                "If that alters the result, delete that folder."
-            )
+            edited = f"{part}, or its module, has been edited since {folder.path} began."
+            if not experiment.checkpoint.allow_edits:
+                raise InputError(
+                    f"{edited} Delete that folder to run it again. Or, if the edit does not alter "
+                    "the result, set checkpoint.allow_edits=true."
+                )
+            log.info("%s", edited)
 
     ends = tuple(end for end in earlier.train.earlier_ends or () if end < experiment.rounds)
     if done and experiment.rounds > earlier.rounds and "earlier_ends" not in earlier.train.idle():
         ends = (*ends, earlier.rounds)
-        log.warning(
+        log.info(
             f"Up to round {earlier.rounds} the learning rate keeps to its schedule, so the result "
             f"is not that of a run that was started with rounds={experiment.rounds}."
         )
@@ -64,12 +68,19 @@ def _fewest_rounds(earlier: Experiment, done: int, folder: RunFolder) -> int:
 
 
 def _refuse_changes(
-    earlier: Experiment, experiment: Experiment, folder: RunFolder, fewest_rounds: int
+    earlier: Experiment,
+    experiment: Experiment,
+    folder: RunFolder,
+    fewest_rounds: int,
+    simulated: bool,
 ) -> None:
     before, now = flatten(earlier.as_config()), flatten(experiment.as_config())
     allowed = HARMLESS | ({"rounds"} if experiment.rounds >= fewest_rounds else set())
     if not experiment.train.earlier_ends:
         allowed.add("train.earlier_ends")
+    # In a simulation no number means one, which is what formats 1 and 2 have recorded.
+    if not simulated or (earlier.deploy.min_replies or 1) == (experiment.deploy.min_replies or 1):
+        allowed.add("deploy.min_replies")
     if changes := [
         f"{key} was {before[key]} and is now {now[key]}"
         for key in before

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from fedsys.config.experiment import Experiment
+from fedsys.config.files import flatten
 from fedsys.config.task import task_of
 from fedsys.data import Dataset
 from fedsys.evaluation.alarms import NOISELESS_THRESHOLD, THRESHOLD
@@ -24,7 +25,9 @@ from fedsys.runs.recorder import Recorder
 from fedsys.runtime.assembly import Assembly
 from fedsys.runtime.loading import describe_data
 from fedsys.runtime.nodes.fleet import Fleet, run_info
+from fedsys.spiking.energy import reproduces_paper
 from fedsys.state import snapshot
+from fedsys.updates.sharing import Sharing
 
 log = logging.getLogger("fedsys")
 
@@ -40,13 +43,14 @@ def serve(
     keep_freed_memory()
     task = task_of(dataset)
     saved = Checkpoint.load(folder) or Checkpoint(
-        dataset.fingerprint(), experiment.initial_state(dataset)
+        dataset.fingerprint(), experiment.initial_state(dataset), roles=experiment.roles(task)
     )
     model = experiment.network(task).to(pick_device(experiment.train.device))
     model.load_state_dict(saved.model)
+    sharing = fleet.sharing = Sharing.of(saved.roles, model.state_dict())
     state = ServerState(
         saved.round,
-        snapshot(model.state_dict(), fleet.device),
+        snapshot(sharing.travelling(model.state_dict()), fleet.device),
         to_device(saved.strategy, fleet.device),
         saved.empty_rounds,
     )
@@ -58,7 +62,7 @@ def serve(
             with fleet.checkpointing(state.round) as clients:
                 replace(
                     saved,
-                    model=state.model,
+                    model=sharing.whole(model, state.model),
                     strategy=state.tensors,
                     round=state.round,
                     empty_rounds=state.empty_rounds,
@@ -79,18 +83,22 @@ def serve(
             experiment.seed,
             pool,
             on_devices=partial(fleet.score, classes=task.classes),
+            sharing=sharing,
             owners=experiment.partition.client_owners(dataset.train),
             has_alarm=experiment.has_alarm(dataset.classes),
         )
         validate = evaluator.validation_accuracy if dataset.validation else None
-        assembly = Assembly(experiment, task, model, validate, quorum)
+        assembly = Assembly(experiment, task, model, saved.roles, validate, quorum)
         for caveat in assembly.server.method.caveats():
-            log.warning("Warning: %s", caveat)
+            log.info("%s", caveat)
 
         state = run_rounds(
             state, experiment.rounds, fleet, assembly.server_for, evaluator, recorder, checkpoint
         )
         last = folder.rounds()[-1]
         alarm = {name: last[name] for name in (THRESHOLD, NOISELESS_THRESHOLD) if name in last}
-        folder.save_model(state.model, task._asdict() | {"classes": dataset.classes} | alarm)
-        recorder.finish(evaluator.split, describe_data(experiment, dataset))
+        folder.save_model(
+            sharing.whole(model, state.model), task._asdict() | {"classes": dataset.classes} | alarm
+        )
+        as_paper = reproduces_paper(flatten(experiment.as_config()))
+        recorder.finish(evaluator.split, describe_data(experiment, dataset), as_paper)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from statistics import median_low
 
 from attacks.base import Attack
 from fedsys.config.experiment import Experiment
@@ -16,10 +17,12 @@ from fedsys.data import Dataset
 from fedsys.errors import InputError
 from fedsys.files import expanded
 from fedsys.hardware import pick_device
+from fedsys.round.defence import check_defence
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, locked
 from fedsys.runtime.assembly import Assembly
 from fedsys.runtime.capacity import check_memory
+from fedsys.runtime.ineffective import refuse_ineffective
 from fedsys.runtime.loading import fitted
 from fedsys.runtime.resume import continued
 
@@ -39,18 +42,30 @@ def out_folder(config: Path, out: str | Path | None, resume: bool) -> RunFolder 
 
 
 def check(
-    experiment: Experiment, dataset: Dataset, volumes: dict[int, int], fresh: bool, engine: str
+    experiment: Experiment,
+    dataset: Dataset,
+    volumes: dict[int, int],
+    folder: RunFolder | None,
+    engine: str,
 ) -> int:
     """Raises InputError if the parts do not fit together. Returns the number of weights."""
     _refuse_unreadable(experiment)
     check_memory(experiment, dataset, max(volumes.values()), engine)
     task = task_of(dataset)
-    model = experiment.network(task)
+    experiment.algorithm.check(experiment.train)
+    # A run that has begun may go on, also if an earlier release let more pass.
+    saved = folder and Checkpoint.load(folder)
+    fresh = not (saved or (folder and folder.finished))
+    roles = saved.roles if saved else experiment.roles(task) if fresh else {}
+    assembly = Assembly(experiment, task, experiment.network(task), roles)
+    server = assembly.server_for(volumes, {}, strict=fresh)
     if fresh:
         experiment.initial_state(dataset)
-    experiment.algorithm.check(experiment.train)
-    assembly = Assembly(experiment, task, model)
-    assembly.server_for(volumes, {}, strict=True)
+        refuse_ineffective(experiment, dataset)
+        clients = experiment.clients_per_round()
+        experiment.aggregator.check(clients)
+        trained = median_low([budget.share for budget in server.budgets.values()] or [1])
+        check_defence(server.aggregator, clients, server.method.codec, assembly.start, trained)
     return assembly.start.size
 
 
@@ -68,8 +83,7 @@ def started(
     """The experiment as it will run, and its folder, locked. A mistake leaves no new folder."""
     device = pick_device(experiment.train.device)
     experiment = fitted(experiment, dataset)
-    fresh = not (folder and folder.checkpoint.exists())
-    weights = check(experiment, dataset, volumes, fresh, engine)
+    weights = check(experiment, dataset, volumes, folder, engine)
     folder = folder or RunFolder(
         fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")).absolute()
     )

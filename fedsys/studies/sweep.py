@@ -124,7 +124,7 @@ def _check(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int
             if done[run.name] is not None:
                 # How many workers a run gets is settled later, and it checks its memory again.
                 volumes = experiment.volumes(dataset)
-                check(experiment, dataset, volumes, fresh=not rounds, engine="elsewhere")
+                check(experiment, dataset, volumes, own, engine="elsewhere")
                 if not on_cluster:
                     check_gpu_share(experiment)
         except InputError as error:

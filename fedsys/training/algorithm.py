@@ -30,6 +30,9 @@ class Hooks:
     def finish(self, local: "LocalRound") -> None:
         """Training is over. To change what is sent, assign to `local.update`."""
 
+    def defines(self, hook: str) -> bool:
+        return getattr(type(self), hook) is not getattr(Hooks, hook)
+
 
 class Federation(NamedTuple):
     """What an algorithm's half on the server knows."""

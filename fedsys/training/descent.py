@@ -31,7 +31,7 @@ def descend(
     training = local.trainer.training
     learnt = [*local.parameters.values(), *local.more_parameters]
     optimizer = OPTIMIZERS[training.optimizer](learnt, training, local.lr, state, local.trained)
-    correcting = [hook for hook in hooks if type(hook).gradient is not Hooks.gradient]
+    correcting = [hook for hook in hooks if hook.defines("gradient")]
 
     local.network.train()
     samples = 0

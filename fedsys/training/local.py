@@ -7,6 +7,7 @@ from copy import deepcopy
 import torch
 
 from fedsys.hardware import CPU, naming_gpu_memory, to_device
+from fedsys.plugins import is_own
 from fedsys.randomness import numpy_generator
 from fedsys.state import P, State, bound, snapshot, under
 from fedsys.training.algorithm import Hooks
@@ -15,6 +16,7 @@ from fedsys.training.descent import descend
 from fedsys.training.freezing import Freezing
 from fedsys.training.local_round import LocalRound
 from fedsys.training.orders import Orders
+from fedsys.training.seeded import Seeded
 from fedsys.training.ternary import Ternary
 from fedsys.training.trainer import Trainer
 from fedsys.updates import Reply
@@ -41,16 +43,18 @@ def train_local(
     started = time.perf_counter()
     state = to_device(state, home)
     network = trainer.model.to(trainer.device).train()
-    shapes = to_device(network.state_dict(), home)
-    start = receive(without_extras(download), orders.codec, orders.round, state, shapes)
-    network.load_state_dict(start.state)
+    sharing = trainer.sharing
+    shapes = to_device(sharing.travelling(network.state_dict()), home)
+    weights = without_extras(download)
+    start = receive(weights, orders.codec, orders.round, state, shapes, sharing.roles)
+    sharing.load(network, start.state)
     network.zero_grad()  # the last client's hooks may have left some
     coder = Coder(start, deepcopy(orders.codec), state, orders.round, orders.codec_key)
     local = LocalRound(trainer, orders, coder, received=under(EXTRA, download))
 
     metrics = _train(local, state)
 
-    model = snapshot(network.state_dict(), home)
+    model = snapshot(sharing.travelling(network.state_dict()), home)
     rng = numpy_generator(*local.key, "codec")
     arrays = pack(model, coder, rng, local.upload_mask()) | local.extras
     metrics["train_seconds"] = time.perf_counter() - started
@@ -71,16 +75,18 @@ def _train(local: LocalRound, state: State) -> dict[str, float]:
             )
 
         algorithm = own(orders.algorithm, "algorithm")
-        hooks: list[Hooks] = [algorithm]
+        hooks: list[Hooks] = [Seeded(algorithm) if is_own(algorithm.name) else algorithm]
         if isinstance(orders.codec, TernaryCodec):
             hooks.append(Ternary(orders.codec.threshold))
         hooks.append(parts.enter_context(Freezing(orders.budget, state)))
         if orders.attack:
-            hooks.append(Attacking(own(orders.attack, "attack")))
+            attacking = Attacking(own(orders.attack, "attack"))
+            hooks.append(Seeded(attacking) if is_own(orders.attack.name) else attacking)
 
         for hook in hooks:
             hook.begin(local)
-        samples, loss = descend(local, algorithm, hooks, state)
+        with local.trainer.sharing.holding_still(local.network.train()):
+            samples, loss = descend(local, algorithm, hooks, state)
         for hook in hooks:
             hook.finish(local)
 

@@ -1,6 +1,6 @@
 """A client as training sees it: a network, its images and its settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +11,7 @@ from fedsys.hardware import pick_device
 from fedsys.state import State
 from fedsys.training.memory import Memory
 from fedsys.training.settings import Training
+from fedsys.updates.sharing import Sharing
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Trainer:
     seed: int = 0
     rounds: int = 1
     simulated: bool = False
+    sharing: Sharing = field(default_factory=Sharing, init=False)
 
     @property
     def device(self) -> torch.device:

@@ -8,7 +8,7 @@ from torch import Tensor
 from fedsys.state import State, under
 from fedsys.updates.codecs import Codec
 from fedsys.updates.coding import from_bytes, to_bytes
-from fedsys.updates.layout import GlobalModel
+from fedsys.updates.layout import GlobalModel, Roles
 
 STEP = "fedsys-step/"
 COPY, COPY_ROUND = "global", "global-round"
@@ -34,18 +34,23 @@ def broadcast(steps: Mapping[int, bytes], model: GlobalModel) -> State:
 
 
 def receive(
-    download: State, codec: Codec | None, server_round: int, state: State, shapes: State
+    download: State,
+    codec: Codec | None,
+    server_round: int,
+    state: State,
+    shapes: State,
+    roles: Roles | None = None,
 ) -> GlobalModel:
     """The global model, from named weights or from a broadcast. `shapes` is any model like it.
 
     Where the server sends steps, the client keeps in its `state` the copy that they add to.
     """
     if codec and (steps := steps_in(download)):
-        layout = GlobalModel(shapes)
+        layout = GlobalModel(shapes, roles)
         coded = {number: codec.decode(payload, layout) for number, payload in steps.items()}
         flat = coded[max(coded)] if codec.sends_weights else _caught_up(state, coded, layout)
         download = shapes | layout.unflatten(flat) | layout.statistics_of(download)
-    model = GlobalModel(download)
+    model = GlobalModel(download, roles)
     if codec and codec.steps_down:
         state |= {COPY: model.flat, COPY_ROUND: torch.tensor(server_round)}
     return model

@@ -1,23 +1,25 @@
 """A model's arrays, seen as one flat vector of weights with statistics beside it."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from fedsys.state import State
 
+Role = Literal["shared", "statistic", "frozen", "tied"]
+"""A weight that is trained; a buffer that training changes; a constant; or a second name."""
+Roles = dict[str, Role]
+
 
 class Layout:
-    """Statistics are known by torch's names for them, so the server needs no model."""
+    """Without `roles`, statistics are known by torch's names for them, and the rest is shared."""
 
-    def __init__(self, state: Mapping[str, Tensor]) -> None:
-        self.statistics = [
-            name
-            for name, array in state.items()
-            if name.endswith(("running_mean", "running_var")) or not array.is_floating_point()
-        ]
-        self.weights = [name for name in state if name not in self.statistics]
+    def __init__(self, state: Mapping[str, Tensor], roles: Roles | None = None) -> None:
+        self.roles = roles or {name: _role_by_name(name, array) for name, array in state.items()}
+        self.statistics = [name for name in state if self.roles[name] == "statistic"]
+        self.weights = [name for name in state if self.roles[name] == "shared"]
         self.sizes = [state[name].numel() for name in self.weights]
         self.size = sum(self.sizes)
         # Synapses, as opposed to biases and the scales of normalisation, which have statistics.
@@ -43,8 +45,8 @@ class Layout:
 class GlobalModel(Layout):
     """The model that a round starts from, which both sides know."""
 
-    def __init__(self, state: State) -> None:
-        super().__init__(state)
+    def __init__(self, state: State, roles: Roles | None = None) -> None:
+        super().__init__(state, roles)
         self.state = state
         self.flat = self.flatten(state)
 
@@ -59,6 +61,11 @@ class GlobalModel(Layout):
         part = GlobalModel({name: values[mask] for name, values, mask in pieces})
         part.inner_layers = self.inner_layers
         return part
+
+
+def _role_by_name(name: str, array: Tensor) -> Role:
+    counted = name.endswith(("running_mean", "running_var")) or not array.is_floating_point()
+    return "statistic" if counted else "shared"
 
 
 def widened(tensor: Tensor) -> Tensor:

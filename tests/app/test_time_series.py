@@ -37,7 +37,7 @@ def test_the_order_in_time_is_learnt_and_the_energy_counted(series):
     "parts",
     [
         {"strategy.name": "topk", "strategy.error_feedback": True, "attack.name": "minmax"},
-        {"strategy.name": "stc", "attack.name": "label-flip", "aggregator.name": "median"},
+        {"strategy.name": "stc", "attack.name": "label-flip", "aggregator.name": "caf"},
         {"strategy.name": "fttq", "act.enabled": True, "partition.kind": "unequal"},
     ],
     ids=lambda parts: parts["strategy.name"],

@@ -6,8 +6,12 @@ from pathlib import Path
 import pytest
 from runs import ROOT, TINY, model_bytes, read_metrics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.testing import assert_close
 
 import fedsys
+from fedsys.runs.checkpoint import Checkpoint
+from fedsys.runs.folder import RunFolder
+from fedsys.runs.recorder import Recorder
 
 SETTINGS = TINY | {"model.name": "cnn", "partition.clients": 2, "rounds": 3}
 
@@ -82,3 +86,46 @@ def test_a_released_run_has_its_losses_named_too(released, capsys):
     state.unlink()
     with pytest.raises(fedsys.InputError, match=r"clients.1 is missing"):
         resume(released, rounds + 1)
+
+
+def test_any_changed_byte_in_the_servers_checkpoint_is_refused_or_harmless(run):
+    folder, file = RunFolder(run), run / "checkpoint/server.safetensors"
+    whole, saved = file.read_bytes(), Checkpoint.load(RunFolder(run))
+    header = 8 + int.from_bytes(whole[:8], "little")
+    for place in [*range(0, header, 7), *range(header, len(whole), len(whole) // 50)]:
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        try:
+            again = Checkpoint.load(folder)
+        except fedsys.InputError as error:
+            assert "server.safetensors" in str(error)
+        else:
+            assert place < header
+            assert_close(again.model, saved.model, rtol=0, atol=0)
+            assert (again.round, again.clients, again.run) == (3, saved.clients, saved.run)
+    with pytest.raises(fedsys.InputError, match=r"server\.safetensors is damaged"):
+        resume(run, 4)
+
+
+def test_a_changed_byte_in_the_model_is_refused(run):
+    flip(run / "model.safetensors")
+    with pytest.raises(fedsys.InputError, match=r"model\.safetensors is damaged"):
+        fedsys.load(run)
+
+
+def test_a_finished_model_stays_in_use_while_its_run_goes_further(run, monkeypatch):
+    before = fedsys.evaluate(run)
+
+    def stop(self, metrics, pictures):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Recorder, "record", stop)
+        for rounds in (50, 60):
+            with pytest.raises(KeyboardInterrupt):
+                resume(run, rounds)
+    assert fedsys.evaluate(run) == before
+    fedsys.run("quickstart", SETTINGS | {"model.init": run, "rounds": 1}, engine="inprocess")
+
+    assert resume(run, 4).metrics["round"] == 4
+    assert fedsys.evaluate(run)["loss"] != before["loss"]
+    assert not (run / "earlier-summary.json").exists()

@@ -4,6 +4,7 @@ import errno
 import json
 import random
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from runs import TINY, model_bytes, read_metrics, words
+from devices import three
+from runs import ROOT, TINY, model_bytes, read_metrics, words
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import fedsys
@@ -206,3 +208,15 @@ def test_model_init_starts_from_an_earlier_model():
     assert all(map(torch.equal, other.layers.parameters(), earlier.layers.parameters()))
     with pytest.raises(fedsys.InputError, match=r"model\.init.*another network"):
         run("wider", still | {"model.width": 0.5})
+
+
+def test_min_replies_may_change_only_where_it_decides_no_simulated_result(tmp_path):
+    stored = shutil.copytree(ROOT / "tests/app/format-2/frozen", Path("stored"))  # it has 1
+    unset = {"deploy.min_replies": None, "rounds": 5}
+    assert fedsys.run(stored, unset, engine="inprocess", resume=True).metrics["round"] == 5
+    with pytest.raises(fedsys.InputError, match=r"deploy\.min_replies was None and is now 2"):
+        fedsys.run(stored, {"deploy.min_replies": 2}, engine="inprocess", resume=True)
+
+    site = three(tmp_path)
+    site.run("rounds=1 deploy.min_replies=3")
+    assert len(site.run("rounds=2 deploy.min_replies=1", resume=True)) == 2

@@ -194,7 +194,8 @@ def test_a_rule_that_is_set_while_the_round_is_open_takes_effect_in_it():
     strategy, start = FedAvgSNN(), {"w": torch.zeros(1)}
     messages = ask(strategy, NODES, start)
     replies = [
-        answer(m, {"w": torch.tensor([w])}) for m, w in zip(messages, [1.0, 1, 1, 9], strict=True)
+        answer(m, {"w": torch.tensor([w])})
+        for m, w in zip(messages, [1.0, 1.0, 1.0, 9.0], strict=True)
     ]
     strategy.aggregator = Median()
     assert from_record(strategy.aggregate_train(1, replies)[0])["w"] == 1

@@ -1,6 +1,7 @@
 import runpy
 from types import SimpleNamespace
 
+import pytest
 import torch
 from federation import answer, ask, grid_of
 from flwr.app import ConfigRecord, Context, RecordDict
@@ -8,6 +9,7 @@ from runs import ROOT
 from torch.testing import assert_close
 
 from clients import compression_mod
+from fedsys import InputError
 from fedsys.aggregation import Median
 from fedsys.runtime.arrays import from_record, to_record
 from strategies import ACT, TopK
@@ -65,6 +67,6 @@ def test_a_client_that_does_not_compress_is_told_how(caplog):
     assert "compression_mod" in caplog.text
 
 
-def test_a_median_of_sparse_updates_warns(caplog):
-    ask(TopK(aggregator=Median()), [2, 3])
-    assert "most of its result" in caplog.text
+def test_a_median_of_sparse_updates_is_refused():
+    with pytest.raises(InputError, match="most of its result"):
+        ask(TopK(aggregator=Median()), [2, 3, 4])

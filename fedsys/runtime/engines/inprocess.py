@@ -33,6 +33,7 @@ class LocalFleet(Fleet):
         self.pool = pool
 
     def replies(self, round: Round, clients: list[int]) -> Iterator[tuple[int, Reply]]:
+        self.workspace.sharing = self.sharing
         pending = {client: self.pool.submit(self._train, round, client) for client in clients}
         for client in sorted(pending):
             yield client, pending.pop(client).result()

@@ -15,6 +15,7 @@ from fedsys.runtime.messages import RunInfo
 from fedsys.state import State
 from fedsys.training.memory import Memory
 from fedsys.updates import Reply
+from fedsys.updates.sharing import Sharing
 
 
 def run_info(
@@ -30,6 +31,8 @@ class Fleet(ABC):
     """Where the server keeps the model and the updates."""
     memory_kind = Memory
     run: RunInfo
+    sharing = Sharing()
+    """Which of the model's tensors travel. Set it before the first round."""
 
     def __init__(self, volumes: dict[int, int]) -> None:
         self.volumes = volumes

@@ -11,6 +11,7 @@ from fedsys.errors import RunError
 from fedsys.round.types import Round
 from fedsys.runtime.messages import reply_in, train_messages
 from fedsys.runtime.nodes.fleet import Fleet
+from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.members import Member
 from fedsys.updates import Reply
 
@@ -28,13 +29,12 @@ class GridFleet(Fleet):
     def replies(self, round: Round, clients: list[int]) -> Iterator[tuple[int, Reply]]:
         node_of = {client: node for node, client in self.clients.items()}
         nodes = {client: node_of[client] for client in clients}
-        answers = self.exchange(list(train_messages(round, nodes, self.run)))
-        for client in sorted(answers):
-            yield client, reply_in(answers.pop(client), round.orders[client].uncompressed)
+        answers = ask_with(self.sharing, self._ask, list(train_messages(round, nodes, self.run)))
+        for client in sorted(client for client in clients if node_of[client] in answers):
+            yield client, reply_in(answers.pop(node_of[client]), round.orders[client].uncompressed)
 
-    def exchange(self, messages: list[Message]) -> dict[int, Message]:
-        """Each client's answer."""
-        return {self.clients[m.metadata.src_node_id]: m for m in self.deliver(messages)}
+    def _ask(self, messages: list[Message]) -> dict[int, Message]:
+        return {m.metadata.src_node_id: m for m in self.deliver(messages)}
 
     @abstractmethod
     def deliver(self, messages: list[Message]) -> list[Message]: ...

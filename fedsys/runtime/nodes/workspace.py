@@ -9,7 +9,10 @@ from clients import Client, Memory, SemanticClient, SpikingClient
 from fedsys.config.experiment import Experiment
 from fedsys.config.task import task_of
 from fedsys.data import Dataset, Images
-from fedsys.hardware import keep_freed_memory
+from fedsys.hardware import keep_freed_memory, pick_device
+from fedsys.models.snapshot import Snapshot
+from fedsys.plugins import is_own
+from fedsys.updates.sharing import Sharing
 
 CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}
 
@@ -21,7 +24,9 @@ class Workspace:
         self.experiment = experiment
         self.dataset = dataset
         self._shares = experiment.shares(dataset) if partitioned else None
-        self._networks: dict[int, nn.Module] = {}
+        self.sharing = Sharing()
+        """As the server has it."""
+        self._networks: dict[int, tuple[nn.Module, Snapshot | None]] = {}
         keep_freed_memory()
 
     def images(self, number: int) -> Images:
@@ -30,15 +35,23 @@ class Workspace:
         return self.dataset.train.view(self._shares[number])
 
     def network(self) -> nn.Module:
+        """This thread's network, without a trace of the last client but in its state dict."""
+        experiment = self.experiment
         thread = threading.get_ident()
         if thread not in self._networks:
-            torch.set_num_threads(self.experiment.train.threads)
-            self._networks[thread] = self.experiment.network(task_of(self.dataset))
-        return self._networks[thread]
+            torch.set_num_threads(experiment.train.threads)
+            network = experiment.network(task_of(self.dataset))
+            network.to(pick_device(experiment.train.device))
+            foreign = is_own(experiment.model.name) or is_own(experiment.algorithm.name)
+            self._networks[thread] = network, Snapshot(network) if foreign else None
+        network, as_built = self._networks[thread]
+        if as_built:
+            as_built.restore()
+        return network
 
     def client(self, number: int, memory: Memory, simulated: bool) -> Client:
         experiment = self.experiment
-        return CLIENTS[experiment.model.kind](
+        client = CLIENTS[experiment.model.kind](
             self.network(),
             self.images(number),
             experiment.train,
@@ -48,3 +61,5 @@ class Workspace:
             experiment.rounds,
             simulated,
         )
+        client.sharing = self.sharing
+        return client

@@ -15,8 +15,6 @@ class Codec(Part):
     """A codec turns a flat float32 update into bytes, and back."""
 
     name: str
-    sparse: ClassVar[bool] = False
-    """Most of what it decodes is zero."""
     skips_zeros: ClassVar[bool] = True
     """It sends no value that is zero, so frozen weights need no mask."""
     sends_weights: ClassVar[bool] = False

@@ -21,7 +21,6 @@ class STCCodec(LossyCodec):
     """Each client adds what it left out to its next update."""
     sparsity: PositiveShare = 0.01
     """p, the share of each tensor that is sent, up and down."""
-    sparse: ClassVar[bool] = True
     steps_down: ClassVar[bool] = True
 
     def write(

@@ -1,6 +1,6 @@
 """Top-κ sparsification."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -55,7 +55,6 @@ class TopKCodec(LossyCodec):
     name: Literal["topk"] = "topk"
     kappa: PositiveShare = 0.1
     """κ, the share of the update that is sent."""
-    sparse: ClassVar[bool] = True
 
     def write(
         self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator

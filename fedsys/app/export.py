@@ -1,6 +1,5 @@
 """`fedsys.export`: write a finished run's model for other runtimes, and check what was written."""
 
-import json
 import logging
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,13 +7,13 @@ from typing import Any
 
 import torch
 
-from fedsys.app.saved import Run, evaluation_layer, open_run, open_with_data
+from fedsys.app.saved import Run, evaluation_layer, load, open_run, open_with_data
 from fedsys.config.files import FlatConfig, Overrides
 from fedsys.errors import InputError, unknown
 from fedsys.evaluation.alarms import NOISELESS_THRESHOLD
 from fedsys.evaluation.logits import BATCH
 from fedsys.evaluation.panels import Classifier
-from fedsys.exporting.agreement import Function, compare, verdict
+from fedsys.exporting.agreement import Function, compare, refuse_disagreement, verdict
 from fedsys.exporting.plain import Deterministic
 from fedsys.files import expanded, write_atomically
 from fedsys.hardware import CPU, thread_pool
@@ -46,7 +45,7 @@ def export(
     layer = evaluation_layer(overrides)
     classifier, _ = open_run(run)
     in_file = classifier._replace(threshold=_threshold_in_file(classifier, run, layer))
-    files, functions = _as_onnx(in_file, classifier) if format == "onnx" else _as_nir(in_file)
+    files, functions = _as_onnx(run, in_file, classifier) if format == "onnx" else _as_nir(in_file)
     thresholds = None
     if (in_file.threshold, classifier.threshold) != (None, None):
         thresholds = (in_file.threshold or 0, classifier.threshold or 0)
@@ -61,7 +60,7 @@ def export(
             starts = range(0, len(images), BATCH)
             batches = (images[start : start + BATCH].tensors(CPU) for start in starts)
             report = compare(functions, batches, thresholds)
-            what = f"{len(images):,} {experiment.eval.split} samples"
+            samples, what = len(images), f"{experiment.eval.split} samples"
         except InputError as error:
             if layer:
                 raise
@@ -69,9 +68,12 @@ def export(
             shape = (RANDOM_INPUTS, *classifier.task.input_shape)
             noise = torch.rand(shape, generator=torch_generator("export"))
             report = compare(functions, ((batch, None) for batch in noise.split(BATCH)), thresholds)
-            what = f"{RANDOM_INPUTS} random inputs"
+            samples, what = RANDOM_INPUTS, "random inputs"
+        refuse_disagreement(report, samples)
         _write(paths)
-        for line in verdict(report, what, isinstance(classifier.model, SemanticNet)):
+        for line in verdict(
+            report, f"{samples:,} {what}", isinstance(classifier.model, SemanticNet)
+        ):
             log.info("%s", line)
         if in_file.threshold is not None:
             log.info(
@@ -98,13 +100,12 @@ def _threshold_in_file(classifier: Classifier, run: Run, layer: FlatConfig) -> f
 
 
 def _as_onnx(
-    classifier: Classifier, behind_link: Classifier
+    run: Run, classifier: Classifier, behind_link: Classifier
 ) -> tuple[dict[str, bytes], dict[str, Function]]:
-    import onnx
-
     from fedsys.exporting.onnx_files import DECODER, ENCODER, WHOLE, onnx_files, onnx_function
 
-    files = onnx_files(classifier.model, classifier.task, classifier.about)
+    # It gets a network of its own to change, as not every user's survives a deep copy.
+    files = onnx_files(load(run), classifier.task, classifier.about, behind_link.about)
     functions: dict[str, Function] = {
         "file": onnx_function(files[WHOLE]),
         "run": classifier.model,
@@ -113,9 +114,6 @@ def _as_onnx(
     if ENCODER in files:
         encoder, decoder = onnx_function(files[ENCODER]), onnx_function(files[DECODER])
         functions["halves"] = lambda images: decoder(encoder(images))
-        half = onnx.load_from_string(files[DECODER])
-        onnx.helper.set_model_props(half, {k: json.dumps(v) for k, v in behind_link.about.items()})
-        files[DECODER] = half.SerializeToString()
     return files, functions
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import torch
 from torch import Tensor
 
+from fedsys.errors import InputError
 from fedsys.evaluation.alarms import at_threshold, scores_of
 
 Function = Callable[[Tensor], Tensor]
@@ -12,6 +13,9 @@ Thresholds = tuple[float, float]
 """The leads over which the file, and the run's model, raise the alarm."""
 EXPECTED = 0.99
 """Rounding moves a potential across its threshold now and then, and a spike can tip an answer."""
+EXPECTED_OF_TIES = 0.9
+ROUNDING = 1e-4
+STRAYS = 2
 
 
 @torch.no_grad()
@@ -54,6 +58,19 @@ def compare(
     return report
 
 
+def refuse_disagreement(report: dict[str, float], samples: int) -> None:
+    """A few other answers are put down to rounding, if most samples get the very same logits."""
+    exact = report.get("same_noise_agreement", report["agreement"])
+    exact = min(exact, report.get("halves_agreement", 1), report.get("alarm_agreement", 1))
+    least = EXPECTED_OF_TIES if report["logit_error"] < ROUNDING else EXPECTED
+    if exact < least and round((1 - exact) * samples) > STRAYS:
+        raise InputError(
+            f"The file would give the run's answer for only {exact:.1%} of the samples, so it was "
+            "not written. Either the model has learnt too little to have clear answers, or it does "
+            "something that a graph cannot hold, such as dropout in evaluation."
+        )
+
+
 def verdict(report: dict[str, float], checked_on: str, has_channel: bool) -> Iterator[str]:
     yield f"Agreement with the run's model on {checked_on}: {report['agreement']:.2%}"
     exact = report.get("same_noise_agreement", report["agreement"])
@@ -71,8 +88,6 @@ def verdict(report: dict[str, float], checked_on: str, has_channel: bool) -> Ite
             f"Alarms: recall {report['alarm_recall']:.2%} with {report['false_alarms']:.2%} false, "
             f"and the run's {report['run_alarm_recall']:.2%} with {report['run_false_alarms']:.2%}"
         )
-    if min(exact, report.get("halves_agreement", 1), report.get("alarm_agreement", 1)) < EXPECTED:
-        yield f"Warning: under {EXPECTED:.0%} is more than rounding explains in a trained network."
 
 
 def _share(first: Tensor, second: Tensor) -> float:

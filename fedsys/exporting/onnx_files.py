@@ -1,71 +1,179 @@
 """ONNX: the whole network, and a semantic one's two halves."""
 
+import io
 import json
 import logging
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
+import onnx
 import onnxruntime
 import torch
+from onnx import helper
 from torch import Tensor, nn
 
 from fedsys.errors import InputError
 from fedsys.exporting.plain import Deterministic, Half, without_kernels
 from fedsys.models import Task
+from fedsys.models.isolation import has_snntorch
 from fedsys.models.semantic import SemanticNet
+from fedsys.models.snapshot import Snapshot
+from fedsys.randomness import torch_generator
 
+About = dict[str, Any]
+"""The metadata of a file, where each value becomes JSON."""
 OPSET = 18
+BATCH = "batch"
+IN_SCAN = ("scan.sample", "scan.answer")
 WHOLE, ENCODER, DECODER = "", ".encoder", ".decoder"
 """What each file's name has before its suffix."""
 
 
-def onnx_files(network: nn.Module, task: Task, metadata: dict[str, Any]) -> dict[str, bytes]:
-    network = without_kernels(network)
+def onnx_files(
+    network: nn.Module, task: Task, about: About, about_decoder: About | None = None
+) -> dict[str, bytes]:
+    """It may change the network to float32, which every runtime has."""
+    if any(isinstance(module, torch.jit.ScriptModule) for module in network.modules()):
+        raise InputError("torch cannot export a scripted or traced module. Build it unscripted.")
+    network = without_kernels(network).float()
     images = torch.zeros(2, *task.input_shape)  # an example of 1 would fix the size of the batch
-    about = {key: json.dumps(value) for key, value in metadata.items()}
-    files = {WHOLE: _graph(Deterministic(network), images, "images", "logits", about)}
+    files = {WHOLE: _file(Deterministic(network), images, "images", "logits", about)}
     if isinstance(network, SemanticNet):
         symbols = network.transmit(images).detach()
-        files[ENCODER] = _graph(Half(network, "transmit"), images, "images", "symbols", {})
-        files[DECODER] = _graph(Half(network, "receive"), symbols, "symbols", "logits", about)
+        files[ENCODER] = _file(Half(network, "transmit"), images, "images", "symbols", {})
+        files[DECODER] = _file(
+            Half(network, "receive"), symbols, "symbols", "logits", about_decoder or about
+        )
     return files
 
 
 def onnx_function(file: bytes) -> Callable[[Tensor], Tensor]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # its idle threads spin, and would take torch's cores
+    options.log_severity_level = 4  # it raises its errors too
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
     return lambda x: torch.from_numpy(session.run(None, {name: x.contiguous().numpy()})[0])
 
 
-def _graph(
-    module: nn.Module, example: Tensor, input: str, output: str, about: dict[str, str]
-) -> bytes:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            program = torch.onnx.export(
-                module.eval(),
-                (example,),
-                input_names=[input],
-                output_names=[output],
-                dynamic_shapes=[{0: "batch"}],
-                opset_version=OPSET,
-                verbose=False,
-            )
-    except torch.onnx.OnnxExporterError as error:
-        cause = " ".join(str(error.__cause__ or error).split())
-        raise InputError(f"torch cannot export this network to ONNX: {cause:.400}") from None
+def _file(module: nn.Module, example: Tensor, input: str, output: str, about: About) -> bytes:
+    """By the first way that works. If none does, the error is that of the last."""
+    as_built = Snapshot(module.eval())
+    # snnTorch's reset reaches every network in the process, and torch.export would spoil them.
+    ways = [_traced] if has_snntorch(module) else [_whole_batch, _one_sample, _traced]
+    for way in ways:
+        try:
+            with _exporting():
+                model = way(module, example, input, output)
+            _strip_sources(model.graph)
+            for key, value in about.items():
+                model.metadata_props.add(key=key, value=json.dumps(value))
+            return _runnable(model.SerializeToString(), example)
+        except Exception as error:  # torch's, ONNX's and onnxruntime's share no base class
+            failure: BaseException = error
+            as_built.restore()
+    while failure.__cause__:
+        failure = failure.__cause__
+    cause = " ".join(str(failure).strip().split("\n\n")[0].split())
+    raise InputError(f"torch cannot export this network to ONNX: {cause:.400}")
+
+
+def _whole_batch(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:
+    return _exported(module, example, input, output, {0: BATCH})
+
+
+def _one_sample(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:
+    """For code that fixes the size of its batch, as a loop over its samples does."""
+    return _for_each_sample(_exported(module, example[:1], *IN_SCAN, None), input, output)
+
+
+def _traced(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:
+    """For code that looks at a tensor's value, as torch's transformer does at its mask.
+
+    A trace follows one branch, so it has to give the network's logits for other samples too.
+    """
+    file = io.BytesIO()
+    names: dict[str, Any] = {"input_names": IN_SCAN[:1], "output_names": IN_SCAN[1:]}
+    torch.onnx.export(module, (example[:1],), file, opset_version=OPSET, dynamo=False, **names)  # type: ignore[arg-type]
+    model = _for_each_sample(onnx.load_from_string(file.getvalue()), input, output)
+    samples = torch.rand(16, *example.shape[1:], generator=torch_generator("trace"))
+    samples = (samples.movedim(0, -1) * torch.linspace(0, 1, 16)).movedim(-1, 0)
+    found, expected = onnx_function(model.SerializeToString())(samples), module(samples)
+    if int(torch.isclose(found, expected, 1e-3, 1e-4).all(1).sum()) < 15:  # a spike may flip
+        raise ValueError("its code draws at random, or takes a branch by its input's values.")
+    return model
+
+
+def _exported(
+    module: nn.Module, example: Tensor, input: str, output: str, free: dict[int, str] | None
+) -> onnx.ModelProto:
+    program = torch.onnx.export(
+        module,
+        (example,),
+        input_names=[input],
+        output_names=[output],
+        dynamic_shapes=[free],
+        opset_version=OPSET,
+        verbose=False,
+    )
     assert program
-    model = program.model_proto
-    if not model.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
-        raise InputError(
-            "This network's code fixes the size of its batch. Write x.shape[0] for len(x)."
-        )
-    for node in model.graph.node:  # torch notes its source there, with this machine's paths
+    return program.model_proto
+
+
+@contextmanager
+def _exporting() -> Iterator[None]:
+    silenced = logging.root.manager.disable
+    fast_path = torch.backends.mha.get_fastpath_enabled()
+    logging.disable()  # torch reports each way that it has tried, and prints the graph so far
+    torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no such fused attention
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            redirect_stderr(io.StringIO()),
+            torch.no_grad(),
+        ):
+            yield
+    finally:
+        logging.disable(silenced)
+        torch.backends.mha.set_fastpath_enabled(fast_path)
+
+
+def _strip_sources(graph: onnx.GraphProto) -> None:
+    """Torch notes each node's source, with this machine's paths."""
+    for node in graph.node:
         del node.metadata_props[:]
-    for key, value in about.items():
-        model.metadata_props.add(key=key, value=value)
-    return model.SerializeToString()
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _strip_sources(attribute.g)
+
+
+def _for_each_sample(model: onnx.ModelProto, input: str, output: str) -> onnx.ModelProto:
+    """A graph for a batch of one, as the body of a Scan along a batch of any size."""
+
+    def batch_of(one: onnx.ValueInfoProto, name: str) -> onnx.ValueInfoProto:
+        kind = one.type.tensor_type
+        shape = [BATCH, *(axis.dim_value for axis in kind.shape.dim[1:])]
+        return helper.make_tensor_value_info(name, kind.elem_type, shape)
+
+    body = model.graph
+    nodes = [
+        helper.make_node("Constant", [], ["scan.axis"], value_ints=[1]),
+        helper.make_node("Unsqueeze", [input, "scan.axis"], ["scan.samples"]),
+        helper.make_node("Scan", ["scan.samples"], ["scan.answers"], body=body, num_scan_inputs=1),
+        helper.make_node("Squeeze", ["scan.answers", "scan.axis"], [output]),
+    ]
+    ends = [batch_of(body.input[0], input)], [batch_of(body.output[0], output)]
+    model.graph.CopyFrom(helper.make_graph(nodes, "for_each_sample", *ends))
+    return model
+
+
+def _runnable(file: bytes, example: Tensor) -> bytes:
+    """The file, once it has run on batches of other sizes than the example's."""
+    function = onnx_function(file)
+    for size in (1, 3):
+        answers = function(example[:1].expand(size, *example.shape[1:]))
+        if answers.dim() != 2 or len(answers) != size:
+            raise ValueError(f"its graph gives {tuple(answers.shape)} for a batch of {size}.")
+    return file

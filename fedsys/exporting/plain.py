@@ -40,9 +40,10 @@ class Half(nn.Module):
 
 
 def without_kernels(network: nn.Module) -> nn.Module:
-    """A copy, for evaluation only."""
-    network = deepcopy(network).eval()
-    for module in network.modules():
+    """For evaluation only. It is a copy if it had any, as not every network survives copying."""
+    if any(isinstance(module, SpikeConv2d | NormLIF) for module in network.modules()):
+        network = deepcopy(network)
+    for module in network.eval().modules():
         if isinstance(module, SpikeConv2d):
             vars(module)["forward"] = partial(nn.Conv2d.forward, module)
         elif isinstance(module, NormLIF):

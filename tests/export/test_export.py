@@ -21,7 +21,7 @@ from fedsys.app.export import _threshold_in_file
 from fedsys.app.saved import open_run
 from fedsys.config.resolution import resolve
 from fedsys.data import Data
-from fedsys.exporting.agreement import compare, verdict
+from fedsys.exporting.agreement import compare, refuse_disagreement
 from fedsys.exporting.plain import Deterministic, without_kernels
 from fedsys.models import MODELS, Task
 from fedsys.randomness import FixedDraws, Noise
@@ -107,7 +107,7 @@ def test_onnx_gives_the_networks_logits_at_any_batch_size(name):
     found = run_onnx(file, images)
     assert_close(found, network(images, FixedDraws()))
     assert torch.allclose(run_onnx(file, images[:1]), found[:1], atol=1e-5)
-    assert str(ROOT).encode() not in file
+    assert str(ROOT).encode() not in file and b"Scan" not in file
 
 
 def in_snntorch(file, inputs, steps):
@@ -143,6 +143,24 @@ def test_nir_gives_the_networks_logits_in_snntorch(task, words):
     assert_close(nir_function(Path("model.nir").read_bytes())(inputs), network(images))
 
 
+@torch.no_grad()
+def test_the_manuals_snntorch_loop_starts_each_batch_from_rest():
+    pytest.importorskip("nirtorch")
+    from snntorch import utils
+    from snntorch.import_nir import import_from_nir
+
+    from fedsys.exporting.nir_file import nir_file
+
+    model = network_for(PICTURE, f"model.name=spiking-cnn encoder.name=direct {HARD} {THIN}")
+    Path("model.nir").write_bytes(nir_file(model, PICTURE, {"classes": "abcd"}))
+    names = {"model": model, "utils": utils, "network": import_from_nir(nir.read("model.nir"))}
+    page = (ROOT / "docs" / "export.md").read_text("utf-8")
+    loop = page.partition("images = torch.rand(8, 3, 28, 28)")[2].partition("```")[0]
+    for images in torch.rand(3, 16, *PICTURE.input_shape):
+        exec(loop, names := names | {"images": images})
+        assert_close(names["total"] / model.steps, model(images))
+
+
 @pytest.mark.parametrize(
     ("words", "remedy"),
     [
@@ -163,7 +181,9 @@ def test_the_check_tells_a_wrong_file():
     wrong = {"run": lambda x: x, "file": lambda x: x[[0, 1, 2, 2]]}
     report = compare(wrong, [(logits, torch.tensor([0, 1, 1, 1]))])
     assert report == {"agreement": 0.75, "logit_error": 0, "accuracy": 0.5, "run_accuracy": 0.5}
-    assert list(verdict(report, "them", has_channel=False))[-1].startswith("Warning")
+    refuse_disagreement(report, samples=4)  # one stray
+    with pytest.raises(fedsys.InputError, match=r"only 75\.0%"):
+        refuse_disagreement(report, samples=40)
 
 
 @pytest.mark.slow
@@ -196,6 +216,7 @@ def test_the_alarm_threshold_holds_for_the_file_which_has_no_channel(cli):
     state, task = folder.load_model()
     del task["noiseless_alarm_threshold"]
     folder.save_model(state, task)
+    folder.save_summary(folder.summary())  # with the model's new checksum
     assert _threshold_in_file(open_run(run)[0], run, {}) == thresholds["onnx"]
     Path("data").rename("moved")
     with pytest.raises(fedsys.InputError, match="threshold needs the run's data"):

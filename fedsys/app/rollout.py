@@ -59,7 +59,8 @@ def model_files(folder: RunFolder) -> dict[str, bytes]:
     """Enough for `fedsys predict`. The summary says nothing of other devices or of the data."""
     summary = folder.summary()
     metrics = summary["metrics"]
-    brief = {key: summary[key] for key in ("format", "versions", "split", "classes")}
+    keys = ("format", "versions", "split", "classes", "model_checksum")
+    brief = {key: summary[key] for key in keys if key in summary}
     brief["metrics"] = {
         key: metrics[key] for key in ("round", "loss", "accuracy") if key in metrics
     }

@@ -62,9 +62,7 @@ def main(grid: Grid, context: Context) -> None:
         if simulated:
             fleet = SimulatedFleet(grid, members, experiment.volumes(dataset))
         else:
-            capacity = experiment.partition.clients
-            named, false_alarms = bool(first.name), experiment.eval.false_alarms
-            fleet = DeployedFleet(discovery, capacity, task_of(dataset), named, false_alarms)
+            fleet = DeployedFleet(discovery, experiment, task_of(dataset), named=bool(first.name))
             fleet.gather()
         # Flower does not say where its nodes are, so only the server's memory can be checked.
         start = started(

@@ -32,14 +32,14 @@ def recorded_config(folder: RunFolder) -> FlatConfig:
     return {READER: "1"} | to_layer(read_yaml(folder.config), folder.config)
 
 
-def is_from_first_release(folder: RunFolder) -> bool:
+def has_older_reader(folder: RunFolder) -> bool:
     """Whether the run in it reads its data by the rules of any earlier release."""
     return folder.config.exists() and recorded_config(folder)[READER] != str(VERSION)
 
 
 def as_recorded(experiment: Experiment, folder: RunFolder | None) -> Experiment:
     """The experiment, reading its data by the older rules that the run in `folder` may have."""
-    if folder and is_from_first_release(folder):
+    if folder and has_older_reader(folder):
         return changed(experiment, {READER: recorded_config(folder)[READER]})
     return experiment
 

@@ -16,7 +16,7 @@ from fedsys.runtime.capacity import check_gpu_share
 from fedsys.runtime.engines.process import engine_process
 from fedsys.runtime.engines.ray import check_address
 from fedsys.runtime.launch import stays_in_process
-from fedsys.runtime.loading import as_recorded, fitted, is_from_first_release, load_data
+from fedsys.runtime.loading import as_recorded, fitted, has_older_reader, load_data
 from fedsys.runtime.resume import continued
 from fedsys.runtime.start import check
 from fedsys.studies.attempt import attempt
@@ -104,7 +104,7 @@ def _refuse_other(folder: Path) -> None:
 def _reading_alike(runs: list[Planned], folder: Path) -> list[Planned]:
     """A sweep that the first release began keeps its split, also in the runs that are left."""
     begun = (RunFolder(folder / run.name) for run in runs)
-    released = next((own for own in begun if is_from_first_release(own)), None)
+    released = next((own for own in begun if has_older_reader(own)), None)
     return [run._replace(experiment=as_recorded(run.experiment, released)) for run in runs]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from flwr.app import Message
 
+from fedsys.config.experiment import Experiment
 from fedsys.models import Task
 from fedsys.round.types import Round
 from fedsys.runs.attendance import Attendance
@@ -18,6 +19,7 @@ from fedsys.runtime.messages import evaluate_messages, failure
 from fedsys.runtime.nodes import waiting
 from fedsys.runtime.nodes.device_scores import pooled_scores
 from fedsys.runtime.nodes.discovery import Discovery
+from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.grid import GridFleet
 from fedsys.runtime.nodes.members import Member
 from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, collect_aside, listed, send
@@ -41,15 +43,16 @@ class DeployedFleet(GridFleet):
     """Where it notes who has answered. Set it before the first round."""
 
     def __init__(
-        self, discovery: Discovery, capacity: int, task: Task, named: bool, false_alarms: float
+        self, discovery: Discovery, experiment: Experiment, task: Task, named: bool
     ) -> None:
         super().__init__(discovery.grid, clients={}, volumes={})
         self.discovery = discovery
         self.settings = discovery.settings
-        self.capacity = capacity
+        self.capacity = experiment.partition.clients
         self.task = task
         self.named = named
-        self.false_alarms = false_alarms
+        self.false_alarms = experiment.eval.false_alarms
+        self.fewest = min(experiment.aggregator.fewest_replies(), self.capacity)
         self.numbers: dict[str, int] = {}
         self._refused: dict[int, str] = {}
         self._misses: Counter[int] = Counter()
@@ -73,7 +76,7 @@ class DeployedFleet(GridFleet):
             pause.sleep(f"{needed} nodes to be there (deploy.min_replies). Away: {listed(away)}")
 
     def needed(self, devices: int) -> int:
-        return self.settings.min_replies or max(1, math.ceil(QUORUM * devices))
+        return max(self.settings.min_replies or math.ceil(QUORUM * devices), self.fewest)
 
     def refresh(self) -> None:
         self.discovery.poll()
@@ -97,7 +100,8 @@ class DeployedFleet(GridFleet):
         attendance.save(self.folder.path)
 
     def score(self, model: State, classes: int) -> dict[str, Any]:
-        answers = self.ask(evaluate_messages(model, self.punctual(), self.run))
+        messages = evaluate_messages(model, self.punctual(), self.run)
+        answers = ask_with(self.sharing, self.ask, messages)
         by_client = {self.clients[node]: answer for node, answer in answers.items()}
         return pooled_scores(by_client, classes, self.false_alarms)
 

@@ -46,7 +46,8 @@ class HeldOut(NamedTuple):
         if task != task_of(dataset):
             raise InputError(f"{name} takes another kind of sample.")
 
-        images = experiment.eval.images(dataset)
+        # All of them, although a quick trial may have scored itself on a few.
+        images = experiment.eval.model_copy(update={"max_samples": None}).images(dataset)
         with thread_pool(1, experiment.train.threads) as pool:
             logits = logits_of(classifier.model, images, pool)
         answers = logits.argmax(1).numpy()

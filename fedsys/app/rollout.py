@@ -12,8 +12,9 @@ from fedsys.runs.attendance import Attendance
 from fedsys.runs.fleet_record import MODELS, FleetRecord
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.messages import compare_messages, delivery_messages, metrics_in, reason_in
-from fedsys.runtime.nodes.deployed import DeployedFleet
+from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.device_scores import confusion_in
+from fedsys.runtime.nodes.fleet import run_info
 from fedsys.runtime.nodes.shelf import FILES, Shelf
 from fedsys.runtime.nodes.switching import live_in, switch_message
 from fedsys.runtime.nodes.waiting import listed
@@ -28,7 +29,7 @@ def roll_out(fleet: DeployedFleet, held_out: HeldOut) -> None:
     files = model_files(fleet.folder)
     name = Shelf(MODELS).add(fleet.folder.path.name, files)
     with FleetRecord.editing() as record:
-        record.delivered = [*(other for other in record.delivered if other != name), name]
+        record.delivered.setdefault(name, fleet.folder.model.stat().st_mtime)
 
     holdings = _send(fleet, files)
     live = {node: model for node, (model, _) in holdings.items()}
@@ -70,6 +71,7 @@ def model_files(folder: RunFolder) -> dict[str, bytes]:
 
 def _send(fleet: DeployedFleet, files: dict[str, bytes]) -> dict[int, tuple[str, bool]]:
     """To every device that is online, also one that sat out. It gives what each has live."""
+    fleet.discovery.hear_everyone()
     fleet.refresh()
     nodes = sorted(fleet.discovery.online & fleet.discovery.titles.keys(), key=fleet.title)
     holdings = {}
@@ -102,8 +104,8 @@ def _confusions(
         return held_out.confusion(Shelf(MODELS), new), held_out.confusion(Shelf(MODELS), live)
     scorers = [node for node in nodes if node in fleet.clients]
     pairs = []
-    problem = "None of them has taken part."
-    for answer in fleet.ask(compare_messages(new, scorers, fleet.run)).values():
+    problem = ""
+    for answer in fleet.ask(compare_messages(new, scorers, run_info(held_out.experiment))).values():
         try:
             metrics = metrics_in(answer)
             pair = [confusion_in(metrics, role, fleet.task.classes) for role in ("new", "live")]
@@ -111,9 +113,9 @@ def _confusions(
                 raise Rejected("its two scores are of different samples")
             pairs.append(pair)
         except Rejected as reason:
-            problem = f"No device could score both: {reason}."
-    if not pairs:
-        raise InputError(problem)
+            problem = f": {reason}"
+    if len(pairs) < QUORUM * len(nodes):
+        raise InputError(f"Only {len(pairs)} of these devices could score both{problem}.")
     of_new, of_live = np.sum(pairs, 0)
     return of_new, of_live
 

@@ -47,7 +47,8 @@ def main(grid: Grid, context: Context) -> None:
         experiment = resolve(path, overrides)
         experiment = as_recorded(experiment, folder)
         discovery = Discovery(grid, experiment, simulated, None if simulated else roster(context))
-        members = discovery.wait_for_all(experiment.partition.clients, _start_with(context))
+        start_with = _start_with(context)
+        members = discovery.wait_for_all(experiment.partition.clients, start_with)
         first = min(members.values(), key=lambda member: member.title)
 
         if first.name:
@@ -62,7 +63,9 @@ def main(grid: Grid, context: Context) -> None:
         if simulated:
             fleet = SimulatedFleet(grid, members, experiment.volumes(dataset))
         else:
-            fleet = DeployedFleet(discovery, experiment, task_of(dataset), named=bool(first.name))
+            fleet = DeployedFleet(
+                discovery, experiment, task_of(dataset), bool(first.name), start_with
+            )
             fleet.gather()
         # Flower does not say where its nodes are, so only the server's memory can be checked.
         start = started(

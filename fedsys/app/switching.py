@@ -19,7 +19,7 @@ from fedsys.errors import InputError, RunError, unknown
 from fedsys.provision.federation import refuse_unsafe
 from fedsys.provision.registry import roster
 from fedsys.runs.fleet_record import FleetRecord
-from fedsys.runtime.nodes.switching import SWITCH, live_in, switch, switch_message
+from fedsys.runtime.nodes.switching import SWITCH, live_in, rollback_message, switch, switch_message
 from fedsys.runtime.nodes.waiting import collect, listed, send
 from fedsys.terminal import printable
 
@@ -89,9 +89,15 @@ def carry_out(
     for device in set(devices) - set(names.values()):
         raise unknown("device", device, names.values())
     wanted = {node: name for node, name in names.items() if name in devices or not devices}
-    model = None if model is None else _named(model, FleetRecord.load().delivered)
+    known = FleetRecord.load()
     online = wanted.keys() & grid.get_node_ids()
-    replies = collect(grid, send(grid, [switch_message(n, model) for n in online], wait), wait)
+    if model is None:
+        orders = [rollback_message(node, known.live.get(wanted[node], "")) for node in online]
+    elif model := known.newest(model) or model:  # devices may hold one that the server does not
+        orders = [switch_message(node, model) for node in online]
+    else:
+        raise InputError("No run has delivered a model yet. Name one with --model.")
+    replies = collect(grid, send(grid, orders, wait), wait)
 
     live, problems = {}, {}
     for node, name in wanted.items():
@@ -106,11 +112,3 @@ def carry_out(
         record.live |= live
     lines = {name: f"{own} is live." for name, own in live.items()} | problems
     return {"lines": lines, "failed": list(problems)}
-
-
-def _named(model: str, delivered: list[str]) -> str:
-    """The newest of that run, or of any. Devices may hold a model that the server does not know."""
-    if not model and not delivered:
-        raise InputError("No run has delivered a model yet. Name one with --model.")
-    fitting = [name for name in delivered if model in ("", name.rpartition("-")[0])]
-    return fitting[-1] if fitting else model

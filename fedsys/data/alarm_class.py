@@ -17,6 +17,8 @@ def alarm_in(classes: Sequence[str]) -> int | None:
     """The alarm's position, or None if the classes are not two, or their names do not tell."""
     if len(classes) != 2:
         return None
+    if sorted(classes) == ["0", "1"]:
+        return classes.index("1")
     first, second = map(_leaning, classes)
     return None if first == second else int(second > first)
 
@@ -26,8 +28,6 @@ def _leaning(name: str) -> int:
 
     A negation alone tells nothing: the alarm of a building site is no_helmet.
     """
-    if name in ("0", "1"):
-        return 1 if name == "1" else -1
     negated = any(re.fullmatch(NEGATION, word) for word in words(name))
     leanings = set()
     for word in words(name):

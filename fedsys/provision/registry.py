@@ -22,6 +22,7 @@ from fedsys.provision.federation import (
     write_device,
 )
 from fedsys.provision.keys import public_key, read_certificate
+from fedsys.runs.fleet_record import FleetRecord
 from fedsys.runtime.patches.control import Control, Registration
 from fedsys.runtime.signatures import SIGNATURE
 
@@ -100,6 +101,9 @@ class Registry:
             digest = sha256(paths[name].read_bytes()).hexdigest()[:8]
             (self.server / REVOKED).mkdir(exist_ok=True)
             paths[name].replace(self.server / REVOKED / f"{name}-{digest}.pub")
+            with FleetRecord.editing(self.server) as record:  # its name may go to another device
+                record.live.pop(name, None)
+                record.warnings.pop(name, None)
         elif name not in self._keys()[1].values():
             raise unknown("device", name, paths)
 

@@ -39,7 +39,8 @@ def fleet_notes(server: Path, devices: Collection[str]) -> list[str]:
     for device, model in sorted(record.live.items()):
         holders[model] += [device] * (device in devices)
     lines = [f"{model} is live on: {', '.join(own)}" for model, own in holders.items() if own]
-    lines += [f"The newest model is {newest}." for newest in record.delivered[-1:]]
+    if record.delivered:
+        lines.append(f"The newest model is {record.newest()}.")
     for device in sorted(record.warnings.keys() & devices):
         lines += [f"Warning: {device} {text}" for text in record.warnings[device].values()]
     return list(map(printable, lines))

@@ -19,12 +19,17 @@ MODELS = FOLDER / "models"
 
 
 class FleetRecord(BaseModel):
-    delivered: list[str] = []
-    """The models that runs have sent out, oldest first."""
+    delivered: dict[str, float] = {}
+    """The models that runs have sent out, each with the time at which it was finished."""
     live: dict[str, str] = {}
     """Each device's model, as it last said."""
     warnings: dict[str, dict[str, str]] = {}
     """Those that stand, by device and topic."""
+
+    def newest(self, run: str = "") -> str:
+        """Of that run's models, or of all. Empty if there is none."""
+        names = [name for name in self.delivered if run in ("", name.rpartition("-")[0])]
+        return max(names, key=self.delivered.__getitem__, default="")
 
     @classmethod
     def load(cls, server: Path = Path()) -> Self:
@@ -37,10 +42,10 @@ class FleetRecord(BaseModel):
 
     @classmethod
     @contextmanager
-    def editing(cls) -> Iterator[Self]:
+    def editing(cls, server: Path = Path()) -> Iterator[Self]:
         """A promotion may come while a run is under way."""
-        FOLDER.mkdir(exist_ok=True)
-        with FileLock(FOLDER / ".lock"):
-            record = cls.load()
+        (server / FOLDER).mkdir(exist_ok=True)
+        with FileLock(server / FOLDER / ".lock"):
+            record = cls.load(server)
             yield record
-            write_atomically(FILE, record.model_dump_json(indent=2).encode() + b"\n")
+            write_atomically(server / FILE, record.model_dump_json(indent=2).encode() + b"\n")

@@ -17,7 +17,7 @@ from fedsys.runtime.joining import joining_mod
 from fedsys.runtime.nodes import frozen
 from fedsys.runtime.nodes.approval import check_model
 from fedsys.runtime.nodes.device_scores import NOISELESS, TEST, VALIDATION, tally
-from fedsys.runtime.nodes.node import Node, forget_old_runs
+from fedsys.runtime.nodes.node import Node, forget_old_runs, workspace_of
 from fedsys.runtime.nodes.switching import SWITCH, live_message, shelf_of, switch
 from fedsys.runtime.signatures import VERIFIED
 
@@ -46,6 +46,7 @@ def introduce(message: Message, context: Context, simulated: bool) -> Message:
     }
     if not simulated:
         forget_old_runs(context)
+        workspace_of.cache_clear()  # it is asked again after its data was refused
         try:
             node = Node.of(message, context, simulated)
         except InputError as error:

@@ -22,6 +22,7 @@ Known = dict[tuple[tuple[str, int], ...], bytes]
 
 def joined(content: RecordDict, known: Known | None = None) -> RecordDict:
     """Contents that share a dict of `known` arrays, and the same model, hold it only once."""
+    shrink_chunks()
     known = {} if known is None else known
     entries: dict[str, Any] = {}
     entries |= {f"config/{key}": r.deflate() for key, r in content.config_records.items()}
@@ -62,7 +63,6 @@ def joining_mod(message: Message, context: Context, call_next: ClientAppCallable
     """A node answers in the form in which it was asked."""
     if JOINED not in message.content:
         return call_next(message, context)
-    shrink_chunks()
     message.content = split(message.content)
     reply = call_next(message, context)
     if reply.has_content():

@@ -102,7 +102,7 @@ def _refuse_other(folder: Path) -> None:
 
 
 def _reading_alike(runs: list[Planned], folder: Path) -> list[Planned]:
-    """A sweep that the first release began keeps its split, also in the runs that are left."""
+    """A sweep that an earlier release began keeps its split, also in the runs that are left."""
     begun = (RunFolder(folder / run.name) for run in runs)
     released = next((own for own in begun if has_older_reader(own)), None)
     return [run._replace(experiment=as_recorded(run.experiment, released)) for run in runs]

@@ -19,7 +19,9 @@ def test_the_alarm_is_known_by_its_name_in_either_order(pair):
     assert (alarm_in(pair.split()), alarm_in(pair.split()[::-1])) == (1, 0)
 
 
-@pytest.mark.parametrize("names", ["cat dog", "helmet no_helmet", "fire smoke", "calm fire sun"])
+@pytest.mark.parametrize(
+    "names", ["cat dog", "helmet no_helmet", "fire smoke", "1 2", "calm fire sun"]
+)
 def test_names_that_do_not_tell_make_no_alarm(names):
     assert alarm_in(names.split()) is None
 

@@ -16,7 +16,7 @@ from flwr.app import Context, RecordDict
 from runs import model_bytes
 
 import fedsys
-from fedsys.app import client
+from fedsys.app import client, server
 from fedsys.config.resolution import resolve
 from fedsys.data import Data
 from fedsys.errors import Diverged
@@ -129,6 +129,58 @@ def test_no_round_starts_while_most_of_the_runs_devices_are_away(tmp_path, capsy
 
     assert [row["samples"] for row in three(tmp_path, fault).run("rounds=2")] == [66, 66]
     assert "for 2 nodes to be there (deploy.min_replies). Away: a, b" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("start_with", "samples"), [(0, 11 + 31), (1, 31)])
+def test_a_provisioned_run_does_not_start_with_a_few_of_its_devices_unless_told_to(
+    tmp_path, monkeypatch, start_with, samples
+):
+    monkeypatch.setattr(server, "roster", lambda _: lambda: {900: "a", 899: "b", 898: "c"})
+    back = time.monotonic() + 2
+
+    def fault(name, number):
+        return "off" if name == "b" or (name == "a" and time.monotonic() < back) else None
+
+    site = three(tmp_path, fault)
+    back += 3600 * start_with
+    assert site.run("rounds=1", **{"start-with": start_with})[0]["samples"] == samples
+
+
+@pytest.mark.parametrize("lost", [3, 9])
+def test_validation_scores_that_are_lost_are_asked_for_again(tmp_path, lost):
+    site = three(tmp_path)
+    deliver, asked = site.deliver, count()
+
+    def losing(message):
+        id_ = deliver(message)
+        if site.sent[-1][2] == "evaluate" and next(asked) < lost:
+            del site.replies[id_]
+        return id_
+
+    site.deliver = losing
+    if lost == 3:
+        assert "validation_loss" in site.run("rounds=1 data.validation=0.3")[-1]
+    else:
+        with pytest.raises(fedsys.RunError, match="Only 0 device"):
+            site.run("rounds=1 data.validation=0.3")
+
+
+def test_a_device_whose_data_does_not_fit_joins_once_that_is_mended(tmp_path):
+    def save(name, channels):
+        pixels = np.zeros((10, 8, 8, channels), np.uint8)
+        np.savez(tmp_path / f"{name}.npz", x=pixels, y=np.arange(10) % 3)
+        return {"data-path": str(tmp_path / f"{name}.npz")}
+
+    def fault(name, number):
+        if number == 2:
+            save("c", 3)
+            time.sleep(0.1)  # it is asked again after deploy.timeout
+
+    site = Site(tmp_path, fault)
+    for name, channels in {"a": 3, "b": 3, "c": 1}.items():
+        site.add(name, 0, **save(name, channels))
+    rows = site.run("rounds=3")
+    assert (rows[0]["scored_by"], rows[-1]["scored_by"]) == (2, 3)
 
 
 @pytest.mark.parametrize("fault", ["crash", "silent"])

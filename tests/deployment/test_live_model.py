@@ -1,6 +1,7 @@
 """Which model is live on the devices, and the alarm threshold that it comes with."""
 
 import shutil
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from fedsys.app.saved import open_run
 from fedsys.data import Data
 from fedsys.evaluation.alarms import EDGES
 from fedsys.provision.status import fleet_notes
+from fedsys.runs.fleet_record import FleetRecord
 from fedsys.runtime.nodes import shelf
 from fedsys.runtime.nodes.shelf import FILES, Shelf
 
@@ -23,8 +25,8 @@ GOOD = "rounds=6 eval.every=6 train.batch_size=4 train.lr=0.01 train.epochs=2"
 TRIAL = "rounds=1 train.lr=1e-9 data.image_size=8"
 
 
-def live_runs(site):
-    return [Shelf(site.models(name)).live.rpartition("-")[0] for name in "abc"]
+def live_runs(site, names="abc"):
+    return [Shelf(site.models(name)).live.rpartition("-")[0] for name in names]
 
 
 def order(site, devices, model):
@@ -45,7 +47,7 @@ def test_a_model_goes_live_only_if_it_is_the_first_or_no_worse(tmp_path, scorer)
     assert (live_runs(site), good > poor) == (["good"] * 3, True)
 
     shutil.rmtree(tmp_path / "good")
-    site.run(f"{TRIAL} {where}", out="trial")
+    site.run(f"{TRIAL} {where} eval.max_samples=2", out="trial")
     assert live_runs(site) == ["good"] * 3
     said = (tmp_path / "trial/run.log").read_text()
     assert f"accuracy is {poor:.1%} against {good:.1%}" in said and "fleet promote" in said
@@ -75,6 +77,53 @@ def test_the_operator_promotes_and_rolls_back_all_devices_or_named_ones(tmp_path
     assert order(site, ["a"], "../../data")["failed"] == ["a"]
     with pytest.raises(fedsys.InputError, match="Unknown device 'd'"):
         order(site, ["d"], "")
+
+
+def test_a_model_that_is_sent_again_is_judged_there_and_is_not_the_newest_for_that(tmp_path):
+    site = three(tmp_path)
+    site.run(TRIAL, out="one")
+    site.fault = lambda name, number: "off" if name == "b" else None
+    site.run(TRIAL, out="two")
+    assert live_runs(site) == ["two", "one", "two"]
+
+    # A device that the run has no room for, and that is slow to say who it is, gets it too.
+    site.fault, pull, polls = (lambda name, number: None), site.pull_messages, count()
+    site.add("d", 5)
+    deliver, slow = site.deliver, set()
+
+    def noting(message):
+        id_ = deliver(message)
+        slow.update([id_] * (site.sent[-1][1:] == ("d", "query")))
+        return id_
+
+    site.deliver = noting
+    site.pull_messages = lambda ids: pull([i for i in ids if i not in slow or next(polls) > 4])
+    site.run(f"{TRIAL} deploy.timeout=60", resume=True, out="two")
+    assert live_runs(site, "abcd") == ["two"] * 4
+    site.run(TRIAL, resume=True, out="one")
+    assert FleetRecord.load().newest().startswith("two-")
+
+
+def test_a_rollback_whose_answer_was_lost_can_be_repeated(tmp_path, monkeypatch):
+    site = three(tmp_path)
+    for run in ("one", "two", "three"):
+        site.run(TRIAL, out=run)
+    with monkeypatch.context() as patched:
+        patched.setattr(site, "pull_messages", lambda ids: [])
+        assert order(site, ["a"], None)["failed"] == ["a"]
+    for expected in ("two", "one"):
+        assert order(site, ["a"], None)["failed"] == []
+        assert live_runs(site, "a") == [expected]
+
+
+def test_one_devices_samples_do_not_decide_for_all(tmp_path):
+    site = three(tmp_path)
+    site.run(TRIAL, out="one")
+    for home in ("b-1", "c-2"):
+        shutil.rmtree(tmp_path / home / "data")
+    site.run(TRIAL, out="alone")
+    assert live_runs(site) == ["one"] * 3
+    assert "Only 1 of these devices could score both" in (tmp_path / "alone/run.log").read_text()
 
 
 def test_a_model_that_cannot_be_compared_stays_off(tmp_path):

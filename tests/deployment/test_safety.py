@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 from datetime import timedelta
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -74,10 +75,10 @@ def main(grid, context):
     pathlib.Path("partial").write_text("\\n".join(said))
     pathlib.Path("partial").rename("answers")
 """
-# Put in a device's venv/, this is its command fedsys, on a board whose clock is wrong.
+# Put in a device's venv/, this is one of its commands, on a board whose clock is wrong.
 SKEWED = """#!{python}
 import datetime, time
-from fedsys.app.cli import main
+from {module} import {function} as main
 
 class Skewed(datetime.datetime):
     @classmethod
@@ -262,12 +263,15 @@ def test_boards_with_wrong_clocks_join_and_a_hung_worker_is_restarted(
     skews = {"fast": 8, "slow": -400, "tomorrow": 86_400}
     with Fleet(tmp_path, list(skews)) as fleet:
         for name, seconds in skews.items():
-            command = fleet.home(name) / "venv/bin/fedsys"
-            command.parent.mkdir(parents=True)
-            command.write_text(SKEWED.format(python=sys.executable, seconds=seconds))
-            command.chmod(0o755)
+            (fleet.home(name) / "venv/bin").mkdir(parents=True)
+            for program in ("fedsys", "flwr-clientapp"):
+                entry = entry_points(group="console_scripts")[program]
+                where = {"python": sys.executable, "module": entry.module, "function": entry.attr}
+                command = fleet.home(name) / "venv/bin" / program
+                command.write_text(SKEWED.format(seconds=seconds, **where))
+                command.chmod(0o755)
             cold = ["--isolation", "subprocess", "--port", str(free_port())]
-            fleet.start_device(name, *cold * (name == "slow"))
+            fleet.start_device(name, *cold * (name == "tomorrow"))
         bundle = build_fab_from_disk(fleet.app)
 
         def answers(**config):
@@ -280,8 +284,8 @@ def test_boards_with_wrong_clocks_join_and_a_hung_worker_is_restarted(
         assert "hang" not in answers(word="hang", nodes=3, ttl=10)
         for name in skews:
             fleet.wait_until(lambda name=name: "so it is restarted" in fleet.log(name), seconds=60)
-        fleet.kill("slow")  # Flower takes a minute to miss a process of its own
-        fleet.registry.revoke("slow")
+        fleet.kill("tomorrow")  # Flower takes a minute to miss a process of its own
+        fleet.registry.revoke("tomorrow")
         fleet.registry.register()
         assert answers(word="awake", nodes=2) == ["awake"] * 2
 

@@ -10,6 +10,7 @@ from typing import Any
 from flwr.app import Message
 
 from fedsys.config.experiment import Experiment
+from fedsys.errors import RunError
 from fedsys.models import Task
 from fedsys.round.types import Round
 from fedsys.runs.attendance import Attendance
@@ -31,6 +32,7 @@ QUORUM = 0.5
 """Without deploy.min_replies: the share of a run's devices, and of those asked, that will do."""
 MISSES = 2
 """A device that has let so many rounds in a row time out is a straggler."""
+SCORING_ATTEMPTS = 3
 
 
 class DeployedFleet(GridFleet):
@@ -43,15 +45,22 @@ class DeployedFleet(GridFleet):
     """Where it notes who has answered. Set it before the first round."""
 
     def __init__(
-        self, discovery: Discovery, experiment: Experiment, task: Task, named: bool
+        self,
+        discovery: Discovery,
+        experiment: Experiment,
+        task: Task,
+        named: bool,
+        start_with: int = 0,
     ) -> None:
         super().__init__(discovery.grid, clients={}, volumes={})
         self.discovery = discovery
         self.settings = discovery.settings
         self.capacity = experiment.partition.clients
+        self.expected = min(start_with or self.capacity, self.capacity)
         self.task = task
         self.named = named
         self.false_alarms = experiment.eval.false_alarms
+        self.validates = bool(experiment.data.validation)
         self.fewest = min(experiment.aggregator.fewest_replies(), self.capacity)
         self.numbers: dict[str, int] = {}
         self._refused: dict[int, str] = {}
@@ -66,14 +75,20 @@ class DeployedFleet(GridFleet):
             self.refresh()
             self._hear_stragglers()
             free = {n: client for n, client in self.clients.items() if n not in self._awaited}
-            enrolled = set(self.numbers)
-            if self.discovery.roster:
-                enrolled &= set(self.discovery.names.values())
-            needed = self.needed(len(enrolled))
+            needed = self.needed(self._enrolled())
             if len(free) >= needed:
                 return list(free.values())
-            away = enrolled - set(map(self.title, free))
-            pause.sleep(f"{needed} nodes to be there (deploy.min_replies). Away: {listed(away)}")
+            setting = "aggregator.name" if needed == self.fewest > 1 else "deploy.min_replies"
+            known = {*self.numbers, *self.discovery.titles.values(), *self.discovery.names.values()}
+            away = listed(known - set(map(self.title, free)))
+            pause.sleep(f"{needed} nodes to be there ({setting}). Away: {away}")
+
+    def _enrolled(self) -> int:
+        """The devices that have joined, or on a provisioned server those that the run is for."""
+        if not self.discovery.roster:
+            return len(self.numbers)
+        names = set(self.discovery.names.values())
+        return max(len(names & self.numbers.keys()), min(len(names), self.expected))
 
     def needed(self, devices: int) -> int:
         return max(self.settings.min_replies or math.ceil(QUORUM * devices), self.fewest)
@@ -100,10 +115,19 @@ class DeployedFleet(GridFleet):
         attendance.save(self.folder.path)
 
     def score(self, model: State, classes: int) -> dict[str, Any]:
-        messages = evaluate_messages(model, self.punctual(), self.run)
-        answers = ask_with(self.sharing, self.ask, messages)
-        by_client = {self.clients[node]: answer for node, answer in answers.items()}
-        return pooled_scores(by_client, classes, self.false_alarms)
+        """A threshold may follow from validation scores, so those need a quorum, as a round does."""
+        for _ in range(SCORING_ATTEMPTS):
+            messages = evaluate_messages(model, self.punctual(), self.run)
+            answers = ask_with(self.sharing, self.ask, messages)
+            scored = sum(not answer.has_error() for answer in answers.values())
+            if scored >= self.needed(len(messages)) or not self.validates:
+                by_client = {self.clients[node]: answer for node, answer in answers.items()}
+                return pooled_scores(by_client, classes, self.false_alarms)
+            self.gather()
+        raise RunError(
+            f"Only {scored} device(s) sent their scores, in the last of {SCORING_ATTEMPTS} attempts. "
+            "If they are slow, raise deploy.timeout. Then resume the run."
+        )
 
     def punctual(self) -> list[int]:
         return [node for node in self.clients if self._misses[node] < MISSES]
@@ -115,6 +139,8 @@ class DeployedFleet(GridFleet):
             if self._refused.get(node) != objection:
                 self.discovery.warn(node, "admission", f"cannot take part: {objection}")
             self._refused[node] = objection
+            if member.task != self.task or not member.examples:  # which its owner may mend
+                del self.discovery.members[node]
             return
         if self._refused.pop(node, None):
             self.discovery.warn(node, "admission", None)

@@ -101,6 +101,16 @@ class Discovery:
             here = f"{expected - len(titles)} more of {expected} nodes. Here: {listed(titles)}"
             waiting.sleep("Ray to start" if self.simulated else here)
 
+    def hear_everyone(self) -> None:
+        """Until each node that is online has answered, or the timeout has passed."""
+        waiting = Waiting(pause=1)
+        self.poll()
+        while silent := self.online - self.titles.keys():
+            if waiting.seconds > self.settings.timeout:
+                return
+            waiting.sleep(listed(self.names.get(node, f"node {node}") for node in silent))
+            self.poll()
+
     def warn(self, node: int, topic: str, text: str | None) -> None:
         """Tell the log and `fleet status` what is amiss with a device, or that nothing is now."""
         title = self.titles[node]

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from flwr.app import ConfigRecord, Context, Error, Message, MessageType, RecordDict
 
@@ -14,10 +15,17 @@ SWITCH = "switch"
 """The action of its query."""
 
 
-def switch_message(node: int, model: str | None) -> Message:
-    """With no `model`, the device goes back to the one that was live before."""
-    order = ConfigRecord({"model": model} if model else {})
-    return Message(RecordDict({SWITCH: order}), node, f"{MessageType.QUERY}.{SWITCH}")
+def switch_message(node: int, model: str) -> Message:
+    return _order(node, {"model": model})
+
+
+def rollback_message(node: int, withdrawn: str) -> Message:
+    """It names the model that the server takes to be live, so that a repeat does no more."""
+    return _order(node, {"withdrawn": withdrawn})
+
+
+def _order(node: int, order: dict[str, Any]) -> Message:
+    return Message(RecordDict({SWITCH: ConfigRecord(order)}), node, f"{MessageType.QUERY}.{SWITCH}")
 
 
 def switch(message: Message, context: Context) -> Message:
@@ -26,7 +34,7 @@ def switch(message: Message, context: Context) -> Message:
     try:
         if "model" in order:
             shelf.promote(str(order["model"]))
-        else:
+        elif order["withdrawn"] not in shelf.history.withdrawn - {shelf.live}:
             shelf.roll_back()
     except InputError as error:
         return Message(Error(CLIENT_FAILED, str(error)), reply_to=message)

@@ -141,7 +141,7 @@ def quicken_transfers(patience: float | None = None) -> None:
 
 
 def shrink_chunks() -> None:
-    """Over HTTPS, Flower sends two chunks of 5 MiB at a time, and drops each after 30 seconds."""
+    """Over HTTPS, two chunks of 5 MiB share the link, and each has about 30 seconds, either way."""
     vars(import_module("flwr.app.message.array"))["FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE"] = CHUNK_BYTES
 
 

@@ -54,6 +54,8 @@ def _add_socket(devices_host: str, devices_port: int) -> None:
 
     def serve(app: ASGIApp, host: str, port: int, **options: Any) -> None:
         sockets = [_listening(host, port), _listening(devices_host, devices_port)]
+        # It counts a connection as idle once a response is queued, and a bundle may take minutes.
+        options["timeout_keep_alive"] = 300
         config = uvicorn.Config(devices_only(app, devices_port), proxy_headers=False, **options)
         uvicorn.Server(config).run(sockets)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from functools import partial
 from hashlib import sha256
 from importlib import import_module
 from types import SimpleNamespace
@@ -150,8 +151,7 @@ def _reply_to(message_id: str, state: Any, store: Any, answer: Answer) -> Messag
     reply, context = answer(bundle, message, state.get_run_series_context(run.series_id))
     state.record_message_processing_end(message_id)
     state.set_run_series_context(run.series_id, context)
-    # Stamped anew, as only this process knows the server's time.
-    return Message(reply.error if reply.has_error() else reply.content, reply_to=message)
+    return reply
 
 
 def load_client_app(bundle: bytes, context: Context) -> ClientApp:
@@ -233,8 +233,16 @@ def keep_time(before_joining: Callable[[Server, bool], None], now: Callable[[], 
     def wait_and_connect(**to: Any) -> Iterator[Any]:
         server = Server(to["server_address"], to["insecure"], to["root_certificates"])
         before_joining(server, to["max_retries"] is None and to["max_wait_time"] is None)
-        with connect(**to) as connection:
-            yield connection
+        with connect(**to) as (node, receive, send, *rest):
+            yield (node, receive, partial(restamp_and_send, send), *rest)
+
+    def restamp_and_send(send: Callable[..., Any], reply: Message, *rest: Any) -> Any:
+        """The app's process has gone by the board's clock. The reply's expiry is the server's."""
+        about = reply.metadata
+        expiry = about.created_at + about.ttl
+        about.created_at = now().timestamp()
+        about.ttl = expiry - about.created_at
+        return send(reply, *rest)
 
     loop["_init_connection"] = wait_and_connect
     clock = SimpleNamespace(UTC=UTC, datetime=SimpleNamespace(now=lambda tz: now()))

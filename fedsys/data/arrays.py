@@ -137,9 +137,11 @@ def _labels(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
     count = len(np.atleast_1d(arrays[x_name]))
     y = arrays[y_name]
     y = y[:, 0] if y.shape[1:] == (1,) else y
+    if y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():  # one-hot
+        y = y.argmax(1)
     if y.dtype.kind not in "biufU" or y.shape != (count,) or not count:
         raise InputError(
-            f"{path}: {y_name} must be {count or 'some'} integers or names. "
+            f"{path}: {y_name} must be {count or 'some'} integers, names or one-hot rows. "
             f"It is {y.dtype}, {y.shape}."
         )
     return checked(y, f"{path}: {y_name}")

@@ -14,6 +14,8 @@ from fedsys.errors import InputError
 
 MISSING = re.compile(r"|[-?]|NA|(?i:n/a|nan|null|-?inf(inity)?|#n/a|#[a-z/0]+[!?])")
 SPLIT_FLAG = re.compile("is(train|val|test)")
+FLAGGED = {"train": ("test", "train"), "val": ("train", "validation"), "test": ("train", "test")}
+"""The splits that 0 and 1 stand for, in a column such as is_valid."""
 FLAGS = {"0": False, "1": True, "false": False, "true": True}
 Listed = list[tuple[Row, File]]
 Classes = Mapping[str, str]
@@ -99,7 +101,7 @@ def _position(table: Table, name: str) -> int:
 
 
 def _split_column(table: Table) -> int | None:
-    """The one that is called split, or in which most cells are names of splits."""
+    """The one that is called split, or in which most cells are names of splits, or is_train."""
     if "split" in table.names:
         return _position(table, "split")
     for column, name in enumerate(table.names):
@@ -108,7 +110,10 @@ def _split_column(table: Table) -> int | None:
             splits = {cell for cell in cells if side_named(cell)}
             if 2 * len(splits) > len(cells) and "train" in map(side_named, splits):
                 return column
-    return None
+            if name == "partition" and cells <= {"0", "1", "2"}:  # to be refused, and not dropped
+                return column
+    flags = {found[1]: n for n, name in enumerate(table.names) if (found := SPLIT_FLAG.match(name))}
+    return flags.get("test", flags.get("train", flags.get("val")))
 
 
 def _label_columns(
@@ -177,11 +182,12 @@ def _may_be_labels(column: int, listed: Listed) -> bool:
 
 
 def _unclear(table: Table, column: int) -> InputError:
+    # Columns match without their punctuation, which would need quotes in a command.
+    files, labels = (re.sub(r"[^\w-]", "", table.header[n]) for n in (table.column, column))
     return InputError(
         f"{table.file.location} lists the samples, in the columns {some(table.header, 12)}. Say "
-        f"which holds the labels, as in data.columns=[{table.header[table.column]},"
-        f"{table.header[column]}], or leave the table out with data.ignore. To take the folders "
-        "as the classes, set data.layout."
+        f"which holds the labels, as in data.columns=[{files},{labels}], or leave the table out "
+        "with data.ignore. To take the folders as the classes, set data.layout."
     )
 
 
@@ -222,12 +228,18 @@ def _entries(
         return "" if is_missing else text
 
     side = table.side
+    flag = split is not None and SPLIT_FLAG.match(table.names[split])
     for row, file in listed:
         word = side if split is None else normalize("NFKC", value(row, split))
+        if flag and word.lower() in FLAGS:
+            word = FLAGGED[flag[1]][FLAGS[word.lower()]]
         if word and not side_named(word) and not request.ignores(word):
+            remedy = "Correct it, or leave its rows out with data.ignore."
+            if is_number(word):
+                remedy = "Write those words in place of the numbers, whose meaning varies."
             raise InputError(
                 f"{table.where(row)}: the split {word!r:.80} is not train, validation or test. "
-                "Correct it, or leave its rows out with data.ignore."
+                + remedy
             )
         withheld = side_named(word) == "test"  # as a competition's labels are
         cells = [value(row, column, withheld) for column in labels]

@@ -1,5 +1,6 @@
 """Gives each file of a folder or zip its class, split and owner, and accounts for the rest."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,10 +15,12 @@ from fedsys.data.entries import Entry, owner_column, read_entries
 from fedsys.data.index import Finder, find_tables
 from fedsys.data.layout import REMEDY, Layout, Place, inferred, sides_by_name
 from fedsys.data.listing import File, list_files
-from fedsys.data.names import class_key, is_holdout, side_named, some
+from fedsys.data.names import class_key, is_holdout, side_named, some, words
 from fedsys.data.patterns import spelled_out
 from fedsys.data.reading import AUTO, Request
 from fedsys.errors import InputError
+
+MASK = re.compile("(?:mask|trimap|segmentation|ground_?truth)s?", re.IGNORECASE)
 
 
 class Placed(NamedTuple):
@@ -48,6 +51,9 @@ def place_files(request: Request, contents: Contents, known: Iterable[str]) -> P
         raise not_found(request.name, root, "readable pictures in class folders", hint)
     for doubt in [*layout.doubts, *_merged(layout, request), *_lost(contents, layout)]:
         request.doubt(doubt)
+    if request.version > 2 and not request.layout:
+        _refuse_masks(placed, contents)
+        _refuse_unused_splits(placed, contents, tables)
     _check_holdout({(f.folder, place.side) for f, place in placed.items()}, request)
     _account_for_unplaced(request, [file for file in places if file not in placed], len(placed))
     request.remarks.skipped += [*_unread(contents, layout, tables), *_still_packed(root, contents)]
@@ -136,6 +142,33 @@ def _check_holdout(sides: set[tuple[str, str]], request: Request) -> None:
         request.doubt(
             f"{some(sorted(held))} would be trained on, as there is a test set too. Leave one of "
             "them out with data.ignore, or choose the sets with data.layout and data.test_layout."
+        )
+
+
+def _refuse_masks(placed: dict[File, Place], contents: Contents) -> None:
+    """A file that is named for a mask, and has the name of another sample, is that one's mask."""
+    suspects = [file for file in placed if MASK.search(file.name)]
+    photos = [file for file in contents.samples if not MASK.search(file.name)] if suspects else []
+    stems = {file.path.stem for file in photos}
+    for file in suspects:
+        *folders, name = file.name.rpartition(".")[0].split("/")
+        named = [part for part in folders if MASK.fullmatch(part) and part != placed[file].label]
+        ending = re.search(rf"[ _-]{MASK.pattern}[\d_]*$", name, re.IGNORECASE)
+        if (named or ending) and name[: ending.start() if ending else None] in stems:
+            pattern = f"*{ending[0].rstrip('0123456789_')}*" if ending else named[0]
+            raise InputError(
+                f"{file.location} looks like the mask of another sample. Leave those out with "
+                f"""'data.ignore=["{pattern}"]', or set data.layout if they are samples."""
+            )
+
+
+def _refuse_unused_splits(placed: dict[File, Place], contents: Contents, tables: set[File]) -> None:
+    """Or its test samples would be trained on."""
+    unused = [f for f in contents.texts if f not in tables and "split" in words(f.path.stem)]
+    if unused and not any(place.side for place in placed.values()):
+        raise InputError(
+            f"{unused[0].location} may give the test set, but is no table with the files' names "
+            "and a column split. Save it as one, or leave it out with data.ignore."
         )
 
 

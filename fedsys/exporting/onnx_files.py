@@ -62,7 +62,10 @@ def _file(module: nn.Module, example: Tensor, input: str, output: str, about: Ab
     """By the first way that works. If none does, the error is that of the last."""
     as_built = Snapshot(module.eval())
     # snnTorch's reset reaches every network in the process, and torch.export would spoil them.
-    ways = [_traced] if has_snntorch(module) else [_whole_batch, _one_sample, _traced]
+    # On a layer that assigns to its weight, as a max-norm one does, it crashes the process.
+    only_traced = has_snntorch(module) or _assigns_to_weights(module, example)
+    as_built.restore()
+    ways = [_traced] if only_traced else [_whole_batch, _one_sample, _traced]
     for way in ways:
         try:
             with _exporting():
@@ -78,6 +81,13 @@ def _file(module: nn.Module, example: Tensor, input: str, output: str, about: Ab
         failure = failure.__cause__
     cause = " ".join(str(failure).strip().split("\n\n")[0].split())
     raise InputError(f"torch cannot export this network to ONNX: {cause:.400}")
+
+
+@torch.no_grad()
+def _assigns_to_weights(module: nn.Module, example: Tensor) -> bool:
+    before = {weight: weight.data for weight in module.parameters()}
+    module(example)
+    return any(weight.data_ptr() != data.data_ptr() for weight, data in before.items())
 
 
 def _whole_batch(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:

@@ -137,3 +137,12 @@ def test_the_usual_names_are_read_and_no_validation_sample_is_dropped(names):
 def test_a_folder_that_holds_one_npz_is_that_npz():
     read()
     assert np.array_equal(load(".").train.pixels, PICTURES)
+
+
+def test_one_hot_labels_are_read_and_several_at_once_are_not():
+    x, labels = np.zeros((6, 4, 4, 3), np.uint8), [2, 0, 1, 1, 0, 2]
+    np.savez("one.npz", x=x, y=np.eye(3)[labels])
+    assert load("one.npz").train.labels.tolist() == labels
+    np.savez("several.npz", x=x, y=1 - np.eye(3)[labels])
+    with pytest.raises(InputError, match="one-hot"):
+        load("several.npz")

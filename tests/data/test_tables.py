@@ -161,10 +161,17 @@ PUBLIC = {
         {"real_train.txt": "real/axe/axe1.jpg 0\nreal/axe/axe2.jpg 0\nreal/bat/bat1.jpg 1"}
         | {"real_test.txt": "real/bat/bat3.jpg 1"},
     ),
-    "CelebA": (
-        {"faces/01.jpg": "train -1", "faces/02.jpg": "train 1"},
-        {"attributes.csv": "image_id,label\n01.jpg,-1\n02.jpg,1"}
-        | {"list_eval_partition.csv": "image_id,partition\n01.jpg,0\n02.jpg,1"},
+    "fastai": (
+        {"images/1.jpg": "train a", "images/2.jpg": "train b", "images/3.jpg": "test a"},
+        {"labels.csv": "name,label,is_valid\n1.jpg,a,False\n2.jpg,b,False\n3.jpg,a,True"},
+    ),
+    "a switch for training": (
+        {"images/1.jpg": "train a", "images/2.jpg": "train b", "images/3.jpg": "test a"},
+        {"labels.csv": "file,label,is_training_img\n1.jpg,a,1\n2.jpg,b,1\n3.jpg,a,0"},
+    ),
+    "faces with and without masks": (
+        {"mask/1.jpg": "train mask", "no_mask/1.jpg": "train no_mask"},
+        {},
     ),
     "Imagenette": (
         {"train/n1/a.JPEG": "train n1", "train/n2/b.JPEG": "train n2", "val/n2/c.JPEG": "test n2"},
@@ -199,3 +206,41 @@ def test_a_name_that_two_files_have_is_refused_unless_its_row_tells_which():
     with pytest.raises(InputError, match=r"line 2: 'a.png' may be ann/a.png, bo/a.png"):
         read(paths, {"labels.csv": "file,label\na.png,x"})
     assert read(paths, {"labels.csv": "file,label,by\na.png,x,ann\na.png,y,bo"}) == (paths, "")
+
+
+PHOTOS = ["images/a.jpg", "images/b.jpg"]
+UNSETTLED = {
+    "CelebA": (
+        PHOTOS,
+        {"labels.csv": "image_id,label\na.jpg,x\nb.jpg,y"}
+        | {"list_eval_partition.csv": "image_id,partition\na.jpg,0\nb.jpg,2"},
+        "in place of the numbers",
+        "list_eval_partition.csv",
+    ),
+    "CUB-200": (
+        ["x/a.jpg", "y/b.jpg"],
+        {"train_test_split.txt": "1 1\n2 0"},
+        "may give the test set",
+        "train_test_split.txt",
+    ),
+    "Oxford Pets": (
+        [*PHOTOS, "annotations/trimaps/a.png", "annotations/trimaps/b.png"],
+        {"annotations/list.csv": "image,label\na,x\nb,y"},
+        'ignore=\\["trimaps"',
+        "trimaps",
+    ),
+    "BUSI": (
+        ["x/a (1).png", "y/b (1).png", "x/a (1)_mask.png", "y/b (1)_mask_1.png"],
+        {},
+        'ignore=\\["\\*_mask\\*"',
+        "*_mask*",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNSETTLED)
+def test_masks_and_splits_that_cannot_be_read_are_refused_until_they_are_ignored(name):
+    paths, tables, cause, ignored = UNSETTLED[name]
+    with pytest.raises(InputError, match=cause):
+        read(paths, tables)
+    assert read(paths, tables, ignore=[ignored])[0] == {paths[0]: "train x", paths[1]: "train y"}

@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 from devices import Site, paint, three
 from flwr.app import Context, RecordDict
+from flwr.app.message import array
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 from runs import model_bytes
 
 import fedsys
@@ -334,6 +336,24 @@ def test_a_message_lasts_as_long_as_its_round_and_has_few_parts(tmp_path, timeou
     assert not site.run(f"rounds=1 deploy.timeout={timeout} model.width={width}")[0]["rejected"]
     with_model = {(kind, 10, 1 + arrays, arrays) for kind in ("train", "evaluate", "query.deliver")}
     assert set(seen) == {("query", 10, 1, 0)} | with_model
+
+
+def test_a_large_model_travels_in_small_chunks_both_ways(tmp_path, monkeypatch):
+    monkeypatch.setattr(array, "FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE", 5 << 20)
+    site, sizes = three(tmp_path), []
+    deliver = site.deliver
+
+    def watched(message):
+        sizes.extend(len(part.deflate()) for part in get_all_nested_objects(message).values())
+        id_ = deliver(message)
+        parts = get_all_nested_objects(site.replies[id_]).values()
+        sizes.extend(len(part.deflate()) for part in parts)
+        return id_
+
+    site.deliver = watched
+    assert site.run("rounds=1 model.width=2")[0]["bytes_up"] > 3e6
+    seconds = 2 * 8 * max(sizes) / 350e3  # two at a time
+    assert seconds < 15
 
 
 @pytest.mark.parametrize(

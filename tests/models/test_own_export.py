@@ -68,6 +68,16 @@ def test_the_file_gives_the_networks_logits(build, one_graph, tolerance):
     assert str(ROOT).encode() not in file
 
 
+def test_a_max_norm_layer_is_exported():
+    class MaxNorm(nn.Linear):
+        def forward(self, x):
+            self.weight.data = torch.renorm(self.weight.data, p=2, dim=0, maxnorm=0.1)
+            return super().forward(x.flatten(1))
+
+    network, images = adapt(MaxNorm(16, 3), TASK).eval(), torch.rand(5, 1, 4, 4)
+    assert_close(onnx_function(onnx_files(network, TASK, {})[WHOLE])(images), network(images))
+
+
 def test_a_branch_on_the_inputs_values_is_refused():
     network = Dense(lambda x: (x if x.mean() > 0.2 else 1 - x).flatten(1))
     with pytest.raises(fedsys.InputError, match="takes a branch"):

@@ -115,7 +115,7 @@ class DeployedFleet(GridFleet):
         attendance.save(self.folder.path)
 
     def score(self, model: State, classes: int) -> dict[str, Any]:
-        """A threshold may follow from validation scores, so those need a quorum, as a round does."""
+        """A threshold may follow from validation scores, so those need a quorum too."""
         for _ in range(SCORING_ATTEMPTS):
             messages = evaluate_messages(model, self.punctual(), self.run)
             answers = ask_with(self.sharing, self.ask, messages)
@@ -125,7 +125,7 @@ class DeployedFleet(GridFleet):
                 return pooled_scores(by_client, classes, self.false_alarms)
             self.gather()
         raise RunError(
-            f"Only {scored} device(s) sent their scores, in the last of {SCORING_ATTEMPTS} attempts. "
+            f"Only {scored} device(s) sent scores, in the last of {SCORING_ATTEMPTS} attempts. "
             "If they are slow, raise deploy.timeout. Then resume the run."
         )
 

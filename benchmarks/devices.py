@@ -1,10 +1,10 @@
-"""Rounds of three real devices in the working tree, beside the same rounds at the last release.
+"""The time of a round on three real devices, and each one's memory and install.
 
     python benchmarks/devices.py PICTURES [KEY=VALUE ...]
 
-PICTURES is a folder or zip with fire/ and no_fire/. Each tree provisions its own federation, on
-loopback with TLS and the installed Flower's transport. The first round, which starts the devices'
-training, is left out, and the run is stopped before the round that would evaluate.
+PICTURES is a folder or zip with fire/ and no_fire/. The federation is on loopback, with TLS and the
+installed Flower's transport. The first round, which starts the devices' training, is left out, and
+the run is stopped before the round that would evaluate.
 """
 
 import os
@@ -16,26 +16,23 @@ from tempfile import TemporaryDirectory
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from release import RELEASE, ROOT, checked_out
 from timing import machine
 
-sys.path.append(str(ROOT / "examples"))
-from three_cameras import CAMERAS, Machines, deal_pictures, free_port
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from three_cameras import CAMERAS, Machines, deal_pictures
 
 SETTINGS = ["partition.clients=3", "train.batches=1", "rounds=1000", "eval.every=1000"]
 FOR_GPUS = ("nvidia", "cuda", "triton")
 
 
-def measure(tree, rounds, pictures, overrides):
-    os.environ["PYTHONPATH"] = str(tree)
+def measure(rounds, pictures, overrides):
     with TemporaryDirectory() as scratch, Machines(Path(scratch), list(CAMERAS)) as machines:
         deal_pictures(pictures, machines.folder)
         machines.start_server()
-        machines.wait_until(lambda: is_up(machines))
         machines.register()
         for name in CAMERAS:
-            machines.start_device(name, "--port", str(free_port()))
-        machines.start_run("fire", SETTINGS + overrides, tree)
+            machines.start_device(name)
+        machines.start_run("fire", SETTINGS + overrides)
         machines.wait_until(lambda: len(machines.rounds()) > rounds)
         rows = machines.rounds()[1 : rounds + 1]
         needed = (machines.folder / "devices/gate/requirements.txt").read_text().splitlines()
@@ -53,12 +50,6 @@ def measure(tree, rounds, pictures, overrides):
         f"  a device's install {sum(sizes.values()) / 1e6:.0f} MB in {len(sizes)} packages, "
         f"of which torch {sizes['torch'] / 1e6:.0f} MB, and for GPUs {for_gpus / 1e6:.0f} MB"
     )
-    return median(seconds)
-
-
-def is_up(machines):
-    """The last release's register.sh does not wait for the SuperLink."""
-    return "Uvicorn running" in (machines.folder / "server.log").read_text()
 
 
 def install_sizes(lines):
@@ -81,12 +72,7 @@ def install_sizes(lines):
 def main(pictures, *overrides):
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     print(f"{machine()}, Flower {version('flwr')}")
-    with checked_out() as released:
-        print(RELEASE)
-        then = measure(released, 5, Path(pictures), list(overrides))
-    print("working tree")
-    now = measure(ROOT, 25, Path(pictures), list(overrides))
-    print(f"{then / now:.1f}x")
+    measure(25, Path(pictures), list(overrides))
 
 
 if __name__ == "__main__":

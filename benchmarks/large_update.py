@@ -13,9 +13,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image
-from release import ROOT
 
-sys.path.append(str(ROOT / "examples"))
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from three_cameras import Machines
 
 # Nearly all of its 25 million weights are in the hidden dense layer.

@@ -4,10 +4,6 @@
 
 Each case runs in both trees, and the models' bytes and every round's metrics are compared. A case
 that the release stopped halfway is also resumed here. It exits 1 if anything differs.
-
-Our own convolutions round differently than the release's, where a layer has a multiple of 16
-channels. So the networks here are narrower, but for one with `model.fused=false`. The release's
-delay model was wrong under ACT, so those delays are not compared, and there is no deadline.
 """
 
 import argparse
@@ -16,11 +12,12 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from release import RELEASE, ROOT, checked_out
-
+RELEASE = "c9b3f2d"
+ROOT = Path(__file__).absolute().parents[1]
 ROUNDS = 4
 SMALL = {"rounds": ROUNDS, "checkpoint.every": 2, "eval.every": 2, "eval.max_samples": 32}
 SMALL |= {"partition.clients": 8, "partition.max_samples": 24}
@@ -54,6 +51,15 @@ CASES = {
     | {"data.image_size": 16},
     "ray": {"strategy.name": "stc", "attack.name": "minmax", "aggregator.name": "screening"} | ACT,
 }
+
+
+@contextmanager
+def checked_out(commit):
+    with TemporaryDirectory() as scratch:
+        archive = Path(scratch, "tree.zip")
+        subprocess.run(["git", "-C", ROOT, "archive", "-o", archive, commit], check=True)
+        shutil.unpack_archive(archive, Path(scratch, "tree"))
+        yield Path(scratch, "tree")
 
 
 def train(out, cases):
@@ -91,12 +97,10 @@ def train_in(tree, out, cases):
 def difference(theirs, ours):
     if (theirs / "model.safetensors").read_bytes() != (ours / "model.safetensors").read_bytes():
         return "another model"
-    under_act = "enabled: true" in (theirs / "config.yaml").read_text()
     rows = ((run / "metrics.jsonl").read_text().splitlines() for run in (theirs, ours))
     for then, now in zip(*(map(json.loads, lines) for lines in rows), strict=True):
         for name, value in then.items():
-            may_differ = name.endswith("_seconds") or (under_act and name.startswith("modelled"))
-            if not may_differ and now.get(name) != value:
+            if not name.endswith("_seconds") and now.get(name) != value:
                 return f"{name} in round {then['round']} was {value}, and is {now.get(name)}"
     return None
 

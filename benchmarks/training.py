@@ -1,16 +1,14 @@
 """A client's local training beside its rivals', on one core or on a GPU.
 
-    python benchmarks/training.py PRESET [KEY=VALUE ...] [--release] [--no-compile]
+    python benchmarks/training.py PRESET [KEY=VALUE ...] [--no-compile]
 
 The rivals are stock SpikingJelly, where it has the network, and plain torch under torch.compile.
-With --release, the last release takes its turns too, in training and in evaluation.
 
 Each job trains on four batches, from the images to SGD; ours also takes the model from a message
 and packs its reply. Spike rates matter, so give a data.path: without one the images are noise.
 """
 
 import sys
-from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,8 +17,6 @@ import compiled
 import stock
 import torch
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
-from release import RELEASE
-from released_step import released_jobs
 from timing import interleave, machine, milliseconds, noise_file, speedup
 from torch import nn
 
@@ -97,14 +93,6 @@ def jobs_for(e, case, folder, with_compile):
     return jobs | {"bare dense convolutions": bare_convolutions(e, task, device)}
 
 
-def warmed(e, dataset):
-    """A network whose running statistics have settled, so that it fires as a trained one does."""
-    network, (images, _) = e.network(task_of(dataset)), dataset.train.subsampled(32).tensors()
-    for _ in range(30):
-        network(images[::4])
-    return network.eval(), images
-
-
 def show(seconds, steps):
     """Each job's time, and how many times as fast as it each of ours is."""
     own = [name for name in seconds if name.startswith("fedsys")]
@@ -114,7 +102,7 @@ def show(seconds, steps):
         print(f"{name:28}{milliseconds([t / steps for t in times])}", *ratios)
 
 
-def main(folder, stack):
+def main(folder):
     torch.set_num_threads(1)
     allow_messages()
     keep_freed_memory()  # as in every run; here it serves the rivals too
@@ -127,24 +115,13 @@ def main(folder, stack):
     case = task_of(dataset), dataset.train.subsampled(BATCHES * e.train.batch_size), device
     jobs = jobs_for(e, case, folder, "--no-compile" not in sys.argv)
 
-    evaluations = {}
-    if "--release" in sys.argv:
-        network, images = warmed(e, dataset)
-        torch.save(network.state_dict(), folder / "weights")
-        released = released_jobs(folder / "weights", [*words, "train.precision=fp32"])
-        jobs[f"{RELEASE}, fp32"], evaluations[RELEASE] = stack.enter_context(released)
-        evaluations["fedsys"] = torch.no_grad()(lambda: network(images))
-
     repeats = 15 if e.model.steps < 20 else 3
     print(f"{machine()}\nA step of {e.model.name}, at batch {e.train.batch_size}:")
     show(interleave(jobs, repeats), BATCHES)
     if not has_native_bf16(device):
         print("bf16 is not timed, as this hardware would only emulate it.")
-    if evaluations:
-        print("Evaluating 32 images:")
-        show(interleave(evaluations, repeats), 1)
 
 
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch, ExitStack() as stack:
-        main(Path(scratch), stack)
+    with TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -109,8 +109,6 @@ class Images:
             return self
         return self[np.linspace(0, len(self) - 1, count).round().astype(int)]
 
-    thinned = subsampled  # its name in the first release
-
     def split(self, share: float, *key: int | str) -> tuple[Self, Self]:
         """What is left, and `share` of each class. Every class keeps at least one track."""
         if self.keys is None:

@@ -48,8 +48,6 @@ class Memory:
         if last > self.checkpoint:
             sync(self._file(last))
 
-    secure = flush  # its name in the first release
-
     def written(self, up_to: int) -> list[int]:
         """The round and the checksum of the last state on the disk. Empty if there is none."""
         last = self._last(up_to)

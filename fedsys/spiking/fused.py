@@ -65,6 +65,8 @@ def _inputs(
 
 def _rows(x: Tensor, steps: int) -> np.ndarray:
     """The tensor as the kernels' T x (B·H) x W x C."""
+    if x.shape[1] % LANES:  # a kernel would write past the end of its arrays
+        raise ValueError(f"Expected a multiple of {LANES} channels, got {x.shape[1]}")
     rows = x.detach().permute(0, 2, 3, 1).view(steps, -1, x.shape[3], x.shape[1])
     return (rows.view(torch.uint16) if x.dtype == torch.bfloat16 else rows).numpy()
 

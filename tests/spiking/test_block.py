@@ -66,7 +66,8 @@ def test_one_channels_last_image_gets_the_gradient_of_any_other(use_fused):
 
 
 def test_variance_survives_a_large_mean():
-    x = (1000 + 0.01 * torch.randn(64, 2, 4, 4)).contiguous(memory_format=torch.channels_last)
+    x = 1000 + 0.01 * torch.randn(64, fused.LANES, 4, 4)
+    x = x.contiguous(memory_format=torch.channels_last)
     assert_close(
         fused.moments(x, 1)[1][0].double(),
         x.double().var((0, 2, 3), correction=0),
@@ -78,3 +79,5 @@ def test_variance_survives_a_large_mean():
 def test_a_wrong_shape_never_reaches_the_kernels():
     with pytest.raises(ValueError, match="Expected"):
         BNTTLIF(4, 3)(torch.randn(6, 5))
+    with pytest.raises(ValueError, match="Expected a multiple"):
+        fused.moments(torch.randn(4, 2, 4, 4), 1)

@@ -24,6 +24,11 @@ SMALL |= {"partition.clients": 8, "partition.max_samples": 24}
 SMALL |= {"model.width": 0.125, "data.image_size": 8}
 ACT = {"act.enabled": True, "partition.kind": "unequal", "partition.max_samples": None}
 ACT |= {"train.batches": 2, "act.fisher_samples": 2}
+CNN = {"model.name": "cnn"}
+SCAFFOLD = CNN | {"algorithm.name": "scaffold", "train.momentum": 0, "strategy.fraction": 0.75}
+PLUGINS = {"algorithm.name": "stateful:Distilling", "strategy.name": "stateful:Differences"}
+PLUGINS |= {"server_optimizer.name": "stateful:Smooth", "aggregator.name": "stateful:SmoothMean"}
+PLUGINS |= {"metric.name": "stateful:Best", "strategy.fraction": 0.75}
 CASES = {
     "fedavg": {"strategy.fraction": 0.75},
     "full-width": {"model.width": 1, "model.fused": False},
@@ -49,6 +54,21 @@ CASES = {
     "one-image-cnn": {"partition.max_samples": 1, "model.name": "cnn"},
     "one-image-semantic": {"partition.max_samples": 1, "model.name": "semantic"}
     | {"data.image_size": 16},
+    "ef21": {"strategy.name": "ef21", "strategy.fraction": 0.5, "attack.name": "ipm"},
+    "scaffold": SCAFFOLD | {"strategy.name": "ef21"},
+    "scaffold-robust": SCAFFOLD | {"aggregator.name": "caf", "attack.name": "alie"},
+    "scaffold-act": SCAFFOLD | ACT | {"strategy.name": "topk", "act.deadline": 0.02},
+    "fedprox": CNN | {"algorithm.name": "fedprox", "server_optimizer.name": "yogi"},
+    "muon": CNN | {"server_optimizer.name": "muon", "train.optimizer": "adamw", "train.lr": 0.003},
+    "layers": CNN | ACT | {"act.freeze": "layers", "train.label_smoothing": 0.1},
+    "deadline": CNN | ACT | {"act.deadline": 0.01, "strategy.name": "fttq"},
+    "tet": {"train.tet": True, "train.firing_penalty": 0.1, "train.label_smoothing": 0.1},
+    "backdoor": CNN | {"attack.name": "backdoor", "attack.pieces": 2, "attack.from_round": 2},
+    "searching": CNN | {"attack.name": "optimal-ipm", "strategy.name": "ef21"}
+    | {"aggregator.name": "caf", "aggregator.reuse": 2, "strategy.fraction": 0.75},
+    "lasa": CNN | {"attack.name": "sparse", "aggregator.name": "lasa"},
+    "plug-ins": CNN | PLUGINS | {"attack.name": "stateful:Echo"},
+    "plug-ins-local": CNN | PLUGINS | {"attack.name": "stateful:Stale"},
     "ray": {"strategy.name": "stc", "attack.name": "minmax", "aggregator.name": "screening"} | ACT,
 }
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from attacks.base import LocalAttack
 from fedsys.errors import InputError
-from fedsys.settings import PositiveShare, Share
+from fedsys.parts.settings import PositiveShare, Share
 
 
 class Backdoor(LocalAttack):

@@ -8,9 +8,9 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from fedsys.errors import InputError
-from fedsys.randomness import numpy_generator
-from fedsys.settings import whole_share
-from fedsys.state import Part
+from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.settings import whole_share
+from fedsys.parts.state import Part
 
 if TYPE_CHECKING:
     from fedsys.updates import GlobalModel

@@ -11,7 +11,7 @@ from attacks.backdoor import Backdoor
 from attacks.base import CollusiveAttack, LocalAttack
 from attacks.informed import Decoy, OptimalALIE, OptimalIPM
 from attacks.stealthy import Collapse, Spin, WindUp
-from fedsys.settings import PositiveShare, Settings
+from fedsys.parts.settings import PositiveShare, Settings
 
 
 class NoAttack(Settings):

@@ -14,15 +14,15 @@ from tempfile import TemporaryDirectory
 import torch
 from timing import interleave, machine, milliseconds, noise_file, speedup
 
-from fedsys.act.budgets import Budget
-from fedsys.act.delay import Work
 from fedsys.act.settings import ACTSettings
-from fedsys.config.resolution import changed, resolve
-from fedsys.config.task import task_of
-from fedsys.hardware import keep_freed_memory
+from fedsys.experiment.resolution import changed, resolve
+from fedsys.round.clock import Work
+from fedsys.system.hardware import keep_freed_memory
+from fedsys.tasks.base import task_of
 from fedsys.training.local import train_local
 from fedsys.training.orders import Orders
 from fedsys.training.trainer import Trainer
+from strategies.budgets import Budget
 
 PICTURES, SHARE, REPEATS = 400, 0.3, 3
 PART = {"share": SHARE, "fisher_samples": ACTSettings().fisher_samples}

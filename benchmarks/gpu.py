@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import torch
 from timing import noise_file
 
-from fedsys.config.resolution import resolve
+from fedsys.experiment.resolution import resolve
 from fedsys.runs.folder import RunFolder
 
 STEP = ["benchmarks/training.py", "byzantine", "--no-compile"]

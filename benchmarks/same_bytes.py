@@ -64,7 +64,8 @@ CASES = {
     "deadline": CNN | ACT | {"act.deadline": 0.01, "strategy.name": "fttq"},
     "tet": {"train.tet": True, "train.firing_penalty": 0.1, "train.label_smoothing": 0.1},
     "backdoor": CNN | {"attack.name": "backdoor", "attack.pieces": 2, "attack.from_round": 2},
-    "searching": CNN | {"attack.name": "optimal-ipm", "strategy.name": "ef21"}
+    "searching": CNN
+    | {"attack.name": "optimal-ipm", "strategy.name": "ef21"}
     | {"aggregator.name": "caf", "aggregator.reuse": 2, "strategy.fraction": 0.75},
     "lasa": CNN | {"attack.name": "sparse", "aggregator.name": "lasa"},
     "plug-ins": CNN | PLUGINS | {"attack.name": "stateful:Echo"},

@@ -17,9 +17,9 @@ from timing import interleave, machine, milliseconds, speedup
 
 import attacks
 from fedsys import aggregation
-from fedsys.hardware import keep_freed_memory
-from fedsys.runtime.arrays import to_record
+from fedsys.flower.records import to_record
 from fedsys.runtime.patches import allow_messages
+from fedsys.system.hardware import keep_freed_memory
 from fedsys.updates import GlobalModel
 from fedsys.updates.codecs import TopKCodec
 from strategies import FedAvgSNN

@@ -17,10 +17,10 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import FedAvg
 
-from fedsys.config.resolution import resolve
-from fedsys.config.task import task_of
-from fedsys.quota import cores
+from fedsys.experiment.resolution import resolve
 from fedsys.runtime.patches import keep_ray_private
+from fedsys.system.quota import cores
+from fedsys.tasks.base import task_of
 
 
 @functools.cache

@@ -21,12 +21,12 @@ from timing import interleave, machine, milliseconds, noise_file, speedup
 from torch import nn
 
 from clients import SpikingClient
-from fedsys.config.resolution import changed, resolve
-from fedsys.config.task import task_of
-from fedsys.hardware import autocast, has_native_bf16, keep_freed_memory, pick_device
-from fedsys.runtime.arrays import to_record
+from fedsys.experiment.resolution import changed, resolve
+from fedsys.flower.records import to_record
+from fedsys.runs.memory import HeldMemory
 from fedsys.runtime.patches import allow_messages
-from fedsys.training.memory import HeldMemory
+from fedsys.system.hardware import autocast, has_native_bf16, keep_freed_memory, pick_device
+from fedsys.tasks.base import task_of
 
 BATCHES = 4
 

@@ -4,7 +4,7 @@ from clients.client import Client
 from clients.mod import compression_mod
 from clients.semantic import SemanticClient
 from clients.spiking import SpikingClient
-from fedsys.training.memory import Memory
+from fedsys.runs.memory import Memory
 from fedsys.training.settings import Training
 
 __all__ = ["Client", "Memory", "SemanticClient", "SpikingClient", "Training", "compression_mod"]

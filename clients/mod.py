@@ -3,8 +3,8 @@
 from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp.typing import ClientAppCallable
 
-from fedsys.randomness import numpy_generator
-from fedsys.runtime.arrays import from_record, to_record
+from fedsys.flower.records import from_record, to_record
+from fedsys.parts.randomness import numpy_generator
 from fedsys.runtime.messages import arrays_in, asks_for_codec, orders_in, with_arrays
 from fedsys.updates.broadcast import receive
 from fedsys.updates.coding import Coder

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from clients.client import Client
+from fedsys.parts.state import State
 from fedsys.spiking.neuron import bring_to_rest
-from fedsys.state import State
 
 
 class SpikingClient(Client):

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from fedsys.config.experiment import Experiment
-from fedsys.config.registry import SECTIONS, selector
+from fedsys.experiment.registry import SECTIONS, selector
+from fedsys.experiment.schema import Experiment
 
 HEAD = """\
 # Settings

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fedsys.errors import InputError, RunError
-from fedsys.shadowing import PACKAGES, refuse_shadows
+from fedsys.system.imports import PACKAGES, refuse_shadows
 
 __all__ = [
     "InputError",

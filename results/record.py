@@ -6,7 +6,7 @@ from statistics import fmean, pstdev
 
 import typer
 
-from fedsys.config.resolution import resolve
+from fedsys.experiment.resolution import resolve
 from fedsys.studies.results import Run, read_all
 from results import tables
 

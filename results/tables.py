@@ -5,13 +5,13 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
-from fedsys.bundled import bundled
-from fedsys.config.experiment import Experiment
-from fedsys.config.files import find_config, read_overrides
-from fedsys.config.registry import SECTIONS, selector
-from fedsys.runtime.resume import HARMLESS
+from fedsys.experiment.config import find_config, read_overrides
+from fedsys.experiment.registry import SECTIONS, selector
+from fedsys.experiment.resume import HARMLESS
+from fedsys.experiment.schema import Experiment
 from fedsys.studies.audit import plan_audit
 from fedsys.studies.plan import Planned, plan
+from fedsys.system.files import bundled
 
 FOLDER = Path(__file__).with_name("tables")
 STUDIES = bundled("configs/studies") | {

@@ -8,8 +8,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
-from fedsys.act.budgets import Budget, by_clusters
-from fedsys.runtime.arrays import from_record
+from fedsys.flower.records import from_record
+from fedsys.parts.state import prefixed, under
 from fedsys.runtime.messages import (
     arrays_in,
     asks_for_codec,
@@ -20,12 +20,12 @@ from fedsys.runtime.messages import (
     with_arrays,
     with_orders,
 )
-from fedsys.state import prefixed, under
 from fedsys.updates import GlobalModel, Rejected, checks
 from fedsys.updates.coding import TRAINED, Coder
 from fedsys.updates.extras import EXTRA, without_extras
 from fedsys.updates.packing import unpack
 from fedsys.updates.replies import EXAMPLES
+from strategies.budgets import Budget, by_clusters
 from strategies.wrapper import Wrapper
 
 

@@ -9,15 +9,15 @@ from flwr.serverapp.strategy import Strategy
 
 from attacks.base import Attack, CollusiveAttack
 from fedsys.aggregation import Aggregator, Mean
-from fedsys.hardware import empty_rows
+from fedsys.flower.records import from_record
+from fedsys.parts.state import State
 from fedsys.round.closing import attack_metrics
 from fedsys.round.decoding import decode, remember_decoders
 from fedsys.round.forging import forge
 from fedsys.round.opening import attacking, under_attack
 from fedsys.round.types import Round
-from fedsys.runtime.arrays import from_record
 from fedsys.runtime.messages import orders_in, reply_in, reply_message, with_orders
-from fedsys.state import State
+from fedsys.system.hardware import empty_rows
 from fedsys.updates import GlobalModel, Update
 from strategies.fedavg import FedAvgSNN
 from strategies.wrapper import Wrapper

@@ -12,6 +12,8 @@ from flwr.serverapp.strategy import FedAvg
 from torch import Tensor
 
 from fedsys.aggregation import Aggregator, Mean
+from fedsys.flower.records import from_record, to_record
+from fedsys.parts.state import State
 from fedsys.round.aggregating import aggregate
 from fedsys.round.closing import accept, training_metrics
 from fedsys.round.decoding import decode
@@ -20,9 +22,7 @@ from fedsys.round.opening import open_round
 from fedsys.round.optimizer import ServerOptimizer, ServerSGD
 from fedsys.round.server import Method, Server
 from fedsys.round.types import Limits, ServerState
-from fedsys.runtime.arrays import from_record, to_record
 from fedsys.runtime.messages import metrics_in, reply_in, written
-from fedsys.state import State
 from fedsys.training.algorithm import Algorithm, Plain
 from fedsys.updates import GlobalModel, Rejected, Rejection, Update, checks
 from fedsys.updates.codecs import Codec

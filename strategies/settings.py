@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, ClassVar, Literal
 
-from fedsys.settings import PositiveShare, Settings, Share
-from fedsys.state import State
+from fedsys.parts.settings import PositiveShare, Settings, Share
+from fedsys.parts.state import State
 from fedsys.updates.codecs import Codec, EF21Codec, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
 from strategies.ef21 import EF21
 from strategies.fedavg import FedAvgSNN

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fedsys.randomness import numpy_generator
+from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.state import State
 from fedsys.round.types import Round
-from fedsys.state import State
 from fedsys.updates import Update
 from fedsys.updates.broadcast import broadcast, keep_steps, steps_in
 from fedsys.updates.codecs import STCCodec

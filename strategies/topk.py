@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from fedsys.parts.state import State
 from fedsys.round.types import Round
-from fedsys.state import State
 from fedsys.updates import Update
 from fedsys.updates.codecs import TopKCodec
 from strategies.fedavg import FedAvgSNN

@@ -5,7 +5,7 @@ import sys
 import pytest
 from runs import ROOT
 
-from fedsys.config.resolution import resolve
+from fedsys.experiment.resolution import resolve
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

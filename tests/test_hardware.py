@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fedsys.hardware import autocast
+from fedsys.system.hardware import autocast
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from trees import write_tree
 
 import fedsys
 from fedsys.app.cli import cli
-from fedsys.bundled import bundled
-from fedsys.config.experiment import Experiment
-from fedsys.config.registry import SECTIONS, selector
+from fedsys.experiment.registry import SECTIONS, selector
+from fedsys.experiment.schema import Experiment
+from fedsys.system.files import bundled
 from fedsys.training import LocalRound
 from fedsys.updates import Layout
 

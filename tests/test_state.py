@@ -18,8 +18,8 @@ import fedsys
 from attacks import CollusiveAttack, LocalAttack
 from fedsys.aggregation import Aggregate, Aggregator
 from fedsys.evaluation import Metric
+from fedsys.parts.state import under
 from fedsys.round import FedAdam
-from fedsys.state import under
 from fedsys.training import Algorithm, Scaffold
 from fedsys.updates import TensorCodec
 from strategies import FedAvgSNN

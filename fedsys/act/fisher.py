@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedsys.updates.layout import widened
+from fedsys.parts.layout import widened
 
 
 def fisher(

@@ -8,18 +8,18 @@ from typing import Literal, NamedTuple, Self
 import torch
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from fedsys.act.budgets import LEAST_SAMPLES, Budget, by_clusters, by_pace, within_deadline
-from fedsys.act.delay import DeviceProfile, Work
-from fedsys.act.layers import Freezable, depth_for, reach
 from fedsys.errors import InputError
-from fedsys.randomness import numpy_generator, torch_generator
-from fedsys.settings import PositiveShare, Settings
+from fedsys.models.layers import Freezable, depth_for, reach
+from fedsys.parts.randomness import numpy_generator, torch_generator
+from fedsys.parts.settings import PositiveShare, Settings
+from fedsys.round.clock import DeviceProfile, Work
 from fedsys.updates import GlobalModel
 from fedsys.updates.codecs import Codec
 from fedsys.updates.coding import Coder
 from fedsys.updates.extras import Shapes, pack_extra
 from fedsys.updates.packing import pack
 from fedsys.updates.replies import size_of
+from strategies.budgets import LEAST_SAMPLES, Budget, by_clusters, by_pace, within_deadline
 
 HEADROOM = 1.05  # a real update's positions and levels may code a little longer than random ones
 

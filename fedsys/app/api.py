@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedsys.config.files import Overrides, find_config
 from fedsys.errors import InputError, unknown
-from fedsys.imports import collection_paused
+from fedsys.experiment.config import Overrides, find_config
 from fedsys.runtime.engines import ray
+from fedsys.system.imports import collection_paused
 
 ENGINES = ("ray", "inprocess")
 
@@ -51,9 +51,9 @@ def run(
     # Both processes take seconds to import torch, so they do it side by side.
     with ray.simulation(ray_address) if engine == "ray" else nullcontext() as simulation:
         with collection_paused():
-            from fedsys.config.resolution import resolve
+            from fedsys.experiment.resolution import resolve
+            from fedsys.experiment.start import out_folder
             from fedsys.runtime.launch import launch
-            from fedsys.runtime.start import out_folder
 
         folder = out_folder(config, out, resume)
         experiment = resolve(config, overrides or ())

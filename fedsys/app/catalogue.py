@@ -2,9 +2,9 @@
 
 from inspect import getdoc
 
-from fedsys.bundled import bundled
-from fedsys.config.registry import SECTIONS
-from fedsys.data.cards import card
+from fedsys.data.readers.cards import card
+from fedsys.experiment.registry import SECTIONS
+from fedsys.system.files import bundled
 
 
 def catalogue() -> str:

@@ -12,12 +12,12 @@ import typer
 
 import fedsys
 from fedsys.app.fleet_cli import PASSES_ON, ControlPort, fleet, warn_of_expiry
-from fedsys.files import expanded
+from fedsys.system.files import expanded
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from fedsys.data.pictures import Conversion
+    from fedsys.data.readers.pictures import Conversion
 
 cli = typer.Typer(
     help=fedsys.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -272,8 +272,8 @@ def list_() -> None:
 
 def _readable(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Path, "Image"]]:
     """Name each picture that cannot be read, go on with the rest, and fail at the end."""
-    from fedsys.data.listing import File
-    from fedsys.data.pictures import read_picture
+    from fedsys.data.readers.listing import File
+    from fedsys.data.readers.pictures import read_picture
 
     paths = [found for path in paths for found in _pictures_at(path)]
     failures = 0
@@ -291,8 +291,8 @@ def _readable(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Pat
 
 def _pictures_at(path: Path) -> list[Path]:
     """A folder that has none stays as it is, to be named."""
-    from fedsys.data.listing import list_files
-    from fedsys.data.pictures import SUFFIXES
+    from fedsys.data.readers.listing import list_files
+    from fedsys.data.readers.pictures import SUFFIXES
 
     if not path.is_dir():
         return [path]

@@ -6,20 +6,20 @@ import numpy as np
 from flwr.app import Context, Message
 
 from fedsys.app.saved import open_run
-from fedsys.config.experiment import Experiment
-from fedsys.config.resolution import changed
-from fedsys.config.task import task_of
 from fedsys.data import Dataset
 from fedsys.data.names import same
 from fedsys.errors import InputError
-from fedsys.evaluation.alarms import scores_of
 from fedsys.evaluation.logits import logits_of
 from fedsys.evaluation.metrics import classification
-from fedsys.hardware import thread_pool
+from fedsys.experiment.resolution import changed
+from fedsys.experiment.schema import Experiment
 from fedsys.runtime import messages
 from fedsys.runtime.nodes.node import Node
 from fedsys.runtime.nodes.shelf import Shelf
 from fedsys.runtime.nodes.switching import shelf_of
+from fedsys.system.hardware import thread_pool
+from fedsys.tasks.alarms import scores_of
+from fedsys.tasks.base import task_of
 
 
 class HeldOut(NamedTuple):

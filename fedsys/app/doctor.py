@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedsys.hardware import CPU, gpu_count, has_native_bf16, pick_device
-from fedsys.quota import cores, memory
 from fedsys.runs.folder import versions
-from fedsys.spiking.paths import TITLES, TOLERANCE, fault_of, gpu_path, mismatch
+from fedsys.spiking.kernels.paths import TITLES, TOLERANCE, fault_of, gpu_path
 from fedsys.spiking.synapses import SpikeConv2d
+from fedsys.system.hardware import CPU, find_mismatch, gpu_count, has_native_bf16, pick_device
+from fedsys.system.quota import cores, memory
 
 WITHOUT_KERNELS = "Train with model.fused=false, and report it with this output."
 
@@ -75,7 +75,7 @@ def _cpu_kernels() -> Iterator[Finding]:
     fault = _convolution_fault(channels=32) or _convolution_fault(channels=3)
     yield _verdict("CPU synapses", "our convolutions", fault, "torch")
 
-    from fedsys.spiking.vectors import uncached  # once the kernels have been defined
+    from fedsys.spiking.kernels.vectors import uncached  # once the kernels have been defined
 
     if uncached:
         advice = "Every process compiles them anew. Set NUMBA_CACHE_DIR to a folder of yours."
@@ -106,7 +106,9 @@ def _convolution_fault(channels: int) -> str | None:
         found = results(ours(x))
     except Exception as error:  # numba and LLVM each fail in their own way
         return f"do not run ({error!r:.200})"
-    return mismatch(found, results(F.conv2d(x, ours.weight, padding=1)), TOLERANCE[torch.float32])
+    return find_mismatch(
+        found, results(F.conv2d(x, ours.weight, padding=1)), TOLERANCE[torch.float32]
+    )
 
 
 def _gpu_kernels(device: torch.device, dtype: torch.dtype) -> Iterator[Finding]:

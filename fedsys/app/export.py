@@ -8,19 +8,19 @@ from typing import Any
 import torch
 
 from fedsys.app.saved import Run, evaluation_layer, load, open_run, open_with_data
-from fedsys.config.files import FlatConfig, Overrides
 from fedsys.errors import InputError, unknown
-from fedsys.evaluation.alarms import NOISELESS_THRESHOLD
 from fedsys.evaluation.logits import BATCH
 from fedsys.evaluation.panels import Classifier
+from fedsys.experiment.config import FlatConfig, Overrides
 from fedsys.exporting.agreement import Function, compare, refuse_disagreement, verdict
 from fedsys.exporting.plain import Deterministic
-from fedsys.files import expanded, write_atomically
-from fedsys.hardware import CPU, thread_pool
 from fedsys.models.semantic import SemanticNet
-from fedsys.randomness import torch_generator
+from fedsys.parts.randomness import torch_generator
 from fedsys.runs.folder import RunFolder, cannot_write
-from fedsys.terminal import printable, showing_progress
+from fedsys.system.files import expanded, write_atomically
+from fedsys.system.hardware import CPU, thread_pool
+from fedsys.system.terminal import printable, showing_progress
+from fedsys.tasks.alarms import NOISELESS_THRESHOLD
 
 log = logging.getLogger("fedsys")
 LIBRARIES = {"onnx": ("onnx", "onnxruntime", "onnxscript"), "nir": ("nir",)}

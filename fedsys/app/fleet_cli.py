@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fedsys.files import expanded
+from fedsys.system.files import expanded
 
 fleet = typer.Typer(help="Look after a provisioned federation.", no_args_is_help=True)
 

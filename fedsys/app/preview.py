@@ -4,16 +4,15 @@ from pathlib import Path
 
 import numpy as np
 
-from fedsys.bundled import bundled
-from fedsys.config.experiment import Experiment
-from fedsys.config.files import Overrides, read_overrides
-from fedsys.config.resolution import assemble, changed, resolve
 from fedsys.data.description import class_table
-from fedsys.files import expanded
+from fedsys.experiment.config import Overrides, read_overrides
+from fedsys.experiment.loading import as_recorded, class_counts, load_data, refuse_without_effect
+from fedsys.experiment.resolution import assemble, changed, resolve
+from fedsys.experiment.schema import Experiment
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.loading import as_recorded, class_counts, load_data, refuse_without_effect
 from fedsys.studies.sheet import save_sheet
-from fedsys.terminal import printable, showing_progress
+from fedsys.system.files import bundled, expanded
+from fedsys.system.terminal import printable, showing_progress
 
 
 def preview(source: str, overrides: Overrides, out: Path) -> None:

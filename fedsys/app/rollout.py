@@ -8,17 +8,17 @@ import numpy as np
 
 from fedsys.app.comparison import HeldOut, judge
 from fedsys.errors import InputError
+from fedsys.experiment.fleet import run_info
 from fedsys.runs.attendance import Attendance
 from fedsys.runs.fleet_record import MODELS, FleetRecord
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.messages import compare_messages, delivery_messages, metrics_in, reason_in
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.device_scores import confusion_in
-from fedsys.runtime.nodes.fleet import run_info
 from fedsys.runtime.nodes.shelf import FILES, Shelf
 from fedsys.runtime.nodes.switching import live_in, switch_message
 from fedsys.runtime.nodes.waiting import listed
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 from fedsys.updates import Rejected
 
 log = logging.getLogger("fedsys")

@@ -6,23 +6,23 @@ from typing import Any
 
 from torch import nn
 
-from fedsys.config.experiment import Experiment
-from fedsys.config.files import FlatConfig, Overrides, read_overrides
-from fedsys.config.resolution import assemble, changed
-from fedsys.config.task import task_of
 from fedsys.data import Dataset, Images
 from fedsys.data.dataset import MIN_SIDE, remarks_on
 from fedsys.data.names import same, some
-from fedsys.data.pictures import Conversion
+from fedsys.data.readers.pictures import Conversion
 from fedsys.errors import InputError
-from fedsys.evaluation.alarms import THRESHOLD
 from fedsys.evaluation.panels import Classifier, Explained
-from fedsys.files import expanded
-from fedsys.hardware import pick_device, thread_pool
+from fedsys.experiment.config import FlatConfig, Overrides, read_overrides
+from fedsys.experiment.loading import READER, load_data, recorded_config, refuse_without_effect
+from fedsys.experiment.resolution import assemble, changed
+from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
 from fedsys.runs.folder import RunFolder, fresh_folder
-from fedsys.runtime.loading import READER, load_data, recorded_config, refuse_without_effect
-from fedsys.terminal import showing_progress
+from fedsys.system.files import expanded
+from fedsys.system.hardware import pick_device, thread_pool
+from fedsys.system.terminal import showing_progress
+from fedsys.tasks.alarms import THRESHOLD
+from fedsys.tasks.base import task_of
 
 Run = str | PathLike[str]
 TRAINING_ONLY = (

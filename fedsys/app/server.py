@@ -10,26 +10,26 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedsys.app.comparison import HeldOut
 from fedsys.app.rollout import roll_out
-from fedsys.config.experiment import Experiment
-from fedsys.config.files import find_config, read_overrides
-from fedsys.config.resolution import resolve
-from fedsys.config.task import task_of
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.evaluation import Metric
+from fedsys.experiment.config import find_config, read_overrides
+from fedsys.experiment.fleet import Fleet
+from fedsys.experiment.loading import as_recorded, load_data
+from fedsys.experiment.resolution import resolve
+from fedsys.experiment.schema import Experiment
+from fedsys.experiment.serving import serve
+from fedsys.experiment.start import out_folder, started
 from fedsys.models import Task
 from fedsys.provision.registry import roster
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.loading import as_recorded, load_data
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
-from fedsys.runtime.nodes.fleet import Fleet
 from fedsys.runtime.nodes.grid import SimulatedFleet
 from fedsys.runtime.nodes.members import Member
 from fedsys.runtime.patches import in_flower_simulation
-from fedsys.runtime.serving import serve
-from fedsys.runtime.start import out_folder, started
-from fedsys.terminal import showing_progress
+from fedsys.system.terminal import showing_progress
+from fedsys.tasks.base import task_of
 
 log = logging.getLogger("fedsys")
 app = ServerApp()

@@ -21,7 +21,7 @@ from fedsys.provision.registry import roster
 from fedsys.runs.fleet_record import FleetRecord
 from fedsys.runtime.nodes.switching import SWITCH, live_in, rollback_message, switch, switch_message
 from fedsys.runtime.nodes.waiting import collect, listed, send
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 
 OUTCOME = "fedsys-outcome "
 """It begins the line of the run's log from which the command learns what has happened."""

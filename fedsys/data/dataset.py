@@ -10,22 +10,22 @@ import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from fedsys.data.alarm_class import alarm_in
-from fedsys.data.arrays import from_arrays, lone_npz, read_npz
-from fedsys.data.axes import order_for
-from fedsys.data.cards import card
 from fedsys.data.corruptions import salt_and_pepper
-from fedsys.data.huggingface import huggingface, is_saved
 from fedsys.data.images import Images
 from fedsys.data.names import same, some
-from fedsys.data.patterns import levels_of
-from fedsys.data.reading import AUTO, Remarks, Request, Splits
-from fedsys.data.recordings import MAX_SENSOR
-from fedsys.data.samples import from_torch
-from fedsys.data.sources import SOURCES
+from fedsys.data.readers.arrays import from_arrays, lone_npz, read_npz
+from fedsys.data.readers.axes import order_for
+from fedsys.data.readers.base import AUTO, Remarks, Request, Splits
+from fedsys.data.readers.cards import card
+from fedsys.data.readers.huggingface import huggingface, is_saved
+from fedsys.data.readers.patterns import levels_of
+from fedsys.data.readers.recordings import MAX_SENSOR
+from fedsys.data.readers.sources import SOURCES
+from fedsys.data.readers.torch_datasets import from_torch
 from fedsys.errors import InputError
-from fedsys.plugins import is_own
-from fedsys.randomness import numpy_generator
-from fedsys.settings import Settings, Share
+from fedsys.parts.plugins import is_own
+from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.settings import Settings, Share
 
 MAX_CLASSES = 1000
 MAX_STEPS = 1000

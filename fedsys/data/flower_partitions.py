@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 import yaml
 
-from fedsys.data.huggingface import EXTRA
 from fedsys.data.images import Images
 from fedsys.data.partitions import Partition, owners_of
+from fedsys.data.readers.huggingface import EXTRA
 from fedsys.errors import InputError, unknown
 
 

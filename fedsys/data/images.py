@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedsys.data.mapped import ArrayStore, Rows
-from fedsys.randomness import numpy_generator, seed_of
+from fedsys.parts.randomness import numpy_generator, seed_of
 
 CHUNK_BYTES = 1 << 22
 

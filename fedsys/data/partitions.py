@@ -9,8 +9,8 @@ from pydantic import Field, PositiveInt
 from fedsys.data.images import Images
 from fedsys.data.names import in_order
 from fedsys.errors import InputError
-from fedsys.randomness import numpy_generator
-from fedsys.settings import Settings
+from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.settings import Settings
 
 MAX_DEALT = 50_000_000
 

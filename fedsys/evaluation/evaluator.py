@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from fedsys.data import Dataset
 from fedsys.errors import RunError
-from fedsys.evaluation.alarms import THRESHOLD
 from fedsys.evaluation.extra import Metric, NoMetric
 from fedsys.evaluation.links import link_table
 from fedsys.evaluation.logits import logits_of
@@ -21,7 +20,8 @@ from fedsys.evaluation.scoring import Evaluation, score
 from fedsys.evaluation.triggers import Stamp, trigger_sheet
 from fedsys.models import Task
 from fedsys.models.semantic import SemanticNet
-from fedsys.state import State, bound
+from fedsys.parts.state import State, bound
+from fedsys.tasks.alarms import THRESHOLD
 from fedsys.updates.sharing import Sharing
 
 

@@ -7,8 +7,8 @@ from typing import Literal
 from torch import Tensor, nn
 
 from fedsys.data import Images
-from fedsys.settings import Settings
-from fedsys.state import Part
+from fedsys.parts.settings import Settings
+from fedsys.parts.state import Part
 
 
 class NoMetric(Settings):

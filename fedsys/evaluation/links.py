@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from fedsys.data import Images
+from fedsys.data.webp import CODINGS, coded
 from fedsys.errors import InputError
 from fedsys.evaluation.logits import outputs_of, without_channel
 from fedsys.models import Task
 from fedsys.models.semantic import SemanticNet
-from fedsys.randomness import Noise, torch_generator
+from fedsys.parts.randomness import Noise, torch_generator
 from fedsys.semantic.channel import Channel, Fading
-from fedsys.semantic.webp import CODINGS, coded
 
 Link = Literal["semantic", "answer", "webp"]
 SNRS_DB = (-20, -15, -10, -5, 0, 5, 10, 15, 20)

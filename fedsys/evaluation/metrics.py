@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedsys.evaluation.clients import client_accuracies
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 
 RATES = ("accuracy", "precision", "recall", "specificity", "f1")
 

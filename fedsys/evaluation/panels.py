@@ -10,14 +10,14 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fedsys.data.images import Images, as_input
-from fedsys.data.pictures import Conversion, resized
+from fedsys.data.readers.pictures import Conversion, resized
 from fedsys.errors import InputError
-from fedsys.evaluation.alarms import THRESHOLD, scores_of
 from fedsys.models import Task
 from fedsys.models.isolation import isolated
 from fedsys.semantic.esc import SLOPE, Explainable, Explanation, explain, over_zooms
 from fedsys.semantic.overlay import overlay
 from fedsys.semantic.sheet import sheet
+from fedsys.tasks.alarms import THRESHOLD, scores_of
 
 MAX_PANELS = 32
 SHEETS = 3

@@ -13,16 +13,16 @@ from torch import Tensor, nn
 
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
-from fedsys.evaluation import alarms
 from fedsys.evaluation.clients import by_owner
 from fedsys.evaluation.links import Link
 from fedsys.evaluation.logits import logits_of, outputs_of, without_channel
 from fedsys.evaluation.metrics import classification
 from fedsys.evaluation.operations import UNCOUNTED, effective_operations
 from fedsys.models.semantic import SemanticNet
-from fedsys.settings import Settings, Share
+from fedsys.parts.settings import Settings, Share
 from fedsys.spiking import energy
 from fedsys.spiking.network import SpikingNet
+from fedsys.tasks import alarms
 
 ENERGY_IMAGES = 64
 

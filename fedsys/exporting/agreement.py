@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedsys.errors import InputError
-from fedsys.evaluation.alarms import at_threshold, scores_of
+from fedsys.tasks.alarms import at_threshold, scores_of
 
 Function = Callable[[Tensor], Tensor]
 Thresholds = tuple[float, float]

@@ -20,7 +20,7 @@ from fedsys.models import Task
 from fedsys.models.isolation import has_snntorch
 from fedsys.models.semantic import SemanticNet
 from fedsys.models.snapshot import Snapshot
-from fedsys.randomness import torch_generator
+from fedsys.parts.randomness import torch_generator
 
 About = dict[str, Any]
 """The metadata of a file, where each value becomes JSON."""

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fedsys.models.semantic import SemanticNet
-from fedsys.randomness import FixedDraws
+from fedsys.parts.randomness import FixedDraws
 from fedsys.spiking import NormLIF, SpikeConv2d
 from fedsys.spiking.block import EPS
-from fedsys.spiking.firing import Pool, pooled
+from fedsys.spiking.kernels.firing import Pool, pooled
 
 
 class Deterministic(nn.Module):

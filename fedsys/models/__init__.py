@@ -1,9 +1,10 @@
 """The networks, each built from its settings."""
 
-from fedsys.models.base import Model, Task
+from fedsys.models.base import Model
 from fedsys.models.convolutional import CNN, VGG9, ResNet, SpikingCNN, SpikingResNet, SpikingVGG9
 from fedsys.models.dense import SpikingMLP
 from fedsys.models.semantic import Semantic, SemanticResNet
+from fedsys.tasks.base import Task
 
 MODELS = (
     SpikingCNN,

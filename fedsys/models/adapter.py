@@ -19,9 +19,10 @@ import torch
 from torch import Generator, Tensor, nn
 
 from fedsys.errors import InputError
-from fedsys.models.base import Model, Task
+from fedsys.models.base import Model
+from fedsys.parts.layout import widened
 from fedsys.spiking.neuron import bring_to_rest, keeps_potentials
-from fedsys.updates.layout import widened
+from fedsys.tasks.base import Task
 
 STORABLE = {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
 STORABLE |= {torch.bfloat16, torch.float16, torch.float32, torch.float64, torch.complex64}

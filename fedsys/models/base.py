@@ -2,34 +2,15 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal
 
 from torch import nn
 
-from fedsys.settings import Settings
+from fedsys.parts.settings import Settings
 from fedsys.spiking.encoders import Encoder
+from fedsys.tasks.base import Task
 
 Kind = Literal["conventional", "spiking", "semantic"]
-
-
-class Task(NamedTuple):
-    """What a network is built for: the shape of a sample, and a number of classes."""
-
-    channels: int
-    side: int
-    """The side of a square picture or frame. 0 for a time series."""
-    classes: int
-    frames: int = 0
-    """The time steps of a sample. 0 for a picture."""
-
-    @property
-    def input_shape(self) -> tuple[int, ...]:
-        step = (self.channels, self.side, self.side) if self.side else (self.channels,)
-        return (self.frames, *step) if self.frames else step
-
-    @property
-    def stored_shape(self) -> tuple[int, ...]:
-        return self.input_shape if self.frames else (self.side, self.side, self.channels)
 
 
 class Model(Settings):

@@ -9,13 +9,14 @@ from pydantic import Field
 from torch import nn
 
 from fedsys.errors import InputError
-from fedsys.models.base import Kind, Model, Task
+from fedsys.models.base import Kind, Model
 from fedsys.models.twin import NormReLU, TwinNet
 from fedsys.spiking import Neuron, NormLIF, Readout
 from fedsys.spiking.block import Norm, Reset
 from fedsys.spiking.encoders import Encoder
 from fedsys.spiking.network import Layer, Residual, SpikingNet
 from fedsys.spiking.synapses import SpikeConv2d
+from fedsys.tasks.base import Task
 
 
 class Architecture(NamedTuple):

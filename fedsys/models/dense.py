@@ -6,9 +6,9 @@ from typing import Literal
 from pydantic import Field
 from torch import nn
 
-from fedsys.models.base import Task
 from fedsys.models.convolutional import Architecture, Spiking
 from fedsys.spiking.network import Layer
+from fedsys.tasks.base import Task
 
 
 class SpikingMLP(Spiking):

@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from fedsys.randomness import seed_of
+from fedsys.parts.randomness import seed_of
 
 _turn = RLock()
 _within: ContextVar[nn.Module | None] = ContextVar("isolated", default=None)

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from fedsys.errors import InputError
 from fedsys.models import resnet
-from fedsys.models.base import Kind, Model, Task
-from fedsys.randomness import Noise
+from fedsys.models.base import Kind, Model
+from fedsys.parts.randomness import Noise
 from fedsys.semantic.channel import Channel, Fading, unit_power
 from fedsys.spiking.encoders import Encoder
+from fedsys.tasks.base import Task
 
 SNR = Annotated[float, Field(ge=-100, le=300)]
 Pooling = Literal["max", "max+mean"]

@@ -14,13 +14,13 @@ from torch import Tensor, nn
 
 from fedsys.errors import InputError
 from fedsys.models.adapter import as_batch, naming_faults
-from fedsys.models.base import Task
 from fedsys.models.isolation import isolated
-from fedsys.randomness import torch_generator
+from fedsys.parts.layout import Role, Roles
+from fedsys.parts.randomness import torch_generator
+from fedsys.parts.state import State
 from fedsys.spiking.neuron import bring_to_rest
-from fedsys.state import State
+from fedsys.tasks.base import Task
 from fedsys.updates.checks import is_finite
-from fedsys.updates.layout import Role, Roles
 from fedsys.updates.sharing import same_bytes
 
 BATCHES = (2, 3)

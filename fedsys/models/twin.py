@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fedsys.spiking.block import EPS, MOMENTUM
 from fedsys.spiking.encoders import stretch
-from fedsys.spiking.firing import Pool, pooled
+from fedsys.spiking.kernels.firing import Pool, pooled
 
 
 class NormReLU(nn.Module):

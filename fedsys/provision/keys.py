@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 from fedsys.errors import InputError
-from fedsys.files import write_atomically
+from fedsys.system.files import write_atomically
 
 Key = ec.EllipticCurvePrivateKey
 VALIDITY = timedelta(days=3650)

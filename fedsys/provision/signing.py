@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from zipfile import Path as ZipPath
 
-from fedsys.config.files import FlatConfig, find_config, read_overrides, read_yaml, to_layer
 from fedsys.errors import InputError
-from fedsys.files import expanded
+from fedsys.experiment.config import FlatConfig, find_config, read_overrides, read_yaml, to_layer
 from fedsys.provision.keys import SIGNER, SIGNING_KEY, read_signer, read_signing_key
 from fedsys.runtime.patches.control import Config, run_flwr
 from fedsys.runtime.signatures import SETTINGS, SIGNATURE, sign
+from fedsys.system.files import expanded
 
 
 def run_signing(server: Path, arguments: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from fedsys.errors import InputError
 from fedsys.runs.attendance import FILE, Attendance, Attendee
 from fedsys.runs.fleet_record import FleetRecord
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 
 HEADER = ("device", "connection", "client", "last round", "final model")
 

@@ -11,8 +11,8 @@ from importlib.metadata import requires, version
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from fedsys.bundled import bundled
-from fedsys.shadowing import PACKAGES
+from fedsys.system.files import bundled
+from fedsys.system.imports import PACKAGES
 
 ROOT = Path(__file__).parents[2]
 SIMULATION_ONLY = ("flwr", "ray")

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from fedsys.aggregation import Aggregator
+from fedsys.parts.state import State, prefixed, under
 from fedsys.round.decoding import remember_decoders
 from fedsys.round.server import Server
 from fedsys.round.types import Round
-from fedsys.state import State, prefixed, under
 from fedsys.updates import GlobalModel, Update
 
 

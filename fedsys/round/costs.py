@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
-from fedsys.act.delay import Work
+from fedsys.parts.state import State
+from fedsys.round.clock import Work
 from fedsys.round.server import Server
 from fedsys.round.types import Round
-from fedsys.state import State
 from fedsys.updates import Rejection, Update
 from fedsys.updates.replies import size_of
 

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+from fedsys.parts.state import State, prefixed, under
 from fedsys.round.types import Round
-from fedsys.state import State, prefixed, under
 from fedsys.updates import Rejected, Rejection, Reply, Update, checks
 from fedsys.updates.coding import Coder
 from fedsys.updates.extras import unpack_extras, without_extras

@@ -4,8 +4,8 @@ import torch
 
 from fedsys.aggregation import Aggregator, Krum
 from fedsys.errors import InputError
-from fedsys.randomness import numpy_generator, torch_generator
-from fedsys.state import State, under
+from fedsys.parts.randomness import numpy_generator, torch_generator
+from fedsys.parts.state import State, under
 from fedsys.updates import GlobalModel
 from fedsys.updates.codecs import Codec
 from fedsys.updates.coding import Coder

@@ -12,11 +12,11 @@ from torch import Tensor
 from attacks.base import CollusiveAttack, Verdict
 from fedsys.aggregation import Aggregator, Mean
 from fedsys.errors import RunError
-from fedsys.randomness import numpy_generator
+from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.state import State, prefixed, under
 from fedsys.round.aggregating import apply_rule, combine_statistics
 from fedsys.round.decoding import decode, decoder_of
 from fedsys.round.types import Round
-from fedsys.state import State, prefixed, under
 from fedsys.updates import Reply, Update
 from fedsys.updates.codecs import CODECS
 from fedsys.updates.coding import Coder

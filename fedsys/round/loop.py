@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, Protocol
 
 from attacks import Backdoor, CollusiveAttack
-from fedsys.act.delay import objective
 from fedsys.evaluation.evaluator import Evaluator
+from fedsys.round.clock import objective
 from fedsys.round.closing import close_round
 from fedsys.round.costs import paces_of
 from fedsys.round.decoding import decode

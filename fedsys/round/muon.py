@@ -6,8 +6,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from fedsys.parts.layout import Layout
 from fedsys.round.optimizer import ServerOptimizer
-from fedsys.updates.layout import Layout
 
 QUINTIC = (3.4445, -4.7750, 2.0315)
 """Jordan et al.'s coefficients, which trade the last digits of precision for few iterations."""

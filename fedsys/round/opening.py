@@ -4,15 +4,15 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from attacks.base import Attack, CollusiveAttack, LocalAttack
-from fedsys.act.budgets import Budget
-from fedsys.hardware import empty_rows
-from fedsys.randomness import seed_of
+from fedsys.parts.randomness import seed_of
+from fedsys.parts.state import prefixed
 from fedsys.round.server import Server
 from fedsys.round.types import Round, ServerState
-from fedsys.state import prefixed
+from fedsys.system.hardware import empty_rows
 from fedsys.training.orders import Orders
 from fedsys.updates import GlobalModel
 from fedsys.updates.extras import EXTRA
+from strategies.budgets import Budget
 
 
 def open_round(server: Server, state: ServerState, clients: list[int]) -> Round:

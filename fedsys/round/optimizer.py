@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 from torch import Tensor
 
-from fedsys.state import Part
+from fedsys.parts.state import Part
 
 
 class ServerOptimizer(Part):

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from attacks.base import Attack
-from fedsys.act.budgets import Budget
-from fedsys.act.delay import DeviceProfile
 from fedsys.aggregation import Aggregator, Mean
-from fedsys.randomness import numpy_generator
+from fedsys.parts.layout import Roles
+from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.state import State
+from fedsys.round.clock import DeviceProfile
 from fedsys.round.optimizer import ServerOptimizer
 from fedsys.round.types import Limits, Round
-from fedsys.state import State
 from fedsys.training.algorithm import Algorithm, Federation
 from fedsys.updates import Update
 from fedsys.updates.codecs import Codec
-from fedsys.updates.layout import Roles
+from strategies.budgets import Budget
 
 
 class Method:

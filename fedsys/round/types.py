@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from fedsys.state import P, State, bound
+from fedsys.parts.state import P, State, bound
 from fedsys.training.orders import Orders
 from fedsys.updates import GlobalModel, checks
 from fedsys.updates.replies import EXAMPLES

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from fedsys.errors import InputError
-from fedsys.files import write_atomically
+from fedsys.system.files import write_atomically
 
 FILE = "devices.json"
 

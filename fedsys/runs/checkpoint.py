@@ -8,10 +8,10 @@ from typing import Any, Self
 from pydantic import PositiveInt
 
 from fedsys.errors import InputError
+from fedsys.parts.layout import Roles
+from fedsys.parts.settings import Settings
+from fedsys.parts.state import State, checksum
 from fedsys.runs.folder import FORMAT, RunFolder, check_format, load_tensors, save_tensors
-from fedsys.settings import Settings
-from fedsys.state import State, checksum
-from fedsys.updates.layout import Roles
 
 TENSORS = ("model", "strategy")
 

@@ -9,7 +9,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from fedsys.errors import InputError
-from fedsys.files import write_atomically
+from fedsys.system.files import write_atomically
 
 FOLDER = Path("fleet")
 """In the server's folder, which is where its runs work."""

@@ -18,9 +18,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from fedsys.errors import InputError
-from fedsys.files import write_atomically
-from fedsys.hardware import CPU
-from fedsys.state import State, snapshot
+from fedsys.parts.state import State, snapshot
+from fedsys.system.files import write_atomically
+from fedsys.system.hardware import CPU
 
 log = logging.getLogger("fedsys")
 FORMAT = 3

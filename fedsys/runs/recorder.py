@@ -12,12 +12,12 @@ from PIL.Image import Image
 
 from fedsys.evaluation.clients import client_accuracies
 from fedsys.evaluation.metrics import describe, lone_answer
-from fedsys.files import sync, write_atomically
 from fedsys.runs.board import Board
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
 from fedsys.runs.topics import layout
-from fedsys.terminal import printable
+from fedsys.system.files import sync, write_atomically
+from fedsys.system.terminal import printable
 
 log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_LINES = 5

@@ -7,10 +7,8 @@ from typing import Any
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
-from fedsys.config.task import task_of
 from fedsys.errors import InputError
 from fedsys.evaluation.logits import logits_of, outputs_of, without_channel
-from fedsys.hardware import thread_pool
 from fedsys.models.semantic import SemanticNet
 from fedsys.runtime import messages
 from fedsys.runtime.joining import joining_mod
@@ -20,6 +18,8 @@ from fedsys.runtime.nodes.device_scores import NOISELESS, TEST, VALIDATION, tall
 from fedsys.runtime.nodes.node import Node, forget_old_runs, workspace_of
 from fedsys.runtime.nodes.switching import SWITCH, live_message, shelf_of, switch
 from fedsys.runtime.signatures import VERIFIED
+from fedsys.system.hardware import thread_pool
+from fedsys.tasks.base import task_of
 
 
 def client_app(is_simulated: Callable[[], bool]) -> ClientApp:

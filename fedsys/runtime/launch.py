@@ -3,15 +3,16 @@
 import logging
 from importlib.util import find_spec
 
-from fedsys.config.experiment import Experiment
 from fedsys.errors import InputError
+from fedsys.experiment import inprocess
+from fedsys.experiment.capacity import check_gpu_share
+from fedsys.experiment.loading import as_recorded, fitted, load_data
+from fedsys.experiment.schema import Experiment
+from fedsys.experiment.start import started
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.capacity import check_gpu_share
-from fedsys.runtime.engines import inprocess, ray
+from fedsys.runtime.engines import ray
 from fedsys.runtime.engines.process import Engine
-from fedsys.runtime.loading import as_recorded, fitted, load_data
-from fedsys.runtime.start import started
-from fedsys.terminal import showing_progress
+from fedsys.system.terminal import showing_progress
 
 log = logging.getLogger("fedsys")
 

@@ -15,16 +15,16 @@ from flwr.app import (
 )
 
 from attacks.settings import LOCAL_ATTACKS, LocalAttack
-from fedsys.act.budgets import Budget
+from fedsys.flower.records import from_record, to_record
+from fedsys.parts.settings import parse
+from fedsys.parts.state import State
 from fedsys.round.types import Round
-from fedsys.runtime.arrays import from_record, to_record
 from fedsys.runtime.patches import CLIENT_FAILED
-from fedsys.settings import parse
-from fedsys.state import State
 from fedsys.training import ALGORITHMS, Algorithm
 from fedsys.training.orders import Orders
 from fedsys.updates import Rejected, Reply
 from fedsys.updates.codecs import CODECS, Codec
+from strategies.budgets import Budget
 
 ARRAYS, CONFIG, METRICS, MEMBER = "arrays", "config", "metrics", "member"
 UNCOMPRESSED = "uncompressed"

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedsys.randomness import Noise
+from fedsys.parts.randomness import Noise
 
 Fading = Literal["awgn", "rayleigh"]
 

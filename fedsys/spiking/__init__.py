@@ -1,6 +1,6 @@
 """Spike encoders, the fused layers, and energy estimates."""
 
-from fedsys.randomness import Noise
+from fedsys.parts.randomness import Noise
 from fedsys.spiking.block import BNTTLIF, NormLIF
 from fedsys.spiking.encoders import Encoder
 from fedsys.spiking.neuron import Neuron

@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedsys.spiking.firing import Firing, NormaliseAndFire, Pool, padded, pooled
+from fedsys.spiking.kernels.firing import Firing, NormaliseAndFire, Pool, padded, pooled
+from fedsys.spiking.kernels.paths import Path, gpu_path
 from fedsys.spiking.neuron import Neuron, fire, fire_in_torch
-from fedsys.spiking.paths import Path, gpu_path
 
 EPS = 1e-4
 MOMENTUM = 0.1
 # Imported on first use: numba is slow to import, and Triton may be absent.
-KERNELS = {"fused": "fedsys.spiking.fused", "triton": "fedsys.spiking.triton_fused"}
+KERNELS = {"fused": "fedsys.spiking.kernels.fused", "triton": "fedsys.spiking.kernels.triton_fused"}
 Norm = Literal["bntt", "tdbn"]
 Reset = Literal["soft", "hard"]
 

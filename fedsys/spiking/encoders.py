@@ -7,8 +7,8 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from fedsys.randomness import Noise
-from fedsys.settings import Settings
+from fedsys.parts.randomness import Noise
+from fedsys.parts.settings import Settings
 
 KERNEL_SIZE = 3
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fedsys.randomness import Noise
+from fedsys.parts.randomness import Noise
 from fedsys.spiking.encoders import Encoder
-from fedsys.spiking.firing import Pool
+from fedsys.spiking.kernels.firing import Pool
 from fedsys.spiking.readout import Readout
 
 

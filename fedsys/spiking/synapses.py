@@ -16,7 +16,7 @@ class SpikeConv2d(nn.Conv2d):
     def forward(self, input: Tensor) -> Tensor:
         plain_floats = input.dtype == self.weight.dtype == torch.float32
         if input.is_cpu and plain_floats and not torch.is_autocast_enabled("cpu"):
-            from fedsys.spiking import convolution  # numba is slow to import
+            from fedsys.spiking.kernels import convolution  # numba is slow to import
 
             # The kernels check no bounds, so a wrong shape goes to torch, which names it.
             fits = input.dim() == 4 and input.shape[1] == self.weight.shape[1] and input.numel()

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedsys.config.files import FlatConfig
+from fedsys.experiment.config import FlatConfig
 from fedsys.studies import charts
 from fedsys.studies.charts import ReportFigure
 from fedsys.studies.findings import RULE
 from fedsys.studies.labels import label_of, told_apart
 from fedsys.studies.results import Group
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 
 WORST = "Worst case"
 

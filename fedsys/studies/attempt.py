@@ -4,9 +4,9 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from fedsys.config.files import flatten
-from fedsys.config.resolution import assemble
 from fedsys.errors import Diverged, InputError, RunError
+from fedsys.experiment.config import flatten
+from fedsys.experiment.resolution import assemble
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.launch import launch
 from fedsys.studies.results import DIVERGED

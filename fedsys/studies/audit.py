@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedsys.config.experiment import Experiment
-from fedsys.config.files import (
+from fedsys.errors import InputError, unknown
+from fedsys.experiment.config import (
     FlatConfig,
     Overrides,
     find_config,
@@ -14,15 +14,15 @@ from fedsys.config.files import (
     read_config,
     read_overrides,
 )
-from fedsys.config.resolution import assemble
-from fedsys.errors import InputError, unknown
-from fedsys.files import expanded
-from fedsys.plugins import is_own, reference_to
+from fedsys.experiment.resolution import assemble
+from fedsys.experiment.schema import Experiment
+from fedsys.parts.plugins import is_own, reference_to
 from fedsys.studies.findings import NO_ATTACK, REFERENCE, RULE, findings
 from fedsys.studies.plan import Planned
 from fedsys.studies.results import read_sweep
 from fedsys.studies.sweep import carry_out, raise_for
-from fedsys.terminal import showing_progress
+from fedsys.system.files import expanded
+from fedsys.system.terminal import showing_progress
 
 log = logging.getLogger("fedsys")
 ATTACKS: dict[str, FlatConfig] = {

@@ -17,7 +17,7 @@ from fedsys.studies.labels import differing, told_apart
 from fedsys.studies.links import links
 from fedsys.studies.results import TOTALS, Group, Run
 from fedsys.studies.tables import COLUMNS
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 
 MAX_DETAILS = 6
 """Settings that get figures of their own."""

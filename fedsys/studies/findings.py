@@ -2,7 +2,7 @@
 
 from fedsys.studies.results import Group, Run
 from fedsys.studies.tables import aligned
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 
 RULE = "aggregator.name"
 REFERENCE = "reference"

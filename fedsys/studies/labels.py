@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from fedsys.config.files import FlatConfig
+from fedsys.experiment.config import FlatConfig
 
 
 def label_of(choices: Mapping[str, Any]) -> str:

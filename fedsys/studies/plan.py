@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from fedsys.config.experiment import Experiment
-from fedsys.config.files import FlatConfig, entries, read_yaml, to_layer, with_bases
-from fedsys.config.resolution import assemble, read_keys
 from fedsys.errors import InputError
+from fedsys.experiment.config import FlatConfig, entries, read_yaml, to_layer, with_bases
+from fedsys.experiment.resolution import assemble, read_keys
+from fedsys.experiment.schema import Experiment
 from fedsys.studies.labels import label_of
 
 MAX_RUNS = 2000

@@ -10,13 +10,13 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from fedsys.errors import InputError
-from fedsys.files import expanded
 from fedsys.studies.charts import STYLE
 from fedsys.studies.figures import FIGURES
 from fedsys.studies.labels import differing
 from fedsys.studies.results import read_all
 from fedsys.studies.tables import COLUMNS, table
-from fedsys.terminal import printable
+from fedsys.system.files import expanded
+from fedsys.system.terminal import printable
 
 
 def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:

@@ -7,14 +7,14 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
-from fedsys.config.defaults import with_defaults
-from fedsys.config.files import FlatConfig, read_yaml, to_layer
 from fedsys.errors import InputError
+from fedsys.experiment.config import FlatConfig, read_yaml, to_layer
+from fedsys.experiment.defaults import with_defaults
+from fedsys.experiment.resume import HARMLESS
 from fedsys.runs.folder import RunFolder, read_versioned
-from fedsys.runtime.resume import HARMLESS
 from fedsys.spiking.energy import reproduces_paper
 from fedsys.studies.labels import label_of, told_apart
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 
 MANIFEST = "sweep.json"
 DIVERGED = "diverged.txt"

@@ -3,9 +3,9 @@
 from os import PathLike
 from typing import Any
 
-from fedsys.files import expanded
 from fedsys.studies.labels import typed
 from fedsys.studies.results import read_all
+from fedsys.system.files import expanded
 
 
 def table(*folders: str | PathLike[str], last: bool = False) -> list[dict[str, Any]]:

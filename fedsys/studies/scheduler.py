@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from fedsys.imports import collection_paused
-from fedsys.plugins import project
-from fedsys.quota import cores, gpu_share
+from fedsys.parts.plugins import project
 from fedsys.runtime.engines.process import Parent
 from fedsys.runtime.patches import keep_ray_private
+from fedsys.system.imports import collection_paused
+from fedsys.system.quota import cores, gpu_share
 
 
 def train(config: dict[str, Any], folder: Path, modules: Path) -> dict[str, Any]:

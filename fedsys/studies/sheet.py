@@ -13,7 +13,7 @@ from PIL import Image
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.studies.charts import STYLE
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 
 SAMPLES = 8
 """Of each class."""

@@ -8,22 +8,22 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedsys.config.files import Overrides, find_config, read_overrides
 from fedsys.errors import InputError, RunError
-from fedsys.files import expanded, write_atomically
+from fedsys.experiment.capacity import check_gpu_share
+from fedsys.experiment.config import Overrides, find_config, read_overrides
+from fedsys.experiment.loading import as_recorded, fitted, has_older_reader, load_data
+from fedsys.experiment.resume import continued
+from fedsys.experiment.start import check
 from fedsys.runs.folder import FORMAT, RunFolder, locked, read_versioned
-from fedsys.runtime.capacity import check_gpu_share
 from fedsys.runtime.engines.process import engine_process
 from fedsys.runtime.engines.ray import check_address
 from fedsys.runtime.launch import stays_in_process
-from fedsys.runtime.loading import as_recorded, fitted, has_older_reader, load_data
-from fedsys.runtime.resume import continued
-from fedsys.runtime.start import check
 from fedsys.studies.attempt import attempt
 from fedsys.studies.plan import Planned, plan
 from fedsys.studies.results import MANIFEST, read_sweep
 from fedsys.studies.tables import as_text, write_csv, write_hparams
-from fedsys.terminal import printable, showing_progress
+from fedsys.system.files import expanded, write_atomically
+from fedsys.system.terminal import printable, showing_progress
 
 log = logging.getLogger("fedsys")
 Outcome = dict[str, Any]

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from tensorboard.plugins.hparams import summary_v2 as hparams
 
-from fedsys.files import write_atomically
 from fedsys.runs.board import Board
 from fedsys.studies.labels import differing, typed
 from fedsys.studies.results import Group, Spread
+from fedsys.system.files import write_atomically
 
 Table = list[list[str]]
 """The head, and then the rows."""

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from torch import Tensor
 
-from fedsys.state import Part, State
+from fedsys.parts.state import Part, State
 from fedsys.training.settings import Training
 from fedsys.updates import Update
 from fedsys.updates.extras import Shapes

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from attacks.base import LocalAttack
 from fedsys.models.isolation import isolated
-from fedsys.randomness import torch_generator
+from fedsys.parts.randomness import torch_generator
 from fedsys.training.algorithm import Hooks
 from fedsys.training.local_round import LocalRound
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedsys.semantic.webp import CODINGS, coded
+from fedsys.data.webp import CODINGS, coded
 from fedsys.training.settings import Training
 
 

@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from fedsys.randomness import numpy_generator
+from fedsys.parts.randomness import numpy_generator
 
 
 def batches_per_epoch(examples: int, batch_size: int) -> int:

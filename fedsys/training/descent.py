@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.hardware import autocast
 from fedsys.models.isolation import isolated
-from fedsys.state import State
+from fedsys.parts.layout import widened
+from fedsys.parts.state import State
+from fedsys.system.hardware import autocast
 from fedsys.training.adamw import AdamW
 from fedsys.training.algorithm import Algorithm, Hooks
 from fedsys.training.augmentation import augmented
@@ -19,7 +20,6 @@ from fedsys.training.graphs import graph_of
 from fedsys.training.local_round import LocalRound
 from fedsys.training.losses import usual_loss
 from fedsys.training.optimizers import SGD
-from fedsys.updates.layout import widened
 
 OPTIMIZERS = {"sgd": SGD, "adamw": AdamW}
 

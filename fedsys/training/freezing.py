@@ -6,14 +6,14 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from fedsys.act.budgets import Budget
 from fedsys.act.fisher import fisher, largest, trainable
-from fedsys.act.layers import Freezable, deepened, depth_for, layers_of, reach
 from fedsys.models.isolation import isolated
-from fedsys.randomness import numpy_generator, torch_generator
-from fedsys.state import State
+from fedsys.models.layers import Freezable, deepened, depth_for, layers_of, reach
+from fedsys.parts.randomness import numpy_generator, torch_generator
+from fedsys.parts.state import State
 from fedsys.training.algorithm import Hooks
 from fedsys.training.local_round import LocalRound
+from strategies.budgets import Budget
 
 _known: WeakKeyDictionary[nn.Module, list[Freezable]] = WeakKeyDictionary()
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fedsys.models.isolation import seeded_globals
-from fedsys.spiking.paths import mismatch
+from fedsys.system.hardware import find_mismatch
 
 log = logging.getLogger("fedsys")
 Loss = Callable[[Tensor, Tensor, torch.Generator], Tensor]
@@ -90,7 +90,7 @@ def _fault_of(
             gradients = [w.grad.flatten() for w in model.parameters() if w.grad is not None]
             return {"losses": loss.clone(), "gradients": torch.cat(gradients)}
 
-    return mismatch(results(graph), results(eager), TOLERANCE)
+    return find_mismatch(results(graph), results(eager), TOLERANCE)
 
 
 @contextmanager

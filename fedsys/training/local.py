@@ -6,10 +6,10 @@ from copy import deepcopy
 
 import torch
 
-from fedsys.hardware import CPU, naming_gpu_memory, to_device
-from fedsys.plugins import is_own
-from fedsys.randomness import numpy_generator
-from fedsys.state import P, State, bound, snapshot, under
+from fedsys.parts.plugins import is_own
+from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.state import P, State, bound, snapshot, under
+from fedsys.system.hardware import CPU, naming_gpu_memory, to_device
 from fedsys.training.algorithm import Hooks
 from fedsys.training.attacking import Attacking
 from fedsys.training.descent import descend

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from fedsys.act.fisher import trainable
 from fedsys.models.isolation import isolated
-from fedsys.randomness import numpy_generator, torch_generator
-from fedsys.state import State, snapshot
+from fedsys.parts.layout import widened
+from fedsys.parts.randomness import numpy_generator, torch_generator
+from fedsys.parts.state import State, snapshot
 from fedsys.training.losses import usual_loss
 from fedsys.training.orders import Orders
 from fedsys.training.trainer import Trainer
 from fedsys.updates import Rejected
 from fedsys.updates.coding import Coder
 from fedsys.updates.extras import pack_extra, unpack_extras
-from fedsys.updates.layout import widened
 
 
 class LocalRound:

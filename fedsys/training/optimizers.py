@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedsys.state import State
+from fedsys.parts.layout import widened
+from fedsys.parts.state import State
 from fedsys.training.settings import Training
-from fedsys.updates.layout import widened
 
 
 class Optimizer(ABC):

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from fedsys.act.budgets import Budget
-from fedsys.shadowing import refuse_shadows
+from fedsys.system.imports import refuse_shadows
 from fedsys.training.algorithm import Algorithm, Plain
 from fedsys.updates.codecs import Codec
+from strategies.budgets import Budget
 
 # A plug-in may import this package first of all.
 refuse_shadows("attacks")

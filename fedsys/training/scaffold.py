@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fedsys.aggregation import median
 from fedsys.errors import InputError
-from fedsys.state import State, under
+from fedsys.parts.state import State, under
 from fedsys.training.algorithm import Algorithm, Federation
 from fedsys.training.local_round import LocalRound
 from fedsys.training.settings import Training

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from fedsys.hardware import DeviceName, Precision
-from fedsys.settings import Settings
+from fedsys.parts.settings import Settings
+from fedsys.system.hardware import DeviceName, Precision
 from fedsys.training.batches import batches_per_epoch
 
 

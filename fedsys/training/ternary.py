@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from fedsys.state import State
+from fedsys.parts.state import State
 from fedsys.training.algorithm import Hooks
 from fedsys.training.local_round import LocalRound
 

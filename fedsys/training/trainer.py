@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from fedsys.data import Images
-from fedsys.hardware import pick_device
-from fedsys.state import State
-from fedsys.training.memory import Memory
+from fedsys.parts.state import State
+from fedsys.runs.memory import Memory
+from fedsys.system.hardware import pick_device
 from fedsys.training.settings import Training
 from fedsys.updates.sharing import Sharing
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from fedsys.state import State, under
+from fedsys.parts.layout import GlobalModel, Roles
+from fedsys.parts.state import State, under
 from fedsys.updates.codecs import Codec
 from fedsys.updates.coding import from_bytes, to_bytes
-from fedsys.updates.layout import GlobalModel, Roles
 
 STEP = "fedsys-step/"
 COPY, COPY_ROUND = "global", "global-round"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from fedsys.state import State
+from fedsys.parts.state import State
 from fedsys.updates.bits import Rejected
 
 LARGEST = 3.5e38  # just over any float32

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.state import State, bound
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.state import State, bound
 from fedsys.updates.bits import Reader, Rejected, Writer
 from fedsys.updates.codecs import Codec, ExactCodec
-from fedsys.updates.layout import GlobalModel
 
 PAYLOAD = "fedsys-update"
 TRAINED = "fedsys-trained"

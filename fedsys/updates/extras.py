@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.state import State, prefixed, under
+from fedsys.parts.state import State, prefixed, under
 from fedsys.updates import checks
 from fedsys.updates.bits import Rejected
 from fedsys.updates.coding import PAYLOAD, TRAINED, Coder

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 from torch import Tensor
 
-from fedsys.state import State
+from fedsys.parts.state import State
 from fedsys.updates import checks
 from fedsys.updates.bits import Rejected
 from fedsys.updates.coding import PAYLOAD, TRAINED, Coder

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from fedsys.state import State
+from fedsys.parts.state import State
 
 EXAMPLES = "num-examples"
 ARRAY_HEADER = 128  # Flower sends each array as a .npy file

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from fedsys.errors import RunError
-from fedsys.state import State, bytes_of, checksum
-from fedsys.updates.layout import Roles
+from fedsys.parts.layout import Roles
+from fedsys.parts.state import State, bytes_of, checksum
 
 
 @dataclass(frozen=True)

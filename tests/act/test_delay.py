@@ -2,10 +2,10 @@ import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from fedsys.act.delay import DelayModel, Work
-from fedsys.act.layers import layers_of
 from fedsys.errors import InputError
 from fedsys.models import CNN, Semantic, SpikingCNN, Task
+from fedsys.models.layers import layers_of
+from fedsys.round.clock import DelayModel, Work
 from fedsys.spiking.encoders import Rate
 
 

@@ -3,13 +3,13 @@ import torch
 from federation import Loop
 from torch import nn
 
-from fedsys.act.budgets import Budget, by_pace
-from fedsys.act.delay import Work
 from fedsys.act.fisher import largest
-from fedsys.act.layers import Freezable, deepened, depth_for, layers_of, reach
 from fedsys.models import SemanticResNet, SpikingCNN, Task
+from fedsys.models.layers import Freezable, deepened, depth_for, layers_of, reach
+from fedsys.round.clock import Work
 from fedsys.spiking.encoders import Direct
 from strategies import FTTQ, FedAvgSNN, TopK
+from strategies.budgets import Budget, by_pace
 
 BY_LAYER = Budget(share=0.3, fisher_samples=4, by_layer=True)
 

@@ -3,7 +3,7 @@ from importlib.metadata import version
 import pytest
 import torch
 
-from fedsys.spiking import fused, winograd
+from fedsys.spiking.kernels import fused, winograd
 
 
 def test_it_finds_this_machine_sound(cli):

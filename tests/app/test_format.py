@@ -10,8 +10,8 @@ from PIL import Image
 from runs import read_metrics
 
 import fedsys
-from fedsys.config.resolution import resolve
 from fedsys.data import Data
+from fedsys.experiment.resolution import resolve
 from fedsys.runs.folder import RunFolder
 from fedsys.studies.results import read_all
 

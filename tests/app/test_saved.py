@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import fedsys
 from fedsys.app.saved import open_run
 from fedsys.data import Data
-from fedsys.data.pictures import File, read_picture
+from fedsys.data.readers.pictures import File, read_picture
 from fedsys.studies import figures
 from fedsys.studies.results import read_all
 

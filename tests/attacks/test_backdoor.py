@@ -5,7 +5,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import fedsys
 from attacks import Backdoor
-from fedsys.config.resolution import resolve
+from fedsys.experiment.resolution import resolve
 from fedsys.round.opening import under_attack
 from fedsys.training.orders import Orders
 

@@ -10,7 +10,7 @@ from attacks.disguise import totals
 from attacks.stealthy import Collapse, Spin, WindUp
 from fedsys.aggregation import Krum, Median
 from fedsys.aggregation.filtering import CAF
-from fedsys.state import bound
+from fedsys.parts.state import bound
 from fedsys.updates import GlobalModel
 from strategies import EF21, FedAvgSNN, TopK
 

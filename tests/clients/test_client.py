@@ -14,8 +14,8 @@ from torch import nn
 from torch.testing import assert_close
 
 from clients import Client, Memory, SpikingClient, Training
+from fedsys.flower.records import from_record
 from fedsys.models import CNN, SpikingCNN, Task
-from fedsys.runtime.arrays import from_record
 from fedsys.spiking.encoders import Rate
 from fedsys.training.batches import batch_stream, batches_per_epoch, rebalanced
 from strategies import FedAvgSNN

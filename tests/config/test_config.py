@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fedsys.bundled import bundled
-from fedsys.config.resolution import resolve
 from fedsys.errors import InputError
+from fedsys.experiment.resolution import resolve
+from fedsys.system.files import bundled
 
 
 @pytest.mark.parametrize("preset", bundled("configs"))

@@ -13,11 +13,12 @@ import pytest
 from federation import random_images
 from PIL import Image
 
-from fedsys.bundled import bundled
-from fedsys.data import Data, Images, download, sources
-from fedsys.data.cards import card
+from fedsys.data import Data, Images
 from fedsys.data.corruptions import salt_and_pepper
+from fedsys.data.readers import download, sources
+from fedsys.data.readers.cards import card
 from fedsys.errors import InputError
+from fedsys.system.files import bundled
 
 
 def signs(path, **settings):

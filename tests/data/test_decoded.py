@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 from trees import load, write_tree
 
-from fedsys.data import pictures
-from fedsys.data.download import cache_folder
+from fedsys.data.readers import pictures
+from fedsys.data.readers.download import cache_folder
 
 
 @pytest.fixture

@@ -10,8 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import numpy as np
 import pytest
 
-from fedsys.data import Data, cifar, download
-from fedsys.data.cards import card
+from fedsys.data import Data
+from fedsys.data.readers import cifar, download
+from fedsys.data.readers.cards import card
 from fedsys.errors import InputError
 
 pytestmark = pytest.mark.slow  # torchvision takes seconds to import

@@ -13,10 +13,10 @@ from torch.utils.data import IterableDataset, TensorDataset, random_split
 from trees import complaints, load, reading, write_tree
 
 import fedsys
-from fedsys.config.resolution import resolve
 from fedsys.data import Data, Images
 from fedsys.data.flower_partitions import FlowerPartition
 from fedsys.errors import InputError
+from fedsys.experiment.resolution import resolve
 
 RNG = np.random.default_rng(0)
 PIXELS = RNG.integers(256, size=(12, 4, 4, 3), dtype=np.uint8)

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 from trees import load
 
-from fedsys.data.listing import File, list_files
-from fedsys.data.pictures import read_picture
+from fedsys.data.readers.listing import File, list_files
+from fedsys.data.readers.pictures import read_picture
 from fedsys.errors import InputError
 
 GREY = np.arange(0, 240, 10, dtype=np.uint8).reshape(4, 6)

@@ -9,8 +9,8 @@ from devices import SETTINGS, Site, three
 from flwr.app import Context, RecordDict
 
 from fedsys.app import client
-from fedsys.config.resolution import resolve
 from fedsys.errors import InputError
+from fedsys.experiment.resolution import resolve
 from fedsys.runtime.joining import joined, split
 from fedsys.runtime.nodes.discovery import Discovery
 

@@ -19,15 +19,15 @@ from runs import model_bytes
 
 import fedsys
 from fedsys.app import client, server
-from fedsys.config.resolution import resolve
 from fedsys.data import Data
 from fedsys.errors import Diverged
+from fedsys.experiment.fleet import run_info
+from fedsys.experiment.resolution import resolve
 from fedsys.provision.status import fleet_notes, status_table
 from fedsys.runs.recorder import Recorder
 from fedsys.runtime.joining import JOINED
 from fedsys.runtime.messages import query_message
 from fedsys.runtime.nodes import node
-from fedsys.runtime.nodes.fleet import run_info
 
 
 def test_devices_learn_from_their_own_pictures_and_score_the_model_themselves(tmp_path):

@@ -15,11 +15,11 @@ from fedsys.app import switching
 from fedsys.app.comparison import judge
 from fedsys.app.saved import open_run
 from fedsys.data import Data
-from fedsys.evaluation.alarms import EDGES
 from fedsys.provision.status import fleet_notes
 from fedsys.runs.fleet_record import FleetRecord
 from fedsys.runtime.nodes import shelf
 from fedsys.runtime.nodes.shelf import FILES, Shelf
+from fedsys.tasks.alarms import EDGES
 
 GOOD = "rounds=6 eval.every=6 train.batch_size=4 train.lr=0.01 train.epochs=2"
 TRIAL = "rounds=1 train.lr=1e-9 data.image_size=8"

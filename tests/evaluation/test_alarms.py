@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from fedsys.evaluation import alarms
 from fedsys.runtime.messages import metrics_message
 from fedsys.runtime.nodes.device_scores import pooled_scores
+from fedsys.tasks import alarms
 from strategies import FedAvgSNN
 
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 from PIL import Image
 
+from fedsys.data.webp import Coding, coded
 from fedsys.evaluation.links import Files, Point, bit_error_rate, delivery_rate
-from fedsys.randomness import Noise
+from fedsys.parts.randomness import Noise
 from fedsys.semantic import Channel
-from fedsys.semantic.webp import Coding, coded
 
 TRIALS = 200_000
 

@@ -19,12 +19,12 @@ from trees import write_tree
 import fedsys
 from fedsys.app.export import _threshold_in_file
 from fedsys.app.saved import open_run
-from fedsys.config.resolution import resolve
 from fedsys.data import Data
+from fedsys.experiment.resolution import resolve
 from fedsys.exporting.agreement import compare, refuse_disagreement
 from fedsys.exporting.plain import Deterministic, without_kernels
 from fedsys.models import MODELS, Task
-from fedsys.randomness import FixedDraws, Noise
+from fedsys.parts.randomness import FixedDraws, Noise
 from fedsys.runs.folder import RunFolder
 from fedsys.spiking import NormLIF
 

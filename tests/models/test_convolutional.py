@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from fedsys.hardware import autocast
 from fedsys.models import CNN, VGG9, SpikingCNN, SpikingResNet, SpikingVGG9, Task
 from fedsys.spiking.encoders import Direct, Rate
+from fedsys.system.hardware import autocast
 
 SIGNS = Task(3, 28, 62)
 

@@ -12,8 +12,8 @@ from torch import nn
 from torch.testing import assert_close
 
 import fedsys
+from fedsys.flower.records import from_record, to_record
 from fedsys.models.isolation import isolated
-from fedsys.runtime.arrays import from_record, to_record
 
 SETTINGS = {"model.name": "ordinary:Ordinary", "data.image_size": 8, "rounds": 3}
 SETTINGS |= {

@@ -5,7 +5,9 @@ import re
 import torch
 from llvmlite import binding
 
-from fedsys.spiking import BNTTLIF, kernels, thin, winograd
+from fedsys.spiking import BNTTLIF
+from fedsys.spiking.kernels import few_channels, winograd
+from fedsys.spiking.kernels import lif as kernels
 from fedsys.spiking.synapses import SpikeConv2d
 
 TRIPLE = "aarch64-unknown-linux-gnu"
@@ -28,7 +30,7 @@ def test_every_kernel_compiles_to_neon():
     binding.initialize_all_asmprinters()
     raspberry_pi = binding.Target.from_triple(TRIPLE).create_target_machine("cortex-a72")
     neurons = [kernels.forward, kernels.backward, kernels.moments, kernels.subtract_line]
-    for kernel in [*neurons, thin.sweep, winograd.convolve]:  # the rest are inside these
+    for kernel in [*neurons, few_channels.sweep, winograd.convolve]:  # the rest are inside these
         assert kernel.overloads, f"{kernel} was not exercised"
         for compiled in kernel.overloads.values():
             code = portable(compiled)

@@ -12,9 +12,10 @@ from spikingjelly.activation_based import functional
 from torch.testing import assert_close
 
 import fedsys
-from fedsys.hardware import has_native_bf16
-from fedsys.spiking import BNTTLIF, NormLIF, paths
+from fedsys.spiking import BNTTLIF, NormLIF
 from fedsys.spiking.block import KERNELS
+from fedsys.spiking.kernels import paths
+from fedsys.system.hardware import has_native_bf16
 from fedsys.training import graphs
 
 NO_COMPILER = "Failed to find C compiler. Please specify via CC environment variable."
@@ -137,7 +138,7 @@ def test_running_out_of_gpu_memory_names_the_settings(monkeypatch, where):
     ("gpus", "workers", "message"), [(0, 1, "has no GPU"), (1, 3, "more than the 1 GPU")]
 )
 def test_a_share_of_gpus_that_are_not_there_is_refused(monkeypatch, gpus, workers, message):
-    monkeypatch.setattr("fedsys.runtime.capacity.gpu_count", lambda: gpus)
+    monkeypatch.setattr("fedsys.experiment.capacity.gpu_count", lambda: gpus)
     overrides = {"gpus_per_worker": 0.5, "workers": workers}
     with pytest.raises(fedsys.InputError, match=f"gpus_per_worker.*{message}"):
         fedsys.run("quickstart", overrides, out="run")

@@ -6,10 +6,10 @@ import pytest
 from runs import TINY
 
 import fedsys
-from fedsys import quota
-from fedsys.config.resolution import resolve
+from fedsys.experiment import capacity
+from fedsys.experiment.resolution import resolve
 from fedsys.models import Task
-from fedsys.runtime import capacity
+from fedsys.system import quota
 
 V1 = "4:memory:/job\n2:cpu,cpuacct:/job\n0::/\n"
 

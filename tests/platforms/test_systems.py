@@ -13,7 +13,7 @@ from runs import TINY, model_bytes
 import fedsys
 from fedsys.runtime import launch
 from fedsys.runtime.patches import shorten_socket_paths
-from fedsys.spiking import vectors
+from fedsys.spiking.kernels import vectors
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 from runs import ROOT
 
 import fedsys
-from fedsys.config.resolution import resolve
+from fedsys.experiment.resolution import resolve
 from results import figure, page, record, tables
 from results.audits import Audit
 from results.samples import Sample, Study, least

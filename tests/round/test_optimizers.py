@@ -4,10 +4,10 @@ from federation import answer, ask, small_state
 from flwr.serverapp import strategy as flower
 from torch.testing import assert_close
 
+from fedsys.flower.records import from_record
+from fedsys.parts.state import bound
 from fedsys.round import FedAdam, FedYogi, Muon
 from fedsys.round.optimizer import ServerSGD
-from fedsys.runtime.arrays import from_record
-from fedsys.state import bound
 from fedsys.updates import Layout
 from strategies import FedAvgSNN
 

@@ -25,7 +25,8 @@ SHORT = TINY | {"rounds": 6, "checkpoint.every": 2, "eval.every": 3}
 # For each COUNT:WHERE, a fork of it kills itself at that write there, or renaming or removal.
 DOOMED = """
 import multiprocessing, os, signal, sys
-import fedsys, fedsys.runtime.launch, fedsys.spiking.convolution, fedsys.spiking.fused
+import fedsys, fedsys.runtime.launch
+import fedsys.spiking.kernels.convolution, fedsys.spiking.kernels.fused
 def doomed(left, where):
     def count_down(event, args):
         nonlocal left

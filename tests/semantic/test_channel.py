@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from fedsys.randomness import Noise
+from fedsys.parts.randomness import Noise
 from fedsys.semantic.channel import Channel, unit_power
 
 COUNT = 20_000

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from reference import cases, check_against_reference, every_option
 from torch.testing import assert_close
 
-from fedsys.spiking import BNTTLIF, NormLIF, fused
+from fedsys.spiking import BNTTLIF, NormLIF
+from fedsys.spiking.kernels import fused
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -5,7 +5,7 @@ import torch
 from spikingjelly.activation_based.neuron import IFNode
 from torch.testing import assert_close
 
-from fedsys.randomness import Noise
+from fedsys.parts.randomness import Noise
 from fedsys.spiking import encoders
 
 FOR_PICTURES = [kind for kind in encoders.ENCODERS if kind is not encoders.Frames]

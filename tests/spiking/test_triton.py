@@ -17,7 +17,7 @@ from itertools import product
 
 import triton
 from triton.backends.compiler import GPUTarget
-from fedsys.spiking import triton_kernels as kernels
+from fedsys.spiking.kernels import triton_kernels as kernels
 
 sizes = {"T": 25, "C": 96, "ROWS": 32, "LANES": 64, "HARD": True}
 poolings = [{"POOL": None, "W": None}, {"POOL": "avg", "W": 8}, {"POOL": "max", "W": 8}]

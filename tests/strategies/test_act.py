@@ -5,9 +5,9 @@ from flwr.app import Array
 from flwr.serverapp.strategy import FedAvg
 from torch.testing import assert_close
 
-from fedsys.act.budgets import Budget
 from fedsys.updates.coding import TRAINED
 from strategies import ACT, FTTQ, STC, FedAvgSNN, FedPAQ, TopK
+from strategies.budgets import Budget
 
 TRAINING = {"momentum": 0.9, "weight_decay": 0.1}
 

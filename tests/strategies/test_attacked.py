@@ -10,8 +10,8 @@ import attacks
 from attacks import settings
 from clients import Client, Memory, Training
 from fedsys.aggregation import Krum
+from fedsys.flower.records import from_record
 from fedsys.models import CNN, Task
-from fedsys.runtime.arrays import from_record
 from fedsys.updates import GlobalModel
 from strategies import Attacked, FedAvgSNN, TopK
 

@@ -9,9 +9,9 @@ from flwr.app import Context, RecordDict
 from torch.testing import assert_close
 
 from clients import compression_mod
+from fedsys.flower.records import from_record
 from fedsys.models import Task
 from fedsys.models.adapter import adapt
-from fedsys.runtime.arrays import from_record
 from fedsys.runtime.messages import size_of
 from fedsys.updates import GlobalModel
 from strategies import FTTQ, STC

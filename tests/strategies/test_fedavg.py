@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from fedsys.aggregation import Mean, Median, Screening
+from fedsys.flower.records import from_record
 from fedsys.round.aggregating import records_in
-from fedsys.runtime.arrays import from_record
 from strategies import FedAvgSNN
 
 NODES = [11, 12, 13, 14]

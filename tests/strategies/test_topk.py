@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from clients import compression_mod
 from fedsys import InputError
 from fedsys.aggregation import Median
-from fedsys.runtime.arrays import from_record, to_record
+from fedsys.flower.records import from_record, to_record
 from strategies import ACT, TopK
 
 EXAMPLE = ROOT / "examples" / "topk_app.py"

@@ -8,8 +8,8 @@ from runs import ROOT, TINY_CNN, read_metrics
 import fedsys
 from attacks import CollusiveAttack
 from attacks.settings import ATTACKS as BUILT_IN
-from fedsys.config.files import find_config
-from fedsys.config.registry import selector
+from fedsys.experiment.config import find_config
+from fedsys.experiment.registry import selector
 from fedsys.studies.attack_grid import attack_grid
 from fedsys.studies.audit import plan_audit
 from fedsys.studies.results import read_all

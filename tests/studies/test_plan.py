@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 import fedsys
-from fedsys.bundled import bundled
-from fedsys.config.files import read_overrides
+from fedsys.experiment.config import read_overrides
 from fedsys.studies.plan import plan
+from fedsys.system.files import bundled
 
 
 def planned(text, *overrides):

@@ -11,8 +11,8 @@ import pytest
 from runs import TINY, read_metrics
 
 import fedsys
-from fedsys.config.files import flatten
-from fedsys.config.resolution import resolve
+from fedsys.experiment.config import flatten
+from fedsys.experiment.resolution import resolve
 from fedsys.studies import figures
 from fedsys.studies.results import read_all
 from fedsys.studies.tables import COLUMNS, table

@@ -8,11 +8,11 @@ from PIL import Image
 from runs import read_metrics
 
 from fedsys.app import client, server
-from fedsys.bundled import bundled
 from fedsys.provision.signing import settings_of
 from fedsys.runtime import signatures
 from fedsys.runtime.joining import split
 from fedsys.runtime.nodes import node
+from fedsys.system.files import bundled
 
 SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
 SETTINGS += " model.stretch=false"

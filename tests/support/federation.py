@@ -10,12 +10,12 @@ from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from torch import nn
 
 from clients import Client, Memory, Training
-from fedsys.act.delay import DeviceProfile
 from fedsys.data import Images
+from fedsys.flower.records import from_record, to_record
 from fedsys.models import CNN, Task
+from fedsys.round.clock import DeviceProfile
 from fedsys.round.loop import play_round
 from fedsys.round.types import ServerState
-from fedsys.runtime.arrays import from_record, to_record
 from fedsys.runtime.messages import size_of
 from fedsys.training.local import answer as train_from_memory
 from fedsys.updates import GlobalModel

@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsys.hardware import CPU
-from fedsys.state import bound
+from fedsys.parts.state import bound
+from fedsys.system.hardware import CPU
 from fedsys.updates import GlobalModel, Rejected
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codecs import CODECS, EF21Codec, QSGDCodec, STCCodec, TernaryCodec, TopKCodec

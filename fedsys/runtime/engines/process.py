@@ -22,7 +22,7 @@ from uuid import uuid4
 import psutil
 
 from fedsys.errors import InputError, RunError
-from fedsys.plugins import project
+from fedsys.parts.plugins import project
 from fedsys.runtime.patches import OFFLINE
 
 Report = dict[str, Any]

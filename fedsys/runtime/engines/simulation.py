@@ -7,16 +7,16 @@ import traceback
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedsys.config.resolution import resolve
 from fedsys.errors import InputError, RunError
+from fedsys.experiment.capacity import check_gpu_share
+from fedsys.experiment.resolution import resolve
+from fedsys.experiment.serving import serve
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.capacity import check_gpu_share
 from fedsys.runtime.client_app import client_app
 from fedsys.runtime.engines.process import Parent
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.grid import SimulatedFleet
 from fedsys.runtime.patches import cluster_gpus, simulate
-from fedsys.runtime.serving import serve
 
 log = logging.getLogger("fedsys")
 

@@ -11,12 +11,19 @@ from flwr.app import Context, Message
 
 from attacks.base import LocalAttack
 from fedsys.act.settings import ACTSettings
-from fedsys.config.experiment import Experiment
-from fedsys.config.files import FlatConfig, find_config, flatten, parse_yaml, read_config, to_layer
-from fedsys.config.registry import SECTIONS
-from fedsys.config.resolution import assemble, changed
 from fedsys.errors import InputError
-from fedsys.plugins import is_own
+from fedsys.experiment.config import (
+    FlatConfig,
+    find_config,
+    flatten,
+    parse_yaml,
+    read_config,
+    to_layer,
+)
+from fedsys.experiment.registry import SECTIONS
+from fedsys.experiment.resolution import assemble, changed
+from fedsys.experiment.schema import Experiment
+from fedsys.parts.plugins import is_own
 from fedsys.runtime.messages import RunInfo, parts_ordered
 from fedsys.runtime.signatures import SETTINGS, VERIFIED
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from flwr.app import Message
 
-from fedsys.config.experiment import Experiment
 from fedsys.errors import RunError
+from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
+from fedsys.parts.state import State
 from fedsys.round.types import Round
 from fedsys.runs.attendance import Attendance
 from fedsys.runs.folder import RunFolder
@@ -24,7 +25,6 @@ from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.grid import GridFleet
 from fedsys.runtime.nodes.members import Member
 from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, collect_aside, listed, send
-from fedsys.state import State
 from fedsys.updates import Reply
 
 log = logging.getLogger("fedsys")

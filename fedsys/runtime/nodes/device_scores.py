@@ -10,11 +10,11 @@ from flwr.app import Message
 from torch import Tensor
 
 from fedsys.data import Images
-from fedsys.evaluation import alarms
 from fedsys.evaluation.clients import client_metrics
 from fedsys.evaluation.metrics import from_confusion
 from fedsys.evaluation.scoring import judge
 from fedsys.runtime.messages import metrics_in
+from fedsys.tasks import alarms
 from fedsys.updates import Rejected, checks
 
 log = logging.getLogger("fedsys")

@@ -8,15 +8,15 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 from pydantic import ValidationError
 
-from fedsys.config.experiment import Experiment
+from fedsys.experiment.fleet import run_info
+from fedsys.experiment.schema import Experiment
 from fedsys.runs.fleet_record import FleetRecord
 from fedsys.runtime.messages import member_in, query_message, refusal_in
-from fedsys.runtime.nodes.fleet import run_info
 from fedsys.runtime.nodes.grid import check_worker
 from fedsys.runtime.nodes.members import Member
 from fedsys.runtime.nodes.waiting import GRACE_SECONDS, Waiting, listed
 from fedsys.runtime.patches import quicken_transfers
-from fedsys.terminal import printable
+from fedsys.system.terminal import printable
 
 log = logging.getLogger("fedsys")
 ASK_AGAIN_SECONDS = 60

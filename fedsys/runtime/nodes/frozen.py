@@ -13,12 +13,12 @@ from typing import get_args
 from flwr.app import ConfigRecord, Message, RecordDict
 
 from fedsys.errors import InputError
+from fedsys.experiment.workspace import Workspace
+from fedsys.flower.records import from_record, to_record
+from fedsys.parts.layout import Role
+from fedsys.parts.state import State
 from fedsys.runs.folder import load_tensors, save_tensors
-from fedsys.runtime.arrays import from_record, to_record
 from fedsys.runtime.messages import CONFIG
-from fedsys.runtime.nodes.workspace import Workspace
-from fedsys.state import State
-from fedsys.updates.layout import Role
 from fedsys.updates.sharing import Sharing
 
 ROLES, CHECKSUM, FROZEN, LACKING = "roles", "frozen-checksum", "frozen", "lacks-frozen"

@@ -8,9 +8,9 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fedsys.errors import RunError
+from fedsys.experiment.fleet import Fleet
 from fedsys.round.types import Round
 from fedsys.runtime.messages import reply_in, train_messages
-from fedsys.runtime.nodes.fleet import Fleet
 from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.members import Member
 from fedsys.updates import Reply

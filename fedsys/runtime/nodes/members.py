@@ -3,7 +3,7 @@
 from pydantic import Field, NonNegativeInt, field_validator
 
 from fedsys.models import Task
-from fedsys.settings import Settings
+from fedsys.parts.settings import Settings
 from fedsys.updates.checks import MAX_EXAMPLES
 
 MAX_CHANNELS = 65_536

@@ -11,19 +11,19 @@ from typing import NamedTuple, cast
 
 from flwr.app import Context, Message
 
-from fedsys.config.files import flatten
-from fedsys.config.resolution import assemble
 from fedsys.data.dataset import Dataset, remarks_on
 from fedsys.errors import InputError
-from fedsys.files import expanded
-from fedsys.plugins import look_in
-from fedsys.randomness import seed_of
-from fedsys.runtime.loading import warn_about
+from fedsys.experiment.config import flatten
+from fedsys.experiment.loading import warn_about
+from fedsys.experiment.resolution import assemble
+from fedsys.experiment.workspace import Workspace
+from fedsys.parts.plugins import look_in
+from fedsys.parts.randomness import seed_of
+from fedsys.runs.memory import Memory
 from fedsys.runtime.messages import RunInfo
 from fedsys.runtime.nodes.approval import check_message, for_nodes
 from fedsys.runtime.nodes.switching import state_root
-from fedsys.runtime.nodes.workspace import Workspace
-from fedsys.training.memory import Memory
+from fedsys.system.files import expanded
 
 STATE_SECONDS = 30 * 86_400
 MOST_SKIPPED = 0.2

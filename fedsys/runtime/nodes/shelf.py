@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from pydantic import BaseModel
 
 from fedsys.errors import InputError
-from fedsys.files import flush_folder, sync, write_atomically
+from fedsys.system.files import flush_folder, sync, write_atomically
 
 FILES = ("config.yaml", "model.safetensors", "summary.json")
 LATEST = "latest"

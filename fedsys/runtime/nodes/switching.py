@@ -7,9 +7,9 @@ from typing import Any
 from flwr.app import ConfigRecord, Context, Error, Message, MessageType, RecordDict
 
 from fedsys.errors import InputError
-from fedsys.files import expanded
 from fedsys.runtime.nodes.shelf import Shelf
 from fedsys.runtime.patches import CLIENT_FAILED
+from fedsys.system.files import expanded
 
 SWITCH = "switch"
 """The action of its query."""

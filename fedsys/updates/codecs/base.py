@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
-from fedsys.state import Part
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.state import Part
 from fedsys.updates.bits import Reader, Writer
-from fedsys.updates.layout import GlobalModel
 
 
 class Codec(Part):

@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedsys.settings import PositiveShare
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.settings import PositiveShare
 from fedsys.updates.codecs.base import Codec
 from fedsys.updates.codecs.topk import TopKCodec
-from fedsys.updates.layout import GlobalModel
 
 
 class EF21Codec(Codec):

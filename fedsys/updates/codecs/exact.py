@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedsys.parts.layout import GlobalModel
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codecs.base import BitCodec
-from fedsys.updates.layout import GlobalModel
 
 
 class ExactCodec(BitCodec):

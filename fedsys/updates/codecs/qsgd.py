@@ -8,9 +8,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from fedsys.parts.layout import GlobalModel
 from fedsys.updates.bits import Reader, Rejected, Writer
 from fedsys.updates.codecs.base import LossyCodec
-from fedsys.updates.layout import GlobalModel
 
 
 class QSGDCodec(LossyCodec):

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.settings import PositiveShare
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.settings import PositiveShare
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codecs.base import LossyCodec
 from fedsys.updates.codecs.topk import budget, largest, scattered
-from fedsys.updates.layout import GlobalModel
 
 
 class STCCodec(LossyCodec):

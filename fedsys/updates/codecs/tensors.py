@@ -6,11 +6,11 @@ import numpy as np
 from safetensors.torch import load, save
 from torch import Tensor
 
-from fedsys.hardware import to_device
-from fedsys.state import State
+from fedsys.parts.layout import GlobalModel, Layout
+from fedsys.parts.state import State
+from fedsys.system.hardware import to_device
 from fedsys.updates.bits import Rejected
 from fedsys.updates.codecs.base import Codec
-from fedsys.updates.layout import GlobalModel, Layout
 
 
 class TensorCodec(Codec):

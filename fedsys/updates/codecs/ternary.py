@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from fedsys.parts.layout import GlobalModel
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codecs.base import BitCodec
 from fedsys.updates.codecs.stc import read_ternary, write_ternary
-from fedsys.updates.layout import GlobalModel
 
 
 class TernaryCodec(BitCodec):

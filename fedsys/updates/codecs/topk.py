@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.settings import PositiveShare
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.settings import PositiveShare
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codecs.base import LossyCodec
-from fedsys.updates.layout import GlobalModel
 
 
 def budget(share: float, size: int) -> int:

@@ -1,0 +1,1 @@
+"""A reader for each form of data. Start at sources.py."""

@@ -1,0 +1,167 @@
+"""Samples that are stored as NumPy arrays."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from zipfile import is_zipfile
+
+import numpy as np
+
+from fedsys.data.images import Images
+from fedsys.data.names import is_holdout, side_named, some, words
+from fedsys.data.readers.axes import MAX_COUNT, arranged, guessed_axes
+from fedsys.data.readers.base import AUTO, Request, Splits
+from fedsys.data.readers.labels import checked, checked_owners, numbered
+from fedsys.data.readers.listing import not_an_archive
+from fedsys.errors import InputError
+
+Arrays = Mapping[str, np.ndarray]
+ROLES = {
+    "x": "x|(image|img|input|frame|sample|feature)s?|data",
+    "y": "y|(label|target)s?",
+    "client": "(client|owner)s?",
+    "track": "tracks?",
+}
+
+
+def read_npz(path: Path, request: Request) -> Splits:
+    return from_arrays(path, _arrays(path), request)
+
+
+def lone_npz(folder: Path) -> Path | None:
+    """The .npz in a folder that holds no other data."""
+    paths = [p for p in folder.glob("[!.]*") if p.is_dir() or p.suffix.lower() in (".npz", ".zip")]
+    return paths[0] if len(paths) == 1 and paths[0].suffix.lower() == ".npz" else None
+
+
+def from_arrays(
+    path: Path | str, arrays: Arrays, request: Request, names: Sequence[str] = ()
+) -> Splits:
+    """x and y, or x_train and y_train, with or without x_test and y_test."""
+    arrays = {name: np.asarray(a) for name, a in arrays.items() if not request.ignores(name)}
+    if request.version > 2:
+        arrays = _with_validation(path, _renamed(arrays, request), request)
+    suffixes = ["" if "x" in arrays else "_train"]
+    suffixes += ["_test"] if "x_test" in arrays or "y_test" in arrays else []
+    labels = [_labels(path, arrays, suffix) for suffix in suffixes]
+    if len({split.dtype.kind == "U" for split in labels}) > 1:
+        raise InputError(f"{path} has labels that are numbers and labels that are text.")
+    labels, classes = numbered(labels, request, names)
+    axes = guessed_axes(arrays[f"x{suffixes[0]}"], f"{path}: x{suffixes[0]}", request)
+    train, *tests = (
+        _images(path, arrays, suffix, split, axes, request)
+        for suffix, split in zip(suffixes, labels, strict=True)
+    )
+    read = {f"x{suffix}" for suffix in suffixes}
+    if unread := [name for name, array in arrays.items() if array.ndim > 2 and name not in read]:
+        request.doubt(
+            f"{path} also holds {some(unread)}, which would not be read. Rename it, as in x_train, "
+            "x_val or x_test, or leave it out with data.ignore."
+        )
+    brightest = train.pixels.max() if train.are_pictures else 0
+    if 0 < brightest <= MAX_COUNT and not request.white_level:
+        request.doubt(
+            f"{path} has no value over {brightest}, which as pictures are black. Set "
+            "data.white_level to the value of white, or for time series data.axes=NTC."
+        )
+    return Splits(train, tests[0] if tests else train[:0], classes)
+
+
+def _renamed(arrays: Arrays, request: Request) -> Arrays:
+    """X_train, trainX and train_images are all x_train. Other names stay."""
+    roles = ROLES
+    if request.owner not in (None, AUTO):
+        roles = roles | {"client": "(?!)", request.owner: "".join(words(request.owner))}
+    renamed = dict(arrays)
+    for name in arrays:
+        sides = [side_named(word) for word in words(name) if side_named(word)]
+        rest = "".join(word for word in words(name) if not side_named(word))
+        role = next((role for role in roles if re.fullmatch(roles[role], rest)), None)
+        is_plain = len(sides) < 2 and not is_holdout(name) and not re.search(r"\d", name)
+        if role and is_plain and (role != "x" or arrays[name].ndim > 1):
+            usual = "_".join([role, *sides])
+            if usual not in renamed:
+                renamed[usual] = renamed.pop(name)
+    return renamed
+
+
+def _with_validation(path: Path | str, arrays: Arrays, request: Request) -> Arrays:
+    """A validation set is the test set where there is no other, and else more to train on."""
+    if "x_validation" not in arrays:
+        return arrays
+    _labels(path, arrays, "_validation")
+    joined = dict(arrays)
+    suffix = "_test" if "x_test" not in arrays else "" if "x" in arrays else "_train"
+    for role in {*ROLES, request.owner}:
+        if (extra := joined.pop(f"{role}_validation", None)) is not None:
+            own = arrays.get(f"{role}{suffix}", extra[:0])
+            if own.shape[1:] != extra.shape[1:] or (role == "x" and own.dtype != extra.dtype):
+                raise InputError(f"{path}: {role} has another shape or type for validation.")
+            joined[f"{role}{suffix}"] = np.concatenate([own, extra])
+    use = "the test set" if suffix == "_test" else "trained on, as there is a test set"
+    request.remarks.notes.append(f"The validation samples are {use}.")
+    return joined
+
+
+def read_shards(paths: list[Path], request: Request) -> Images:
+    """The pictures of several files, each with the arrays x and y."""
+    shards = []
+    for path in paths:
+        arrays = _arrays(path)
+        labels = _labels(path, arrays, "")
+        if labels.dtype.kind == "U":
+            raise InputError(f"{path}: y must be integers. It is text.")
+        axes = guessed_axes(arrays["x"], f"{path}: x", request)
+        shards.append(_images(path, arrays, "", labels.astype(np.int64), axes, request))
+    if len({shard.sample_shape for shard in shards}) > 1:
+        raise InputError(f"{paths[0].parent} mixes grey and colour. Save all shards the same way.")
+    return Images.joined(shards)
+
+
+def _arrays(path: Path) -> dict[str, np.ndarray]:
+    if not is_zipfile(path):
+        raise not_an_archive(path, "an .npz, as numpy.savez writes it")
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
+            return {name: np.asarray(array) for name, array in arrays.items()}
+    except Exception as error:  # zipfile, its decompressors and NumPy each have their own
+        pickled = "allow_pickle" in str(error)
+        remedy = "Save numbers or text, not Python objects" if pickled else "Fetch it again"
+        raise InputError(f"{path} cannot be read as .npz: {error}. {remedy}.") from None
+
+
+def _labels(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
+    x_name, y_name = f"x{suffix}", f"y{suffix}"
+    if x_name not in arrays or y_name not in arrays:
+        raise InputError(f"{path} needs {x_name} and {y_name}. It has: {', '.join(arrays)}.")
+    count = len(np.atleast_1d(arrays[x_name]))
+    y = arrays[y_name]
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    if y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():  # one-hot
+        y = y.argmax(1)
+    if y.dtype.kind not in "biufU" or y.shape != (count,) or not count:
+        raise InputError(
+            f"{path}: {y_name} must be {count or 'some'} integers, names or one-hot rows. "
+            f"It is {y.dtype}, {y.shape}."
+        )
+    return checked(y, f"{path}: {y_name}")
+
+
+def _images(
+    path: Path | str, arrays: Arrays, suffix: str, labels: np.ndarray, axes: str, request: Request
+) -> Images:
+    def column(name: str) -> np.ndarray | None:
+        values = arrays.get(name + suffix)
+        values = values[:, 0] if values is not None and values.shape[1:] == (1,) else values
+        if values is not None and values.shape != labels.shape:
+            raise InputError(
+                f"{path}: {name}{suffix} must have {len(labels)} values, one for each image."
+            )
+        return values
+
+    pixels = arranged(arrays[f"x{suffix}"], axes, f"{path}: x{suffix}", request)
+    images = Images(pixels, labels, column("track"))
+    if not request.owner:
+        return images
+    owners = column("client" if request.owner == AUTO else request.owner)
+    return images if owners is None else images.tagged(checked_owners(owners, str(path), request))

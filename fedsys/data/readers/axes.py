@@ -1,0 +1,124 @@
+"""What an array's axes mean: pictures, event frames or time series."""
+
+import numpy as np
+
+from fedsys.data.readers.base import Request, Unclear
+from fedsys.data.readers.pictures import resized_all
+from fedsys.errors import InputError
+
+PICTURES, FRAMES, SERIES = "NHWC", "NTCHW", "NTC"
+MAX_CHANNELS = 4
+"""Of a frame. A longer axis is more likely one of space or of time."""
+MAX_COUNT = 31
+"""Bytes that never exceed this are counts of spikes, and too dark for a picture."""
+
+
+def order_for(axes: str) -> str:
+    """The order in which samples with these axes are kept. Raises ValueError if there is none."""
+    for order in (PICTURES, FRAMES, SERIES):
+        if axes.startswith("N") and sorted(axes) in (sorted(order), sorted(order.replace("C", ""))):
+            return order
+    raise ValueError("it should be N and then HW, HWC, TC, THW or TCHW, in any order")
+
+
+def guessed_axes(x: np.ndarray, where: str, request: Request) -> str:
+    """The axes of the training samples. The other splits follow them."""
+    request.heed("axes")
+    if request.axes:
+        return request.axes
+    if x.ndim == 3:
+        return PICTURES if request.version == 1 else _pictures_or_series(x, where, request)
+    if x.ndim == 5 and request.version > 1:
+        _check_channels_come_first(x, where, request)
+    return FRAMES if x.ndim == 5 else PICTURES
+
+
+def _pictures_or_series(x: np.ndarray, where: str, request: Request) -> str:
+    square = x.shape[1] == x.shape[2]
+    if x.dtype == np.uint8 and (square or x.max(initial=0) > MAX_COUNT):
+        return PICTURES
+    if square and request.white_level:
+        return PICTURES
+    if square:
+        raise InputError(
+            f"{where} is {x.dtype}, {x.shape}. Pictures must be uint8, or data.white_level must "
+            "give the value of white. If these are time series, set data.axes=NTC."
+        )
+    request.remarks.notes.append(f"{where} is read as time series, as by data.axes=NTC.")
+    return SERIES
+
+
+def _check_channels_come_first(x: np.ndarray, where: str, request: Request) -> None:
+    _, first, second, _, last = x.shape
+    if last <= MAX_CHANNELS and last < second:
+        raise InputError(
+            f"{where} is {x.shape}, with its channels last, it seems, and frames are N x T x C x "
+            "H x W. Set data.axes=NTHWC, or NTCHW if they are as they should be."
+        )
+    if second > MAX_CHANNELS:
+        request.doubt(
+            f"{where} would be {first} time steps of {second} channels. Set data.axes=NCTHW if "
+            "it is the other way round, or NTCHW if that is right."
+        )
+
+
+def arranged(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarray:
+    """The samples in the order of axes, and at the size, at which they are kept."""
+    order = order_for(axes)
+    given = f"It is {x.dtype}, {x.shape}."
+    if axes == PICTURES and x.ndim == 3:
+        axes = "NHW"
+    if x.ndim == len(axes):
+        x = x if "C" in axes else x[..., None]
+        x = x.transpose([f"{axes}C".index(axis) for axis in order])
+    if order == PICTURES:
+        x = _as_bytes(x, request)
+        usable = x.dtype == np.uint8 and x.ndim == len(order) and x.shape[3] in (1, 3)
+    else:
+        usable = x.ndim == len(order) and x.dtype.kind in "biuf" and bool(np.isfinite(x).all())
+    if not x.size or not usable:
+        raise InputError(
+            f"{where} must be uint8 images of N x H x W x 3 (or x 1), or finite event frames of "
+            f"N x T x C x H x W, or time series of N x T x C. {given} For axes in another order, "
+            "set data.axes, and for pictures of another type data.white_level."
+        )
+    if order == PICTURES:
+        return resized_all(x, request.side)
+    request.heed("time_bins")
+    x = _binned(x, request.time_bins, where)
+    return _squared(x) if order == FRAMES else x
+
+
+def _as_bytes(x: np.ndarray, request: Request) -> np.ndarray:
+    """Pictures from 0 to `data.white_level`, as bytes. A white beyond a byte is for deeper ones."""
+    white = request.white_level
+    if not white or request.version < 3 or x.dtype.kind not in "biuf" or not x.size:
+        return x
+    if x.dtype == np.uint8 and not x.max() <= white <= 255:
+        return x
+    if not (x.min() >= 0 and x.max() <= white):
+        raise Unclear(
+            f"The pictures have values from {x.min():g} to {x.max():g}, and data.white_level says "
+            f"0 to {white:g}. Correct one of them."
+        )
+    request.heed("white_level")
+    if x.dtype == np.uint8 and white == 255:
+        return x
+    return (x * np.float32(255 / white)).round().astype(np.uint8)
+
+
+def _binned(x: np.ndarray, bins: int | None, where: str) -> np.ndarray:
+    """The sums over equal parts of the time axis."""
+    steps = x.shape[1]
+    if bins is None or bins == steps:
+        return x
+    if bins > steps:
+        raise InputError(f"{where} has only {steps} time steps. Lower data.time_bins.")
+    return np.add.reduceat(x, np.arange(bins) * steps // bins, axis=1, dtype=np.float32)
+
+
+def _squared(frames: np.ndarray) -> np.ndarray:
+    """Resizing would blur the events, so frames keep their size, and are padded with none."""
+    height, width = frames.shape[3:]
+    side = max(height, width)
+    return np.pad(frames, [(0, 0)] * 3 + [(0, side - height), (0, side - width)])

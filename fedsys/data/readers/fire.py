@@ -1,0 +1,113 @@
+"""Which classes are fire. A missed fire is the costly mistake, so no unclear name is guessed."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import Enum, auto
+
+from fedsys.data.names import same, some
+from fedsys.data.readers.base import Request, Splits
+from fedsys.data.readers.contents import contents_of
+from fedsys.data.readers.folders import splits_of
+from fedsys.data.readers.placing import Placed, place_files
+from fedsys.older import readers as released
+
+# These match a name's letters, without what stands between its words.
+FIRE = (
+    "(wild|forest|bush|urban|house|with)?(fire|flame)s?"
+    "(image|img|picture|pic|photo|frame|disaster)?s?"
+)
+NO_FIRE = f"no|(no|non|not|without){FIRE}"
+HINTS = (
+    "fire|flam|blaz|burn(?!ed|t)|smok|inferno|incend|feu(?!il)|fuego|fogo|fuoco|brand|yang[ıi]n"
+    "|po[zż]ar|пож|огон|огн|火|화재|^(yes|true|pos(itive)?s?|alarms?|)$"
+)
+
+
+class Meaning(Enum):
+    FIRE = auto()
+    NO_FIRE = auto()
+    OTHER = auto()
+    """Such as forest or sunset, which is no fire."""
+    UNCLEAR = auto()
+
+
+def meaning(name: str) -> Meaning:
+    letters = "".join(filter(str.isalpha, same(name)))
+    if re.fullmatch(FIRE, letters):
+        return Meaning.FIRE
+    if re.fullmatch(NO_FIRE, letters):
+        return Meaning.NO_FIRE
+    misspelt = get_close_matches(letters, ["wildfire"], 1, 0.8) or (
+        letters.startswith("f") and get_close_matches(letters, ["fire", "fires"], 1, 0.75)
+    )
+    return Meaning.UNCLEAR if misspelt or re.search(HINTS, letters) else Meaning.OTHER
+
+
+def fire(request: Request) -> Splits:
+    known = [*released.FIRE_FOLDERS, "no_fire"]
+    if request.version == 1:
+        tree = released.read_tree(request, known)
+        fires = _fires(tree.folders, request)
+        return tree.labelled([folder in fires for folder in tree.folders], request.classes)
+    contents = contents_of(request.needed_path(), request.ignores)
+    if request.version > 2:
+        names = {name for folder in contents.folders for name in folder.split("/")}
+        known += [name for name in names if meaning(name) in (Meaning.FIRE, Meaning.NO_FIRE)]
+    placed = place_files(request, contents, known)
+    fires = _fires((place.label for place in placed.places), request)
+    _check_folders_around(placed, fires, request)
+    return splits_of(request, placed, request.classes, lambda name: int(name in fires))
+
+
+def _fires(labels: Iterable[str], request: Request) -> set[str]:
+    meanings = {name: meaning(name) for name in sorted(set(labels))}
+    fires = {name for name in meanings if meanings[name] is Meaning.FIRE}
+    if request.version < 3:
+        fires = {name for name in meanings if same(name) in released.FIRE_FOLDERS}
+    others = [name for name in meanings if name not in fires]
+    _doubt([name for name in others if meanings[name] in (Meaning.FIRE, Meaning.UNCLEAR)], request)
+    if request.version > 2 and not fires and Meaning.NO_FIRE in meanings.values():
+        # What lies beside no_fire/, with no fire/, may be the fires in words of the user's own.
+        _doubt([name for name in others if meanings[name] is Meaning.OTHER], request)
+    request.remarks.notes.append(f"Read as no_fire: {some(others, 12) or 'nothing'}.")
+    return fires
+
+
+def _check_folders_around(placed: Placed, fires: set[str], request: Request) -> None:
+    """A folder above or below the class may say the opposite, as in outdoor/fire/."""
+    root = request.needed_path().resolve().stem
+    canonical = any(same(name) in released.FIRE_FOLDERS for name in fires)
+    unclear = set()
+    for folder, place in {(f.folder, p) for f, p in zip(placed.files, placed.places, strict=True)}:
+        label, *below = folder[place.start :].split("/")
+        if label != place.label:  # it is from a table, which wins
+            continue
+        above = [name for name in folder[: place.start].split("/") if name != place.owner]
+        inner = {meaning(name) for name in below if any(map(str.isalpha, name))}
+        outer = {meaning(name) for name in above if any(map(str.isalpha, name))}
+        if label in fires:
+            contradicted = Meaning.NO_FIRE in inner or any(map(_is_negated, below))
+        elif meaning(label) is Meaning.NO_FIRE:
+            contradicted = Meaning.FIRE in inner
+        else:  # what lies in fire_dataset/ beside a folder of fires is no fire
+            contradicted = (
+                bool(inner & {Meaning.FIRE, Meaning.UNCLEAR})
+                or (Meaning.FIRE in outer and not canonical)
+                or (not fires and (Meaning.UNCLEAR in outer or meaning(root) is Meaning.FIRE))
+            )
+        if contradicted:
+            unclear.add(f"{root}/{folder}/")
+    _doubt(sorted(unclear), request)
+
+
+def _is_negated(name: str) -> bool:
+    return bool(re.match(r"(non?|not|without)([\W_]|smoke)|(normal|neutral|negative)", same(name)))
+
+
+def _doubt(names: list[str], request: Request) -> None:
+    if names:
+        request.doubt(
+            f"It is unclear whether {some(names)} is fire. Call its class fire or no_fire, leave "
+            "it out with data.ignore, or set data.name=folder."
+        )

@@ -1,0 +1,113 @@
+"""Pictures or recordings in files, whose class is their folder or their row in a table."""
+
+from collections import Counter
+from collections.abc import Callable
+from difflib import get_close_matches
+from unicodedata import normalize
+
+import numpy as np
+
+from fedsys.data.cache import Decoded, decoded_files, key_of
+from fedsys.data.images import Images
+from fedsys.data.names import class_key, in_order, is_number, same, some
+from fedsys.data.readers.base import Request, Splits
+from fedsys.data.readers.cards import not_found
+from fedsys.data.readers.contents import contents_of
+from fedsys.data.readers.pictures import picture_decoder
+from fedsys.data.readers.placing import Placed, place_files
+from fedsys.data.readers.recordings import decoded_recordings
+from fedsys.older import readers as released
+
+
+def folder(request: Request) -> Splits:
+    if request.version == 1:
+        return released.folder(request)
+    contents = contents_of(request.needed_path(), request.ignores)
+    placed = place_files(request, contents, known=request.classes)
+    found: dict[str, str] = {}
+    for place in sorted(dict.fromkeys(placed.places), key=lambda place: place.side == "test"):
+        found.setdefault(class_key(place.label), normalize("NFC", place.label))
+    classes = request.classes or tuple(in_order(found.values()))
+    labels = {class_key(name): label for label, name in enumerate(classes)}
+    request.remarks.left_out |= {name for key, name in found.items() if key not in labels}
+    _check_left_out(placed, set(labels), request)
+    return splits_of(request, placed, classes, lambda name: labels.get(class_key(name)))
+
+
+def _check_left_out(placed: Placed, classes: set[str], request: Request) -> None:
+    """A choice among the folders is plain only if it finds all its classes, and none like them."""
+    groups: dict[tuple[str, str], set[str]] = {}
+    for place in set(placed.places):
+        groups.setdefault((place.side, place.owner), set()).add(class_key(place.label))
+    words = [name for name in classes if not is_number(name)]
+    suspects = {
+        name
+        for found in groups.values()
+        for name in found - classes
+        if not classes <= found
+        or get_close_matches(name, words, 1, 0.75)
+        or any(word in name for word in words if len(word) > 2)
+    }
+    if suspects:
+        request.doubt(
+            f"{request.path} has {some(sorted(suspects))}, which is not among data.classes "
+            f"({some(request.classes, 12)}) and may be one of them by another name. Rename it, or "
+            "leave it out with data.ignore. To take folders and not a table's labels, set "
+            "data.layout."
+        )
+
+
+def splits_of(
+    request: Request,
+    placed: Placed,
+    classes: tuple[str, ...],
+    label_of: Callable[[str], int | None],
+) -> Splits:
+    files = placed.files
+    places = placed.places
+    skipped = request.remarks.skipped
+    numbers = {name: label_of(name) for name in {place.label for place in places}}
+    labels = np.array([-1 if numbers[p.label] is None else numbers[p.label] for p in places])
+    skipped += [
+        f"a file in {place.label}/, which is not among data.classes."
+        for place in places
+        if numbers[place.label] is None
+    ]
+    samples, problems, _ = _decoded(request, placed)
+    skipped += [problems[position] for position in sorted(problems)]
+    if len(problems) == len(files):
+        raise not_found(request.name, request.needed_path(), "readable samples", skipped[-1])
+    labels[list(problems)] = -1
+    totals = Counter(place.label for place in places)
+    for name, count in Counter(places[position].label for position in problems).items():
+        if 2 * count > totals[name] and numbers[name] is not None:
+            first = next(problems[n] for n in sorted(problems) if places[n].label == name)
+            request.doubt(
+                f"Most files of {name} cannot be used: {first} Or leave them out with data.ignore."
+            )
+
+    spellings: dict[str, str] = {}  # train/Ann and test/ann are one owner
+    owners = np.array([spellings.setdefault(same(p.owner), p.owner) for p in places])
+    paths = (f"{p.owner}/{f.name[p.start :]}" for f, p in zip(files, places, strict=True))
+    keys = np.fromiter((key_of(normalize("NFC", path)) for path in paths), np.uint64)
+    images = Images(samples, labels.astype(np.int64)).tagged(
+        owners if request.owner and (owners != "").any() else None,
+        keys if placed.split_by_path else None,
+    )
+    # A validation folder is the test set where there is no other, and else more to train on.
+    test_side = "test" if any(place.side == "test" for place in places) else "validation"
+    in_test = np.array([place.side == test_side for place in places])
+    usable = labels >= 0
+    return Splits(images[usable & ~in_test], images[usable & in_test], classes)
+
+
+def _decoded(request: Request, placed: Placed) -> Decoded:
+    if placed.are_recordings:
+        return decoded_recordings(placed.files, request)
+    request.heed("white_level")
+    decoder = picture_decoder(request.side, request.version)
+    result = decoded_files(request.needed_path(), placed.files, decoder, request.white_level)
+    if result.scale:
+        request.remarks.settled["data.white_level"] = result.scale
+        request.remarks.notes.append(f"In pictures of 16 or 32 bits, white is {result.scale:g}.")
+    return result

@@ -1,0 +1,75 @@
+"""From the labels that arrays and data sets hold to the numbers of classes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedsys.data.names import class_key, in_order, is_number, some
+from fedsys.data.readers.base import Request
+from fedsys.errors import InputError
+
+
+def checked(labels: np.ndarray, where: str) -> np.ndarray:
+    """Names, or else integers, which a table or MATLAB may have saved as floats."""
+    if labels.dtype.kind == "f":
+        wrong = ~(np.abs(labels) < 2**53) | (labels != labels.round())
+        if wrong.any():
+            row = wrong.argmax()
+            raise InputError(f"{where} must be integers or names, and row {row} is {labels[row]}.")
+    return labels if labels.dtype.kind == "U" else labels.astype(np.int64)
+
+
+def checked_owners(owners: np.ndarray, where: str, request: Request) -> np.ndarray:
+    missing = [owner in (None, "") or owner != owner for owner in owners.tolist()]
+    if any(missing):
+        request.doubt(f"{where} has no owner in row {missing.index(True)}. Fill it in.")
+    return owners
+
+
+def numbered(
+    labels: Sequence[np.ndarray], request: Request, names: Sequence[str] = ()
+) -> tuple[list[np.ndarray], tuple[str, ...]]:
+    """Each split's labels as positions among the classes, and the classes.
+
+    `names` are what the data itself calls its labels 0, 1, 2 and so on.
+    """
+    values = np.unique(np.concatenate(labels))
+    are_numbers = values.dtype.kind in "iu"
+    if not are_numbers and "" in values:
+        request.doubt("Some labels are empty. Fill them in, or remove their samples.")
+    named = bool(names) and are_numbers and 0 <= values[0] <= values[-1] < len(names)
+    found = [names[value] if named else str(value) for value in values.tolist()]
+    classes = request.classes or tuple(names if named else _classes(found, are_numbers))
+    positions = {class_key(name): position for position, name in enumerate(classes)}
+    strangers = [name for name in found if class_key(name) not in positions]
+    if not strangers and len(positions) == len(classes):
+        table = np.array([positions[class_key(name)] for name in found])
+    elif set(found) <= set(classes):  # as A and a are, among the letters
+        table = np.array([classes.index(name) for name in found])
+    elif are_numbers and not named:
+        table = values
+        mixed = len(strangers) < len(found) and all(map(is_number, classes))
+        if mixed and request.version > 1 and 0 <= values[0] <= values[-1] < len(classes):
+            request.doubt(
+                f"The labels {some(strangers)} are not among the classes {some(classes)}, and the "
+                "others are. Correct them or data.classes."
+            )
+    else:
+        raise InputError(f"The labels {some(strangers)} are not among data.classes. Check both.")
+
+    if request.version == 1 and are_numbers:
+        if all(map(is_number, request.classes)) and request.classes and (table != values).any():
+            request.doubt(
+                f"The labels are taken as positions among the classes {some(classes)}, as the "
+                "first release took them. To take them as names, set data.reader_version=3."
+            )
+        return [split.astype(np.int64) for split in labels], ()
+    return [table[np.searchsorted(values, split)].astype(np.int64) for split in labels], classes
+
+
+def _classes(found: list[str], are_numbers: bool) -> list[str]:
+    """A class for each label that occurs, so that labels from 1 make no empty class 0."""
+    if not are_numbers:
+        return in_order(found)
+    # Beside a 0, a negative label marks a sample as unlabelled, and the run refuses it.
+    return [name for name in found if is_number(name)] if "0" in found else found

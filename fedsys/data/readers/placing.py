@@ -1,0 +1,269 @@
+"""Gives each file of a folder or zip its class, split and owner, and accounts for the rest."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+from unicodedata import normalize
+
+from fedsys.data.names import class_key, is_holdout, side_named, some, words
+from fedsys.data.readers.base import AUTO, Request
+from fedsys.data.readers.cards import not_found
+from fedsys.data.readers.contents import SAMPLE_SUFFIXES, Contents
+from fedsys.data.readers.entries import Entry, owner_column, read_entries
+from fedsys.data.readers.index import Finder, find_tables
+from fedsys.data.readers.listing import File, list_files
+from fedsys.data.readers.patterns import spelled_out
+from fedsys.data.readers.tree import REMEDY, Layout, Place, inferred, sides_by_name
+from fedsys.errors import InputError
+from fedsys.older import readers as released
+
+MASK = re.compile("(?:mask|trimap|segmentation|ground_?truth)s?", re.IGNORECASE)
+
+
+class Placed(NamedTuple):
+    """The files that have a class."""
+
+    files: list[File]
+    places: list[Place]
+    are_recordings: bool
+    split_by_path: bool
+
+
+class Reading(NamedTuple):
+    layout: Layout
+    places: dict[File, Place | None]
+    """None for a file that has no class. One that is not here has been accounted for."""
+    split_by_path: bool
+    tables: set[File]
+
+
+def place_files(request: Request, contents: Contents, known: Iterable[str]) -> Placed:
+    root = request.needed_path()
+    request.heed("layout", "test_layout")
+    read = _by_tables if request.version > 2 and contents.samples else _as_released
+    layout, places, split_by_path, tables = read(request, contents, list(known))
+    placed = {file: place for file, place in places.items() if place}
+    if not placed:
+        hint = f"Where files lie flat, a table such as index.csv can label them. Otherwise {REMEDY}"
+        raise not_found(request.name, root, "readable pictures in class folders", hint)
+    for doubt in [*layout.doubts, *_merged(layout, request), *_lost(contents, layout)]:
+        request.doubt(doubt)
+    if request.version > 2 and not request.layout:
+        _refuse_masks(placed, contents)
+        _refuse_unused_splits(placed, contents, tables)
+    _check_holdout({(f.folder, place.side) for f, place in placed.items()}, request)
+    _account_for_unplaced(request, [file for file in places if file not in placed], len(placed))
+    request.remarks.skipped += [*_unread(contents, layout, tables), *_still_packed(root, contents)]
+    request.remarks.notes += _notes(contents, layout, tables)
+    return Placed(list(placed), list(placed.values()), contents.are_recordings, split_by_path)
+
+
+def _layout(request: Request, contents: Contents, known: list[str], has_owners: bool) -> Layout:
+    if request.layout:
+        return spelled_out(contents.folders, request.layout, request.test_layout)
+    return inferred(contents.folders, known, by_owner=bool(request.owner) and not has_owners)
+
+
+def _as_released(request: Request, contents: Contents, known: list[str]) -> Reading:
+    index = released.index_above(contents)
+    listed = released.read_index(index, request.owner) if index else {}
+    layout = _layout(request, contents, known, any(entry.owner for entry in listed.values()))
+    places = _by_folders(contents, layout)
+    if index:
+        places = released.indexed(request, places, layout, index, listed)
+    split_by_path = not any(entry.split for entry in listed.values())
+    return Reading(layout, places, split_by_path, {index} if index else set())
+
+
+def _by_folders(contents: Contents, layout: Layout) -> dict[File, Place | None]:
+    of_folder = {folder: layout.place_of(folder) for folder in contents.folders}
+    return {file: of_folder[file.folder] for file in contents.samples}
+
+
+def _by_tables(request: Request, contents: Contents, known: list[str]) -> Reading:
+    """A table's labels win. Where they agree with the folders, those label the other files."""
+    finder = Finder(contents)
+    tables = find_tables(contents, finder, request)
+    has_owners = any(owner_column(table, request) is not None for table in tables)
+    if request.owner not in (None, AUTO) and not has_owners:
+        columns = some(dict.fromkeys(name for table in tables for name in table.header), 12)
+        raise InputError(
+            f"data.owner: {request.path} has no column {request.owner!r}. "
+            + (f"Its tables have {columns}." if tables else "It has no table, so remove it.")
+        )
+    layout = _layout(request, contents, known, has_owners)
+    places = _by_folders(contents, layout)
+    classes = {file.name: class_key(place.label) for file, place in places.items() if place}
+    entries = read_entries(tables, finder, classes, request)
+    labels = {name: class_key(entry.label) for name, entry in entries.items() if entry.label}
+    folders_hold = set(labels.values()) <= set(classes.values()) and all(
+        classes.get(name, label) == label for name, label in labels.items()
+    )
+    if labels:
+        layout.doubts.clear()
+    if not folders_hold:
+        layout.places.clear()
+
+    sides = sides_by_name(contents.folders)
+    indexes = tuple(table.base for table in tables if table.is_index)
+    for file, place in list(places.items()):
+        entry = entries.get(file.name)
+        if not entry and file.name.startswith(indexes):
+            request.remarks.skipped.append(f"{file.location} is not in index.csv.")
+            del places[file]
+        elif entry and (request.ignores(entry.label) or request.ignores(entry.split)):
+            del places[file]
+        else:
+            places[file] = _amended(place, folders_hold, entry, sides[file.folder])
+    _check_holdout({(e.split, side_named(e.split)) for e in entries.values()}, request)
+    split_by_path = not any(entry.split and entry.table.is_index for entry in entries.values())
+    return Reading(layout, places, split_by_path, {e.table.file for e in entries.values()})
+
+
+def _amended(place: Place | None, holds: bool, entry: Entry | None, side: str) -> Place | None:
+    if not entry:
+        return place if holds else None
+    if not (place and holds):
+        side, owner = (place.side or side, place.owner) if place else (side, "")
+        place = Place(entry.label, side, owner, len(entry.table.base)) if entry.label else None
+    return place and place._replace(
+        side=side_named(entry.split) or place.side, owner=entry.owner or place.owner
+    )
+
+
+def _check_holdout(sides: set[tuple[str, str]], request: Request) -> None:
+    """Beside a test set, a validation set is trained on. Some names forbid that."""
+    validation = (path for path, side in sides if side == "validation")
+    held = {name for path in validation for name in path.split("/") if is_holdout(name)}
+    if held and any(side == "test" for _, side in sides):
+        request.doubt(
+            f"{some(sorted(held))} would be trained on, as there is a test set too. Leave one of "
+            "them out with data.ignore, or choose the sets with data.layout and data.test_layout."
+        )
+
+
+def _refuse_masks(placed: dict[File, Place], contents: Contents) -> None:
+    """A file that is named for a mask, and has the name of another sample, is that one's mask."""
+    suspects = [file for file in placed if MASK.search(file.name)]
+    photos = [file for file in contents.samples if not MASK.search(file.name)] if suspects else []
+    stems = {file.path.stem for file in photos}
+    for file in suspects:
+        *folders, name = file.name.rpartition(".")[0].split("/")
+        named = [part for part in folders if MASK.fullmatch(part) and part != placed[file].label]
+        ending = re.search(rf"[ _-]{MASK.pattern}[\d_]*$", name, re.IGNORECASE)
+        if (named or ending) and name[: ending.start() if ending else None] in stems:
+            pattern = f"*{ending[0].rstrip('0123456789_')}*" if ending else named[0]
+            raise InputError(
+                f"{file.location} looks like the mask of another sample. Leave those out with "
+                f"""'data.ignore=["{pattern}"]', or set data.layout if they are samples."""
+            )
+
+
+def _refuse_unused_splits(placed: dict[File, Place], contents: Contents, tables: set[File]) -> None:
+    """Or its test samples would be trained on."""
+    unused = [f for f in contents.texts if f not in tables and "split" in words(f.path.stem)]
+    if unused and not any(place.side for place in placed.values()):
+        raise InputError(
+            f"{unused[0].location} may give the test set, but is no table with the files' names "
+            "and a column split. Save it as one, or leave it out with data.ignore."
+        )
+
+
+def _account_for_unplaced(request: Request, files: list[File], placed: int) -> None:
+    counts = Counter(f"{file.folder or '.'}/" for file in files)
+    if request.layout and files:
+        note = f"data.layout leaves out {len(files):,} file(s), in {some(counts)}."
+        request.remarks.notes.append(note)
+        return
+    # A test set often comes without labels, and may well be the larger.
+    others = [folder for folder in counts if side_named(folder) in ("", "train")]
+    if sum(counts[folder] for folder in others) > placed:
+        request.doubt(
+            f"Most files in {request.path} have no class, from a folder or a table: those in "
+            f"{some(others)}. Label them, or else {REMEDY}"
+        )
+    places = (f"a file in {file.folder}/" if file.folder else file.location for file in files)
+    request.remarks.skipped += [
+        f"{where} is in no class's folder, and no table labels it." for where in places
+    ]
+
+
+def _merged(layout: Layout, request: Request) -> Iterator[str]:
+    """Folders side by side, such as A/ and a/, may have been meant as two classes."""
+    spellings = defaultdict(set)
+    for path, place in layout.places.items():
+        spellings[path[: place.start], class_key(place.label)].add(normalize("NFC", place.label))
+    merged = {" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1}
+    if merged and not request.classes:
+        yield (
+            f"These folders would be one class each: {some(sorted(merged))}. Rename them, or set "
+            "data.classes if that is right."
+        )
+
+
+def _lost(contents: Contents, layout: Layout) -> Iterator[str]:
+    """A folder beside the classes in which no file is of a format that is read."""
+    if folders := sorted(_beside_classes(contents.unread, layout)):
+        yield (
+            f"{some(folders)} would be no class, as none of its files is of a format that is read. "
+            "Convert them, or leave it out with data.ignore."
+        )
+
+
+def _beside_classes(files: list[File], layout: Layout) -> set[str]:
+    holders = {path[: place.start] for path, place in layout.places.items()}
+    classes = {class_key(place.label) for place in layout.places.values()}
+    return {
+        f"{folder}/"
+        for folder in {file.folder for file in files} - {""}
+        if folder[: folder.rfind("/") + 1] in holders
+        and class_key(folder.rpartition("/")[2]) not in classes
+    }
+
+
+def _unread(contents: Contents, layout: Layout, tables: set[File]) -> Iterator[str]:
+    texts = [file for file in contents.texts if file not in tables]
+    for folder in sorted(_beside_classes(texts, layout)):
+        yield f"{folder} is no class, as it holds only text files."
+    for file in contents.unread:
+        if _is_inside(file, layout) and file not in tables:
+            kind = "recording" if contents.are_recordings else "picture"
+            yield f"a {file.suffix or 'binary'} file in {file.folder}/ is no {kind} that is read."
+
+
+def _is_inside(file: File, layout: Layout) -> bool:
+    return file.name.startswith(layout.top) and "/" in file.name[len(layout.top) :]
+
+
+def _still_packed(root: Path, contents: Contents) -> Iterator[str]:
+    """The zips beside the class folders from which nothing has been unpacked."""
+    for file in contents.unread:
+        if file.suffix == ".zip" and not file.folder and not file.member:
+            with suppress(InputError):
+                packed = (f for f in list_files(root / file.name) if f.suffix in SAMPLE_SUFFIXES)
+                tails = {_tail(f"{file.path.stem}/{each.name}") for each in packed}
+                if tails and tails.isdisjoint(_tail(each.name) for each in contents.samples):
+                    yield f"{file.location} has not been unpacked, as the files beside it have."
+
+
+def _tail(path: str) -> tuple[str, ...]:
+    return tuple(path.split("/")[-2:])
+
+
+def _notes(contents: Contents, layout: Layout, tables: set[File]) -> Iterator[str]:
+    holders = defaultdict(set)
+    for path, place in layout.places.items():
+        before = path[: place.start].split("/")
+        levels = ["OWNER" if name and name == place.owner else name for name in before]
+        after = path[place.start + len(place.label) :]
+        holders[place.side].add(f"{'/'.join(levels)}CLASS{after}")
+    for side, paths in sorted(holders.items()):
+        yield f"Folders{f' named as {side}' if side else ''}: {some(sorted(paths))}"
+    outside = (file for file in contents.unread if not _is_inside(file, layout))
+    others = Counter(f.suffix or "other" for f in [*contents.texts, *outside] if f not in tables)
+    if others:
+        kinds = some(f"{count:,} {suffix}" for suffix, count in others.items())
+        yield f"Passed over, as they are no samples: {kinds} file(s)."

@@ -1,0 +1,55 @@
+"""Trains the clients on threads of this process, with no messages."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+
+import torch
+
+from fedsys.data import Dataset
+from fedsys.experiment.fleet import Fleet
+from fedsys.experiment.schema import Experiment
+from fedsys.experiment.serving import serve
+from fedsys.experiment.workspace import Workspace
+from fedsys.round.types import Round
+from fedsys.runs.folder import RunFolder
+from fedsys.runs.memory import HeldMemory
+from fedsys.system.hardware import pick_device, thread_pool
+from fedsys.training.local import answer
+from fedsys.updates import Reply
+
+
+class LocalFleet(Fleet):
+    """Models and updates stay on the GPU, and what the clients remember stays off the disk.
+
+    A client's exception reaches the caller as it is, for a debugger or a test to see.
+    """
+
+    memory_kind = HeldMemory
+
+    def __init__(self, experiment: Experiment, dataset: Dataset, pool: Executor) -> None:
+        super().__init__(experiment.volumes(dataset))
+        self.device = pick_device(experiment.train.device)
+        self.workspace = Workspace(experiment, dataset, partitioned=True)
+        self.pool = pool
+
+    def replies(self, round: Round, clients: list[int]) -> Iterator[tuple[int, Reply]]:
+        self.workspace.sharing = self.sharing
+        pending = {client: self.pool.submit(self._train, round, client) for client in clients}
+        for client in sorted(pending):
+            yield client, pending.pop(client).result()
+
+    def _train(self, round: Round, number: int) -> Reply:
+        client = self.workspace.client(number, self.memory(number), simulated=True)
+        return answer(client, round.downloads[number], round.orders[number], self.device)
+
+
+def run(experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:
+    threads_before = torch.get_num_threads()
+    torch.set_num_threads(experiment.train.threads)
+    pool = thread_pool(experiment.worker_count(), experiment.train.threads)
+    try:
+        serve(LocalFleet(experiment, dataset, pool), experiment, dataset, folder)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        HeldMemory.drop(folder.clients)
+        torch.set_num_threads(threads_before)

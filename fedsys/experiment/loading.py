@@ -1,0 +1,159 @@
+"""Loads an experiment's data, says what was read, and fits the experiment to it."""
+
+import logging
+from collections import Counter
+from typing import Any, Literal
+
+import numpy as np
+
+from fedsys.data import Dataset
+from fedsys.data.alarm_class import alarm_in
+from fedsys.data.dataset import remarks_on
+from fedsys.data.description import description
+from fedsys.data.readers.base import VERSION
+from fedsys.errors import InputError
+from fedsys.experiment.config import FlatConfig, read_yaml, to_layer
+from fedsys.experiment.resolution import changed
+from fedsys.experiment.schema import Experiment
+from fedsys.models import Task
+from fedsys.runs.folder import RunFolder
+from fedsys.system.terminal import printable
+from fedsys.tasks.alarms import FALSE_ALARMS
+from fedsys.tasks.base import task_of
+
+log = logging.getLogger("fedsys")
+READER = "data.reader_version"
+REASONS_NAMED = 20
+PICTURE_AUGMENTATIONS = {"flip": False, "gamma": 1, "rotate": 0, "zoom": 0, "shift": 0}
+
+
+def recorded_config(folder: RunFolder) -> FlatConfig:
+    """A run's settings. One that does not say how it read its data is from the first release."""
+    return {READER: "1"} | to_layer(read_yaml(folder.config), folder.config)
+
+
+def has_older_reader(folder: RunFolder) -> bool:
+    """Whether the run in it reads its data by the rules of any earlier release."""
+    return folder.config.exists() and recorded_config(folder)[READER] != str(VERSION)
+
+
+def as_recorded(experiment: Experiment, folder: RunFolder | None) -> Experiment:
+    """The experiment, reading its data by the older rules that the run in `folder` may have."""
+    if folder and has_older_reader(folder):
+        return changed(experiment, {READER: recorded_config(folder)[READER]})
+    return experiment
+
+
+def load_data(
+    experiment: Experiment,
+    unsplit: Literal["split", "test"] = "split",
+    describe: bool = True,
+    reasons: int | None = REASONS_NAMED,
+) -> Dataset:
+    """It says what was read, and gives so many `reasons` for skipping files."""
+    dataset = experiment.data.load(experiment.seed, unsplit)
+    for line in description(dataset) if describe else ():
+        log.info("%s", printable(line))
+    warn_about(dataset, reasons)
+    experiment.eval.images(dataset)
+    return dataset
+
+
+def warn_about(dataset: Dataset, reasons: int | None = None) -> None:
+    for warning in remarks_on(dataset).warnings[:reasons]:
+        log.warning("Warning: %s", printable(warning))
+    counts = Counter(dataset.skipped)
+    for reason, count in list(counts.items())[:reasons]:
+        log.warning("Skipped: %s%s", printable(reason), f" ({count:,} times)" if count > 1 else "")
+    if counts:
+        rest = " `fedsys data` names them all." if reasons and len(counts) > reasons else ""
+        kind = "picture" if dataset.train.are_pictures else "file"
+        log.warning("%d %s(s) skipped.%s", len(dataset.skipped), kind, rest)
+
+
+def fitted(experiment: Experiment, dataset: Dataset) -> Experiment:
+    """With the settings that the data leaves no choice in, and those that its reader chose."""
+    _refuse_one_class(experiment, dataset)
+    _refuse_unclear_alarm(experiment, dataset.classes)
+    forced = _for_time(experiment, task_of(dataset))
+    if forced and changed(experiment, forced) != experiment:
+        steps = forced["model.steps"]
+        log.info("The samples go in as they are: encoder.name=none model.steps=%d", steps)
+    owners = len(experiment.partition.client_owners(dataset.train))
+    if owners and owners != experiment.partition.clients:
+        log.info("Each owner is a client: partition.clients=%d", owners)
+        forced["partition.clients"] = owners
+    if dataset.train and experiment.data.reader_version > 2:  # devices may hold another form
+        refuse_without_effect(experiment.data.without_effect(dataset))
+    forced |= remarks_on(dataset).settled
+    return changed(experiment, forced) if forced else experiment
+
+
+def refuse_without_effect(settings: list[str]) -> None:
+    if settings:
+        raise InputError(
+            f"Nothing reads data.{settings[0]}, as nothing in this data is of the form or name "
+            f"that it is for. Remove it, or set data.{settings[0]}=null."
+        )
+
+
+def _for_time(experiment: Experiment, task: Task) -> FlatConfig:
+    """A sample's time axis goes to the network's steps, with no encoder."""
+    if not task.frames:
+        if experiment.encoder and experiment.encoder.name == "none":
+            raise InputError("encoder.name=none is for event frames. Pictures need an encoder.")
+        return {}
+    if experiment.model.kind != "spiking":
+        kind, model = ("Event frames", "cnn") if task.side else ("Time series", "mlp")
+        raise InputError(f"{kind} need a spiking network. Set model.name=spiking-{model}.")
+    if experiment.train.webp:
+        raise InputError("train.webp is for pictures, not frames or time series. Switch it off.")
+    for name, neutral in PICTURE_AUGMENTATIONS.items():
+        if not task.side and getattr(experiment.train, name) != neutral:
+            raise InputError(f"train.{name} is for pictures, not time series. Set it to {neutral}.")
+    return {"encoder.name": "none", "model.steps": task.frames}
+
+
+def _refuse_one_class(experiment: Experiment, dataset: Dataset) -> None:
+    labels = np.unique(dataset.train.labels)
+    if len(labels) == 1 and experiment.data.reader_version > 1:
+        remedy = "`fedsys data` shows what is read."
+        if experiment.data.name == "fire":
+            remedy = "Name the folder of fires fire/, or set data.name=folder."
+        raise InputError(
+            f"Every training sample is of the class {dataset.classes[labels[0]]}, so there is "
+            f"nothing to learn. {remedy}"
+        )
+
+
+def _refuse_unclear_alarm(experiment: Experiment, classes: tuple[str, ...]) -> None:
+    if len(classes) != 2 or not experiment.data.validation or experiment.data.reader_version < 3:
+        return
+    first, second = classes
+    if alarm_in(classes) == 0:
+        raise InputError(
+            f"The alarm would be raised for {second}, as that is the second of data.classes. To "
+            f"raise it for {first}, set data.classes=[{second},{first}]."
+        )
+    if not experiment.has_alarm(classes) and experiment.eval.false_alarms != FALSE_ALARMS:
+        raise InputError(
+            f"eval.false_alarms needs an alarm, and that could be {first} or {second}. List it "
+            f"last in data.classes, as in data.classes=[{first},{second}]."
+        )
+
+
+def class_counts(experiment: Experiment, dataset: Dataset) -> np.ndarray:
+    """Clients x classes."""
+    labels = (dataset.train.labels[share] for share in experiment.shares(dataset))
+    return np.array([np.bincount(own, minlength=len(dataset.classes)) for own in labels])
+
+
+def describe_data(experiment: Experiment, dataset: Dataset) -> dict[str, Any]:
+    """For the summary. Devices with their own pictures do not say what classes they hold."""
+    about: dict[str, Any] = {"data": dataset.fingerprint(), "classes": dataset.classes}
+    about["reading"] = [*description(dataset), *remarks_on(dataset).warnings]
+    if dataset.train:
+        about["class_counts"] = class_counts(experiment, dataset).tolist()
+    if owners := experiment.partition.client_owners(dataset.train):
+        about["owners"] = owners
+    return about

@@ -1,0 +1,92 @@
+"""Whether an experiment may go on in the folder of an earlier start."""
+
+import logging
+
+from fedsys.data import Dataset
+from fedsys.errors import InputError
+from fedsys.experiment.config import flatten
+from fedsys.experiment.damage import check_whole
+from fedsys.experiment.loading import as_recorded
+from fedsys.experiment.resolution import changed, resolve
+from fedsys.experiment.schema import Experiment
+from fedsys.runs.checkpoint import Checkpoint
+from fedsys.runs.folder import RunFolder
+
+log = logging.getLogger("fedsys")
+HARMLESS = {"workers", "gpus_per_worker", "checkpoint.every", "eval.every", "deploy.timeout"}
+HARMLESS |= {"checkpoint.allow_edits"}
+HARMLESS |= {"data.path"}  # the data may move: its fingerprint is what counts
+
+
+def continued(
+    experiment: Experiment, dataset: Dataset, folder: RunFolder, simulated: bool = True
+) -> tuple[Experiment, int]:
+    """The experiment to go on with, and the rounds that are done. It writes nothing."""
+    summary = folder.summary() if folder.finished else None  # a newer format is named first
+    saved = Checkpoint.load(folder)
+    earlier = as_recorded(resolve(folder.config), folder)
+    done = saved.round if saved else earlier.rounds if summary else 0
+    _refuse_changes(earlier, experiment, folder, _fewest_rounds(earlier, done, folder), simulated)
+    if summary and not saved and experiment.rounds > done:
+        raise InputError(
+            f"{folder.path} has no checkpoint left to go on from. Start a new run from its "
+            "model, with model.init."
+        )
+    known = saved.data if saved else summary and summary["data"]
+    if known and known != dataset.fingerprint():
+        raise InputError(f"Cannot resume {folder.path}: data.path holds other data than it did.")
+    if saved and not (summary and done == experiment.rounds):
+        check_whole(experiment, folder, saved, simulated)
+
+    for part, code in experiment.plugin_digests().items():
+        if done and folder.parts().get(part, code) != code:
+            edited = f"{part}, or its module, has been edited since {folder.path} began."
+            if not experiment.checkpoint.allow_edits:
+                raise InputError(
+                    f"{edited} Delete that folder to run it again. Or, if the edit does not alter "
+                    "the result, set checkpoint.allow_edits=true."
+                )
+            log.info("%s", edited)
+
+    ends = tuple(end for end in earlier.train.earlier_ends or () if end < experiment.rounds)
+    if done and experiment.rounds > earlier.rounds and "earlier_ends" not in earlier.train.idle():
+        ends = (*ends, earlier.rounds)
+        log.info(
+            f"Up to round {earlier.rounds} the learning rate keeps to its schedule, so the result "
+            f"is not that of a run that was started with rounds={experiment.rounds}."
+        )
+    return changed(experiment, {"train.earlier_ends": ends}) if ends else experiment, done
+
+
+def _fewest_rounds(earlier: Experiment, done: int, folder: RunFolder) -> int:
+    """The shortest run that the rounds which are done could be the start of."""
+    if done and earlier.train.schedule == "cosine":
+        ends = (*(earlier.train.earlier_ends or ()), earlier.rounds)
+        return min(end for end in ends if end >= done)
+    scored = any(row["round"] == done and "accuracy" in row for row in folder.rounds())
+    return done if scored or done == earlier.rounds else done + 1
+
+
+def _refuse_changes(
+    earlier: Experiment,
+    experiment: Experiment,
+    folder: RunFolder,
+    fewest_rounds: int,
+    simulated: bool,
+) -> None:
+    before, now = flatten(earlier.as_config()), flatten(experiment.as_config())
+    allowed = HARMLESS | ({"rounds"} if experiment.rounds >= fewest_rounds else set())
+    if not experiment.train.earlier_ends:
+        allowed.add("train.earlier_ends")
+    # In a simulation no number means one, which is what formats 1 and 2 have recorded.
+    if not simulated or (earlier.deploy.min_replies or 1) == (experiment.deploy.min_replies or 1):
+        allowed.add("deploy.min_replies")
+    if changes := [
+        f"{key} was {before[key]} and is now {now[key]}"
+        for key in before
+        if key in now and key not in allowed and before[key] != now[key]
+    ]:
+        raise InputError(
+            f"Cannot resume {folder.path}: {'; '.join(changes)}. That would alter the result. "
+            "Undo it, or choose another --out."
+        )

@@ -1,0 +1,168 @@
+"""An experiment: one choice on each axis."""
+
+from typing import Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+from torch import nn
+
+from attacks.base import Attack
+from attacks.settings import NoAttack
+from fedsys.act.settings import ACTSettings, NoACT
+from fedsys.aggregation import Aggregator
+from fedsys.data import Data, Dataset
+from fedsys.data.alarm_class import alarm_in
+from fedsys.data.partitions import Partition
+from fedsys.data.readers.base import AUTO
+from fedsys.errors import InputError
+from fedsys.evaluation.extra import Metric, NoMetric
+from fedsys.evaluation.scoring import Evaluation
+from fedsys.experiment.registry import SECTIONS, Deployment
+from fedsys.models import Model, Task
+from fedsys.models.adapter import adapt, initialise, naming_faults
+from fedsys.models.isolation import seeded_globals
+from fedsys.models.trial import try_out
+from fedsys.parts.layout import Roles
+from fedsys.parts.plugins import digest, is_local, is_own
+from fedsys.parts.settings import PositiveShare, Settings
+from fedsys.parts.state import State
+from fedsys.round import ServerOptimizer
+from fedsys.round.clock import DelayModel
+from fedsys.runs.checkpoint import Checkpointing
+from fedsys.runs.folder import RunFolder
+from fedsys.spiking.encoders import Encoder
+from fedsys.system.hardware import gpu_count, pick_device
+from fedsys.system.quota import cores, gpu_share
+from fedsys.tasks.base import task_of
+from fedsys.training import Algorithm
+from fedsys.training.settings import Training
+from strategies.settings import StrategySettings
+
+
+class Experiment(Settings):
+    seed: int = Field(0, ge=0)
+    """Fixes every random draw."""
+    rounds: int = Field(10, ge=1, le=10_000_000)
+    """The number of rounds."""
+    workers: int | None = Field(None, ge=1, le=4096)
+    """Clients that train at once: by default, one for each core or GPU. No result depends on it."""
+    gpus_per_worker: PositiveShare | None = None
+    """On Ray, the share of a GPU that each worker takes. By default they share this host's."""
+
+    data: Data
+    partition: Partition
+    model: Model
+    encoder: Encoder | None = None
+    train: Training
+    algorithm: Algorithm
+    strategy: StrategySettings
+    act: NoACT | ACTSettings
+    delay: DelayModel
+    attack: Attack | NoAttack
+    aggregator: Aggregator
+    server_optimizer: ServerOptimizer
+    eval: Evaluation
+    metric: Metric | NoMetric
+    checkpoint: Checkpointing
+    deploy: Deployment
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_by_owner_if_shared_so(cls, values: dict[str, Any]) -> dict[str, Any]:
+        by_owner = values["partition"].needs_owners() or values["data"].test_owners
+        if by_owner and not values["data"].owner:
+            return values | {"data": values["data"].model_copy(update={"owner": AUTO})}
+        return values
+
+    @model_validator(mode="after")
+    def _makes_sense(self) -> Self:
+        if self.eval.split == "validation" and not self.data.validation:
+            raise InputError("eval.split=validation needs images: set data.validation, say to 0.2.")
+        return self
+
+    def clients_per_round(self) -> int:
+        drawn = round(self.strategy.fraction * self.partition.clients)
+        return max(self.deploy.min_replies or 1, drawn)
+
+    def has_alarm(self, classes: tuple[str, ...]) -> bool:
+        """Whether the second of two classes is known to be an alarm: by name, or by its place."""
+        return len(classes) == 2 and (bool(self.data.class_names) or alarm_in(classes) == 1)
+
+    def as_config(self) -> dict[str, Any]:
+        """Every setting that is read, nested as in a config file."""
+        config = self.model_dump(mode="json", exclude=set(SECTIONS))
+        for name in SECTIONS:
+            if section := getattr(self, name):
+                config[name] = section.model_dump(mode="json", exclude=set(section.idle()))
+        return config
+
+    def plugins(self) -> list[str]:
+        """The names of the user's own parts."""
+        sections = ((getattr(self, name), section) for name, section in SECTIONS.items())
+        names = (
+            getattr(part, section.field) for part, section in sections if part and section.bases
+        )
+        return [name for name in names if is_own(name)]
+
+    def plugin_digests(self) -> dict[str, str]:
+        return {name: digest(name) for name in self.plugins()}
+
+    def local_plugins(self) -> list[str]:
+        """Those that no other process can import."""
+        return [name for name in self.plugins() if is_local(name)]
+
+    def worker_count(self) -> int:
+        return self.workers or self._gpus() or max(1, cores() // self.train.threads)
+
+    def worker_resources(self, workers: int) -> dict[str, float]:
+        shared = self._gpus() and gpu_share(workers, self._gpus())
+        return {"num_cpus": self.train.threads, "num_gpus": self.gpus_per_worker or shared}
+
+    def _gpus(self) -> int:
+        return gpu_count() if pick_device(self.train.device).type == "cuda" else 0
+
+    def shares(self, dataset: Dataset) -> list[np.ndarray]:
+        return self.partition.shares_of(dataset.train, self.seed)
+
+    def volumes(self, dataset: Dataset) -> dict[int, int]:
+        return dict(enumerate(map(len, self.shares(dataset))))
+
+    def network(self, task: Task) -> nn.Module:
+        """A network for the task, with random weights from the seed."""
+        epochs = 1 if self.train.batches else self.train.epochs
+        encoder = self.encoder and self.encoder.fitted(
+            task.side, task.channels, self.train.batch_size, epochs
+        )
+        with seeded_globals(self.seed, "weights"):
+            if not is_own(self.model.name):
+                return self.model.build(task, encoder)
+            with naming_faults(f"{self.model.name}.build"):
+                network = self.model.build(task, encoder)
+            return adapt(network, task)
+
+    def roles(self, task: Task) -> Roles:
+        """Those of a user's network, from a trial. All of ours travels, and needs none."""
+        if not is_own(self.model.name):
+            return {}
+        return try_out(self.network(task), task, self.model.changing)
+
+    def initial_state(self, dataset: Dataset) -> State:
+        """The weights of round 1: random, pretrained, or an earlier run's."""
+        task = task_of(dataset)
+        network = self.network(task)
+        if self.model.init is None:
+            with seeded_globals(self.seed, "initialise"):
+                initialise(self.model, network)
+            return dict(network.state_dict())
+        state = network.state_dict()
+        earlier, about = RunFolder(self.model.init).load_model()
+        if tuple(about["classes"]) != dataset.classes:  # what depends on them starts afresh
+            wider = self.network(task._replace(classes=task.classes + 1)).state_dict()
+            earlier |= {name: t for name, t in state.items() if t.shape != wider[name].shape}
+        for name in [*state, *earlier]:
+            if name not in state or name not in earlier or state[name].shape != earlier[name].shape:
+                raise InputError(
+                    f"model.init: {self.model.init} is another network ({name} does not fit). "
+                    "Give this run its model settings and its data.image_size."
+                )
+        return earlier

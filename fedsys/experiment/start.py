@@ -1,0 +1,150 @@
+"""What comes before round 1: every check, then the run folder."""
+
+import logging
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from statistics import median_low
+
+from attacks.base import Attack
+from fedsys.data import Dataset
+from fedsys.errors import InputError
+from fedsys.experiment.assembly import Assembly
+from fedsys.experiment.capacity import check_memory
+from fedsys.experiment.config import parse_yaml, to_layer
+from fedsys.experiment.ineffective import refuse_ineffective
+from fedsys.experiment.loading import fitted
+from fedsys.experiment.resolution import assemble
+from fedsys.experiment.resume import continued
+from fedsys.experiment.schema import Experiment
+from fedsys.round.defence import check_defence
+from fedsys.runs.checkpoint import Checkpoint
+from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, locked
+from fedsys.system.files import expanded
+from fedsys.system.hardware import pick_device
+from fedsys.tasks.base import task_of
+
+log = logging.getLogger("fedsys")
+
+
+def out_folder(config: Path, out: str | Path | None, resume: bool) -> RunFolder | None:
+    """The folder that the user has chosen, if any."""
+    if resume and not out:
+        if config != RunFolder(config.parent).config:
+            raise InputError("To resume, give the run's folder as --out.")
+        out = config.parent
+    folder = RunFolder(expanded(out).absolute()) if out else None
+    if folder and not resume:
+        _refuse_taken(folder)
+    return folder
+
+
+def check(
+    experiment: Experiment,
+    dataset: Dataset,
+    volumes: dict[int, int],
+    folder: RunFolder | None,
+    engine: str,
+) -> int:
+    """Raises InputError if the parts do not fit together. Returns the number of weights."""
+    _refuse_unreadable(experiment)
+    check_memory(experiment, dataset, max(volumes.values()), engine)
+    task = task_of(dataset)
+    experiment.algorithm.check(experiment.train)
+    # A run that has begun may go on, also if an earlier release let more pass.
+    saved = folder and Checkpoint.load(folder)
+    fresh = not (saved or (folder and folder.finished))
+    roles = saved.roles if saved else experiment.roles(task) if fresh else {}
+    assembly = Assembly(experiment, task, experiment.network(task), roles)
+    server = assembly.server_for(volumes, {}, strict=fresh)
+    if fresh:
+        experiment.initial_state(dataset)
+        refuse_ineffective(experiment, dataset)
+        clients = experiment.clients_per_round()
+        experiment.aggregator.check(clients)
+        trained = median_low([budget.share for budget in server.budgets.values()] or [1])
+        check_defence(server.aggregator, clients, server.method.codec, assembly.start, trained)
+    return assembly.start.size
+
+
+@contextmanager
+def started(
+    experiment: Experiment,
+    dataset: Dataset,
+    volumes: dict[int, int],
+    name: str,
+    folder: RunFolder | None,
+    resume: bool,
+    engine: str,
+    simulated: bool = True,
+) -> Iterator[tuple[Experiment, RunFolder]]:
+    """The experiment as it will run, and its folder, locked. A mistake leaves no new folder."""
+    device = pick_device(experiment.train.device)
+    experiment = fitted(experiment, dataset)
+    weights = check(experiment, dataset, volumes, folder, engine)
+    folder = folder or RunFolder(
+        fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")).absolute()
+    )
+    with locked(folder.path):
+        done = 0
+        if resume and folder.config.exists():
+            experiment, done = continued(experiment, dataset, folder, simulated)
+            log.info("Resuming after round %d of %d.", done, experiment.rounds)
+            if done < experiment.rounds:
+                folder.reopen()
+        else:
+            _refuse_taken(folder)
+            if resume:
+                log.info("There is nothing to resume in %s, so it starts at round 1.", folder.path)
+        if not folder.finished:
+            try:
+                folder.save_config(experiment.as_config())
+                if not done and (own := experiment.plugin_digests()):
+                    folder.save_parts(own)
+            except OSError as error:
+                raise cannot_write(folder.path, error) from None
+
+        log.info(
+            f"{experiment.model.name} ({weights:,} parameters) on {experiment.data.name}: "
+            f"{len(volumes)} client(s) with {sum(volumes.values()):,} images, {device.type}"
+        )
+        attack = experiment.attack
+        if isinstance(attack, Attack):
+            attackers = sorted(attack.attackers(experiment.partition.clients, experiment.seed))
+            log.info("Attackers (%s): clients %s", attack.name, attackers)
+        if folder.finished:
+            log.info("The run in %s has finished. To go further, raise rounds.", folder.path)
+        else:
+            log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder.path)))
+        try:
+            yield experiment, folder
+        except KeyboardInterrupt:
+            saved = Checkpoint.load(folder)
+            log.info(
+                "Stopped, with %s. To go on: fedsys run %s --resume",
+                f"a checkpoint of round {saved.round}" if saved else "no checkpoint yet",
+                shlex.quote(str(folder.path)),
+            )
+            raise
+
+
+def _refuse_unreadable(experiment: Experiment) -> None:
+    """A run whose config.yaml cannot be read back could be neither resumed nor loaded."""
+    path = Path("config.yaml")
+    try:
+        assemble(to_layer(parse_yaml(config_text(experiment.as_config()), path), path))
+    except InputError as error:
+        raise InputError(
+            f"The run's settings would not read back: {error} docs/extending.md says which "
+            "fields a part can have."
+        ) from None
+
+
+def _refuse_taken(folder: RunFolder) -> None:
+    if taken := folder.contents():
+        raise InputError(
+            f"{folder.path} already holds a run ({taken[0]}). Choose another --out"
+            + (", or go on with it by --resume." if folder.config.exists() else ".")
+        )

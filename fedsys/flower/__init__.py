@@ -1,0 +1,1 @@
+"""A round as Flower's messages, and as a Flower strategy."""

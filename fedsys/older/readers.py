@@ -1,0 +1,203 @@
+"""Folders and their index as earlier releases read them, for their runs. No result may change."""
+
+import csv
+import io
+from collections.abc import Collection
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+from unicodedata import normalize
+
+import numpy as np
+
+from fedsys.data.cache import decoded_files
+from fedsys.data.images import Images
+from fedsys.data.mapped import Rows
+from fedsys.data.names import class_key, same, side_named
+from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits
+from fedsys.data.readers.cards import not_found
+from fedsys.data.readers.contents import Contents
+from fedsys.data.readers.listing import File, list_files, ordered, zips_in
+from fedsys.data.readers.pictures import SUFFIXES, picture_decoder
+from fedsys.data.readers.tree import Layout, Place
+from fedsys.errors import InputError
+
+FIRE_FOLDERS = ("fire", "fire_disaster", "fire_images")
+SPLITS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(["test", "testing"], "test")
+SPLITS |= dict.fromkeys(["val", "valid", "validation"], "validation")
+
+
+class Entry(NamedTuple):
+    """A row of an index. What it has no column for is empty."""
+
+    split: str
+    label: str
+    owner: str
+
+
+class Tree(NamedTuple):
+    pixels: Rows
+    folders: list[str]
+    """Each picture's class folder."""
+    in_test: np.ndarray
+
+    def labelled(self, labels: list[int], classes: tuple[str, ...]) -> Splits:
+        """A label of -1 leaves its picture out."""
+        images = Images(self.pixels, np.array(labels, np.int64))
+        train, test = ((images.labels >= 0) & side for side in (~self.in_test, self.in_test))
+        return Splits(images[train], images[test], classes)
+
+
+def folder(request: Request) -> Splits:
+    tree = read_tree(request, known=[same(name) for name in request.classes])
+    found = {same(name): normalize("NFC", name) for name in reversed(tree.folders)}
+    classes = request.classes or tuple(found[key] for key in sorted(found))
+    label_of = {same(name): label for label, name in enumerate(classes)}
+    request.remarks.left_out |= {name for name in tree.folders if same(name) not in label_of}
+    request.remarks.skipped.extend(
+        f"a picture in {name}/, which is not among data.classes."
+        for name in tree.folders
+        if same(name) not in label_of
+    )
+    return tree.labelled([label_of.get(same(name), -1) for name in tree.folders], classes)
+
+
+def unpacked(root: Path) -> list[File]:
+    """Zips that lie beside pictures are what those pictures were unpacked from."""
+    files = list_files(root)
+    if root.is_file() or any(file.suffix in SUFFIXES for file in files):
+        return files
+    return ordered(file for path in zips_in(root) for file in list_files(path))
+
+
+def read_tree(request: Request, known: Collection[str]) -> Tree:
+    root = request.needed_path()
+    files = [file for file in unpacked(root) if not request.ignores(file.name)]
+    pictures = [file for file in files if file.suffix in SUFFIXES]
+    top = _outer_folders(pictures, known)
+    indexes = [f for f in files if f.name.split("/")[top:] == ["index.csv"]]
+    listed = read_index(indexes[0]) if indexes else {}
+    keys = [index_key("/".join(file.name.split("/")[top:])) for file in pictures]
+    skipped = request.remarks.skipped
+    skipped += [
+        f"{key} is in index.csv, but not in {root}." for key in sorted(listed.keys() - keys)
+    ]
+
+    pixels, problems, _ = decoded_files(root, pictures, picture_decoder(request.side, 1))
+    rows, folders, splits = [], [], []
+    for row, (file, key) in enumerate(zip(pictures, keys, strict=True)):
+        parents = key.split("/")[:-1]
+        split = SPLITS[same(parents.pop(0))] if parents and same(parents[0]) in SPLITS else "train"
+        if row in problems:
+            skipped.append(problems[row])
+        elif not parents:
+            skipped.append(f"{file.location} is in no class's folder.")
+        elif indexes and key not in listed:
+            skipped.append(f"{file.location} is not in index.csv.")
+        else:
+            rows.append(row)
+            folders.append(parents[0])
+            splits.append(listed[key].split if indexes else split)
+    if not rows:
+        raise not_found(request.name, root, "readable pictures in class folders", *skipped[:1])
+    # A validation folder is the test set where there is no other, and else more to train on.
+    in_test = np.array(splits) == ("test" if "test" in splits else "validation")
+    return Tree(pixels[np.array(rows)], folders, in_test)
+
+
+def _outer_folders(files: list[File], known: Collection[str]) -> int:
+    """How many folders merely enclose everything, as when a zip holds one folder.
+
+    A lone folder is a class, not an enclosure, if it has a `known` name and holds no others, or
+    if it holds nothing but pictures.
+    """
+    folders = [name.split("/") for name in {file.folder for file in files} if name]
+    depth = 0
+    while True:
+        here, below = (_names_at(folders, level) for level in (depth, depth + 1))
+        is_class = not below or (here <= set(known) and not below & {*known, *SPLITS})
+        if len(here) != 1 or here & SPLITS.keys() or is_class:
+            return depth
+        depth += 1
+
+
+def _names_at(folders: list[list[str]], level: int) -> set[str]:
+    return {same(parts[level]) for parts in folders if len(parts) > level}
+
+
+def index_key(path: str) -> str:
+    return str(PurePosixPath(normalize("NFC", path).replace("\\", "/")))
+
+
+def index_above(contents: Contents) -> File | None:
+    """The nearest one above all the samples."""
+    indexes = [
+        file
+        for file in contents.texts
+        if file.path.name.lower() == "index.csv"
+        and all(f"{f}/".startswith(file.name[: -len("index.csv")]) for f in contents.folders if f)
+    ]
+    return max(indexes, key=lambda file: len(file.name), default=None)
+
+
+def read_index(file: File, owner: str | None = None) -> dict[str, Entry]:
+    """Each file's first row, by its path."""
+    try:
+        with io.TextIOWrapper(file.open(), encoding="utf-8-sig", newline="") as text:
+            header, *rows = [row for row in csv.reader(text) if "".join(row).strip()]
+        names = [name.strip().lower() for name in header]
+        owners = [n for n in OWNER_COLUMNS if n in names] if owner == AUTO else [owner or ""]
+        listed: dict[str, Entry] = {}
+        for row in rows:
+            cells = dict(zip(names, map(str.strip, row), strict=False)) | {"": ""}
+            label = " ".join(cells.get("label", "").split())
+            whose = " ".join(cells[next(iter(owners), "").lower()].split())
+            split = cells.get("split", "").lower()
+            if "split" in names and split not in ("train", "test"):
+                raise ValueError(split)
+            listed.setdefault(index_key(cells["path"]), Entry(split, label, whose))
+    except Exception as error:  # from a missing cell, from decoding, from csv or from zipfile
+        raise InputError(
+            f"{file.location} is no index that this run's release could read ({error!r:.80}). "
+            "Set data.reader_version=3."
+        ) from None
+    return listed
+
+
+def indexed(
+    request: Request,
+    places: dict[File, Place | None],
+    layout: Layout,
+    index: File,
+    listed: dict[str, Entry],
+) -> dict[File, Place | None]:
+    """The files that the index lists, and their places as the second release amended them."""
+    base = index.name[: -len("index.csv")]
+    keys = {file: index_key(file.name.removeprefix(base)) for file in places}
+    if listed.keys().isdisjoint(keys.values()):
+        keys = {file: index_key(file.name.removeprefix(layout.top)) for file in places}
+    rows = {file: listed[key] for file, key in keys.items() if key in listed}
+    skipped = request.remarks.skipped
+    skipped += [f"{key} is only in index.csv." for key in sorted(listed.keys() - keys.values())]
+    skipped += [f"{file.location} is not in index.csv." for file in places if file not in rows]
+    places = {file: places[file] for file in rows}
+
+    classes = {file: place and class_key(place.label) for file, place in places.items()}
+    pairs = {(classes[file], entry.label) for file, entry in rows.items() if entry.label}
+    folders, labels = ({pair[part] for pair in pairs} for part in (0, 1))
+    crossing = len(pairs) > max(len(folders), len(labels))
+    if not request.layout and (None in folders or len(folders) == 1 < len(labels) or crossing):
+        layout.places.clear()
+        layout.doubts.clear()
+        named = {f: map(side_named, f.folder.removeprefix(base).split("/")) for f in rows}
+        sides = {file: next(filter(None, found), "") for file, found in named.items()}
+        sides = sides if len(set(sides.values()) - {""}) > 1 else {}
+        for file, place in places.items():
+            side = (place and place.side) or sides.get(file, "")
+            label = rows[file].label
+            places[file] = Place(label, side, start=len(base)) if label else None
+    elif not request.layout and len(folders) != len(labels) and not request.classes:
+        request.doubt("The labels in index.csv are not the folders, which are read as the classes.")
+    return {
+        file: p and p._replace(side=rows[file].split or p.side, owner=rows[file].owner or p.owner)
+        for file, p in places.items()
+    }

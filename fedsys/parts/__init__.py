@@ -1,0 +1,1 @@
+"""What every part is made of: settings, tensors, keyed randomness and the context of its round."""

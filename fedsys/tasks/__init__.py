@@ -1,0 +1,1 @@
+"""What is learnt: a loss, and the scores that judge it."""

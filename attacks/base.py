@@ -8,12 +8,9 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor
 
 from fedsys.errors import InputError
+from fedsys.parts.context import Part
 from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.settings import whole_share
-from fedsys.parts.state import Part
-
-if TYPE_CHECKING:
-    from fedsys.updates import GlobalModel
 
 
 class Verdict(NamedTuple):
@@ -82,14 +79,10 @@ class CollusiveAttack(Attack):
     sees: Literal["dense", "sent"] = "dense"
     """The benign updates before compression, or as they were sent."""
 
-    if TYPE_CHECKING:  # they are lent for a round, as `state` is
+    if TYPE_CHECKING:  # its context has it
 
         @property
         def defence(self) -> Defence: ...
-
-        @property
-        def layout(self) -> "GlobalModel":
-            """The model that the round starts from: its layers' shapes, and its weights."""
 
     @abstractmethod
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:

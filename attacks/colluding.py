@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedsys.aggregation import mean
 from fedsys.aggregation.geometry import gram, squared_distances
-from fedsys.updates.codecs.topk import largest
+from fedsys.updates.sparse import largest
 
 Direction = Literal["std", "unit", "sign"]
 

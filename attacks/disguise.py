@@ -12,10 +12,10 @@ from attacks.base import CollusiveAttack
 from attacks.colluding import spread_of
 from fedsys.aggregation import mean
 from fedsys.aggregation.geometry import layer_totals
-from fedsys.updates.codecs.topk import largest
+from fedsys.updates.sparse import largest
 
 if TYPE_CHECKING:
-    from fedsys.updates import GlobalModel
+    from fedsys.parts.layout import GlobalModel
 
 WATERMARK = 0.3  # the signatures' common part, in their own lengths
 SIGNATURE = (0.25, 0.6)  # their least and greatest length, in benign distances from the mean

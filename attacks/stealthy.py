@@ -10,7 +10,7 @@ from torch import Tensor
 from attacks.disguise import Cover, Disguised, Paced, totals, unit
 
 if TYPE_CHECKING:
-    from fedsys.updates import GlobalModel
+    from fedsys.parts.layout import GlobalModel
 
 PACES = (0.3, 0.7, 0.9)  # a wind-up's least, first and greatest length, as shares of the room
 

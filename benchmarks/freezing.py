@@ -12,17 +12,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from timing import interleave, machine, milliseconds, noise_file, speedup
-
-from fedsys.act.settings import ACTSettings
-from fedsys.experiment.resolution import changed, resolve
-from fedsys.round.clock import Work
-from fedsys.system.hardware import keep_freed_memory
-from fedsys.tasks.base import task_of
 from fedsys.training.local import train_local
 from fedsys.training.orders import Orders
 from fedsys.training.trainer import Trainer
-from strategies.budgets import Budget
+from timing import interleave, machine, milliseconds, noise_file, speedup
+
+from fedsys.experiment.resolution import changed, resolve
+from fedsys.system.hardware import keep_freed_memory
+from fedsys.tasks.base import task_of
+from strategies.act import ACTSettings
+from strategies.budgets import Budget, Work
 
 PICTURES, SHARE, REPEATS = 400, 0.3, 3
 PART = {"share": SHARE, "fisher_samples": ACTSettings().fisher_samples}

@@ -18,11 +18,10 @@ from timing import interleave, machine, milliseconds, speedup
 import attacks
 from fedsys import aggregation
 from fedsys.flower.records import to_record
+from fedsys.parts.layout import GlobalModel
 from fedsys.runtime.patches import allow_messages
 from fedsys.system.hardware import keep_freed_memory
-from fedsys.updates import GlobalModel
-from fedsys.updates.codecs import TopKCodec
-from strategies import FedAvgSNN
+from strategies import FedAvgSNN, TopKCodec
 
 CLIENTS, ATTACKERS, LAYERS, SIZE = 20, 5, 10, 6_000_000
 

@@ -1,10 +1,26 @@
-"""A client with a conventional model."""
+"""A client's round, from the global model to its reply."""
 
+import time
+from copy import deepcopy
+from dataclasses import replace
+
+import torch
 from flwr.app import Message
 
-from fedsys.runtime.messages import download_in, orders_in, reply_message
-from fedsys.training.local import answer
-from fedsys.training.trainer import Trainer
+from fedsys.errors import InputError
+from fedsys.flower.messages import read_job, write_reply
+from fedsys.parts.context import Context
+from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.state import select, snapshot
+from fedsys.system.hardware import CPU, naming_gpu_memory, to_device
+from fedsys.training.descent import descend
+from fedsys.training.hooks import Chain, Job
+from fedsys.training.local_round import LocalRound, Trainer
+from fedsys.updates.checks import LOGGED
+from fedsys.updates.downlink import receive
+from fedsys.updates.replies import EXAMPLES, Reply, size_of
+from fedsys.updates.uplink import EXTRA, Uplink, without_extras
+from strategies import CODECS, HOOKS
 
 
 class Client(Trainer):
@@ -16,5 +32,48 @@ class Client(Trainer):
 
     def train(self, message: Message) -> Message:
         """Answer a train message, from one of our strategies or from one of Flower's."""
-        reply = answer(self, download_in(message), orders_in(message))
-        return reply_message(reply, to=message)
+        return write_reply(self.answer(read_job(message, CODECS, HOOKS)), to=message)
+
+    def check(self) -> None:
+        """Raises InputError if it cannot train its model as its settings say."""
+        if self.training.tet or self.training.firing_penalty:
+            raise InputError("train.tet and train.firing_penalty need a SpikingClient.")
+
+    @naming_gpu_memory()
+    def answer(self, job: Job, home: torch.device = CPU) -> Reply:
+        """Do a job, and remember what comes of it. `home` is where the server has its model."""
+        self.check()
+        memory = to_device(self.memory.recall(job.round), home)
+        started = time.perf_counter()
+        network = self.model.to(self.device).train()
+        shapes = to_device(self.sharing.travelling(network.state_dict()), home)
+        weights = without_extras(job.download)
+        start = receive(weights, job.codec, job.round, memory, shapes, self.sharing.roles)
+        self.sharing.load(network, start.state)
+        network.zero_grad()  # the last client's hooks may have left some
+
+        context = Context(start, memory, job.round, (self.seed, job.round, self.number), job.client)
+        uplink = Uplink(replace(context, key=(job.codec_key,)), deepcopy(job.codec))
+        local = LocalRound(self, context, uplink, received=select(EXTRA, job.download))
+        loss = self._run_hooks(local, job)
+
+        model = snapshot(self.sharing.travelling(network.state_dict()), home)
+        rng = numpy_generator(*local.key, "codec")
+        arrays = uplink.pack(model, rng, local.upload_mask()) | local.extras
+        metrics = {EXAMPLES: len(self.data), "samples": local.samples, "train_loss": loss}
+        metrics |= local.claims | {"train_seconds": time.perf_counter() - started}
+        metrics |= {LOGGED + name: value for name, value in context.logbook.means().items()}
+        self.memory.keep(job.round, memory)
+        shown = model if self.simulated and job.uncompressed else None
+        return Reply(arrays, metrics, size_of(arrays), shown)
+
+    @torch.no_grad()
+    def _run_hooks(self, local: LocalRound, job: Job) -> float:
+        """Around the descent, whose loss it returns. Other threads have the same job's parts."""
+        with local.cleanup:
+            hooks = Chain(local, [local.lend(deepcopy(h), owner) for owner, h in job.hooks.items()])
+            hooks.begin()
+            with self.sharing.holding_still(local.network.train()):
+                loss = descend(local, hooks)
+            hooks.finish()
+        return loss

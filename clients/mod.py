@@ -3,12 +3,13 @@
 from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp.typing import ClientAppCallable
 
+from fedsys.flower.messages import asks_for_codec, read_arrays, read_job, replace_arrays
 from fedsys.flower.records import from_record, to_record
+from fedsys.parts import context as parts
 from fedsys.parts.randomness import numpy_generator
-from fedsys.runtime.messages import arrays_in, asks_for_codec, orders_in, with_arrays
-from fedsys.updates.broadcast import receive
-from fedsys.updates.coding import Coder
-from fedsys.updates.packing import pack
+from fedsys.updates.downlink import receive
+from fedsys.updates.uplink import Uplink
+from strategies import CODECS, HOOKS
 
 STATE = "fedsys"
 SHAPES = "fedsys-shapes"
@@ -21,16 +22,16 @@ def compression_mod(message: Message, context: Context, call_next: ClientAppCall
     """
     if not asks_for_codec(message):
         return call_next(message, context)
-    orders = orders_in(message)
+    job = read_job(message, CODECS, HOOKS)
     state = from_record(context.state.array_records.get(STATE, ArrayRecord()))
     shapes = from_record(context.state.array_records.get(SHAPES, ArrayRecord()))
-    model = receive(arrays_in(message), orders.codec, orders.round, state, shapes)
+    model = receive(job.download, job.codec, job.round, state, shapes)
     context.state[SHAPES] = to_record(model.state)
 
-    reply = call_next(with_arrays(message, model.state), context)
+    reply = call_next(replace_arrays(message, model.state), context)
     if reply.has_error():
         return reply
-    coder = Coder(model, orders.codec, state, orders.round, orders.codec_key)
-    packed = pack(arrays_in(reply), coder, numpy_generator(context.node_id, orders.round, "codec"))
+    uplink = Uplink(parts.Context(model, state, job.round, (job.codec_key,), job.client), job.codec)
+    packed = uplink.pack(read_arrays(reply), numpy_generator(context.node_id, job.round, "codec"))
     context.state[STATE] = to_record(state)
-    return with_arrays(reply, packed)
+    return replace_arrays(reply, packed)

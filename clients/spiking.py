@@ -1,21 +1,64 @@
 """A client with a spiking model."""
 
+from collections.abc import Callable
+from contextlib import ExitStack
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from clients.client import Client
+from fedsys.errors import InputError
 from fedsys.parts.state import State
+from fedsys.spiking import NormLIF, Readout
 from fedsys.spiking.neuron import bring_to_rest
+from fedsys.training.settings import Training
 
 
 class SpikingClient(Client):
-    """Starts every batch from rest.
+    """Starts every batch from rest, and can take its loss at each time step and of the spikes."""
 
-    BNTTLIF does so by itself. SpikingJelly's own neurons, in a model of yours, keep their
-    potentials until `reset()`, and would carry one batch into the next.
-    """
+    def check(self) -> None:
+        check_layers(self.model, self.training)
 
     def logits(self, images: Tensor, generator: torch.Generator, weights: State) -> Tensor:
         logits = super().logits(images, generator, weights)
-        bring_to_rest(self.model)
+        bring_to_rest(self.model)  # SpikingJelly's own neurons would carry one batch into the next
         return logits
+
+    def loss(self, forward: Callable[[], Tensor], labels: Tensor) -> Tensor:
+        """With TET (Deng et al., arXiv 2202.11946) it is Σ_t CE(logits_t)/T, in place of
+        CE(Σ_t logits_t/T). The firing penalty adds λ times the neurons' mean output.
+        """
+        training = self.training
+        by_step: list[Tensor] = []
+        spikes: list[Tensor] = []
+
+        def note_steps(readout: Readout, inputs: tuple[Tensor], _: Tensor) -> None:
+            by_step.append(readout.of_rates(inputs[0]))
+
+        with ExitStack() as hooks:
+            for layer in self.model.modules() if training.tet or training.firing_penalty else ():
+                if training.tet and isinstance(layer, Readout):
+                    hooks.enter_context(layer.register_forward_hook(note_steps))
+                elif training.firing_penalty and isinstance(layer, NormLIF):
+                    hook = layer.register_forward_hook(lambda *io: spikes.append(io[2]))
+                    hooks.enter_context(hook)
+            logits = forward()
+
+        if by_step:
+            logits = by_step[-1]
+            labels = torch.cat([labels] * (len(logits) // len(labels)))
+        loss = self.objective.loss(logits, labels, training.label_smoothing)
+        if spikes:
+            fired = torch.stack([layer.sum(dtype=torch.float32) for layer in spikes]).sum()
+            loss = loss + training.firing_penalty * fired / sum(layer.numel() for layer in spikes)
+        return loss
+
+
+def check_layers(network: nn.Module, training: Training) -> None:
+    for key, layer in {"tet": Readout, "firing_penalty": NormLIF}.items():
+        if getattr(training, key) and not any(isinstance(m, layer) for m in network.modules()):
+            raise InputError(
+                f"train.{key} needs a spiking network with a {layer.__name__} layer, and this "
+                "model has none. Switch it off, or choose another model.name."
+            )

@@ -1,4 +1,4 @@
-"""The two ways in which a run ends early. Each message names the cause and the remedy."""
+"""What can go wrong in a run. Each message names the cause, and the remedy if there is one."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -14,6 +14,10 @@ class RunError(Exception):
 
 class Diverged(RunError):
     """The model, or every client's update of it, has turned NaN or infinite."""
+
+
+class Rejected(ValueError):
+    """A reply that cannot be used. The run goes on without it."""
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:

@@ -1,12 +1,22 @@
-"""Flower strategies on the Message API. Each also works in a Flower app of your own."""
+"""A method to a file. Each is what fedsys runs, and also a strategy for a Flower app of yours."""
 
-from strategies.act import ACT
-from strategies.attacked import Attacked
-from strategies.ef21 import EF21
-from strategies.fedavg import FedAvgSNN
-from strategies.fedpaq import FedPAQ
-from strategies.fttq import FTTQ
-from strategies.stc import STC
-from strategies.topk import TopK
+from fedsys.training import ALGORITHMS
+from fedsys.training.hooks import Hooks
+from fedsys.updates.codec import Codec, ExactCodec
+from strategies.act import ACT, Freezing
+from strategies.attacked import Attacked, Attacking
+from strategies.ef21 import EF21, EF21Codec, EF21Settings
+from strategies.fedavg import FedAvgSettings, FedAvgSNN, StrategySettings
+from strategies.fedpaq import FedPAQ, FedPAQSettings, QSGDCodec
+from strategies.fttq import FTTQ, FTTQSettings, Ternary, TernaryCodec
+from strategies.stc import STC, STCCodec, STCSettings
+from strategies.topk import TopK, TopKCodec, TopKSettings
+
+STRATEGIES: tuple[type[StrategySettings], ...]
+STRATEGIES = (FedAvgSettings, TopKSettings, EF21Settings, STCSettings, FTTQSettings, FedPAQSettings)
+CODECS: tuple[type[Codec], ...]
+CODECS = (ExactCodec, TopKCodec, EF21Codec, STCCodec, QSGDCodec, TernaryCodec)
+HOOKS: tuple[type[Hooks], ...] = (*ALGORITHMS, Ternary, Freezing, Attacking)
+"""With the codecs, the built-in parts that a job can name."""
 
 __all__ = ["ACT", "EF21", "FTTQ", "STC", "Attacked", "FedAvgSNN", "FedPAQ", "TopK"]

@@ -1,26 +1,38 @@
 """Turns some of a strategy's clients into attackers."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
+from statistics import fmean
+from typing import Any, Literal
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
-from flwr.serverapp import Grid
+import torch
 from flwr.serverapp.strategy import Strategy
+from pydantic import SerializeAsAny, field_validator
+from torch import Tensor
 
-from attacks.base import Attack, CollusiveAttack
-from fedsys.aggregation import Aggregator, Mean
-from fedsys.flower.records import from_record
-from fedsys.parts.state import State
-from fedsys.round.closing import attack_metrics
-from fedsys.round.decoding import decode, remember_decoders
-from fedsys.round.forging import forge
-from fedsys.round.opening import attacking, under_attack
-from fedsys.round.types import Round
-from fedsys.runtime.messages import orders_in, reply_in, reply_message, with_orders
-from fedsys.system.hardware import empty_rows
-from fedsys.updates import GlobalModel, Update
-from strategies.fedavg import FedAvgSNN
-from strategies.wrapper import Wrapper
+from attacks.base import Attack, CollusiveAttack, LocalAttack, Verdict
+from attacks.settings import LOCAL_ATTACKS
+from fedsys.aggregation import Mean
+from fedsys.errors import RunError
+from fedsys.flower.strategy import Wrapper
+from fedsys.models.isolation import isolated
+from fedsys.parts.context import Context
+from fedsys.parts.plugins import is_own
+from fedsys.parts.randomness import numpy_generator, torch_generator
+from fedsys.parts.settings import parse
+from fedsys.parts.state import State, add_prefix, select
+from fedsys.round.aggregation import combine_statistics, try_rule
+from fedsys.round.arrivals import decode
+from fedsys.round.server import Round
+from fedsys.training.hooks import Hooks
+from fedsys.training.local_round import LocalRound
+from fedsys.updates.replies import Reply, Update, size_of
+from fedsys.updates.uplink import Uplink
+
+COLLUDER = "colluder/"
+"""What the tensors of a colluder's codec begin with, among those that the server keeps for it."""
 
 
 class Attacked(Wrapper):
@@ -45,54 +57,186 @@ class Attacked(Wrapper):
         self.attackers = attackers
         self.seed = seed
         self.clients = clients or {}
-        self.tensors: State = {}
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        messages = super().configure_train(server_round, arrays, config, grid)
-        self._messages = {self._client(m.metadata.dst_node_id): m for m in messages}
-        honest = {client: orders_in(message) for client, message in self._messages.items()}
-        orders, colluders = under_attack(honest, self.attack, self.attackers)
-        model = GlobalModel(from_record(arrays))
-        deltas = empty_rows(len(orders), model.flat)
-        self._round = Round(server_round, self.seed, model, self.tensors, orders, deltas, colluders)
-        return [with_orders(self._messages[c], orders[c]) for c in self._round.trainees]
+    def open(self, round: Round) -> None:
+        attack = self.attack
+        hostile = self._rank_hostile(round)
+        if isinstance(attack, LocalAttack):
+            for client, rank in hostile.items():
+                round.jobs[client].hooks["attack"] = Attacking(attack=attack.for_attacker(rank))
+        elif hostile and isinstance(attack, CollusiveAttack):
+            round.withheld.update(hostile)
+            for job in round.jobs.values():
+                job.uncompressed = attack.sees == "dense" and bool(job.codec)
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord]:
-        replies = list(replies)
-        if self._round.colluders and isinstance(self.attack, CollusiveAttack):
-            benign = self._overhear(replies)
-            forged, round = forge(self.attack, *self._defence(), benign)
-            own = ("attack/", "colluder/", "codec/")
-            self.tensors = {name: t for name, t in round.tensors.items() if name.startswith(own)}
-            remember_decoders(benign, self.tensors)
-            replies += [reply_message(forged[c], to=self._messages[c]) for c in forged]
-        arrays, metrics = super().aggregate_train(server_round, replies)
-        hostile = attacking(self._round.orders, self.attack, self.attackers)
-        metrics.update(attack_metrics(hostile, metrics))
-        return arrays, metrics
+    def complete(self, round: Round) -> dict[int, Reply]:
+        colluders = list(self._rank_hostile(round))
+        if not (colluders and isinstance(self.attack, CollusiveAttack)):
+            return {}
+        benign = [a for _, a in sorted(round.arrivals.items()) if isinstance(a, Update)]
+        forger = Forger(self.attack.name, self.seed, round, colluders, benign)
+        forged = torch.zeros_like(round.model.flat)
+        if benign:
+            seen = [u.delta if u.uncompressed is None else u.uncompressed for u in benign]
+            kappa = getattr(round.jobs[colluders[0]].codec, "kappa", 1.0)
+            key = (self.seed, round.number, "attack")
+            with round.context.lend(self.attack, "attack", key=key, defence=forger.try_out):
+                forged = self.attack.forge(torch.stack(seen), len(colluders), kappa)
+        return dict(forger.write_replies(round, forged))
 
-    def _defence(self) -> tuple[Aggregator, Round]:
-        """The rule, and the round with what it remembers. Flower's strategies count as a mean."""
-        inner = self.strategy
-        while isinstance(inner, Wrapper):
-            inner = inner.strategy
-        if not isinstance(inner, FedAvgSNN):
-            return Mean(), self._round
-        return inner.aggregator, replace(self._round, tensors=self._round.tensors | inner.tensors)
+    def close(self, round: Round) -> None:
+        hostile = self._rank_hostile(round)
+        round.metrics["attackers"] = len(hostile)
+        if "selected" in round.metrics:
+            round.metrics["selected_attackers"] = len(hostile.keys() & round.metrics["selected"])
 
-    def _overhear(self, replies: list[Message]) -> list[Update]:
-        """The sound benign updates. The wrapped strategy will say what is wrong with the others."""
-        round = self._round
-        by_client = {self._client(reply.metadata.src_node_id): reply for reply in replies}
-        arrivals = (
-            decode(round, client, reply_in(by_client[client], round.orders[client].uncompressed))
-            for client in sorted(by_client.keys() & round.trainees)
+    def _rank_hostile(self, round: Round) -> dict[int, int]:
+        """The clients that attack in this round, each with its place among all attackers."""
+        if round.number < self.attack.from_round:
+            return {}
+        ranks = {number: rank for rank, number in enumerate(sorted(self.attackers))}
+        numbers = {c: self.clients.get(n, n) for c, n in self.find_nodes(round.jobs).items()}
+        return {client: ranks[number] for client, number in numbers.items() if number in ranks}
+
+
+class Attacking(Hooks):
+    """A local attacker spoils each batch, and the finished update."""
+
+    name: Literal["attack"] = "attack"
+    attack: SerializeAsAny[LocalAttack]
+    _classes: int = 0
+
+    @field_validator("attack", mode="before")
+    @classmethod
+    def _parse(cls, attack: Any) -> Any:
+        return parse(LOCAL_ATTACKS, attack, LocalAttack) if isinstance(attack, dict) else attack
+
+    def runs_plugin(self) -> bool:
+        return is_own(self.attack.name)
+
+    def begin(self, local: LocalRound) -> None:
+        local.lend(self.attack, "attack")
+        if type(self.attack).labels is not LocalAttack.labels:
+            # A client may lack some classes, so only the network knows how many there are.
+            image, _ = local.data[:1].tensors(local.device)
+            generator = torch_generator("classes", device=local.device)
+            with isolated(local.network.eval(), 1, "classes"):
+                self._classes = local.trainer.logits(image, generator, {}).shape[1]
+
+    def batch(self, local: LocalRound, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return self.attack.poison_batch(images, self.attack.labels(labels, self._classes))
+
+    def finish(self, local: LocalRound) -> None:
+        generator = torch_generator(*local.key, "attack", device=local.device)
+        update = local.update
+        with torch.enable_grad():  # an attack may optimise what it sends
+            spoilt = self.attack.update(update, generator)
+        local.update = spoilt
+
+
+@dataclass
+class Forger:
+    """It makes forged updates into replies that pass for benign ones in all else.
+
+    They claim a typical number of examples, and carry the benign mean of the statistics and extras.
+    """
+
+    attack_name: str
+    seed: int
+    round: Round
+    colluders: list[int]
+    benign: list[Update]
+
+    def write_replies(self, round: Round, forged: Tensor) -> Iterator[tuple[int, Reply]]:
+        """The colluders' codecs remember in `round`, which is ours or a fork of it."""
+        model = round.model
+        whole = (len(self.colluders), model.size)
+        if forged.shape not in (whole, whole[1:], (1, model.size), ()):
+            raise RunError(
+                f"{self.attack_name} has forged a tensor of {tuple(forged.shape)}. Return "
+                f"{whole[1:]}, or {whole} with a row for each attacker."
+            )
+        for client, update in zip(self.colluders, forged.detach().expand(whole), strict=True):
+            local = model.state | model.unflatten(model.flat + update) | self._statistics
+            arrays = self._pack(round, client, local)
+            yield client, Reply(arrays, self._claims, size_of(arrays))
+
+    @torch.no_grad()
+    def try_out(self, forged: Tensor) -> Verdict:
+        """The round's codec, checks and rule, run on a copy of what they remember."""
+        updates = sorted(self.benign + self._decode(forged), key=lambda update: update.client)
+        step, selected = try_rule(self.round, updates)
+        momentum, tensors = self.round.server.aggregator.momentum, self.round.state.tensors
+        if momentum and "last_step" in tensors:
+            step = step - momentum * tensors["last_step"]
+        damage = float(torch.linalg.vector_norm(step - self._benign_mean, dtype=torch.float64))
+        let_in = None if selected is None else len(set(selected) & set(self.colluders))
+        return Verdict(step, damage, let_in)
+
+    def _pack(self, round: Round, client: int, local: State) -> State:
+        """Through the same codec as any reply, but with no residual."""
+        job = round.jobs[client]
+        own = select(COLLUDER, round.state.by_client[client])
+        uplink = Uplink(
+            Context(round.model, own, round.number, (job.codec_key,), client), job.codec
         )
-        return [arrival for arrival in arrivals if isinstance(arrival, Update)]
+        rng = numpy_generator(self.seed, round.number, "forge")
+        arrays = dict(uplink.pack(local, rng))
+        for name, values in self._extras.items():
+            arrays |= uplink.pack_extra(name, values, rng)
+        round.state.by_client[client] |= add_prefix(f"{COLLUDER}encoder/", select("encoder/", own))
+        return arrays
 
-    def _client(self, node: int) -> int:
-        return self.clients.get(node, node)
+    def _decode(self, forged: Tensor) -> list[Update]:
+        """One vector for all is coded only once where it can be: a search spends most time here."""
+        trial = self.round.fork()
+        arrivals = (decode(trial, *sent) for sent in self.write_replies(trial, forged))
+        updates = (arrival for arrival in arrivals if isinstance(arrival, Update))
+        if forged.dim() > 1 or not self._codecs_agree:
+            return list(updates)
+        return [
+            replace(first, client=client, delta=trial.deltas[trial.rows[client]].copy_(first.delta))
+            for first in islice(updates, 1)
+            for client in self.colluders
+        ]
+
+    @cached_property
+    def _codecs_agree(self) -> bool:
+        """Whether all that is known of each colluder is the same. A plug-in may draw by client."""
+        codec = self.round.jobs[self.colluders[0]].codec
+        first, *others = (self.round.state.by_client[client] for client in self.colluders)
+        built_in = codec is None or type(codec).__module__.startswith("strategies.")
+        return built_in and all(_are_equal(first, other) for other in others)
+
+    @cached_property
+    def _benign_mean(self) -> Tensor:
+        return torch.stack([update.delta for update in self.benign]).mean(0)
+
+    @cached_property
+    def _statistics(self) -> State:
+        if not self.benign:
+            return {}
+        return combine_statistics(self.benign, self.round.model, Mean(weights="equal"))
+
+    @cached_property
+    def _extras(self) -> State:
+        shapes = self.round.extras
+        if not self.benign:
+            return {name: torch.zeros(shape) for name, shape in shapes.items()}
+        return {name: torch.stack([u.extras[name] for u in self.benign]).mean(0) for name in shapes}
+
+    @cached_property
+    def _claims(self) -> dict[str, float]:
+        """The benign replies' keys, but with no work claimed."""
+        benign, key = self.benign, self.round.server.examples_key
+        if not benign:
+            return {key: 1}
+        claims: dict[str, float] = dict.fromkeys(benign[0].metrics, 0)
+        claims[key] = round(fmean(update.examples for update in benign))
+        if losses := [u.metrics["train_loss"] for u in benign if "train_loss" in u.metrics]:
+            claims["train_loss"] = fmean(losses)
+        return claims
+
+
+def _are_equal(a: State, b: State) -> bool:
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)

@@ -2,17 +2,27 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from pydantic import NonNegativeInt, PositiveInt
 
+from fedsys.parts.context import Context
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
-from fedsys.round.clock import DeviceProfile, Work
+from fedsys.round.clock import DeviceProfile
+from fedsys.updates.codec import Codec
+from fedsys.updates.replies import size_of
+from fedsys.updates.uplink import Shapes, Uplink
 
 LEAST_SAMPLES = 2  # one batch that can be normalised
 MAX_SHARE = 31 / 32  # above it, the mask's bit for each weight costs more than freezing saves
 MAX_OVER_MEDIAN = 10
+HEADROOM = 1.05  # a real update's positions and levels may code a little longer than random ones
 
 
 class Budget(Settings):
@@ -30,6 +40,62 @@ class Budget(Settings):
     """The share, of the largest changes, that it sends in such a round."""
     by_layer: bool = False
     """Its first layers are frozen whole, and it chooses its share among the rest."""
+
+
+class Work(NamedTuple):
+    """What a device does in one round."""
+
+    bytes_down: float
+    bytes_up: float
+    samples: float
+    share: float = 1.0
+    """ζ, the share of the weights that it trains."""
+    fisher_samples: float = 0
+    reach: float = 1.0
+    """The share of the multiply-adds that lie in layers which backpropagation reaches."""
+
+    @property
+    def passes(self) -> float:
+        """In forward passes of one sample. The input's and the weights' gradients cost one each.
+
+        Scattered freezing can save only the weights' gradients: 2 + ζ. Layers that are frozen whole
+        save both: 1 + 2·reach. A Fisher sample counts in full.
+        """
+        each = 2 + self.share if self.reach == 1 else 1 + 2 * self.reach
+        return self.samples * each + 3 * self.fisher_samples
+
+    def seconds_on(self, device: DeviceProfile) -> float:
+        return device.delay(self.bytes_down, self.bytes_up, self.passes)
+
+
+@dataclass
+class Traffic:
+    """What a round sends, as far as it is known before round 1."""
+
+    model: GlobalModel
+    codec: Codec | None
+    extras: Shapes
+    bytes_down: int
+    _known: dict[float, float] = field(default_factory=dict)
+
+    def bytes_up(self, share: float) -> float:
+        if share not in self._known:
+            self._known[share] = self._pack(share)
+        return self._known[share]
+
+    def _pack(self, share: float) -> float:
+        """A reply's length, from packing a random update as a client would."""
+        model = self.model
+        uplink = Uplink(Context(model, key=(0,), client=0), self.codec)
+        generator = torch_generator("plan")
+        rng = numpy_generator("plan")
+        update = torch.randn(model.size, generator=generator)
+        trained = torch.randperm(model.size, generator=generator) <= share * model.size
+        mask = trained if share < 1 else None
+        arrays = uplink.pack(model.state | model.unflatten(model.flat + update), rng, mask)
+        for name, shape in self.extras.items():
+            arrays |= uplink.pack_extra(name, torch.randn(shape, generator=generator), rng, mask)
+        return size_of(arrays) * (HEADROOM if self.codec or share < 1 else 1)
 
 
 def by_clusters(
@@ -91,9 +157,9 @@ def within_deadline(
 
     `work` gives the device's whole round at a share. None means that nothing would do.
     """
-    if device.delay(work(1.0)._replace(fisher_samples=0)) <= deadline:
+    if work(1.0)._replace(fisher_samples=0).seconds_on(device) <= deadline:
         return Budget()
-    share = _largest_share(lambda share: device.delay(work(share)) <= deadline, least_share)
+    share = _largest_share(lambda share: work(share).seconds_on(device) <= deadline, least_share)
     # If need be, the first round sends only that share too. Under a codec that makes little of
     # a smaller share, it can be quicker to freeze nothing, and to skip the Fisher information.
     for chosen, first_upload in [(share, 1.0), (share, share), (1.0, 1.0)]:
@@ -143,5 +209,5 @@ def _largest_share(fits: Callable[[float], bool], least_share: float) -> float:
 
 
 def _most_samples(device: DeviceProfile, work: Work, deadline: float) -> int:
-    each = device.delay(Work(0, 0, samples=1, share=work.share, reach=work.reach))
-    return int((deadline - device.delay(work._replace(samples=0))) / each)
+    each = Work(0, 0, samples=1, share=work.share, reach=work.reach).seconds_on(device)
+    return int((deadline - work._replace(samples=0).seconds_on(device)) / each)

@@ -1,36 +1,41 @@
-"""Federated averaging as a Flower strategy, which every other strategy of ours builds on."""
+"""Federated averaging, which every other strategy of ours builds on."""
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import cache
+from typing import Any, ClassVar, Literal
 
+import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
-from torch import Tensor
 
 from fedsys.aggregation import Aggregator, Mean
-from fedsys.flower.records import from_record, to_record
-from fedsys.parts.state import State
-from fedsys.round.aggregating import aggregate
-from fedsys.round.closing import accept, training_metrics
-from fedsys.round.decoding import decode
-from fedsys.round.defence import check_defence
-from fedsys.round.opening import open_round
-from fedsys.round.optimizer import ServerOptimizer, ServerSGD
-from fedsys.round.server import Method, Server
-from fedsys.round.types import Limits, ServerState
-from fedsys.runtime.messages import metrics_in, reply_in, written
-from fedsys.training.algorithm import Algorithm, Plain
-from fedsys.updates import GlobalModel, Rejected, Rejection, Update, checks
-from fedsys.updates.codecs import Codec
+from fedsys.aggregation.defence import DENSE, check_defence, needs_density, refuse_sparse
+from fedsys.errors import Rejected
+from fedsys.flower.messages import read_metrics
+from fedsys.flower.strategy import RoundStrategy
+from fedsys.parts.context import Context
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.randomness import numpy_generator, torch_generator
+from fedsys.parts.settings import PositiveShare, Settings
+from fedsys.parts.state import State, select
+from fedsys.round.optimizers import ServerOptimizer, ServerSGD
+from fedsys.round.server import Method, Round, Server
+from fedsys.round.timing import Synchronous
+from fedsys.training.algorithm import Algorithm
+from fedsys.training.hooks import Hooks
+from fedsys.updates import checks
+from fedsys.updates.codec import Codec
+from fedsys.updates.uplink import Uplink
 
 log = logging.getLogger("fedsys")
+ROUNDS_TO_FILL = 20
 
 
-class FedAvgSNN(FedAvg, Method):
+class FedAvgSNN(RoundStrategy, FedAvg):
     """w ← w + Σ p_k·(w_k - w), with the normalisation statistics averaged beside it.   (Eq. 3)
 
     It takes the place of Flower's FedAvg, whose arguments it accepts too, for any torch model.
@@ -39,11 +44,8 @@ class FedAvgSNN(FedAvg, Method):
     `aggregator` replaces the weighted mean, and `codec` has the clients compress their updates.
     `clients` numbers the nodes, whose ids Flower draws at random: with it, a seed repeats a run.
     `max_examples` is the most that a client may claim to hold. With fewer than `min_replies`
-    usable replies, or too few for a robust rule, the model stays as it was. The options may also
-    name a `server_optimizer`, and an `algorithm` for fedsys's own clients.
-
-    fedsys's loop uses it only as a `Method`. The rest is for Flower's loop, which opens and closes
-    a round in two calls, so that the round and the state have to wait here in between.
+    usable replies, or too few for a robust rule, the model stays as it was. `algorithm` is one or
+    a list, for fedsys's own clients.
     """
 
     def __init__(
@@ -51,84 +53,71 @@ class FedAvgSNN(FedAvg, Method):
         *,
         aggregator: Aggregator | None = None,
         codec: Codec | None = None,
+        algorithm: Algorithm | Sequence[Algorithm] = (),
+        server_optimizer: ServerOptimizer | None = None,
         seed: int = 0,
         clients: Mapping[int, int] | None = None,
         max_examples: int = checks.MAX_EXAMPLES,
         min_replies: int = 1,
         **options: Any,
     ) -> None:
-        self.server_optimizer: ServerOptimizer = options.pop("server_optimizer", ServerSGD())
-        self.algorithm: Algorithm = options.pop("algorithm", Plain())
+        RoundStrategy.__init__(self, clients)
         options.setdefault("min_train_nodes", min_replies)
-        super().__init__(**options)
+        FedAvg.__init__(self, **options)
         self.aggregator = aggregator or Mean()
         self.codec = codec
+        self.hooks: dict[str, Hooks] = {}
+        """What every client runs after the algorithms."""
+        self.algorithms = (algorithm,) if isinstance(algorithm, Algorithm) else algorithm
+        self.server_optimizer = server_optimizer or ServerSGD()
         self.seed = seed
-        self.clients = clients or {}
         self.max_examples = max_examples
         self.min_replies = min_replies
         self.custom_metrics = options.get("train_metrics_aggr_fn")
-        self.tensors: State = {}
-        self.asked: list[int] = []
 
-    def server(self, clients: int) -> Server:
-        """These settings as the round takes them, for a federation of so many clients."""
+    def build_server(self, clients: int, wrappers: Sequence[Method] = ()) -> Server:
+        needed = max(self.min_replies, self.aggregator.fewest_replies())
         return Server(
-            self,
+            (self, *wrappers),
+            self.algorithms,
             self.aggregator,
             self.server_optimizer,
-            self.algorithm,
+            Synchronous(self.fraction_train, self.min_train_nodes, needed),
             self.seed,
             clients,
-            self.fraction_train,
-            self.min_train_nodes,
-            self.min_replies,
-            Limits(self.max_examples, examples_key=self.weighted_by_key),
+            self.max_examples,
+            self.weighted_by_key,
         )
 
-    def configure_train(
+    def check(self, server: Server, model: GlobalModel, volumes: Mapping[int, int]) -> None:
+        rule, codec = server.aggregator, self.codec
+        check_defence(rule, len(server.draw(1, range(server.clients))))
+        if codec and needs_density(rule) and _measure_density(codec, model) < DENSE:
+            refuse_sparse(rule, codec.name, "Set strategy.name=ef21 with a kappa of 0.05 or more")
+
+    def open(self, round: Round) -> None:
+        for job in round.jobs.values():
+            job.codec = self.codec
+            job.hooks |= self.hooks
+
+    # The rest is for Flower's own loop.
+
+    def invite(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        first = not self.asked
-        self.asked = self.sample(server_round, grid)
-        self._size = len(self.clients or list(grid.get_node_ids()))
-        clients = sorted(map(self.client, self.asked))
-        state = ServerState(server_round - 1, from_record(arrays), self.tensors)
-        self._round = open_round(self.server(self._size), state, clients)
-        self.tensors = dict(self._round.tensors)
-        if first:
-            check_defence(self.aggregator, len(clients), self.codec, self.model)
-            for caveat in self.caveats():
-                log.info("%s", caveat)
+        while len(nodes := list(self.clients or grid.get_node_ids())) < self.min_available_nodes:
+            log.info("Waiting for nodes: %d of %d", len(nodes), self.min_available_nodes)
+            time.sleep(1)
+        node_of = {self.client(node): node for node in nodes}
+        content = RecordDict({self.configrecord_key: config, self.arrayrecord_key: arrays})
+        drawn = self.build_server(len(nodes)).draw(server_round, node_of)
+        return [Message(content, node_of[client], MessageType.TRAIN) for client in drawn]
 
-        messages = []
-        for node in self.asked:
-            orders = written(self._round.orders[self.client(node)])
-            content = RecordDict({self.configrecord_key: ConfigRecord({**config, **orders})})
-            content[self.arrayrecord_key] = self.download(server_round, node, arrays)
-            messages.append(Message(content, node, MessageType.TRAIN))
-        return messages
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord]:
-        arrivals = [(self.client(reply.metadata.src_node_id), reply) for reply in replies]
-        arrivals.sort(key=lambda arrival: arrival[0])
-        updates, metrics = accept(self._round, list(self._decoded(arrivals)))
-        if len(updates) < max(self.min_replies, self.aggregator.fewest_replies()):
-            return None, MetricRecord({**metrics, **self.report(updates)})
-
-        step = aggregate(self.server(self._size), self._round, updates, self.tensors)
-        weights = self.apply(server_round, step.weights, step.statistics, updates)
-        metrics |= self.report(updates)
-        if step.selected is not None:
-            metrics["selected"] = step.selected
-        if self.custom_metrics:
-            first = dict(reversed(arrivals))
-            contents = [first[update.client].content for update in updates]
-            metrics |= self.custom_metrics(contents, self.weighted_by_key)
-        model = self.model.state | self.model.unflatten(weights) | step.statistics
-        return to_record(model), MetricRecord(metrics)
+    def close(self, round: Round) -> None:
+        if self.custom_metrics and not round.state.empty_rounds:
+            sound = (self._replies.get(update.client) for update in round.updates)
+            contents = [reply.content for reply in sound if reply]
+            round.metrics |= self.custom_metrics(contents, self.weighted_by_key)
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]
@@ -138,58 +127,57 @@ class FedAvgSNN(FedAvg, Method):
         for reply in replies:
             with suppress(Rejected):
                 if reply.has_content():
-                    claim = metrics_in(reply).get(self.weighted_by_key)
+                    claim = read_metrics(reply).get(self.weighted_by_key)
                     checks.checked_count(claim, self.max_examples)
                 sound.append(reply)
         return super().aggregate_evaluate(server_round, sound)
 
-    def state_dict(self) -> State:
-        """What it carries from one round to the next."""
-        return dict(self.tensors)
 
-    def load_state_dict(self, state: State) -> None:
-        self.tensors = dict(state)
+def _measure_density(codec: Codec, model: GlobalModel) -> float:
+    """The share of a random update that reaches the rule. A decoder with a memory gets time."""
+    sender: State = {}
+    receiver: State = {}
+    for number in range(1, ROUNDS_TO_FILL + 1):
+        update = torch.randn(model.size, generator=torch_generator("density", number))
+        local = model.state | model.unflatten(model.flat + update.to(model.flat))
+        near, far = (
+            Uplink(Context(model, own, number, (number,), client=0), codec.model_copy(deep=True))
+            for own in (sender, receiver)
+        )
+        received, _ = far.unpack(near.pack(local, numpy_generator("density", number)))
+        density = int(received.count_nonzero()) / model.size
+        if density >= DENSE or not select("decoder/", receiver):
+            break
+    return density
 
-    def _decoded(self, arrivals: list[tuple[int, Message]]) -> Iterator[Update | Rejection]:
-        awaited = set(self._round.orders)
-        for client, message in arrivals:
-            reply = reply_in(message)
-            if client in awaited or message.has_error():
-                awaited.discard(client)
-                yield decode(self._round, client, reply)
-            else:
-                yield Rejection(client, "it was not asked, or has already answered", {}, 0)
 
-    # A subclass in a Flower app of your own may override what follows.
+class StrategySettings(Settings):
+    """A strategy as a config names it. Each field but `fraction` is an argument of its class."""
 
-    @property
-    def model(self) -> GlobalModel:
-        """The model that the open round began with."""
-        return self._round.model
+    name: str
+    fraction: PositiveShare = 1.0
+    """The share of the clients that is sampled in each round, and at least one."""
+    builds: ClassVar[type[FedAvgSNN]]
 
-    def client(self, node: int) -> int:
-        return self.clients.get(node, node)
+    def build(self, **options: Any) -> FedAvgSNN:
+        own = self.model_dump(exclude={"name", "fraction"})
+        return self.builds(fraction_train=self.fraction, **own, **options)
 
-    def sample(self, server_round: int, grid: Grid) -> list[int]:
-        """The nodes of this round."""
-        while len(nodes := list(self.clients or grid.get_node_ids())) < self.min_available_nodes:
-            log.info("Waiting for nodes: %d of %d", len(nodes), self.min_available_nodes)
-            time.sleep(1)
-        node_of = {self.client(node): node for node in nodes}
-        return [node_of[client] for client in self.server(len(nodes)).sample(server_round, node_of)]
 
-    def download(self, server_round: int, node: int, arrays: ArrayRecord) -> ArrayRecord:
-        """The global model, in the form in which this node gets it."""
-        download = self._round.downloads[self.client(node)]
-        return arrays if download.keys() == arrays.keys() else to_record(download)
+class FedAvgSettings(StrategySettings):
+    """Federated averaging, with no compression."""
 
-    def apply(
-        self, server_round: int, step: Tensor, statistics: State, updates: list[Update]
-    ) -> Tensor:
-        """The next global weights, flat."""
-        return self.next_weights(self._round, step, statistics, updates, self.tensors)
+    name: Literal["fedavg"] = "fedavg"
+    builds = FedAvgSNN
 
-    def report(self, updates: list[Update]) -> MetricRecord:
-        """The round's metrics of training, and this strategy's own."""
-        own = self.measure(self._round, updates, self.tensors)
-        return MetricRecord(training_metrics(updates) | own)
+
+@cache
+def averaging_with(codec: type[Codec]) -> type[StrategySettings]:
+    """The settings of federated averaging with a user's codec."""
+
+    class Coded(codec, StrategySettings):  # type: ignore[valid-type, misc]
+        def build(self, **options: Any) -> FedAvgSNN:
+            coder = codec(**self.model_dump(exclude={"fraction"}))
+            return FedAvgSNN(codec=coder, fraction_train=self.fraction, **options)
+
+    return Coded

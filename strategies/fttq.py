@@ -1,17 +1,105 @@
-"""Federated trained ternary quantisation."""
+"""Federated trained ternary quantisation (Xu et al.)."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Literal
 
-from torch import Tensor
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
 
+from fedsys.parts.layout import GlobalModel
 from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.settings import Share
 from fedsys.parts.state import State
-from fedsys.round.types import Round
-from fedsys.updates import Update
-from fedsys.updates.broadcast import broadcast, keep_steps, steps_in
-from fedsys.updates.codecs import TernaryCodec
-from strategies.fedavg import FedAvgSNN
+from fedsys.round.server import Round, Server, Step
+from fedsys.training.hooks import Hooks
+from fedsys.training.local_round import LocalRound
+from fedsys.updates.bits import Reader, Writer
+from fedsys.updates.codec import BitCodec
+from fedsys.updates.downlink import broadcast, keep_steps, steps_in
+from fedsys.updates.sparse import read_ternary, write_ternary
+from strategies.fedavg import FedAvgSNN, StrategySettings
+
+log = logging.getLogger("fedsys")
+
+
+class TernaryCodec(BitCodec):
+    """The weights themselves, not their change: scale·sign(W) where |W| > Δ, and else 0.
+
+    The first and last layers, biases and normalisation stay float.
+    """
+
+    name: Literal["fttq"] = "fttq"
+    threshold: float = Field(0.05, ge=0, lt=1)
+    """Δ, as a share of a layer's largest magnitude."""
+    skips_zeros: ClassVar[bool] = False
+    sends_weights: ClassVar[bool] = True
+
+    def write(
+        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
+    ) -> None:
+        for name, tensor in zip(model.weights, update.split(model.sizes), strict=True):
+            if name in model.inner_layers:
+                magnitudes = tensor.abs()
+                small = magnitudes <= self.threshold * (magnitudes.max() if len(tensor) else 0)
+                write_ternary(writer, tensor, (~small).nonzero()[:, 0])
+            else:
+                writer.floats(tensor.numpy(force=True))
+
+    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+        tensors = [
+            read_ternary(reader, like, len(like))
+            if name in model.inner_layers
+            else torch.from_numpy(reader.floats(len(like))).to(like)
+            for name, like in zip(model.weights, model.flat.split(model.sizes), strict=True)
+        ]
+        return torch.cat(tensors)
+
+
+class TernaryWeights:
+    """W_t = scale·sign(W) where |W| > Δ = threshold·max|W|, and else 0.
+
+    The latent weights W take W_t's gradient as it is. A layer's scale is the mean |W| above Δ,
+    times a factor that is learnt as a logarithm, which keeps it positive.
+
+    The scale has to follow W. Averaging signs that disagree shrinks it in every round, and before
+    a normalisation layer no gradient would bring it back.
+    """
+
+    def __init__(self, latent: State, threshold: float) -> None:
+        self.latent = latent
+        self.threshold = threshold
+        self.log_scales = {name: nn.Parameter(w.new_zeros(())) for name, w in latent.items()}
+
+    def __call__(self) -> State:
+        ternary = {}
+        for name, weight in self.latent.items():
+            values = weight.detach()
+            signs = values.sign() * (values.abs() > self.threshold * values.abs().max())
+            magnitude = (values * signs).sum() / signs.count_nonzero().clamp_min(1)
+            factor = self.log_scales[name].exp() if weight.requires_grad else 1  # else it is frozen
+            ternary[name] = magnitude * factor * signs + (weight - values)
+        return ternary
+
+
+class Ternary(Hooks):
+    """Trains the inner layers through their ternary form, and ends the round in that form."""
+
+    name: Literal["ternary"] = "ternary"
+    threshold: float
+
+    def begin(self, local: LocalRound) -> None:
+        # Tied layers share one tensor, and so one ternary form.
+        names = {local.parameters[name]: name for name in local.layout.inner_layers}
+        latent = {name: weight for weight, name in names.items()}
+        weights = TernaryWeights(latent, self.threshold)
+        local.stand_ins = weights
+        local.more_parameters += weights.log_scales.values()
+
+    def finish(self, local: LocalRound) -> None:
+        local.network.load_state_dict(local.stand_ins(), strict=False)
 
 
 class FTTQ(FedAvgSNN):
@@ -33,32 +121,42 @@ class FTTQ(FedAvgSNN):
         super().__init__(codec=TernaryCodec(threshold=threshold), **options)
         self.tolerance = tolerance
         self.validate = validate
+        self.hooks["ternary"] = Ternary(threshold=threshold)
 
-    def caveats(self) -> Iterator[str]:
-        if self.validate is None:
-            yield "With no data.validation, FTTQ never falls back to float weights."
+    def check(self, server: Server, model: GlobalModel, volumes: Mapping[int, int]) -> None:
+        super().check(server, model, volumes)
+        if not (self.validate or server.validation):
+            log.info("With no data.validation, FTTQ never falls back to float weights.")
 
-    def downloads(self, round: Round, tensors: State) -> dict[int, State]:
-        coded = steps_in(tensors)  # the global weights as they were coded, unless they are float
-        download = broadcast(coded, round.model) if coded else round.model.state
-        return dict.fromkeys(round.orders, download)
+    def open(self, round: Round) -> None:
+        super().open(round)
+        if coded := steps_in(round.state.tensors):  # the global weights, unless they are float
+            download = broadcast(coded, round.model)
+            for job in round.jobs.values():
+                job.download = download
 
-    def next_weights(
-        self, round: Round, step: Tensor, statistics: State, updates: list[Update], tensors: State
-    ) -> Tensor:
+    def revise(self, round: Round, step: Step) -> Step:
         model = round.model
-        mean = model.flat + step
-        rng = numpy_generator(round.seed, round.number, "broadcast")
-        payload = self.codec.encode(mean, model, rng)
+        rng = numpy_generator(self.seed, round.number, "broadcast")
+        payload = self.codec.encode(step.weights, model, rng)
         ternary = self.codec.decode(payload, model)
-        if self.validate:
-            before = self.validate(model.unflatten(mean) | statistics)
-            after = self.validate(model.unflatten(ternary) | statistics)
+        if validate := self.validate or round.server.validate:
+            before = validate(model.unflatten(step.weights) | step.statistics)
+            after = validate(model.unflatten(ternary) | step.statistics)
             if before - after > self.tolerance:
-                keep_steps(tensors, {})
-                return mean
-        keep_steps(tensors, {round.number: payload})
-        return ternary
+                keep_steps(round.state.tensors, {})
+                return step
+        keep_steps(round.state.tensors, {round.number: payload})
+        return step._replace(weights=ternary)
 
-    def measure(self, round: Round, updates: list[Update], tensors: State) -> dict[str, float]:
-        return {"ternary": int(bool(steps_in(tensors)))}
+    def close(self, round: Round) -> None:
+        super().close(round)
+        round.metrics["ternary"] = int(bool(steps_in(round.state.tensors)))
+
+
+class FTTQSettings(TernaryCodec, StrategySettings):
+    """Clients train through ternary weights, which go up and down."""
+
+    tolerance: Share = 0.03
+    """The validation accuracy that the server gives up for ternary weights."""
+    builds = FTTQ

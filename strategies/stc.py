@@ -1,17 +1,42 @@
-"""Sparse ternary compression, up and down."""
+"""Sparse ternary compression (Sattler et al.), up and down."""
 
-from typing import Any
+from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from fedsys.parts.layout import GlobalModel
 from fedsys.parts.randomness import numpy_generator
+from fedsys.parts.settings import PositiveShare
 from fedsys.parts.state import State
-from fedsys.round.types import Round
-from fedsys.updates import Update
-from fedsys.updates.broadcast import broadcast, keep_steps, steps_in
-from fedsys.updates.codecs import STCCodec
-from strategies.fedavg import FedAvgSNN
+from fedsys.round.server import Round, Step
+from fedsys.updates.bits import Reader, Writer
+from fedsys.updates.codec import LossyCodec
+from fedsys.updates.downlink import broadcast, keep_steps, steps_in
+from fedsys.updates.sparse import budget, largest, read_ternary, write_ternary
+from strategies.fedavg import FedAvgSNN, StrategySettings
+
+
+class STCCodec(LossyCodec):
+    """Of each tensor the largest share p: positions, signs, and one mean magnitude."""
+
+    name: Literal["stc"] = "stc"
+    error_feedback: bool = True
+    """Each client adds what it left out to its next update."""
+    sparsity: PositiveShare = 0.01
+    """p, the share of each tensor that is sent, up and down."""
+    steps_down: ClassVar[bool] = True
+
+    def write(
+        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
+    ) -> None:
+        for tensor in update.split(model.sizes):
+            write_ternary(writer, tensor, largest(tensor, self.sparsity))
+
+    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+        tensors = model.flat.split(model.sizes)
+        return torch.cat([read_ternary(reader, t, budget(self.sparsity, len(t))) for t in tensors])
 
 
 class STC(FedAvgSNN):
@@ -28,27 +53,23 @@ class STC(FedAvgSNN):
             codec=STCCodec(sparsity=sparsity, error_feedback=error_feedback), **options
         )
 
-    def downloads(self, round: Round, tensors: State) -> dict[int, State]:
-        steps = steps_in(tensors)
-        holds = _holds_in(tensors)
-        downloads = {}
-        for client in round.orders:
+    def open(self, round: Round) -> None:
+        super().open(round)
+        steps = steps_in(round.state.tensors)
+        holds = _read_holds(round.state.tensors)
+        for client, job in round.jobs.items():
             # Forgotten until it answers, so that one that fails gets the whole model next time.
             missed = range(holds.pop(client, 0), round.number)
             if missed and all(number in steps for number in missed):
-                downloads[client] = broadcast({n: steps[n] for n in missed}, round.model)
-            else:
-                downloads[client] = round.model.state
-        _keep_holds(tensors, holds)
-        return downloads
+                job.download = broadcast({n: steps[n] for n in missed}, round.model)
+        _keep_holds(round.state.tensors, holds)
 
-    def next_weights(
-        self, round: Round, step: Tensor, statistics: State, updates: list[Update], tensors: State
-    ) -> Tensor:
-        _keep_holds(tensors, _holds_in(tensors) | {u.client: round.number for u in updates})
-        step = step + tensors.get("residual", 0.0)
-        rng = numpy_generator(round.seed, round.number, "broadcast")
-        payload = self.codec.encode(step, round.model, rng)
+    def revise(self, round: Round, step: Step) -> Step:
+        tensors = round.state.tensors
+        _keep_holds(tensors, _read_holds(tensors) | {u.client: round.number for u in round.updates})
+        change = step.change + tensors.get("residual", 0.0)
+        rng = numpy_generator(self.seed, round.number, "broadcast")
+        payload = self.codec.encode(change, round.model, rng)
 
         steps = steps_in(tensors) | {round.number: payload}
         while sum(map(len, steps.values())) > round.model.flat.nbytes:
@@ -57,14 +78,20 @@ class STC(FedAvgSNN):
 
         sent = self.codec.decode(payload, round.model)
         if self.codec.error_feedback:
-            tensors["residual"] = step - sent
-        return round.model.flat + sent
+            tensors["residual"] = change - sent
+        return Step(sent, round.model.flat + sent, step.statistics)
 
 
-def _holds_in(tensors: State) -> dict[int, int]:
+def _read_holds(tensors: State) -> dict[int, int]:
     """For each client, the round whose starting model it is known to hold."""
     return dict(tensors["holds"].tolist()) if "holds" in tensors else {}
 
 
 def _keep_holds(tensors: State, holds: dict[int, int]) -> None:
     tensors["holds"] = torch.tensor(list(holds.items()), dtype=torch.uint64)
+
+
+class STCSettings(STCCodec, StrategySettings):
+    """Sparse ternary compression: the signs of the largest values, up and down."""
+
+    builds = STC

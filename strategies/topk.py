@@ -1,12 +1,36 @@
 """Federated learning with Top-κ sparsification."""
 
-from typing import Any
+from typing import Any, Literal
 
-from fedsys.parts.state import State
-from fedsys.round.types import Round
-from fedsys.updates import Update
-from fedsys.updates.codecs import TopKCodec
-from strategies.fedavg import FedAvgSNN
+import numpy as np
+from torch import Tensor
+
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.settings import PositiveShare
+from fedsys.round.server import Round
+from fedsys.updates.bits import Reader, Writer
+from fedsys.updates.codec import LossyCodec
+from fedsys.updates.sparse import budget, largest, scattered
+from strategies.fedavg import FedAvgSNN, StrategySettings
+
+
+class TopKCodec(LossyCodec):
+    """The largest κ share of the whole update: exact values, and Golomb-Rice coded positions."""
+
+    name: Literal["topk"] = "topk"
+    kappa: PositiveShare = 0.1
+    """κ, the share of the update that is sent."""
+
+    def write(
+        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
+    ) -> None:
+        positions = largest(update, self.kappa)
+        writer.positions(positions.numpy(force=True))
+        writer.floats(update[positions].numpy(force=True))
+
+    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+        positions = reader.positions(model.size, at_most=budget(self.kappa, model.size))
+        return scattered(reader.floats(len(positions)), positions, model.flat)
 
 
 class TopK(FedAvgSNN):
@@ -19,11 +43,16 @@ class TopK(FedAvgSNN):
     def __init__(self, kappa: float = 0.1, error_feedback: bool = False, **options: Any) -> None:
         super().__init__(codec=TopKCodec(kappa=kappa, error_feedback=error_feedback), **options)
 
-    def measure(self, round: Round, updates: list[Update], tensors: State) -> dict[str, float]:
+    def close(self, round: Round) -> None:
         """`kept/NAME`: how often a coordinate of that array was sent (the paper's Fig. 5b)."""
-        metrics = {}
-        pieces = (update.delta.split(round.model.sizes) for update in updates)
-        for name, sent in zip(round.model.weights, zip(*pieces, strict=True), strict=bool(updates)):
+        super().close(round)
+        pieces = (update.delta.split(round.model.sizes) for update in round.updates)
+        for name, sent in zip(round.model.weights, zip(*pieces, strict=True), strict=False):
             kept = int(sum(piece.count_nonzero() for piece in sent))
-            metrics[f"kept/{name}"] = kept / max(1, sum(map(len, sent)))
-        return metrics
+            round.metrics[f"kept/{name}"] = kept / max(1, sum(map(len, sent)))
+
+
+class TopKSettings(TopKCodec, StrategySettings):
+    """Clients send the largest κ share of their update."""
+
+    builds = TopK

@@ -18,7 +18,7 @@ import fedsys
 from attacks import CollusiveAttack, LocalAttack
 from fedsys.aggregation import Aggregate, Aggregator
 from fedsys.evaluation import Metric
-from fedsys.parts.state import under
+from fedsys.parts.state import select
 from fedsys.round import FedAdam
 from fedsys.training import Algorithm, Scaffold
 from fedsys.updates import TensorCodec
@@ -59,8 +59,8 @@ def test_both_ends_of_a_codec_draw_alike_and_keep_in_step(tmp_path):
     for _ in range(3):
         federation.play()
     for node, client in federation.clients.items():
-        theirs = under(f"codec/{node}/decoder/update/", strategy.state_dict())
-        assert_close(theirs, under("encoder/update/", client.memory.recall(4)), rtol=0, atol=0)
+        theirs = select(f"codec/{node}/decoder/update/", strategy.state_dict())
+        assert_close(theirs, select("encoder/update/", client.memory.recall(4)), rtol=0, atol=0)
         assert theirs["estimate"].any()
 
 

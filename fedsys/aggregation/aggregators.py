@@ -11,8 +11,8 @@ from fedsys.aggregation import rules
 from fedsys.aggregation.lasa import lasa
 from fedsys.aggregation.screening import scores_of
 from fedsys.errors import InputError
+from fedsys.parts.context import Part
 from fedsys.parts.settings import whole_share
-from fedsys.parts.state import Part
 
 MAJORITY = 3
 """The fewest updates among which the honest ones can outnumber an attacker."""

@@ -10,7 +10,6 @@ from fedsys.data import Dataset
 from fedsys.data.names import same
 from fedsys.errors import InputError
 from fedsys.evaluation.logits import logits_of
-from fedsys.evaluation.metrics import classification
 from fedsys.experiment.resolution import changed
 from fedsys.experiment.schema import Experiment
 from fedsys.runtime import messages
@@ -20,6 +19,7 @@ from fedsys.runtime.nodes.switching import shelf_of
 from fedsys.system.hardware import thread_pool
 from fedsys.tasks.alarms import scores_of
 from fedsys.tasks.base import task_of
+from fedsys.tasks.classification import count_confusion
 
 
 class HeldOut(NamedTuple):
@@ -55,7 +55,7 @@ class HeldOut(NamedTuple):
             answers = (scores_of(logits) > classifier.threshold).astype(int)
         if classifier.classes != dataset.classes:
             answers = np.array([ours.index(own) for own in its])[answers]
-        return np.array(classification(images.labels, answers, len(ours))["confusion"])
+        return count_confusion(images.labels, answers, len(ours))
 
 
 def compare(message: Message, context: Context) -> Message:

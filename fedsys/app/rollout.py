@@ -7,19 +7,19 @@ from collections import defaultdict
 import numpy as np
 
 from fedsys.app.comparison import HeldOut, judge
-from fedsys.errors import InputError
+from fedsys.errors import InputError, Rejected
 from fedsys.experiment.fleet import run_info
+from fedsys.flower.messages import read_metrics, read_reason
 from fedsys.runs.attendance import Attendance
 from fedsys.runs.fleet_record import MODELS, FleetRecord
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.messages import compare_messages, delivery_messages, metrics_in, reason_in
+from fedsys.runtime.messages import compare_messages, delivery_messages
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
-from fedsys.runtime.nodes.device_scores import confusion_in
 from fedsys.runtime.nodes.shelf import FILES, Shelf
 from fedsys.runtime.nodes.switching import live_in, switch_message
 from fedsys.runtime.nodes.waiting import listed
 from fedsys.system.terminal import printable
-from fedsys.updates import Rejected
+from fedsys.tasks.classification import read_confusion
 
 log = logging.getLogger("fedsys")
 PROMOTE = "`fedsys fleet promote` makes it live all the same."
@@ -77,7 +77,7 @@ def _send(fleet: DeployedFleet, files: dict[str, bytes]) -> dict[int, tuple[str,
     holdings = {}
     for node, answer in fleet.ask(delivery_messages(fleet.folder.path.name, files, nodes)).items():
         if answer.has_error():
-            fleet.discovery.warn(node, "model", f"did not take the model: {reason_in(answer)}")
+            fleet.discovery.warn(node, "model", f"did not take the model: {read_reason(answer)}")
         else:
             holdings[node] = live_in(answer)
 
@@ -107,8 +107,11 @@ def _confusions(
     problem = ""
     for answer in fleet.ask(compare_messages(new, scorers, run_info(held_out.experiment))).values():
         try:
-            metrics = metrics_in(answer)
-            pair = [confusion_in(metrics, role, fleet.task.classes) for role in ("new", "live")]
+            metrics = read_metrics(answer)
+            pair = [
+                read_confusion(metrics.get(role, []), fleet.task.classes)
+                for role in ("new", "live")
+            ]
             if (pair[0].sum(1) != pair[1].sum(1)).any():
                 raise Rejected("its two scores are of different samples")
             pairs.append(pair)
@@ -124,7 +127,7 @@ def _switch(fleet: DeployedFleet, name: str, nodes: list[int]) -> dict[int, str]
     live = {}
     for node, answer in fleet.ask([switch_message(node, name) for node in nodes]).items():
         if answer.has_error():
-            fleet.discovery.warn(node, "model", f"did not switch to {name}: {reason_in(answer)}")
+            fleet.discovery.warn(node, "model", f"did not switch to {name}: {read_reason(answer)}")
         else:
             live[node], _ = live_in(answer)
     return live

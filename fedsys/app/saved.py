@@ -12,6 +12,8 @@ from fedsys.data.names import same, some
 from fedsys.data.readers.pictures import Conversion
 from fedsys.errors import InputError
 from fedsys.evaluation.panels import Classifier, Explained
+from fedsys.evaluation.scoring import list_scorers
+from fedsys.evaluation.view import View
 from fedsys.experiment.config import FlatConfig, Overrides, read_overrides
 from fedsys.experiment.loading import READER, load_data, recorded_config, refuse_without_effect
 from fedsys.experiment.resolution import assemble, changed
@@ -116,7 +118,10 @@ def evaluate(
     model = classifier.model.to(pick_device(experiment.train.device))
     owners = RunFolder(expanded(run)).summary().get("owners", ())
     with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
-        return experiment.eval(model, dataset, pool, owners=owners, threshold=classifier.threshold)
+        view = View(model, dataset, experiment.eval, experiment.objective, pool)
+        for observe in list_scorers(owners, classifier.threshold):
+            observe(view)
+    return view.metrics
 
 
 def evaluation_layer(overrides: Overrides | None) -> FlatConfig:

@@ -1,5 +1,5 @@
-"""Scores a model on held-out images."""
+"""Observers, which score a model on held-out samples. Start at view.py."""
 
-from fedsys.evaluation.extra import Metric
+from fedsys.evaluation.scoring import Metric
 
 __all__ = ["Metric"]

@@ -1,11 +1,11 @@
 """A model's accuracy over three kinds of radio link, by the SNR and the complex symbols sent."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from itertools import product
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -15,12 +15,12 @@ from fedsys.data import Images
 from fedsys.data.webp import CODINGS, coded
 from fedsys.errors import InputError
 from fedsys.evaluation.logits import outputs_of, without_channel
+from fedsys.evaluation.view import LinkKind, View
 from fedsys.models import Task
 from fedsys.models.semantic import SemanticNet
 from fedsys.parts.randomness import Noise, torch_generator
 from fedsys.semantic.channel import Channel, Fading
 
-Link = Literal["semantic", "answer", "webp"]
 SNRS_DB = (-20, -15, -10, -5, 0, 5, 10, 15, 20)
 SYMBOLS = tuple(2**power for power in range(5, 15))
 DRAWS = 20
@@ -41,7 +41,7 @@ class Point(NamedTuple):
 Scores = Iterator[tuple[Point, dict[str, Any]]]
 
 
-def check_links(links: Sequence[Link], model: nn.Module, task: Task, validated: bool) -> None:
+def check_links(links: Sequence[LinkKind], model: nn.Module, task: Task, validated: bool) -> None:
     needs = {
         "semantic": (isinstance(model, SemanticNet), "a semantic model"),
         "answer": (task.classes == 2, "two classes"),
@@ -53,16 +53,16 @@ def check_links(links: Sequence[Link], model: nn.Module, task: Task, validated: 
             raise InputError(f"The link {link} needs {need}. Take it out of eval.links.")
 
 
-def link_table(
-    links: Sequence[Link], model: nn.Module, images: Images, validation: Images, pool: Executor
-) -> list[dict[str, Any]]:
-    """A row for each link, channel, SNR and number of symbols, with its accuracy."""
-    kinds = {"semantic": semantic, "answer": answer, "webp": partial(webp, validation=validation)}
-    return [
-        {"link": link} | point._asdict() | scores
-        for link in links
-        for point, scores in kinds[link](model, images, pool)  # type: ignore[operator]
-    ]
+def observe_links(view: View) -> None:
+    """For the last model, a row for each link, channel, SNR and number of symbols."""
+    kinds: dict[str, Callable[..., Scores]] = {"semantic": semantic, "answer": answer}
+    kinds |= {"webp": partial(webp, validation=view.validation)}
+    if view.is_last and view.settings.links:
+        view.metrics["links"] = [
+            {"link": link} | point._asdict() | scores
+            for link in view.settings.links
+            for point, scores in kinds[link](view.network, view.images, view.pool)
+        ]
 
 
 @torch.no_grad()

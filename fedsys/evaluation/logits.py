@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from fedsys.data import Images
-from fedsys.evaluation.triggers import Stamp
 from fedsys.models.adapter import writes_to_itself
 from fedsys.models.isolation import isolated
 from fedsys.models.semantic import SemanticNet
@@ -15,11 +14,9 @@ from fedsys.models.semantic import SemanticNet
 BATCH = 32
 
 
-def logits_of(
-    model: nn.Module, images: Images, pool: Executor, stamp: Stamp | None = None
-) -> Tensor:
+def logits_of(model: nn.Module, images: Images, pool: Executor) -> Tensor:
     """In fp32 and evaluation mode, as `fedsys.load` gives the model."""
-    return outputs_of(model, lambda inputs: model(stamp(inputs) if stamp else inputs), images, pool)
+    return outputs_of(model, model, images, pool)
 
 
 def without_channel(model: nn.Module) -> Callable[[Tensor], Tensor]:

@@ -1,42 +1,24 @@
-"""What a classifier is judged by."""
+"""Reading a round's metrics, and putting them into words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fedsys.evaluation.clients import client_accuracies
 from fedsys.system.terminal import printable
 
 RATES = ("accuracy", "precision", "recall", "specificity", "f1")
+PREFIX = "client_accuracy/"
+WORST = "worst_client_accuracy"
 
 
-def classification(labels: np.ndarray, predictions: np.ndarray, classes: int) -> dict[str, Any]:
-    counts = np.bincount(labels * classes + predictions, minlength=classes**2)
-    return from_confusion(counts.reshape(classes, classes))
+def client_metrics(accuracies: Mapping[int, float]) -> dict[str, float]:
+    metrics = {f"{PREFIX}{client}": accuracy for client, accuracy in accuracies.items()}
+    return metrics | {WORST: min(accuracies.values())} if accuracies else {}
 
 
-def from_confusion(confusion: np.ndarray) -> dict[str, Any]:
-    """With two classes, the second is the positive one. With more, each metric is the mean of
-    one class against the rest, over the classes that have images. 0/0 counts as 0.
-    """
-    hits = confusion.diagonal()
-    actual = confusion.sum(1)
-    predicted = confusion.sum(0)
-    negatives = actual.sum() - actual
-    counted = [1] if len(confusion) == 2 else np.flatnonzero(actual)
-
-    def mean_ratio(part: np.ndarray, whole: np.ndarray) -> float:
-        return float((part / np.maximum(whole, 1))[counted].mean())
-
-    return {
-        "accuracy": int(hits.sum()) / int(actual.sum()),
-        "precision": mean_ratio(hits, predicted),
-        "recall": mean_ratio(hits, actual),
-        "specificity": mean_ratio(negatives - (predicted - hits), negatives),
-        "f1": mean_ratio(2 * hits, actual + predicted),
-        "confusion": confusion.tolist(),  # a row for each true class
-    }
+def client_accuracies(metrics: Mapping[str, float]) -> list[float]:
+    return [value for name, value in metrics.items() if name.startswith(PREFIX)]
 
 
 def describe(metrics: dict[str, Any], classes: Sequence[str] = (), as_paper: bool = False) -> str:

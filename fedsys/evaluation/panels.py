@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from fedsys.data.images import Images, as_input
 from fedsys.data.readers.pictures import Conversion, resized
 from fedsys.errors import InputError
+from fedsys.evaluation.view import View
 from fedsys.models import Task
 from fedsys.models.isolation import isolated
+from fedsys.models.semantic import SemanticNet
 from fedsys.semantic.esc import SLOPE, Explainable, Explanation, explain, over_zooms
 from fedsys.semantic.overlay import overlay
 from fedsys.semantic.sheet import sheet
@@ -98,3 +100,10 @@ class Explained(NamedTuple):
         yield "combined", overlay(picture, maps.combined, f"{name} {probability:.0%}")
         for index in sorted(maps.effects.argsort(descending=True)[:MAX_PANELS].tolist()):
             yield f"feature-{index + 1}", overlay(picture, maps.features[index], f"Q{index + 1}")
+
+
+def observe_heatmaps(task: Task, view: View) -> None:
+    if isinstance(view.network, SemanticNet):
+        threshold = view.metrics.get(THRESHOLD)
+        model = Classifier(view.network.eval(), task, view.dataset.classes, threshold=threshold)
+        view.pictures["esc"] = model.contact_sheet(view.images)

@@ -1,4 +1,4 @@
-"""A picture of a backdoor's trigger."""
+"""How well a backdoor works, and a picture of its trigger."""
 
 from collections.abc import Callable
 
@@ -7,13 +7,22 @@ from PIL import Image
 from torch import Tensor
 
 from fedsys.data import Images
+from fedsys.evaluation.view import View
 
 Stamp = Callable[[Tensor], Tensor]
 SAMPLES = 6
 HEIGHT = 192
 
 
-def trigger_sheet(images: Images, stamp: Stamp) -> Image.Image:
+def observe_backdoor(stamp: Stamp, target: int, view: View) -> None:
+    """Its success is the share of stamped images of other classes that are taken for `target`."""
+    view.pictures["trigger"] = draw_triggers(view.images, stamp)
+    if others := view.images[view.images.labels != target]:
+        answers = view.run(others, lambda inputs: view.network(stamp(inputs))).argmax(1)
+        view.metrics["attack_success"] = int((answers == target).sum()) / len(others)
+
+
+def draw_triggers(images: Images, stamp: Stamp) -> Image.Image:
     """A few samples, above the same with the trigger."""
     clean, _ = images.subsampled(SAMPLES).tensors()
     rows = [torch.cat(list(_as_pictures(batch)), -1) for batch in (clean, stamp(clean))]

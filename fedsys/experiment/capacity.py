@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from fedsys.act.settings import ACTSettings
 from fedsys.data import Dataset
 from fedsys.errors import InputError
 from fedsys.evaluation.logits import BATCH
@@ -19,6 +18,7 @@ from fedsys.parts.plugins import is_own
 from fedsys.system.hardware import gpu_count, pick_device
 from fedsys.system.quota import memory_in_use, require_memory
 from fedsys.tasks.base import task_of
+from strategies.act import ACTSettings
 
 LARGE_INPUT = 500_000
 PROCESS = 250e6

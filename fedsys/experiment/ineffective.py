@@ -8,8 +8,8 @@ from fedsys.data import Dataset
 from fedsys.errors import InputError
 from fedsys.experiment.schema import Experiment
 from fedsys.training import FedProx
-from fedsys.updates.codecs import Codec
-from strategies.settings import FTTQSettings
+from fedsys.updates.codec import Codec
+from strategies.fttq import FTTQSettings
 
 
 def refuse_ineffective(experiment: Experiment, dataset: Dataset) -> None:
@@ -35,7 +35,10 @@ def _ineffective(experiment: Experiment, dataset: Dataset) -> Iterator[tuple[str
     if isinstance(attack, Backdoor) and len(dataset.train.sample_shape) == 2:
         yield "attack.y", "a time series has no height", "set attack.x"
 
-    if isinstance(experiment.algorithm, FedProx) and train.batches == 1:
+    if (
+        any(isinstance(algorithm, FedProx) for algorithm in experiment.algorithms)
+        and train.batches == 1
+    ):
         yield (
             "algorithm.name",
             "a client's one step is from the global model",

@@ -10,12 +10,11 @@ from fedsys.experiment.fleet import Fleet
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.serving import serve
 from fedsys.experiment.workspace import Workspace
-from fedsys.round.types import Round
 from fedsys.runs.folder import RunFolder
 from fedsys.runs.memory import HeldMemory
 from fedsys.system.hardware import pick_device, thread_pool
-from fedsys.training.local import answer
-from fedsys.updates import Reply
+from fedsys.training.hooks import Job
+from fedsys.updates.replies import Reply
 
 
 class LocalFleet(Fleet):
@@ -32,15 +31,15 @@ class LocalFleet(Fleet):
         self.workspace = Workspace(experiment, dataset, partitioned=True)
         self.pool = pool
 
-    def replies(self, round: Round, clients: list[int]) -> Iterator[tuple[int, Reply]]:
+    def deliver_jobs(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
         self.workspace.sharing = self.sharing
-        pending = {client: self.pool.submit(self._train, round, client) for client in clients}
+        pending = {job.client: self.pool.submit(self._train, job) for job in jobs}
         for client in sorted(pending):
             yield client, pending.pop(client).result()
 
-    def _train(self, round: Round, number: int) -> Reply:
-        client = self.workspace.client(number, self.memory(number), simulated=True)
-        return answer(client, round.downloads[number], round.orders[number], self.device)
+    def _train(self, job: Job) -> Reply:
+        client = self.workspace.client(job.client, self.memories.use(job.client), simulated=True)
+        return client.answer(job, self.device)
 
 
 def run(experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:
@@ -51,5 +50,4 @@ def run(experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:
         serve(LocalFleet(experiment, dataset, pool), experiment, dataset, folder)
     finally:
         pool.shutdown(cancel_futures=True)
-        HeldMemory.drop(folder.clients)
         torch.set_num_threads(threads_before)

@@ -1,21 +1,22 @@
 """The one registry: the built-in choices of each section, and what a plug-in for it extends."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from pydantic import PositiveFloat, PositiveInt
 
 from attacks.base import CollusiveAttack, LocalAttack
 from attacks.settings import ATTACKS
-from fedsys.act.settings import ACTSettings, NoACT
 from fedsys.aggregation import AGGREGATORS, Aggregator
 from fedsys.data import Data
 from fedsys.data.flower_partitions import FlowerPartition
 from fedsys.data.partitions import PARTITIONS, Partition
-from fedsys.evaluation.extra import Metric, NoMetric
-from fedsys.evaluation.scoring import Evaluation
+from fedsys.errors import unknown
+from fedsys.evaluation.scoring import Metric, NoMetric
+from fedsys.evaluation.view import Evaluation
+from fedsys.experiment.combination import combine
 from fedsys.models import MODELS, Model
-from fedsys.parts.plugins import load_plugin
+from fedsys.parts.plugins import is_own, load_plugin
 from fedsys.parts.settings import Settings
 from fedsys.round import SERVER_OPTIMIZERS, ServerOptimizer
 from fedsys.round.clock import DelayModel
@@ -24,7 +25,9 @@ from fedsys.spiking.encoders import ENCODERS, Encoder
 from fedsys.training import ALGORITHMS, Algorithm
 from fedsys.training.settings import Training
 from fedsys.updates import TensorCodec
-from strategies.settings import STRATEGIES, averaging_with
+from strategies import STRATEGIES
+from strategies.act import ACTSettings, NoACT
+from strategies.fedavg import averaging_with
 
 
 class Deployment(Settings):
@@ -42,6 +45,8 @@ class Section(NamedTuple):
     bases: tuple[type[Settings], ...] = ()
     """A plug-in extends one of these."""
     settings_of: Callable[[Any], type[Settings]] = lambda plugin: plugin
+    combine: Callable[..., type[Settings]] | None = None
+    """Makes the settings of several at once, if a list can be chosen."""
 
     @property
     def field(self) -> str:
@@ -56,8 +61,17 @@ class Section(NamedTuple):
     def by_name(self) -> dict[Any, type[Settings]]:
         return {selector(kind)[1]: kind for kind in self.kinds}
 
-    def plugin(self, reference: str) -> type[Settings]:
-        return self.settings_of(load_plugin(reference, *self.bases))
+    def choose(self, name: Any, key: str) -> type[Settings]:
+        """The settings that a config picks by giving `key` this value."""
+        if self.combine and isinstance(name, list | tuple):
+            return self.combine(*(self.choose(str(each), key) for each in name))
+        if self.bases and is_own(name):
+            return self.settings_of(load_plugin(str(name), *self.bases))
+        if len(self.kinds) == 1:
+            return self.kinds[0]
+        if str(name) not in self.by_name:
+            raise unknown(key, str(name), self.by_name)
+        return self.by_name[name]
 
 
 SECTIONS = {
@@ -66,7 +80,7 @@ SECTIONS = {
     "model": Section(MODELS, (Model,)),
     "encoder": Section(ENCODERS, (Encoder,)),
     "train": Section((Training,)),
-    "algorithm": Section(ALGORITHMS, (Algorithm,)),
+    "algorithm": Section(ALGORITHMS, (Algorithm,), combine=combine),
     "strategy": Section(STRATEGIES, (TensorCodec,), averaging_with),
     "act": Section((NoACT, ACTSettings)),
     "delay": Section((DelayModel,)),
@@ -84,3 +98,10 @@ def selector(settings: type[Settings]) -> tuple[str, Any]:
     """The field that picks these settings among their section's, and the value that does so."""
     name, field = next(iter(settings.model_fields.items()))
     return name, field.default
+
+
+def list_plugins(config: Mapping[str, Any]) -> list[str]:
+    """The names of a user's own parts in a flat config."""
+    keys = (f"{title}.{section.field}" for title, section in SECTIONS.items() if section.bases)
+    lists = (v if isinstance(v, list | tuple) else [v] for v in map(config.get, keys))
+    return [str(name) for names in lists for name in names if is_own(name)]

@@ -17,7 +17,6 @@ from fedsys.experiment.config import (
 )
 from fedsys.experiment.registry import SECTIONS, selector
 from fedsys.experiment.schema import Experiment
-from fedsys.parts.plugins import is_own
 from fedsys.parts.settings import S, Settings
 
 Chosen = dict[str, type[Settings]]
@@ -65,18 +64,11 @@ def _choose(values: FlatConfig) -> Chosen:
     chosen: Chosen = {}
     for title, section in SECTIONS.items():
         key = f"{title}.{section.field}"
-        name = values.get(key, section.default)
-        if section.bases and is_own(name):
-            chosen[title] = section.plugin(str(name))
-        elif len(section.kinds) == 1:
-            chosen[title] = section.kinds[0]
-        elif isinstance(section.default, bool):  # a switch, spelled in any way that pydantic knows
+        if isinstance(section.default, bool):  # a switch, spelled in any way that pydantic knows
             switch = _build(section.kinds[0], f"{title}.", values)
             chosen[title] = section.by_name[getattr(switch, section.field)]
-        elif str(name) in section.by_name:
-            chosen[title] = section.by_name[name]
         else:
-            raise unknown(key, str(name), section.by_name)
+            chosen[title] = section.choose(values.get(key, section.default), key)
     if getattr(chosen["model"], "kind", None) != "spiking":
         del chosen["encoder"]
     return chosen
@@ -126,6 +118,8 @@ def _refuse_idle(section: str, settings: Settings, layers: tuple[FlatConfig, ...
 
 def _spelt(value: object) -> str:
     """As a config has it."""
+    if isinstance(value, tuple):
+        return f"[{','.join(map(str, value))}]"
     return json.dumps(value) if isinstance(value, bool | None) else str(value)
 
 

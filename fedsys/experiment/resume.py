@@ -1,16 +1,18 @@
-"""Whether an experiment may go on in the folder of an earlier start."""
+"""Whether an experiment may go on in the folder of an earlier start, and from where."""
 
 import logging
 
 from fedsys.data import Dataset
+from fedsys.data.names import some
 from fedsys.errors import InputError
 from fedsys.experiment.config import flatten
-from fedsys.experiment.damage import check_whole
 from fedsys.experiment.loading import as_recorded
 from fedsys.experiment.resolution import changed, resolve
 from fedsys.experiment.schema import Experiment
+from fedsys.older import checkpoints as older
 from fedsys.runs.checkpoint import Checkpoint
-from fedsys.runs.folder import RunFolder
+from fedsys.runs.folder import RunFolder, load_tensors
+from fedsys.runs.memory import Memory
 
 log = logging.getLogger("fedsys")
 HARMLESS = {"workers", "gpus_per_worker", "checkpoint.every", "eval.every", "deploy.timeout"}
@@ -18,12 +20,22 @@ HARMLESS |= {"checkpoint.allow_edits"}
 HARMLESS |= {"data.path"}  # the data may move: its fingerprint is what counts
 
 
-def continued(
+def load_checkpoint(experiment: Experiment, folder: RunFolder) -> Checkpoint | None:
+    if not folder.checkpoint.exists():
+        return None
+    tensors, fields = load_tensors(folder.checkpoint, "checkpoint")
+    if older.is_older(fields):
+        config = flatten(experiment.as_config())
+        return older.upgrade(folder, tensors, fields, config, experiment.list_attackers())
+    return Checkpoint.read(folder, tensors, fields)
+
+
+def plan_resume(
     experiment: Experiment, dataset: Dataset, folder: RunFolder, simulated: bool = True
 ) -> tuple[Experiment, int]:
     """The experiment to go on with, and the rounds that are done. It writes nothing."""
     summary = folder.summary() if folder.finished else None  # a newer format is named first
-    saved = Checkpoint.load(folder)
+    saved = load_checkpoint(experiment, folder)
     earlier = as_recorded(resolve(folder.config), folder)
     done = saved.round if saved else earlier.rounds if summary else 0
     _refuse_changes(earlier, experiment, folder, _fewest_rounds(earlier, done, folder), simulated)
@@ -36,7 +48,8 @@ def continued(
     if known and known != dataset.fingerprint():
         raise InputError(f"Cannot resume {folder.path}: data.path holds other data than it did.")
     if saved and not (summary and done == experiment.rounds):
-        check_whole(experiment, folder, saved, simulated)
+        _check_metrics(folder, saved.round, nothing_left=saved.round >= experiment.rounds)
+        _check_states(folder, saved, simulated)
 
     for part, code in experiment.plugin_digests().items():
         if done and folder.parts().get(part, code) != code:
@@ -90,3 +103,29 @@ def _refuse_changes(
             f"Cannot resume {folder.path}: {'; '.join(changes)}. That would alter the result. "
             "Undo it, or choose another --out."
         )
+
+
+def _check_metrics(folder: RunFolder, done: int, nothing_left: bool) -> None:
+    missing = sorted(set(range(1, done + 1)) - {row["round"] for row in folder.rounds()})
+    problem = f"{folder.metrics} lacks round(s) {some(missing)}"
+    if nothing_left and done in missing:
+        raise InputError(f"{problem}, and so the run's result. Copy it again, or raise rounds.")
+    if missing:
+        log.warning(
+            "Warning: %s. The model will be that of an unbroken run, but the curves will lack "
+            "them, and the summary will have no totals.",
+            problem,
+        )
+
+
+def _check_states(folder: RunFolder, saved: Checkpoint, simulated: bool) -> None:
+    """Refuse to go on to another model than the unbroken run's. Real devices keep their own."""
+    listed = {folder.by_client: saved.by_client, folder.clients: saved.clients if simulated else {}}
+    for root, written in listed.items():
+        for client, (number, checksum) in written.items():
+            if Memory(root / client).written(saved.round) != [number, checksum]:
+                lost = root / client / f"{number}.safetensors" if number else root / client
+                raise InputError(
+                    f"Cannot resume: {lost} is missing or damaged, and without that client's state "
+                    "the result would be another. Copy it again, or start anew with another --out."
+                )

@@ -8,16 +8,16 @@ from torch import nn
 
 from attacks.base import Attack
 from attacks.settings import NoAttack
-from fedsys.act.settings import ACTSettings, NoACT
 from fedsys.aggregation import Aggregator
 from fedsys.data import Data, Dataset
 from fedsys.data.alarm_class import alarm_in
 from fedsys.data.partitions import Partition
 from fedsys.data.readers.base import AUTO
 from fedsys.errors import InputError
-from fedsys.evaluation.extra import Metric, NoMetric
-from fedsys.evaluation.scoring import Evaluation
-from fedsys.experiment.registry import SECTIONS, Deployment
+from fedsys.evaluation.scoring import Metric, NoMetric
+from fedsys.evaluation.view import Evaluation
+from fedsys.experiment.combination import Combination
+from fedsys.experiment.registry import SECTIONS, Deployment, list_plugins
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt, initialise, naming_faults
 from fedsys.models.isolation import seeded_globals
@@ -34,9 +34,12 @@ from fedsys.spiking.encoders import Encoder
 from fedsys.system.hardware import gpu_count, pick_device
 from fedsys.system.quota import cores, gpu_share
 from fedsys.tasks.base import task_of
+from fedsys.tasks.classification import Classification
+from fedsys.tasks.objective import Objective
 from fedsys.training import Algorithm
 from fedsys.training.settings import Training
-from strategies.settings import StrategySettings
+from strategies.act import ACTSettings, NoACT
+from strategies.fedavg import StrategySettings
 
 
 class Experiment(Settings):
@@ -54,7 +57,7 @@ class Experiment(Settings):
     model: Model
     encoder: Encoder | None = None
     train: Training
-    algorithm: Algorithm
+    algorithm: Algorithm | Combination
     strategy: StrategySettings
     act: NoACT | ACTSettings
     delay: DelayModel
@@ -80,6 +83,20 @@ class Experiment(Settings):
             raise InputError("eval.split=validation needs images: set data.validation, say to 0.2.")
         return self
 
+    @property
+    def algorithms(self) -> tuple[Algorithm, ...]:
+        chosen = self.algorithm
+        return chosen.list_members() if isinstance(chosen, Combination) else (chosen,)
+
+    @property
+    def objective(self) -> Objective:
+        return Classification()
+
+    def list_attackers(self) -> list[int]:
+        if not isinstance(self.attack, Attack):
+            return []
+        return sorted(self.attack.attackers(self.partition.clients, self.seed))
+
     def clients_per_round(self) -> int:
         drawn = round(self.strategy.fraction * self.partition.clients)
         return max(self.deploy.min_replies or 1, drawn)
@@ -98,11 +115,12 @@ class Experiment(Settings):
 
     def plugins(self) -> list[str]:
         """The names of the user's own parts."""
-        sections = ((getattr(self, name), section) for name, section in SECTIONS.items())
-        names = (
-            getattr(part, section.field) for part, section in sections if part and section.bases
+        return list_plugins(
+            {
+                f"{title}.{section.field}": getattr(getattr(self, title), section.field, None)
+                for title, section in SECTIONS.items()
+            }
         )
-        return [name for name in names if is_own(name)]
 
     def plugin_digests(self) -> dict[str, str]:
         return {name: digest(name) for name in self.plugins()}

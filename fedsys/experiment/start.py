@@ -6,25 +6,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from statistics import median_low
 
-from attacks.base import Attack
 from fedsys.data import Dataset
 from fedsys.errors import InputError
-from fedsys.experiment.assembly import Assembly
+from fedsys.experiment.assembly import assemble_server
 from fedsys.experiment.capacity import check_memory
 from fedsys.experiment.config import parse_yaml, to_layer
 from fedsys.experiment.ineffective import refuse_ineffective
 from fedsys.experiment.loading import fitted
 from fedsys.experiment.resolution import assemble
-from fedsys.experiment.resume import continued
+from fedsys.experiment.resume import load_checkpoint, plan_resume
 from fedsys.experiment.schema import Experiment
-from fedsys.round.defence import check_defence
-from fedsys.runs.checkpoint import Checkpoint
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.sharing import Sharing
+from fedsys.parts.state import snapshot
 from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, locked
 from fedsys.system.files import expanded
-from fedsys.system.hardware import pick_device
+from fedsys.system.hardware import CPU, pick_device
 from fedsys.tasks.base import task_of
+from fedsys.training.algorithm import list_extras
 
 log = logging.getLogger("fedsys")
 
@@ -52,21 +52,23 @@ def check(
     _refuse_unreadable(experiment)
     check_memory(experiment, dataset, max(volumes.values()), engine)
     task = task_of(dataset)
-    experiment.algorithm.check(experiment.train)
-    # A run that has begun may go on, also if an earlier release let more pass.
-    saved = folder and Checkpoint.load(folder)
+    for algorithm in experiment.algorithms:
+        algorithm.check(experiment.train)
+    # A run that has begun may go on, whatever is asked of a new one.
+    saved = folder and load_checkpoint(experiment, folder)
     fresh = not (saved or (folder and folder.finished))
     roles = saved.roles if saved else experiment.roles(task) if fresh else {}
-    assembly = Assembly(experiment, task, experiment.network(task), roles)
-    server = assembly.server_for(volumes, {}, strict=fresh)
+    network = experiment.network(task)
+    model = GlobalModel(snapshot(Sharing(roles).travelling(network.state_dict()), CPU), roles)
+    server = assemble_server(experiment, dataset, network, roles)
     if fresh:
         experiment.initial_state(dataset)
         refuse_ineffective(experiment, dataset)
-        clients = experiment.clients_per_round()
-        experiment.aggregator.check(clients)
-        trained = median_low([budget.share for budget in server.budgets.values()] or [1])
-        check_defence(server.aggregator, clients, server.method.codec, assembly.start, trained)
-    return assembly.start.size
+        list_extras(experiment.algorithms, model.size)
+        experiment.aggregator.check(experiment.clients_per_round())
+        for method in server.methods:
+            method.check(server, model, volumes)
+    return model.size
 
 
 @contextmanager
@@ -90,7 +92,7 @@ def started(
     with locked(folder.path):
         done = 0
         if resume and folder.config.exists():
-            experiment, done = continued(experiment, dataset, folder, simulated)
+            experiment, done = plan_resume(experiment, dataset, folder, simulated)
             log.info("Resuming after round %d of %d.", done, experiment.rounds)
             if done < experiment.rounds:
                 folder.reopen()
@@ -110,10 +112,8 @@ def started(
             f"{experiment.model.name} ({weights:,} parameters) on {experiment.data.name}: "
             f"{len(volumes)} client(s) with {sum(volumes.values()):,} images, {device.type}"
         )
-        attack = experiment.attack
-        if isinstance(attack, Attack):
-            attackers = sorted(attack.attackers(experiment.partition.clients, experiment.seed))
-            log.info("Attackers (%s): clients %s", attack.name, attackers)
+        if attackers := experiment.list_attackers():
+            log.info("Attackers (%s): clients %s", experiment.attack.name, attackers)
         if folder.finished:
             log.info("The run in %s has finished. To go further, raise rounds.", folder.path)
         else:
@@ -121,7 +121,7 @@ def started(
         try:
             yield experiment, folder
         except KeyboardInterrupt:
-            saved = Checkpoint.load(folder)
+            saved = load_checkpoint(experiment, folder)
             log.info(
                 "Stopped, with %s. To go on: fedsys run %s --resume",
                 f"a checkpoint of round {saved.round}" if saved else "no checkpoint yet",

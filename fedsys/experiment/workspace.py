@@ -10,11 +10,18 @@ from fedsys.data import Dataset, Images
 from fedsys.experiment.schema import Experiment
 from fedsys.models.snapshot import Snapshot
 from fedsys.parts.plugins import is_own
+from fedsys.parts.sharing import Sharing
 from fedsys.system.hardware import keep_freed_memory, pick_device
 from fedsys.tasks.base import task_of
-from fedsys.updates.sharing import Sharing
 
 CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}
+
+
+def choose_client(experiment: Experiment) -> type[Client]:
+    """A user's conventional model may hold our spiking layers."""
+    if experiment.train.tet or experiment.train.firing_penalty:
+        return SpikingClient
+    return CLIENTS[experiment.model.kind]
 
 
 class Workspace:
@@ -51,7 +58,7 @@ class Workspace:
 
     def client(self, number: int, memory: Memory, simulated: bool) -> Client:
         experiment = self.experiment
-        client = CLIENTS[experiment.model.kind](
+        return choose_client(experiment)(
             self.network(),
             self.images(number),
             experiment.train,
@@ -60,6 +67,6 @@ class Workspace:
             experiment.seed,
             experiment.rounds,
             simulated,
+            sharing=self.sharing,
+            objective=experiment.objective,
         )
-        client.sharing = self.sharing
-        return client

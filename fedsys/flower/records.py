@@ -10,8 +10,8 @@ import torch
 from flwr.app import Array, ArrayRecord
 from torch import Tensor
 
+from fedsys.errors import Rejected
 from fedsys.parts.state import State
-from fedsys.updates import Rejected
 
 BF16 = "bfloat16"  # NumPy has no such type, so its bits travel as int16
 

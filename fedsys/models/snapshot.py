@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedsys.updates.sharing import same_bytes
+from fedsys.parts.state import same_bytes
 
 
 class Snapshot:

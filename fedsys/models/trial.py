@@ -17,11 +17,9 @@ from fedsys.models.adapter import as_batch, naming_faults
 from fedsys.models.isolation import isolated
 from fedsys.parts.layout import Role, Roles
 from fedsys.parts.randomness import torch_generator
-from fedsys.parts.state import State
+from fedsys.parts.state import State, is_finite, same_bytes
 from fedsys.spiking.neuron import bring_to_rest
 from fedsys.tasks.base import Task
-from fedsys.updates.checks import is_finite
-from fedsys.updates.sharing import same_bytes
 
 BATCHES = (2, 3)
 """Two sizes, as one could equal the number of time steps."""

@@ -1,8 +1,7 @@
 """The base of every component's settings."""
 
-import json
 from collections.abc import Iterable
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -27,10 +26,9 @@ class Settings(BaseModel):
 S = TypeVar("S", bound=Settings)
 
 
-def parse(kinds: Iterable[type[S]], text: str, base: type[S] | None = None) -> S:
-    """The settings that a message holds as JSON: one of `kinds`, or a user's own `base`."""
-    values = json.loads(text)
-    if base and is_own(values["name"]):
+def parse(kinds: Iterable[type[S]], values: dict[str, Any], base: Any) -> S:
+    """The settings that a message holds: one of `kinds`, or a user's own subclass of `base`."""
+    if is_own(values["name"]):
         return load_plugin(values["name"], base)(**values)
     return {kind.model_fields["name"].default: kind for kind in kinds}[values["name"]](**values)
 

@@ -1,8 +1,6 @@
-"""A round on the server: typed, with its state as an argument and a result. Start at loop.py."""
+"""A round on the server: who is asked, what counts, and the step. Start at loop.py."""
 
-from fedsys.round.adaptive import FedAdam, FedYogi
-from fedsys.round.muon import Muon
-from fedsys.round.optimizer import ServerOptimizer, ServerSGD
+from fedsys.round.optimizers import FedAdam, FedYogi, Muon, ServerOptimizer, ServerSGD
 
 SERVER_OPTIMIZERS: tuple[type[ServerOptimizer], ...] = (ServerSGD, FedAdam, FedYogi, Muon)
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from fedsys.errors import Diverged, RunError
-from fedsys.round.types import ServerState
+from fedsys.errors import Diverged, Rejected, RunError
+from fedsys.parts.state import is_finite
+from fedsys.round.server import ServerState
 from fedsys.runs.folder import RunFolder
-from fedsys.updates import Rejected
-from fedsys.updates.checks import is_finite
 
 MAX_EMPTY_ROUNDS = 3
 

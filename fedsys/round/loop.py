@@ -1,81 +1,125 @@
-"""The round loop. Every experiment runs through it, on every engine and on real devices."""
+"""The one round. Every experiment runs through it, on every engine and on real devices."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Protocol
 
-from attacks import Backdoor, CollusiveAttack
-from fedsys.evaluation.evaluator import Evaluator
-from fedsys.round.clock import objective
-from fedsys.round.closing import close_round
-from fedsys.round.costs import paces_of
-from fedsys.round.decoding import decode
+from fedsys.errors import RunError
+from fedsys.evaluation.view import Observer, View
+from fedsys.parts.context import Context
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.randomness import seed_of
+from fedsys.parts.state import State, add_prefix
+from fedsys.round.aggregation import take_step
+from fedsys.round.arrivals import admit, decode
 from fedsys.round.failures import check_loss, check_progress, check_weights, naming_divergence
-from fedsys.round.forging import forge
-from fedsys.round.opening import open_round
-from fedsys.round.server import Server
-from fedsys.round.types import Round, ServerState
+from fedsys.round.server import Round, Server, ServerState
 from fedsys.runs.recorder import Recorder
-from fedsys.updates import Reply, Update
+from fedsys.system.hardware import empty_rows
+from fedsys.training.algorithm import Plain, name_owners
+from fedsys.training.hooks import Hooks, Job
+from fedsys.updates.replies import Reply
+from fedsys.updates.uplink import EXTRA
 
 
-class Clients(Protocol):
+class Engine(Protocol):
     """The clients as the loop sees them, whether they are threads, Ray's actors or devices."""
 
     volumes: dict[int, int]
-    """The number of images of each client that has ever joined."""
+    """The number of samples of each client that has ever joined."""
 
     def gather(self) -> list[int]:
         """The clients that can be asked now."""
 
-    def train(self, round: Round) -> Iterator[tuple[int, Reply]]:
-        """A reply for each of the round's trainees, in their order."""
+    def train(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
+        """Each client's reply, in the order of their numbers."""
 
 
 def run_rounds(
+    server: Server,
     state: ServerState,
-    rounds: int,
-    clients: Clients,
-    server_for: Callable[[Mapping[int, int], Mapping[int, float]], Server],
-    evaluator: Evaluator,
+    engine: Engine,
+    look: Callable[[Context], View | None],
+    observers: Sequence[Observer],
     recorder: Recorder,
-    checkpoint: Callable[[ServerState], None],
-) -> ServerState:
-    """Go on from `state` until so many `rounds` are done."""
-    while state.round < rounds:
-        available = clients.gather()
-        # ACT's budgets follow from who has joined, and how fast they have been.
-        server = server_for(clients.volumes, paces_of(available, state.tensors))
-        sampled = server.sample(state.round + 1, available)
+    checkpoint: Callable[[], None],
+) -> None:
+    """Go on from `state` to the last round. `look` gives a view of the models that are scored."""
+    while state.round < server.rounds:
         with naming_divergence(state.round + 1):
-            state, metrics = play_round(server, state, clients, sampled)
+            round = play_round(server, state, engine)
         check_weights(state)
 
         pictures = {}
-        if state.round % evaluator.settings.every == 0 or state.round == rounds:
-            metrics, tensors = evaluator(state.round, state.model, metrics, state.tensors)
-            state = replace(state, tensors=tensors)
-            pictures = evaluator.heatmaps(metrics)
-            if isinstance(server.attack, Backdoor):
-                metrics |= evaluator.attack_success(server.attack.stamp, server.attack.target)
-                pictures |= evaluator.triggered(server.attack.stamp)
-        if state.round == rounds:
-            metrics |= evaluator.links()
-        check_loss(state, metrics)
-        recorder.record({"round": state.round} | metrics | objective(metrics), pictures)
-        check_progress(state, metrics, rounds, recorder.folder)
-        checkpoint(state)
-    return state
+        if view := look(replace(round.context, layout=GlobalModel(state.model, server.roles))):
+            view.metrics, pictures = round.metrics, view.pictures
+            for observe in observers:
+                observe(view)
+        check_loss(state, round.metrics)
+        recorder.record({"round": state.round} | round.report(), pictures)
+        check_progress(state, round.metrics, server.rounds, recorder.folder)
+        checkpoint()
 
 
-def play_round(
-    server: Server, state: ServerState, clients: Clients, sampled: list[int]
-) -> tuple[ServerState, dict[str, Any]]:
-    """One round, from the global model to the next."""
-    round = open_round(server, state, sampled)
-    arrivals = [decode(round, client, reply) for client, reply in clients.train(round)]
-    if round.colluders and isinstance(server.attack, CollusiveAttack):
-        benign = [arrival for arrival in arrivals if isinstance(arrival, Update)]
-        forged, round = forge(server.attack, server.aggregator, round, benign)
-        arrivals += [decode(round, client, reply) for client, reply in forged.items()]
-    return close_round(server, state, round, arrivals)
+def play_round(server: Server, state: ServerState, engine: Engine) -> Round:
+    """From the global model to the next."""
+    idle = engine.gather()
+    round = open_round(server, state, server.draw(state.round + 1, idle), engine.volumes, idle)
+    for client, reply in engine.train(round.sent):
+        round.arrivals[client] = decode(round, client, reply)
+    close_round(round)
+    return round
+
+
+def open_round(
+    server: Server,
+    state: ServerState,
+    clients: list[int],
+    volumes: Mapping[int, int],
+    idle: Collection[int] = (),
+) -> Round:
+    """Give each client its job."""
+    number = state.round + 1
+    algorithms = name_owners(server.algorithms)
+    hooks: dict[str, Hooks] = {o: a for o, a in algorithms.items() if type(a) is not Plain}
+    jobs = {client: Job(client, number, state.model, dict(hooks)) for client in clients}
+    for client, job in jobs.items():
+        job.codec_key = seed_of(server.seed, number, client, "codec")
+    model = GlobalModel(state.model, server.roles)
+    deltas = empty_rows(len(jobs), model.flat)
+    round = Round(server, state, number, model, volumes, idle, jobs, deltas)
+    for method in server.methods:
+        method.open(round)
+    for owner, algorithm in algorithms.items():
+        with round.context.lend(algorithm, owner):
+            for client, job in jobs.items():
+                _attach(job, algorithm.broadcast(round.federation, client))
+    return round
+
+
+def close_round(round: Round) -> None:
+    """Step, if enough of the replies count. Otherwise the model stays."""
+    methods = round.server.methods
+    for method in methods:
+        for client, reply in method.complete(round).items():
+            round.arrivals[client] = decode(round, client, reply)
+    state = round.state
+    if admit(round):
+        step = take_step(round)
+        for method in methods:
+            step = method.revise(round, step)
+        state.model = state.model | round.model.unflatten(step.weights) | step.statistics
+        state.empty_rounds = 0
+    else:
+        state.empty_rounds += 1
+    state.round = round.number
+    for method in methods:
+        method.close(round)
+
+
+def _attach(job: Job, extras: State) -> None:
+    for name in extras:
+        if EXTRA + name in job.download:
+            raise RunError(f"Two algorithms broadcast a tensor named {name!r}. Rename one.")
+    if extras:  # otherwise all jobs share the one model
+        job.download = job.download | add_prefix(EXTRA, extras)

@@ -1,86 +1,187 @@
-"""The server's choices: one on each axis. They hold nothing that changes in a run."""
+"""The server's choices, what it remembers, and a round while it is open."""
 
-import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from attacks.base import Attack
 from fedsys.aggregation import Aggregator, Mean
-from fedsys.parts.layout import Roles
+from fedsys.data import Images
+from fedsys.models.layers import Freezable
+from fedsys.parts.context import Context
+from fedsys.parts.layout import GlobalModel, Roles
+from fedsys.parts.logbook import Logbook, nullify_infinite
 from fedsys.parts.randomness import numpy_generator
-from fedsys.parts.state import State
+from fedsys.parts.state import State, snapshot
 from fedsys.round.clock import DeviceProfile
-from fedsys.round.optimizer import ServerOptimizer
-from fedsys.round.types import Limits, Round
-from fedsys.training.algorithm import Algorithm, Federation
-from fedsys.updates import Update
-from fedsys.updates.codecs import Codec
-from strategies.budgets import Budget
+from fedsys.round.optimizers import ServerOptimizer
+from fedsys.round.timing import Timing
+from fedsys.training.algorithm import Algorithm, Federation, list_extras
+from fedsys.training.hooks import Job
+from fedsys.training.settings import Training
+from fedsys.updates import checks
+from fedsys.updates.replies import EXAMPLES, Rejection, Reply, Update
+from fedsys.updates.uplink import Shapes
+
+
+class Step(NamedTuple):
+    change: Tensor
+    """What the server's optimiser has made of the updates."""
+    weights: Tensor
+    """The next global weights, flat."""
+    statistics: State
 
 
 class Method:
-    """What sets a strategy apart on the server. It keeps what it needs in `tensors`."""
+    """The moments of the server's round, in order. The classes in `strategies` are methods."""
 
-    codec: Codec | None = None
+    def check(self, server: "Server", model: GlobalModel, volumes: Mapping[int, int]) -> None:
+        """Before round 1. Raises InputError if it cannot work with clients of these sizes."""
 
-    def downloads(self, round: Round, tensors: State) -> dict[int, State]:
-        """The global model, in the form in which each client gets it."""
-        return dict.fromkeys(round.orders, round.model.state)
+    def open(self, round: "Round") -> None:
+        """Change the jobs, before they go out."""
 
-    def next_weights(
-        self, round: Round, step: Tensor, statistics: State, updates: list[Update], tensors: State
-    ) -> Tensor:
-        """The next global weights, flat."""
-        return round.model.flat + step
-
-    def measure(self, round: Round, updates: list[Update], tensors: State) -> dict[str, float]:
-        """Its own metrics, once the round is over."""
+    def complete(self, round: "Round") -> Mapping[int, Reply]:
+        """The replies of the clients whose jobs it has withheld, once the others' are in."""
         return {}
 
-    def caveats(self) -> Iterator[str]:
-        """What a user should be told before round 1."""
-        return iter(())
+    def revise(self, round: "Round", step: Step) -> Step:
+        return step
+
+    def close(self, round: "Round") -> None:
+        """Add to the metrics, and note what is to be remembered."""
 
 
 @dataclass(frozen=True)
 class Server:
-    method: Method
+    """One choice on each axis. Those with defaults are known only in a run of our own."""
+
+    methods: Sequence[Method]
+    algorithms: Sequence[Algorithm]
     aggregator: Aggregator
     optimizer: ServerOptimizer
-    algorithm: Algorithm
+    timing: Timing
     seed: int
     clients: int
     """The number of all clients."""
-    fraction: float
-    min_sampled: int
-    min_replies: int
-    limits: Limits
+    max_examples: int = checks.MAX_EXAMPLES
+    examples_key: str = EXAMPLES
 
-    quorum: float = 0
-    """The share of the clients asked whose replies a round needs, beside `min_replies`."""
     roles: Roles = field(default_factory=dict)
-    schedule: Callable[[int], float] = field(default=lambda _: 1.0)
-    """The clients' learning rate in a round, as a share of the first round's."""
-    budgets: Mapping[int, Budget] = field(default_factory=dict)
-    attack: Attack | None = None
-    attackers: Collection[int] = ()
-    devices: list[DeviceProfile] = field(default_factory=list)
-    d_max: float = float("inf")
-    keeps_paces: bool = False
-    """Whether it remembers how fast each device has been, for ACT's budgets."""
+    training: Training | None = None
+    rounds: int = 1
+    devices: Mapping[int, DeviceProfile] = field(default_factory=dict)
+    layers: Sequence[Freezable] = ()
+    load_network: Callable[[State], nn.Module] | None = None
+    validation: Images | None = None
+    validate: Callable[[State], float] | None = None
+    """Gives a state dict's headline score on those samples."""
 
-    def sample(self, number: int, available: Iterable[int]) -> list[int]:
-        """The clients of round `number`: max(F·K, 1) of the K that are there."""
-        clients = sorted(available)
-        count = max(round(self.fraction * len(clients)), self.min_sampled)
-        order = numpy_generator(self.seed, number, "sample").permutation(len(clients))
-        return [clients[position] for position in sorted(order[:count])]
+    def draw(self, number: int, idle: Iterable[int]) -> list[int]:
+        return self.timing.dispatch(idle, numpy_generator(self.seed, number, "sample"))
 
-    def replies_needed(self, asked: int) -> int:
-        return max(self.min_replies, math.ceil(self.quorum * asked))
 
-    def federation(self, size: int) -> Federation:
-        plain_mean = isinstance(self.aggregator, Mean) and self.aggregator.before == "none"
-        return Federation(size, self.clients, robust=not plain_mean)
+@dataclass
+class ServerState:
+    """All that the server carries from one round to the next. Each round changes it in place."""
+
+    round: int
+    """The rounds that are done."""
+    model: State
+    tensors: State = field(default_factory=dict)
+    """Whatever the methods and the other parts remember."""
+    by_client: MutableMapping[int, State] = field(default_factory=lambda: defaultdict(dict))
+    """What they remember of each client. Look one up only if it takes part, as that may read it."""
+    empty_rounds: int = 0
+    """The rounds in a row, up to this one, that had too few usable replies."""
+
+
+@dataclass
+class Round:
+    server: Server
+    state: ServerState
+    number: int
+    model: GlobalModel
+    """The one that it starts from."""
+    volumes: Mapping[int, int]
+    """The number of samples of each client that the server knows."""
+    idle: Collection[int]
+    """The clients that could have been drawn."""
+    jobs: dict[int, Job]
+    """For each client that was drawn, in the order of their numbers."""
+    deltas: Tensor
+    """A row for each of them. Updates are decoded into it, so that none is held twice."""
+    withheld: set[int] = field(default_factory=set)
+    """The clients that are sent nothing, as a method answers for them."""
+    arrivals: dict[int, Update | Rejection] = field(default_factory=dict)
+    updates: list[Update] = field(default_factory=list)
+    """The arrivals that count, once the round closes."""
+    metrics: dict[str, Any] = field(default_factory=dict)
+    logbook: Logbook = field(default_factory=Logbook)
+
+    @property
+    def sent(self) -> list[Job]:
+        return [job for client, job in self.jobs.items() if client not in self.withheld]
+
+    @cached_property
+    def rows(self) -> dict[int, int]:
+        """Each client's row of `deltas`."""
+        return {client: row for row, client in enumerate(self.jobs)}
+
+    @cached_property
+    def extras(self) -> Shapes:
+        return list_extras(self.server.algorithms, self.model.size)
+
+    @cached_property
+    def limits(self) -> tuple[int, float]:
+        """The most samples that a client may claim to hold, and to have trained on."""
+        training = self.server.training
+        if not (training and self.volumes):
+            return self.server.max_examples, checks.LARGEST
+        volumes = set(self.volumes.values())
+        return max(volumes), max(*volumes, *map(training.samples, volumes))
+
+    @cached_property
+    def federation(self) -> Federation:
+        rule = self.server.aggregator
+        plain_mean = isinstance(rule, Mean) and rule.before == "none"
+        return Federation(self.model.size, self.server.clients, robust=not plain_mean)
+
+    @cached_property
+    def context(self) -> Context:
+        """What the server's parts are lent."""
+        server, training = self.server, self.server.training
+        return Context(
+            self.model,
+            self.state.tensors,
+            self.number,
+            key=(server.seed, self.number),
+            logbook=self.logbook,
+            by_client=self.state.by_client,
+            schedule=training.rate(self.number, server.rounds) / training.lr if training else 1.0,
+            load_network=server.load_network,
+            held_out=server.validation,
+        )
+
+    def report(self) -> dict[str, Any]:
+        """Its metrics, with those that parts have logged."""
+        return nullify_infinite(self.logbook.means()) | self.metrics
+
+    def fork(self, *changing: str) -> "Round":
+        """A copy to try things out in. It may change the tensors whose names begin as given."""
+        tensors = self.state.tensors.items()
+        copies = {name: t.clone() if name.startswith(changing) else t for name, t in tensors}
+        state = replace(self.state, tensors=copies, by_client=_Copies(self))
+        return replace(self, state=state, arrivals={}, metrics={}, logbook=Logbook())
+
+
+class _Copies(dict[int, State]):
+    def __init__(self, round: Round) -> None:
+        self.round = round
+
+    def __missing__(self, client: int) -> State:
+        original = self.round.state.by_client[client]
+        return self.setdefault(client, snapshot(original, self.round.model.flat.device))

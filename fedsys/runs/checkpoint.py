@@ -10,8 +10,9 @@ from pydantic import PositiveInt
 from fedsys.errors import InputError
 from fedsys.parts.layout import Roles
 from fedsys.parts.settings import Settings
-from fedsys.parts.state import State, checksum
-from fedsys.runs.folder import FORMAT, RunFolder, check_format, load_tensors, save_tensors
+from fedsys.parts.state import State, checksum, select
+from fedsys.runs.folder import FORMAT, RunFolder, check_format, save_tensors
+from fedsys.runs.memory import Written
 
 TENSORS = ("model", "strategy")
 
@@ -35,44 +36,37 @@ class Checkpoint:
     """The rounds in a row, up to this one, that had too few usable replies."""
     board_bytes: int = 0
     """The length of TensorBoard's file."""
-    clients: dict[str, list[int]] | None = None
-    """The round and the checksum of each simulated client's state. The first release had none."""
+    clients: Written = field(default_factory=dict)
+    """The files of what simulated clients remember."""
+    by_client: Written = field(default_factory=dict)
+    """The files of what the server remembers of each client."""
     run: int = field(default_factory=lambda: secrets.randbits(53))
     """Names the run on real devices. Flower's own id is new when a run is resumed."""
     roles: Roles = field(default_factory=dict)
-    """Of the model's tensors, as the run began. Without any, all travel, as before format 3."""
+    """Of the model's tensors, as the run began. Without any, all travel."""
+    unwritten: dict[int, State] = field(default_factory=dict, init=False)
+    """What the server remembers of each client and has no file of yet. It is not saved here."""
 
     def save(self, folder: RunFolder) -> None:
         tensors = {f"{of}/{name}": t for of in TENSORS for name, t in getattr(self, of).items()}
-        rest = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in TENSORS}
+        rest = {
+            f.name: getattr(self, f.name) for f in fields(self) if f.init and f.name not in TENSORS
+        }
         rest = {"format": FORMAT} | rest
         rest["checksum"] = checksum(tensors, json.dumps(rest))
         folder.checkpoint.parent.mkdir(exist_ok=True)
         save_tensors(folder.checkpoint, tensors, "checkpoint", rest)
 
     @classmethod
-    def load(cls, folder: RunFolder) -> Self | None:
-        if not folder.checkpoint.exists():
-            return None
-        tensors, rest = load_tensors(folder.checkpoint, "checkpoint")
-        if not _is_whole(folder, tensors, rest):
+    def read(cls, folder: RunFolder, tensors: State, rest: dict[str, Any]) -> Self:
+        """From the tensors and the other fields of the folder's file."""
+        summed = {name: value for name, value in rest.items() if name != "checksum"}
+        if isinstance(rest.get("format"), int):
+            check_format(folder.checkpoint, rest)
+        if rest.get("checksum") != checksum(tensors, json.dumps(summed)):
             raise InputError(
                 f"{folder.checkpoint} is damaged: its checksum is wrong. Copy it again, or start "
                 "anew with another --out."
             )
-        rest = {name: value for name, value in rest.items() if name not in ("format", "checksum")}
-        states: dict[str, Any] = {of: {} for of in TENSORS}
-        for key, tensor in tensors.items():
-            of, _, name = key.partition("/")
-            states[of][name] = tensor
-        return cls(**states | rest)
-
-
-def _is_whole(folder: RunFolder, tensors: State, rest: dict[str, Any]) -> bool:
-    """Before format 3 there was no checksum."""
-    if not isinstance(rest.get("format"), int):
-        return False
-    if check_format(folder.checkpoint, rest)["format"] < 3 and "checksum" not in rest:
-        return True
-    summed = {name: value for name, value in rest.items() if name != "checksum"}
-    return rest.get("checksum") == checksum(tensors, json.dumps(summed))
+        del summed["format"]
+        return cls(model=select("model/", tensors), strategy=select("strategy/", tensors), **summed)

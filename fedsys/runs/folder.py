@@ -61,6 +61,11 @@ class RunFolder:
         return self.path / "checkpoint" / "clients"
 
     @property
+    def by_client(self) -> Path:
+        """What the server remembers of each client."""
+        return self.path / "checkpoint" / "by-client"
+
+    @property
     def finished(self) -> bool:
         return (self.path / "summary.json").exists()
 

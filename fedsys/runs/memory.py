@@ -1,18 +1,22 @@
-"""What a client remembers from round to round."""
+"""What a client remembers from round to round, and what the server remembers of it."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import ClassVar
 from zlib import crc32
 
+import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from fedsys.parts.state import State
+from fedsys.parts.state import State, is_finite
 from fedsys.system.files import sync, write_atomically
-from fedsys.updates.checks import is_finite
+from fedsys.system.hardware import to_device
 
 log = logging.getLogger("fedsys")
+Written = dict[str, list[int]]
+"""For each client, the round and the checksum of its state on the disk."""
 
 
 class Memory:
@@ -40,7 +44,7 @@ class Memory:
                 spoilt[0],
             )
         elif state:
-            self._store(server_round, state)
+            self.store(server_round, state)
 
     def flush(self) -> None:
         """Make what has been kept since the checkpoint outlast a power cut."""
@@ -57,7 +61,7 @@ class Memory:
         """Forget all but the state at the checkpoint."""
         self._forget_all_but(self._last(self.checkpoint))
 
-    def _store(self, server_round: int, state: State) -> None:
+    def store(self, server_round: int, state: State) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         data = save({name: tensor.cpu().contiguous() for name, tensor in state.items()})
         write_atomically(self._file(server_round), data, durably=False)
@@ -82,26 +86,76 @@ class Memory:
 class HeldMemory(Memory):
     """For a client in its server's process: it writes only when a checkpoint is due."""
 
-    held: ClassVar[dict[Path, tuple[int, State]]] = {}
-
-    @classmethod
-    def drop(cls, root: Path) -> None:
-        """Let go of what the clients under `root` have not written."""
-        for folder in [folder for folder in cls.held if folder.parent == root]:
-            del cls.held[folder]
+    _held: tuple[int, State] | None = None
 
     def recall(self, server_round: int) -> State:
-        if self.folder not in self.held:
+        if self._held is None:
             return super().recall(server_round)
-        return {name: tensor.clone() for name, tensor in self.held[self.folder][1].items()}
+        return {name: tensor.clone() for name, tensor in self._held[1].items()}
+
+    def store(self, server_round: int, state: State) -> None:
+        self._held = server_round, state
 
     def flush(self) -> None:
-        if self.folder in self.held:
-            super()._store(*self.held.pop(self.folder))
+        if self._held:
+            super().store(*self._held)
+            self._held = None
         super().flush()
 
-    def _store(self, server_round: int, state: State) -> None:
-        self.held[self.folder] = server_round, state
+
+class Memories:
+    """A memory for each client, in step with the server's checkpoints.
+
+    As it is made, they forget what came after round `checkpoint`.
+    """
+
+    def __init__(self, folder: Path, checkpoint: int, kind: type[Memory] = Memory) -> None:
+        self.folder = folder
+        self.checkpoint = checkpoint
+        self.kind = kind
+        self._used: dict[int, Memory] = {}
+        self._written: Written = {}
+        for own in folder.glob("[0-9]*"):
+            memory = Memory(own, checkpoint)
+            memory.settle()
+            self._written[own.name] = memory.written(checkpoint)
+
+    def use(self, client: int) -> Memory:
+        """Only the memories that have been used cost anything at the next checkpoint."""
+        return self._used.setdefault(client, self.kind(self.folder / str(client), self.checkpoint))
+
+    @contextmanager
+    def checkpointing(self, number: int) -> Iterator[Written]:
+        """Inside, the states of both checkpoints are on the disk. After it, only the new."""
+        for client, memory in self._used.items():
+            memory.flush()
+            self._written[str(client)] = memory.written(number)
+        yield {client: state for client, state in sorted(self._written.items()) if state}
+        self.checkpoint = number
+        while self._used:
+            _, memory = self._used.popitem()
+            memory.checkpoint = number
+            memory.settle()
+
+
+class ServerMemories(dict[int, State]):
+    """What the server remembers of each client. It holds only those of the latest rounds."""
+
+    def __init__(self, files: Memories, device: torch.device) -> None:
+        self.files = files
+        self.device = device
+
+    def __missing__(self, client: int) -> State:
+        state = self.files.use(client).recall(self.files.checkpoint + 1)
+        return self.setdefault(client, to_device(state, self.device))
+
+    def checkpointing(self, number: int) -> AbstractContextManager[Written]:
+        while self:
+            client, state = self.popitem()
+            memory = self.files.use(client)
+            if state or memory.written(number):
+                memory.store(number, state)
+        return self.files.checkpointing(number)
 
 
 def _has_diverged(name: str, tensor: Tensor) -> bool:

@@ -10,8 +10,7 @@ from typing import Any, Self
 
 from PIL.Image import Image
 
-from fedsys.evaluation.clients import client_accuracies
-from fedsys.evaluation.metrics import describe, lone_answer
+from fedsys.evaluation.metrics import client_accuracies, describe, lone_answer
 from fedsys.runs.board import Board
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder

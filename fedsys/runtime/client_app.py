@@ -2,19 +2,19 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedsys.errors import InputError
-from fedsys.evaluation.logits import logits_of, outputs_of, without_channel
-from fedsys.models.semantic import SemanticNet
+from fedsys.evaluation.view import View
+from fedsys.flower.messages import ARRAYS
+from fedsys.flower.records import from_record
 from fedsys.runtime import messages
 from fedsys.runtime.joining import joining_mod
 from fedsys.runtime.nodes import frozen
 from fedsys.runtime.nodes.approval import check_model
-from fedsys.runtime.nodes.device_scores import NOISELESS, TEST, VALIDATION, tally
+from fedsys.runtime.nodes.device_scores import tally_held_out
 from fedsys.runtime.nodes.node import Node, forget_old_runs, workspace_of
 from fedsys.runtime.nodes.switching import SWITCH, live_message, shelf_of, switch
 from fedsys.runtime.signatures import VERIFIED
@@ -73,17 +73,10 @@ def evaluate(message: Message, context: Context, simulated: bool) -> Message:
         return frozen.lacking(to=message)
     experiment = workspace.experiment
     model = workspace.network()
-    workspace.sharing.load(model, messages.download_in(message))
-    metrics: dict[str, Any] = {}
+    workspace.sharing.load(model, from_record(message.content.array_records[ARRAYS]))
     with thread_pool(1, experiment.train.threads) as pool:
-        if test := workspace.dataset.test.subsampled(experiment.eval.max_samples):
-            metrics |= tally(logits_of(model, test, pool), test, TEST)
-        if validation := workspace.dataset.validation.subsampled(experiment.eval.max_samples):
-            metrics |= tally(logits_of(model, validation, pool), validation, VALIDATION)
-            if isinstance(model, SemanticNet) and len(workspace.dataset.classes) == 2:
-                logits = outputs_of(model, without_channel(model), validation, pool)
-                metrics |= tally(logits, validation, NOISELESS)
-    return messages.metrics_message(metrics, to=message)
+        view = View(model, workspace.dataset, experiment.eval, experiment.objective, pool)
+        return messages.metrics_message(tally_held_out(view), to=message)
 
 
 def keep_model(message: Message, context: Context) -> Message:

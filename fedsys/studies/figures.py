@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fedsys.evaluation.clients import client_accuracies
-from fedsys.evaluation.metrics import RATES
+from fedsys.evaluation.metrics import RATES, client_accuracies
 from fedsys.spiking.energy import COSTS
 from fedsys.studies import charts
 from fedsys.studies.attack_grid import attack_grid

@@ -12,7 +12,7 @@ from fedsys.errors import InputError, RunError
 from fedsys.experiment.capacity import check_gpu_share
 from fedsys.experiment.config import Overrides, find_config, read_overrides
 from fedsys.experiment.loading import as_recorded, fitted, has_older_reader, load_data
-from fedsys.experiment.resume import continued
+from fedsys.experiment.resume import plan_resume
 from fedsys.experiment.start import check
 from fedsys.runs.folder import FORMAT, RunFolder, locked, read_versioned
 from fedsys.runtime.engines.process import engine_process
@@ -119,7 +119,7 @@ def _check(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int
                 loaded = _data_key(run)
                 dataset = load_data(run.experiment)
             experiment = fitted(run.experiment, dataset)
-            rounds = continued(experiment, dataset, own)[1] if own.config.exists() else 0
+            rounds = plan_resume(experiment, dataset, own)[1] if own.config.exists() else 0
             done[run.name] = None if own.finished and rounds == experiment.rounds else rounds
             if done[run.name] is not None:
                 # How many workers a run gets is settled later, and it checks its memory again.

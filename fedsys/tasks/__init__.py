@@ -1,1 +1,1 @@
-"""What is learnt: a loss, and the scores that judge it."""
+"""What is learnt: the shape of the samples, a loss, and the scores that judge the result."""

@@ -1,4 +1,4 @@
-"""The task that a data set poses to a network."""
+"""What a network is built for."""
 
 from typing import NamedTuple
 

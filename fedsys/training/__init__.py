@@ -1,7 +1,6 @@
 """What a client does in a round, and the algorithms that change it."""
 
-from fedsys.training.algorithm import Algorithm, Plain
-from fedsys.training.fedprox import FedProx
+from fedsys.training.algorithm import Algorithm, FedProx, Plain
 from fedsys.training.local_round import LocalRound
 from fedsys.training.scaffold import Scaffold
 

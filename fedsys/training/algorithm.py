@@ -1,37 +1,19 @@
-"""The one interface that changes what a client does."""
+"""Client algorithms: hooks that can have a half on the server."""
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
-from torch import Tensor
+from pydantic import Field
+from torch import Tensor, nn
 
-from fedsys.parts.state import Part, State
+from fedsys.data import Images
+from fedsys.errors import InputError
+from fedsys.parts.state import State
+from fedsys.training.hooks import Hooks
+from fedsys.training.local_round import LocalRound
 from fedsys.training.settings import Training
-from fedsys.updates import Update
-from fedsys.updates.extras import Shapes
-
-if TYPE_CHECKING:
-    from fedsys.training.local_round import LocalRound
-
-
-class Hooks:
-    """The moments of a client's round, in order. None of them records gradients."""
-
-    def begin(self, local: "LocalRound") -> None:
-        """The network holds the global model, and has not been trained yet."""
-
-    def batch(self, local: "LocalRound", images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """The batch to train on, from the one that was drawn and augmented."""
-        return images, labels
-
-    def gradient(self, local: "LocalRound", gradient: Tensor) -> Tensor:
-        """The flat gradient that the optimiser is to follow."""
-        return gradient
-
-    def finish(self, local: "LocalRound") -> None:
-        """Training is over. To change what is sent, assign to `local.update`."""
-
-    def defines(self, hook: str) -> bool:
-        return getattr(type(self), hook) is not getattr(Hooks, hook)
+from fedsys.updates.replies import Update
+from fedsys.updates.uplink import Shapes
 
 
 class Federation(NamedTuple):
@@ -45,14 +27,14 @@ class Federation(NamedTuple):
     """Whether the aggregator is a defence. If so, a plain mean of extras is a way around it."""
 
 
-class Algorithm(Part, Hooks):
+class Algorithm(Hooks):
     """How clients train. Each client has a `self.state`, and the server has another."""
 
-    name: str
-
-    def loss(self, local: "LocalRound", images: Tensor, labels: Tensor) -> Tensor:
-        """What is minimised. Here, and only here, `local.weights` carries gradients."""
-        return local.loss(images, labels)
+    if TYPE_CHECKING:
+        network: ClassVar[nn.Module]
+        """On the server: a spare network that holds the global model, in evaluation mode."""
+        validation: ClassVar[Images]
+        """On the server: the samples of `data.validation`."""
 
     def check(self, training: Training) -> None:
         """Raises InputError if the algorithm makes no sense with these settings."""
@@ -68,8 +50,45 @@ class Algorithm(Part, Hooks):
     def collect(self, federation: Federation, updates: list[Update]) -> None:
         """On the server: the updates that count in this round, with their `extras`."""
 
+    def adjust(self, federation: Federation, aggregate: Tensor) -> Tensor:
+        """On the server, after `collect`: the flat step that the server's optimiser is given."""
+        return aggregate
+
 
 class Plain(Algorithm):
     """Each client minimises the cross-entropy on its own images."""
 
     name: Literal["plain"] = "plain"
+
+
+class FedProx(Algorithm):
+    """Holds each client near the global model x, by adding (μ/2)·‖y - x‖² to its loss.
+
+    It is from Li et al., arXiv 1812.06127.
+    """
+
+    name: Literal["fedprox"] = "fedprox"
+    mu: float = Field(0.01, ge=0, le=1e30)
+    """μ, the strength of the pull towards the global model."""
+
+    def gradient(self, local: LocalRound, gradient: Tensor) -> Tensor:
+        # g + μ·(y - x). It is left out of the loss, so that train_loss compares with other runs'.
+        return gradient.add_(local.update, alpha=self.mu)
+
+
+def name_owners(algorithms: Sequence[Algorithm]) -> dict[str, Algorithm]:
+    """Each under the name that owns its state."""
+    owners = (
+        f"algorithm-{place + 1}" if place else "algorithm" for place in range(len(algorithms))
+    )
+    return dict(zip(owners, algorithms, strict=True))
+
+
+def list_extras(algorithms: Sequence[Algorithm], size: int) -> Shapes:
+    shapes: dict[str, tuple[int, ...]] = {}
+    for algorithm in algorithms:
+        own = algorithm.extras(size)
+        if shared := shapes.keys() & own.keys():
+            raise InputError(f"Two algorithms send an extra named {min(shared)!r}. Rename one.")
+        shapes |= own
+    return shapes

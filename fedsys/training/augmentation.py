@@ -10,7 +10,7 @@ from fedsys.data.webp import CODINGS, coded
 from fedsys.training.settings import Training
 
 
-def augmented(images: Tensor, training: Training, generator: torch.Generator) -> Tensor:
+def augment(images: Tensor, training: Training, generator: torch.Generator) -> Tensor:
     """Each image gets its own draw. All the event frames of one recording move alike."""
     count = len(images)
     device = images.device
@@ -22,7 +22,7 @@ def augmented(images: Tensor, training: Training, generator: torch.Generator) ->
         images = images ** (training.gamma**draws).view(-1, *[1] * (images.dim() - 1))
     if training.rotate or training.zoom or training.shift:
         angle, zoom, *shift = 2 * torch.rand(4, count, generator=generator, device=device) - 1
-        images = warped(
+        images = warp(
             images,
             angle * math.radians(training.rotate),
             1 + zoom * training.zoom,
@@ -34,7 +34,7 @@ def augmented(images: Tensor, training: Training, generator: torch.Generator) ->
     return images
 
 
-def warped(images: Tensor, angles: Tensor, scales: Tensor, shifts: Tensor) -> Tensor:
+def warp(images: Tensor, angles: Tensor, scales: Tensor, shifts: Tensor) -> Tensor:
     """Shifted by (x, y) sides, then turned and scaled. The edge fills what comes into view.
 
     result(p) = image(R(angle)·p/scale - 2·shift), where p runs from -1 to 1 along a side.

@@ -23,7 +23,7 @@ def batch_stream(examples: int, batch_size: int, start: int, *key: int) -> Itera
         skip = 0
 
 
-def rebalanced(
+def rebalance(
     batches: Iterator[np.ndarray], labels: np.ndarray, balance: float, *key: int
 ) -> Iterator[np.ndarray]:
     """Batches of the same sizes, drawn with replacement and with p_i ∝ n_class(i)^-balance."""
@@ -33,7 +33,7 @@ def rebalanced(
         yield rng.choice(len(labels), len(batch), p=odds / odds.sum())
 
 
-def capped(batches: Iterator[np.ndarray], samples: int | None) -> Iterator[np.ndarray]:
+def cap_batches(batches: Iterator[np.ndarray], samples: int | None) -> Iterator[np.ndarray]:
     """The batches, up to `samples` images in all. The cut leaves no lone image at the end."""
     for position, batch in enumerate(batches):
         if samples is not None:

@@ -1,6 +1,6 @@
 """The steps of gradient descent that a client takes in a round."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
@@ -10,95 +10,88 @@ from torch import Tensor
 
 from fedsys.models.isolation import isolated
 from fedsys.parts.layout import widened
-from fedsys.parts.state import State
 from fedsys.system.hardware import autocast
-from fedsys.training.adamw import AdamW
-from fedsys.training.algorithm import Algorithm, Hooks
-from fedsys.training.augmentation import augmented
-from fedsys.training.batches import batch_stream, capped, rebalanced
+from fedsys.training.augmentation import augment
+from fedsys.training.batches import batch_stream, cap_batches, rebalance
 from fedsys.training.graphs import graph_of
+from fedsys.training.hooks import Chain
 from fedsys.training.local_round import LocalRound
-from fedsys.training.losses import usual_loss
-from fedsys.training.optimizers import SGD
+from fedsys.training.optimizers import SGD, AdamW
 
 OPTIMIZERS = {"sgd": SGD, "adamw": AdamW}
 
 
-def descend(
-    local: LocalRound, algorithm: Algorithm, hooks: Sequence[Hooks], state: State
-) -> tuple[int, float]:
-    """Returns the number of images trained on, and their mean loss."""
+def descend(local: LocalRound, hooks: Chain) -> float:
+    """Returns the mean loss."""
     training = local.trainer.training
     learnt = [*local.parameters.values(), *local.more_parameters]
-    optimizer = OPTIMIZERS[training.optimizer](learnt, training, local.lr, state, local.trained)
-    correcting = [hook for hook in hooks if hook.defines("gradient")]
+    kind = OPTIMIZERS[training.optimizer]
+    optimizer = kind(learnt, training, local.lr, local.memory, local.trained)
 
     local.network.train()
-    samples = 0
     total_loss = torch.zeros((), device=local.device)
-    for batch in _batches(local, state):
+    for batch in _draw_batches(local):
         images, labels = local.data[batch].tensors(local.device)
-        images = augmented(images, training, local.generator)
-        for hook in hooks:
-            images, labels = hook.batch(local, images, labels)
-        loss = _backward(local, algorithm, images, labels)
-        if correcting:
-            _correct_gradients(local, correcting)
+        images, labels = hooks.batch(augment(images, training, local.generator), labels)
+        loss = _backpropagate(local, hooks, images, labels)
+        if hooks.defining("gradient"):
+            _correct_gradients(local, hooks)
         optimizer.step()
         local.steps += 1
-        samples += len(batch)
+        local.samples += len(batch)
         total_loss += len(batch) * loss
-    return samples, float(total_loss) / samples
+    return float(total_loss) / local.samples
 
 
-def _batches(local: LocalRound, state: State) -> Iterator[np.ndarray]:
+def _draw_batches(local: LocalRound) -> Iterator[np.ndarray]:
     """The indices of this round's batches."""
     trainer = local.trainer
-    training = local.trainer.training
+    training = trainer.training
+    number = local.context.round
     steps = training.steps(len(local.data))
-    place = (local.orders.round - 1) * steps
+    place = (number - 1) * steps
     if training.batches:
-        place = int(state.get("place", 0))
-        state["place"] = torch.tensor(place + steps)
+        place = int(local.memory.get("place", 0))
+        local.memory["place"] = torch.tensor(place + steps)
     key = (trainer.seed, trainer.number)
     batches: Iterator[np.ndarray]
     batches = islice(batch_stream(len(local.data), training.batch_size, place, *key), steps)
     if training.balance:
-        batches = rebalanced(batches, local.data.labels, training.balance, *key, local.orders.round)
-    budget = local.orders.budget
-    return capped(batches, budget.first_samples if local.trained is None else budget.samples)
+        batches = rebalance(batches, local.data.labels, training.balance, *key, number)
+    return cap_batches(batches, local.max_samples)
 
 
 @torch.enable_grad()
-def _backward(local: LocalRound, algorithm: Algorithm, images: Tensor, labels: Tensor) -> Tensor:
+def _backpropagate(local: LocalRound, hooks: Chain, images: Tensor, labels: Tensor) -> Tensor:
     """Returns the loss, and leaves each weight's gradient."""
-    network = local.network
-    training = local.trainer.training
+    trainer = local.trainer
+    training = trainer.training
 
-    def loss_of(images: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
+    def usual_loss(images: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:
         with autocast(local.device, training.precision):
-            forward = partial(local.trainer.logits, images, generator, {})
-            return usual_loss(network, forward, labels, training)
+            return trainer.loss(partial(trainer.logits, images, generator, {}), labels)
 
-    # A graph cannot follow what changes from one client to the next.
-    usual = type(algorithm).loss is Algorithm.loss and not local.more_parameters
-    graphed = training.cuda_graphs and images.is_cuda and usual
-    graphed &= len(images) == training.batch_size and local.reach == 1
-    with isolated(network, len(images), *local.key, local.steps):
-        if graphed and (graph := graph_of(network, loss_of, images, labels)):
-            return graph(images, labels, local.generator)
+    graphed = training.cuda_graphs and images.is_cuda and len(images) == training.batch_size
+    with isolated(local.network, len(images), *local.key, local.steps):
+        graph = graphed and _is_usual(local, hooks)
+        if graph and (replay := graph_of(local.network, usual_loss, images, labels)):
+            return replay(images, labels, local.generator)
         with autocast(local.device, training.precision):
-            loss = algorithm.loss(local, images, labels)
+            loss = hooks.loss(images, labels)
         loss.backward()
     return loss.detach()
 
 
-def _correct_gradients(local: LocalRound, hooks: Sequence[Hooks]) -> None:
+def _is_usual(local: LocalRound, hooks: Chain) -> bool:
+    """A graph cannot follow what changes from one client to the next."""
+    all_learn = all(weight.requires_grad for weight in local.parameters.values())
+    return all_learn and not (hooks.defining("loss") or local.more_parameters)
+
+
+def _correct_gradients(local: LocalRound, hooks: Chain) -> None:
     """A weight that has no gradient, such as a constant, counts as zero and stays as it is."""
     weights = list(local.parameters.values())
     pieces = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
-    gradient = widened(torch.cat([piece.flatten() for piece in pieces]))
-    for hook in hooks:
-        gradient = hook.gradient(local, gradient)
+    gradient = hooks.gradient(widened(torch.cat([piece.flatten() for piece in pieces])))
     for piece, corrected in zip(pieces, gradient.split(local.layout.sizes), strict=True):
         piece.copy_(corrected.view(piece.shape))

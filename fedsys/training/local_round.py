@@ -1,57 +1,103 @@
-"""One round on one client, as an algorithm sees it."""
+"""One round on one client, as its hooks see it."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
 
-from fedsys.act.fisher import trainable
+from fedsys.data import Images
+from fedsys.errors import Rejected
 from fedsys.models.isolation import isolated
+from fedsys.parts.context import Context, P
 from fedsys.parts.layout import widened
 from fedsys.parts.randomness import numpy_generator, torch_generator
+from fedsys.parts.sharing import Sharing
 from fedsys.parts.state import State, snapshot
-from fedsys.training.losses import usual_loss
-from fedsys.training.orders import Orders
-from fedsys.training.trainer import Trainer
-from fedsys.updates import Rejected
-from fedsys.updates.coding import Coder
-from fedsys.updates.extras import pack_extra, unpack_extras
+from fedsys.runs.memory import Memory
+from fedsys.system.hardware import pick_device
+from fedsys.tasks.classification import Classification
+from fedsys.tasks.objective import Objective
+from fedsys.training.settings import Training
+from fedsys.updates.uplink import Uplink
+
+
+@dataclass
+class Trainer:
+    """A client as training sees it: a network, its samples and its settings."""
+
+    model: nn.Module
+    data: Images
+    training: Training
+    memory: Memory
+    number: int = 0
+    seed: int = 0
+    rounds: int = 1
+    simulated: bool = False
+    sharing: Sharing = field(default_factory=Sharing, kw_only=True)
+    objective: Objective = field(default_factory=Classification, kw_only=True)
+
+    @property
+    def device(self) -> torch.device:
+        return pick_device(self.training.device)
+
+    def logits(self, images: Tensor, generator: torch.Generator, weights: State) -> Tensor:
+        """The model's answer, with `weights` standing in for those of its own that they name."""
+        if weights:
+            return functional_call(self.model, weights, (images, generator))
+        return self.model(images, generator)
+
+    def loss(self, forward: Callable[[], Tensor], labels: Tensor) -> Tensor:
+        """The usual loss of the answer that `forward` gets from the model."""
+        return self.objective.loss(forward(), labels, self.training.label_smoothing)
 
 
 class LocalRound:
     """Flat vectors here have a value for each weight, in the order of the model's state dict."""
 
-    def __init__(self, trainer: Trainer, orders: Orders, coder: Coder, received: State) -> None:
+    def __init__(self, trainer: Trainer, context: Context, uplink: Uplink, received: State) -> None:
         self.trainer = trainer
-        self.orders = orders
-        self.coder = coder
-        self.key = (trainer.seed, orders.round, trainer.number)
+        self.context = context
+        self.uplink = uplink
+        self.key = context.key
+        self.memory = context.tensors
+        """All that this client remembers."""
 
         self.network = trainer.model
         self.data = trainer.data
         self.device = trainer.device
-        self.layout = coder.model
+        self.layout = context.layout
         self.received = snapshot(received, self.device)
         """What the algorithm's `broadcast` has sent to this client."""
-        self.lr = trainer.training.rate(orders.round, trainer.rounds)
+        self.lr = trainer.training.rate(context.round, trainer.rounds)
         self.steps = 0
         """The optimiser's steps so far in this round."""
-
+        self.samples = 0
+        """The samples that those steps have trained on."""
+        self.generator = torch_generator(*self.key, "train", device=self.device)
         own = self.network.state_dict(keep_vars=True)
         self.parameters = {name: own[name] for name in self.layout.weights}
+
+        # Hooks may change these as they begin.
         self.more_parameters: list[Tensor] = []
         """Tensors outside the network that the optimiser trains too."""
         self.stand_ins: Callable[[], State] = dict
         """Gives the weights that replace some of the network's in a forward pass."""
         self.trained: Tensor | None = None
-        """Under ACT, the flat mask of the weights that are not frozen."""
-        self.reach = 1.0
-        """Under ACT, the share of the multiply-adds in layers that are not frozen whole."""
-        self.generator = torch_generator(*self.key, "train", device=self.device)
+        """The flat mask of the weights that may move, if not all."""
+        self.sendable: Callable[[Tensor | None], Tensor | None] = lambda values: self.trained
+        """Gives the mask of what may be sent of an extra, or for None of the update."""
+        self.max_samples: int | None = None
+
+        self.claims: dict[str, float] = {}
+        """What the reply says of the work, beside the samples and the loss."""
         self.extras: State = {}
+        self.cleanup = ExitStack()
+        """Unwinds when training is over, or has failed."""
+        self.earlier_loss: Callable[[Tensor, Tensor], Tensor] | None = None
         self._passes = 0
 
     @cached_property
@@ -89,28 +135,28 @@ class LocalRound:
             return self.trainer.logits(images, self.generator, other)
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:
-        """The usual loss: the cross-entropy, with `train.tet` and `train.firing_penalty`."""
-        return usual_loss(self.network, lambda: self.logits(images), labels, self.trainer.training)
+        """The usual loss; or that of the algorithms before this one, if they define any."""
+        if self.earlier_loss:
+            return self.earlier_loss(images, labels)
+        return self.trainer.loss(partial(self.logits, images), labels)
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The cross-entropy, with `train.label_smoothing`."""
-        smoothing = self.trainer.training.label_smoothing
-        return F.cross_entropy(logits, labels, label_smoothing=smoothing)
+        return Classification().loss(logits, labels, self.trainer.training.label_smoothing)
 
     def send(self, name: str, values: Tensor) -> Tensor:
         """Add an extra to the reply. Returns it as the server will read it, after compression."""
         rng = numpy_generator(*self.key, "extra", name)
-        packed = pack_extra(name, values, self.coder, rng, self.upload_mask(values))
+        packed = self.uplink.pack_extra(name, values, rng, self.upload_mask(values))
         self.extras |= packed
         with suppress(Rejected):  # NaN, which the server will report
-            values = unpack_extras(packed, {name: tuple(values.shape)}, self.coder)[name]
+            values = self.uplink.unpack_extras(packed, {name: tuple(values.shape)})[name]
         return values.to(self.device)
 
     def upload_mask(self, values: Tensor | None = None) -> Tensor | None:
-        """Which of these values, or of the update, ACT lets this client send. None means all."""
-        mask = self.trained
-        share = self.orders.budget.first_upload
-        if mask is None and share < 1:
-            sent = self.update.detach() if values is None else values.flatten()
-            mask = trainable(1, sent, 0, share)
+        mask = self.sendable(values)
         return None if mask is None else mask.to(self.layout.flat.device)
+
+    def lend(self, part: P, owner: str) -> P:
+        """Give a part its context for the rest of the training."""
+        return self.cleanup.enter_context(self.context.lend(part, owner, device=self.device))

@@ -7,12 +7,12 @@ from torch import Tensor
 
 from fedsys.aggregation import median
 from fedsys.errors import InputError
-from fedsys.parts.state import State, under
+from fedsys.parts.state import State, select
 from fedsys.training.algorithm import Algorithm, Federation
 from fedsys.training.local_round import LocalRound
 from fedsys.training.settings import Training
-from fedsys.updates import Update
-from fedsys.updates.extras import Shapes
+from fedsys.updates.replies import Update
+from fedsys.updates.uplink import Shapes
 
 
 class Scaffold(Algorithm):
@@ -55,12 +55,12 @@ class Scaffold(Algorithm):
     def broadcast(self, federation: Federation, client: int) -> State:
         return {
             "control": self.state.setdefault("control", torch.zeros(federation.size)),
-            "counted": self.state.get(f"counted/{client}", torch.tensor(0)),
+            "counted": self.state_of(client).get("counted", torch.tensor(0)),
         }
 
     def collect(self, federation: Federation, updates: list[Update]) -> None:
         for update in updates:
-            self.state[f"counted/{update.client}"] = torch.tensor(self.round)
+            self.state_of(update.client)["counted"] = torch.tensor(self.round)
         if federation.robust:
             self.state["control"] = self._median_control(updates, federation.clients)
         else:  # c += Σ (c_i⁺ - c_i)/N
@@ -72,5 +72,5 @@ class Scaffold(Algorithm):
         for update in updates:
             name = f"control-of/{update.client}"
             self.state[name] = self.state.get(name, 0) + update.extras["change"]
-        known = list(under("control-of/", self.state).values())
+        known = list(select("control-of/", self.state).values())
         return median(torch.stack(known)) * (len(known) / clients)

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-
-class Rejected(ValueError):
-    """A reply that cannot be used. The message says why."""
+from fedsys.errors import Rejected
 
 
 class Writer:

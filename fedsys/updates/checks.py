@@ -6,11 +6,15 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from fedsys.parts.state import State
-from fedsys.updates.bits import Rejected
+from fedsys.errors import Rejected
+from fedsys.parts.logbook import find_fault
+from fedsys.parts.state import State, is_finite
 
 LARGEST = 3.5e38  # just over any float32
 MAX_EXAMPLES = 10**9
+MAX_LOGGED = 100
+LOGGED = "log/"
+"""What the names of the metrics begin with that a client's parts have logged."""
 
 
 def checked_arrays(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> State:
@@ -35,11 +39,6 @@ def checked_arrays(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor])
     return state
 
 
-def is_finite(tensor: Tensor) -> bool:
-    # NaN spreads to both extremes, so one pass with no temporary array finds it.
-    return not tensor.numel() or all(map(math.isfinite, torch.stack(tensor.aminmax()).tolist()))
-
-
 def check_finite(name: str, tensor: Tensor) -> None:
     if not is_finite(tensor):
         raise Rejected(f"{name} holds NaN or infinity")
@@ -57,12 +56,9 @@ def checked_metrics(
     """The metrics that the server reads, of those that the client reports."""
     ranges = {
         "samples": (0, max_samples),
-        "fisher_samples": (0, max_samples),
-        "trained_share": (0, 1),
-        "reach": (0, 1),
+        "passes": (0, 6 * max_samples),  # three to train on a sample, and as many in hooks
         "train_seconds": (0, LARGEST),
         "train_loss": (-LARGEST, LARGEST),
-        "loss": (-LARGEST, LARGEST),
     }
     reported = {}
     for name, (low, high) in ranges.items():
@@ -72,3 +68,17 @@ def checked_metrics(
         elif value is not None:
             raise Rejected(f"its {name} is {value!r:.40}, not a number from {low:g} to {high:g}")
     return reported
+
+
+def checked_logs(metrics: Mapping[str, object]) -> dict[str, float]:
+    logged = {}
+    for name in (name.removeprefix(LOGGED) for name in metrics if name.startswith(LOGGED)):
+        value = metrics[LOGGED + name]
+        if not isinstance(value, int | float):
+            raise Rejected(f"it logs {value!r:.40}, which is no number")
+        if fault := find_fault(name):
+            raise Rejected(f"of what it logs, {fault}")
+        logged[name] = value
+    if len(logged) > MAX_LOGGED:
+        raise Rejected(f"it logs over {MAX_LOGGED} metrics")
+    return logged

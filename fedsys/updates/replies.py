@@ -47,6 +47,7 @@ class Update:
     """The delta before compression, if attackers were shown it."""
     decoder: State = field(default_factory=dict)
     """What the codec has learnt of this client. The server keeps it if it uses the update."""
+    logged: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsys.round.clock import DeviceProfile, Work
-from strategies.budgets import Budget, by_clusters, cluster_shares, k_medoids, within_deadline
+from fedsys.round.clock import DeviceProfile
+from strategies.budgets import Budget, Work, by_clusters, cluster_shares, k_medoids, within_deadline
 
 
 @given(volumes=st.lists(st.integers(1, 60), min_size=1, max_size=9), clusters=st.integers(1, 5))

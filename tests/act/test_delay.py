@@ -5,8 +5,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from fedsys.errors import InputError
 from fedsys.models import CNN, Semantic, SpikingCNN, Task
 from fedsys.models.layers import layers_of
-from fedsys.round.clock import DelayModel, Work
+from fedsys.round.clock import DelayModel
 from fedsys.spiking.encoders import Rate
+from strategies.budgets import Work
 
 
 def test_the_papers_settings_give_its_link_rates():

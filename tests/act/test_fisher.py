@@ -1,13 +1,13 @@
 import torch
 import torch.nn.functional as F
+from fedsys.act import fisher as freezing
 from torch import nn
 from torch.func import functional_call, grad, vmap
 from torch.testing import assert_close
 
-from fedsys.act import fisher as freezing
 from fedsys.models import SpikingCNN, Task
 from fedsys.spiking.encoders import Direct
-from fedsys.training.ternary import TernaryWeights
+from strategies.fttq import TernaryWeights
 
 IMAGES, LABELS = (
     torch.rand(5, 3, 8, 8, generator=torch.Generator().manual_seed(0)),

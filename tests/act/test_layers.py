@@ -3,13 +3,12 @@ import torch
 from federation import Loop
 from torch import nn
 
-from fedsys.act.fisher import largest
 from fedsys.models import SemanticResNet, SpikingCNN, Task
 from fedsys.models.layers import Freezable, deepened, depth_for, layers_of, reach
-from fedsys.round.clock import Work
 from fedsys.spiking.encoders import Direct
 from strategies import FTTQ, FedAvgSNN, TopK
-from strategies.budgets import Budget, by_pace
+from strategies.act import mask_largest
+from strategies.budgets import Budget, Work, by_pace
 
 BY_LAYER = Budget(share=0.3, fisher_samples=4, by_layer=True)
 
@@ -55,7 +54,7 @@ def test_the_largest_are_those_that_a_stable_sort_puts_first():
     values = torch.randint(6, (200,)).float().index_fill_(0, torch.tensor([7]), torch.nan)
     for count in (0, 1, 50, 200):
         first = values.argsort(descending=True, stable=True)[: max(count, 1)]
-        assert largest(values, count).nonzero().flatten().tolist() == sorted(first.tolist())
+        assert mask_largest(values, count).nonzero().flatten().tolist() == sorted(first.tolist())
 
 
 @pytest.mark.parametrize("spiking", [False, True])

@@ -12,9 +12,9 @@ from torch.testing import assert_close
 from fedsys.aggregation import CAF, LASA, Mean, TrimmedMean
 from fedsys.aggregation.lasa import lasa
 from fedsys.aggregation.rules import caf
+from fedsys.parts.layout import GlobalModel
 from fedsys.parts.state import bound
 from fedsys.system.hardware import CPU
-from fedsys.updates import GlobalModel
 from strategies import FedAvgSNN
 
 

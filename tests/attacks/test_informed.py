@@ -20,8 +20,7 @@ from fedsys.aggregation import (
 )
 from fedsys.errors import RunError
 from fedsys.updates import TensorCodec
-from fedsys.updates.codecs import EF21Codec
-from strategies import EF21, FedAvgSNN, TopK
+from strategies import EF21, EF21Codec, FedAvgSNN, TopK
 
 ATTACKERS = {4, 8}
 HONEST, HOSTILE = [0, 1, 3, 4, 5, 7], [2, 6]

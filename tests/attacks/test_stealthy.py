@@ -10,8 +10,8 @@ from attacks.disguise import totals
 from attacks.stealthy import Collapse, Spin, WindUp
 from fedsys.aggregation import Krum, Median
 from fedsys.aggregation.filtering import CAF
+from fedsys.parts.layout import GlobalModel
 from fedsys.parts.state import bound
-from fedsys.updates import GlobalModel
 from strategies import EF21, FedAvgSNN, TopK
 
 ALL = [WindUp, Collapse, Spin]

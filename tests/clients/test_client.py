@@ -17,7 +17,7 @@ from clients import Client, Memory, SpikingClient, Training
 from fedsys.flower.records import from_record
 from fedsys.models import CNN, SpikingCNN, Task
 from fedsys.spiking.encoders import Rate
-from fedsys.training.batches import batch_stream, batches_per_epoch, rebalanced
+from fedsys.training.batches import batch_stream, batches_per_epoch, rebalance
 from strategies import FedAvgSNN
 
 TASK = Task(3, 8, 3)
@@ -50,7 +50,7 @@ def test_the_stream_can_be_taken_up_anywhere(start):
 def test_balance_evens_out_the_classes(balance, rare):
     labels = np.repeat([5, 2], [9, 81])
     batches = list(islice(batch_stream(90, 16, 0, 7), 600))
-    drawn = list(rebalanced(iter(batches), labels, balance, 7))
+    drawn = list(rebalance(iter(batches), labels, balance, 7))
     assert list(map(len, drawn)) == list(map(len, batches))
     assert (labels[np.concatenate(drawn)] == 5).mean() == pytest.approx(rare, abs=0.02)
 

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 from federation import Federation, Loop
+from fedsys.round.types import Limits
 
 from attacks.settings import MinMax
-from fedsys.round.types import Limits
-from fedsys.runtime.messages import size_of
+from fedsys.flower.messages import count_bytes
 from strategies import STC, FedAvgSNN, TopK
 
 
@@ -17,7 +17,7 @@ def test_bytes_are_the_length_of_what_flower_would_send(tmp_path, strategy):
         metrics = ours.play()
         flowers.play()
         assert metrics["bytes_up"] == sum(flowers.uploads)
-        assert metrics["bytes_down"] == sum(map(size_of, flowers.messages))
+        assert metrics["bytes_down"] == sum(map(count_bytes, flowers.messages))
 
 
 def test_what_only_attackers_see_is_no_traffic(tmp_path):

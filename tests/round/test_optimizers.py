@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from fedsys.flower.records import from_record
 from fedsys.parts.state import bound
 from fedsys.round import FedAdam, FedYogi, Muon
-from fedsys.round.optimizer import ServerSGD
+from fedsys.round.optimizers import ServerSGD
 from fedsys.updates import Layout
 from strategies import FedAvgSNN
 

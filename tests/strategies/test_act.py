@@ -5,7 +5,7 @@ from flwr.app import Array
 from flwr.serverapp.strategy import FedAvg
 from torch.testing import assert_close
 
-from fedsys.updates.coding import TRAINED
+from fedsys.updates.stages import TRAINED
 from strategies import ACT, FTTQ, STC, FedAvgSNN, FedPAQ, TopK
 from strategies.budgets import Budget
 

@@ -12,7 +12,7 @@ from clients import Client, Memory, Training
 from fedsys.aggregation import Krum
 from fedsys.flower.records import from_record
 from fedsys.models import CNN, Task
-from fedsys.updates import GlobalModel
+from fedsys.parts.layout import GlobalModel
 from strategies import Attacked, FedAvgSNN, TopK
 
 NODES, ATTACKERS = list(range(2, 10)), {4, 8}

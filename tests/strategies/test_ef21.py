@@ -2,7 +2,7 @@ import torch
 from federation import Loop
 from torch.testing import assert_close
 
-from fedsys.updates import Reply
+from fedsys.updates.replies import Reply
 from strategies import EF21, TopK
 
 

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from fedsys.aggregation import Mean, Median, Screening
 from fedsys.flower.records import from_record
-from fedsys.round.aggregating import records_in
+from fedsys.round.aggregation import read_records
 from strategies import FedAvgSNN
 
 NODES = [11, 12, 13, 14]
@@ -53,13 +53,13 @@ def test_server_momentum_equals_flowers_fedavgm():
 def test_a_record_stays_with_its_client_whoever_else_takes_part():
     strategy, state = FedAvgSNN(aggregator=Screening()), {"w": torch.zeros(200)}
     for server_round, nodes in enumerate([range(2, 10), range(5, 13), range(7, 15)], 1):
-        before = records_in(strategy.state_dict())
+        before = read_records(strategy.state_dict())
         replies = [
             answer(m, {"w": torch.randn(200) + (-1 if m.metadata.dst_node_id == 8 else 1)})
             for m in ask(strategy, nodes, state, server_round)
         ]
         strategy.aggregate_train(server_round, replies)
-        records = records_in(strategy.state_dict())
+        records = read_records(strategy.state_dict())
         assert all(records[node] == before[node] for node in before if node not in nodes)
     assert records[8] == 3 * Screening().tolerance
 

@@ -6,21 +6,21 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
+from fedsys.round.types import ServerState
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from torch import nn
 
 from clients import Client, Memory, Training
 from fedsys.data import Images
+from fedsys.flower.messages import count_bytes
 from fedsys.flower.records import from_record, to_record
 from fedsys.models import CNN, Task
+from fedsys.parts.context import Context
+from fedsys.parts.layout import GlobalModel
 from fedsys.round.clock import DeviceProfile
 from fedsys.round.loop import play_round
-from fedsys.round.types import ServerState
-from fedsys.runtime.messages import size_of
-from fedsys.training.local import answer as train_from_memory
-from fedsys.updates import GlobalModel
-from fedsys.updates.coding import Coder
-from fedsys.updates.packing import unpack
+from fedsys.round.server import ServerState
+from fedsys.updates.uplink import Uplink
 
 
 def grid_of(nodes):
@@ -79,34 +79,35 @@ class Federation:
         self.start = GlobalModel(self.state)
         self.messages = ask(self.strategy, nodes or self.clients, self.state, self.round)
         self.replies = [self.clients[m.metadata.dst_node_id].train(m) for m in self.messages]
-        self.uploads = [size_of(reply) for reply in self.replies]
+        self.uploads = [count_bytes(reply) for reply in self.replies]
         arrays, metrics = self.strategy.aggregate_train(self.round, tamper(self.replies))
         self.state = from_record(arrays) if arrays else self.state
         return metrics
 
     def update_in(self, reply, codec=None):
-        return unpack(from_record(reply.content["arrays"]), Coder(self.start, codec, {}))[0]
+        uplink = Uplink(Context(self.start), codec)
+        return uplink.unpack(from_record(reply.content["arrays"]))[0]
 
 
 class Loop(Federation):
-    """The same clients under fedsys's own round, with no messages."""
+    """The same clients as the engine of fedsys's own loop, with no messages."""
 
-    def __init__(self, strategy, folder, volumes=(8, 16, 32), server=(), **training):
+    def __init__(self, strategy, folder, volumes=(8, 16, 32), server=(), around=(), **training):
         super().__init__(strategy, folder, volumes, **training)
+        self.volumes = {node: len(client.data) for node, client in self.clients.items()}
         devices = dict.fromkeys(self.clients, DeviceProfile(8e4, 8e5, forward_seconds=1))
-        self.server = replace(strategy.server(len(volumes)), devices=devices, **dict(server))
+        built = strategy.build_server(len(volumes), around)
+        self.server = replace(built, devices=devices, **dict(server))
         self.server_state = ServerState(0, self.state)
 
-    def train(self, round):
-        self.open = round
-        self.replies = {
-            n: train_from_memory(self.clients[n], round.downloads[n], round.orders[n])
-            for n in round.trainees
-        }
+    def gather(self):
+        return self.present
+
+    def train(self, jobs):
+        self.replies = {job.client: self.clients[job.client].answer(job) for job in jobs}
         return self.tamper(dict(self.replies)).items()
 
     def play(self, nodes=None, tamper=lambda replies: replies):
-        self.tamper = tamper
-        sampled = nodes or list(self.clients)
-        self.server_state, metrics = play_round(self.server, self.server_state, self, sampled)
-        return metrics
+        self.tamper, self.present = tamper, nodes or list(self.clients)
+        self.open = play_round(self.server, self.server_state, self)
+        return self.open.report()

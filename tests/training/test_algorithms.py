@@ -12,8 +12,8 @@ from torch.testing import assert_close
 
 from attacks.settings import IPM
 from fedsys.aggregation import Mean, Median
+from fedsys.parts.layout import GlobalModel
 from fedsys.training import FedProx, Scaffold
-from fedsys.updates import GlobalModel
 from fedsys.updates.replies import size_of
 from strategies import ACT, FTTQ, STC, Attacked, FedAvgSNN, FedPAQ, TopK
 

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torchvision.transforms.functional import affine
 
 from clients import Training
-from fedsys.training.augmentation import augmented, warped
+from fedsys.training.augmentation import augment, warp
 
 
 def one(value):
@@ -27,21 +27,21 @@ def centres(images):
 
 @pytest.mark.parametrize(("degrees", "scale"), [(20, 1), (-75, 1.2), (0, 0.8)])
 def test_turning_and_scaling_equal_torchvisions(degrees, scale):
-    ours = warped(blob(5, -2), one(math.radians(degrees)), one(scale), torch.zeros(1, 2))
+    ours = warp(blob(5, -2), one(math.radians(degrees)), one(scale), torch.zeros(1, 2))
     theirs = affine(blob(5, -2), -degrees, [0, 0], scale, [0, 0], interpolation=2)
     assert_close(ours, theirs, atol=0.06, rtol=0)  # theirs is bilinear
 
 
 def test_a_shift_by_whole_pixels_is_exact_and_the_edge_fills_the_gap():
     images = torch.rand(1, 3, 8, 8)
-    shifted = warped(images, one(0), one(1), torch.tensor([[2 / 8, 0]]))
+    shifted = warp(images, one(0), one(1), torch.tensor([[2 / 8, 0]]))
     assert_close(shifted, images[..., [0, 0, 0, 1, 2, 3, 4, 5]])
 
 
 def test_each_image_draws_its_own_change_within_the_limits():
     def draws(**limits):
         images = blob(6, 0).repeat(300, 1, 1, 1)
-        return centres(augmented(images, Training(**limits), torch.Generator().manual_seed(0)))
+        return centres(augment(images, Training(**limits), torch.Generator().manual_seed(0)))
 
     x, y = draws(rotate=30)
     for values, low, high in [
@@ -56,7 +56,7 @@ def test_each_image_draws_its_own_change_within_the_limits():
 
 def test_gamma_darkens_as_often_as_it_brightens():
     grey = torch.full((400, 3, 2, 2), 0.5)
-    changed = augmented(grey, Training(gamma=2), torch.Generator().manual_seed(0))
+    changed = augment(grey, Training(gamma=2), torch.Generator().manual_seed(0))
     assert torch.equal(changed.amin((1, 2, 3)), changed.amax((1, 2, 3)))
     quantiles = changed.quantile(torch.tensor([0, 0.5, 1])).tolist()
     assert quantiles == pytest.approx([0.5**2, 0.5, 0.5**0.5], abs=0.03)
@@ -64,7 +64,7 @@ def test_gamma_darkens_as_often_as_it_brightens():
 
 def test_the_frames_of_a_recording_move_alike():
     frames = torch.rand(4, 1, 2, 8, 8).repeat(1, 3, 1, 1, 1)
-    changed = augmented(frames, Training(rotate=40, shift=0.2), torch.Generator().manual_seed(0))
+    changed = augment(frames, Training(rotate=40, shift=0.2), torch.Generator().manual_seed(0))
     assert torch.equal(changed[:, 0], changed[:, 2])
     assert not torch.allclose(changed, frames, atol=0.1)
 
@@ -72,5 +72,5 @@ def test_the_frames_of_a_recording_move_alike():
 def test_by_default_nothing_is_changed_or_drawn():
     images, generator = torch.rand(2, 3, 8, 8), torch.Generator()
     before = generator.get_state()
-    assert torch.equal(augmented(images.clone(), Training(), generator), images)
+    assert torch.equal(augment(images.clone(), Training(), generator), images)
     assert torch.equal(generator.get_state(), before)

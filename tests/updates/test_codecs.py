@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
 import torch
+from fedsys.updates.coding import Coder
+from fedsys.updates.packing import pack, unpack
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedsys.errors import Rejected
+from fedsys.parts.layout import GlobalModel
 from fedsys.parts.state import bound
 from fedsys.system.hardware import CPU
-from fedsys.updates import GlobalModel, Rejected
 from fedsys.updates.bits import Reader, Writer
-from fedsys.updates.codecs import CODECS, EF21Codec, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
-from fedsys.updates.coding import Coder
-from fedsys.updates.packing import pack, unpack
+from strategies import CODECS, EF21Codec, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
 
 RNG = np.random.default_rng(0)
 

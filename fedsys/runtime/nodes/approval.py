@@ -7,10 +7,9 @@ import json
 from functools import lru_cache
 from pathlib import Path
 
-from flwr.app import Context, Message
+from flwr.app import Context, Message, MessageType
 
 from attacks.base import LocalAttack
-from fedsys.act.settings import ACTSettings
 from fedsys.errors import InputError
 from fedsys.experiment.config import (
     FlatConfig,
@@ -20,12 +19,15 @@ from fedsys.experiment.config import (
     read_config,
     to_layer,
 )
-from fedsys.experiment.registry import SECTIONS
+from fedsys.experiment.registry import list_plugins
 from fedsys.experiment.resolution import assemble, changed
 from fedsys.experiment.schema import Experiment
-from fedsys.parts.plugins import is_own
-from fedsys.runtime.messages import RunInfo, parts_ordered
+from fedsys.flower.messages import read_parts
+from fedsys.runtime.messages import read_run
 from fedsys.runtime.signatures import SETTINGS, VERIFIED
+from fedsys.training.algorithm import Plain, name_owners
+from strategies.act import ACTSettings
+from strategies.attacked import Attacking
 
 SERVER_ONLY = ("aggregator.", "server_optimizer.", "metric.")
 """A node does not read these sections, so it needs no plug-in of theirs."""
@@ -45,10 +47,9 @@ def check_message(message: Message, context: Context) -> None:
         return
     signed = str(context.run_config[SETTINGS])
     own_data = "data-path" in context.node_config
-    experiment = _approved(signed, RunInfo.of(message).experiment, own_data)
-    for part, ordered in parts_ordered(message).items():
-        if not _may_order(part, ordered, experiment):
-            raise _unsigned(f"its {part}", ordered)
+    experiment = _approved(signed, read_run(message).experiment, own_data)
+    if message.metadata.message_type == MessageType.TRAIN:
+        _check_job(experiment, *read_parts(message))
 
 
 def check_model(config: bytes, context: Context) -> None:
@@ -57,9 +58,9 @@ def check_model(config: bytes, context: Context) -> None:
         path = Path("config.yaml")
         delivered = for_nodes(to_layer(parse_yaml(config, path), path))
         own = _signed(str(context.run_config[SETTINGS])).plugins()
-        for key in (f"{title}.{section.field}" for title, section in SECTIONS.items()):
-            if is_own(delivered.get(key)) and delivered[key] not in own:
-                raise _unsigned(key, delivered[key])
+        for name in list_plugins(delivered):
+            if name not in own:
+                raise _unsigned("a part of its model", name)
 
 
 def _signed(settings: str) -> Experiment:
@@ -89,19 +90,28 @@ def _approved(settings: str, config: str, own_data: bool) -> Experiment:
     return experiment
 
 
-def _may_order(part: str, ordered: str | None, experiment: Experiment) -> bool:
+def _check_job(experiment: Experiment, codec: str | None, hooks: list[tuple[str, str]]) -> None:
+    """It has the parts that every client runs, and after them only those that some may get."""
+    strategy = experiment.strategy.build()
+    if codec != (strategy.codec.model_dump_json() if strategy.codec else None):
+        raise _unsigned("its codec", codec)
+    usual = name_owners(experiment.algorithms) | strategy.hooks
+    signed = [(o, hook.model_dump_json()) for o, hook in usual.items() if type(hook) is not Plain]
+    if hooks[: len(signed)] != signed:
+        raise _unsigned("its algorithms", hooks)
+    for owner, hook in hooks[len(signed) :]:
+        if not _may_add(owner, hook, experiment):
+            raise _unsigned(f"its {owner!s:.40}", hook)
+
+
+def _may_add(owner: str, hook: str, experiment: Experiment) -> bool:
     attack = experiment.attack
-    if part == "budget":
-        return ordered is None or isinstance(experiment.act, ACTSettings)
-    if part == "attack":
-        ranks = range(experiment.partition.clients if isinstance(attack, LocalAttack) else 0)
-        variants = (attack.for_attacker(rank).model_dump_json() for rank in ranks)  # type: ignore[union-attr]
-        return ordered is None or ordered in variants
-    if part == "algorithm":
-        algorithm = experiment.algorithm
-        return ordered == (None if algorithm.name == "plain" else algorithm.model_dump_json())
-    codec = experiment.strategy.build(None).codec
-    return ordered == (codec.model_dump_json() if codec else None)
+    if owner == "act" and isinstance(experiment.act, ACTSettings):
+        return json.loads(hook)["name"] == "act"  # with any budget
+    if owner == "attack" and isinstance(attack, LocalAttack):
+        variants = map(attack.for_attacker, range(experiment.partition.clients))
+        return hook in (Attacking(attack=variant).model_dump_json() for variant in variants)
+    return False
 
 
 def _unsigned(what: str, value: object) -> InputError:

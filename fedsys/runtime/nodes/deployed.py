@@ -13,19 +13,19 @@ from fedsys.errors import RunError
 from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
 from fedsys.parts.state import State
-from fedsys.round.types import Round
 from fedsys.runs.attendance import Attendance
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.joining import Known, joined, split
 from fedsys.runtime.messages import evaluate_messages, failure
 from fedsys.runtime.nodes import waiting
-from fedsys.runtime.nodes.device_scores import pooled_scores
+from fedsys.runtime.nodes.device_scores import pool_scores
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.grid import GridFleet
 from fedsys.runtime.nodes.members import Member
 from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, collect_aside, listed, send
-from fedsys.updates import Reply
+from fedsys.training.hooks import Job
+from fedsys.updates.replies import Reply
 
 log = logging.getLogger("fedsys")
 QUORUM = 0.5
@@ -58,6 +58,7 @@ class DeployedFleet(GridFleet):
         self.capacity = experiment.partition.clients
         self.expected = min(start_with or self.capacity, self.capacity)
         self.task = task
+        self.objective = experiment.objective
         self.named = named
         self.false_alarms = experiment.eval.false_alarms
         self.validates = bool(experiment.data.validation)
@@ -102,19 +103,22 @@ class DeployedFleet(GridFleet):
         for node in sorted(present.keys() - self.clients.keys(), key=self.title):
             self.admit(node, present[node])
 
-    def replies(self, round: Round, clients: list[int]) -> Iterator[tuple[int, Reply]]:
+    def deliver_jobs(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
+        if not jobs:
+            return
+        number = jobs[0].round
         attendance = Attendance.load(self.folder.path)
-        attendance.begin(round.number)
+        attendance.begin(number)
         titles = {client: title for title, client in self.numbers.items()}
-        for client, reply in super().replies(round, clients):
+        for client, reply in super().deliver_jobs(jobs):
             attendee = attendance.of(titles[client], client)
-            attendee.asked = round.number
+            attendee.asked = number
             if not reply.problem:
-                attendee.answered = round.number
+                attendee.answered = number
             yield client, reply
         attendance.save(self.folder.path)
 
-    def score(self, model: State, classes: int) -> dict[str, Any]:
+    def score(self, model: State) -> dict[str, Any]:
         """A threshold may follow from validation scores, so those need a quorum too."""
         for _ in range(SCORING_ATTEMPTS):
             messages = evaluate_messages(model, self.punctual(), self.run)
@@ -122,7 +126,7 @@ class DeployedFleet(GridFleet):
             scored = sum(not answer.has_error() for answer in answers.values())
             if scored >= self.needed(len(messages)) or not self.validates:
                 by_client = {self.clients[node]: answer for node, answer in answers.items()}
-                return pooled_scores(by_client, classes, self.false_alarms)
+                return pool_scores(by_client, self.objective, self.task.classes, self.false_alarms)
             self.gather()
         raise RunError(
             f"Only {scored} device(s) sent scores, in the last of {SCORING_ATTEMPTS} attempts. "

@@ -1,104 +1,81 @@
 """Evaluation by the devices, for a server that has no test data: both ends of it."""
 
 import logging
-from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
+import torch
 from flwr.app import Message
-from torch import Tensor
 
-from fedsys.data import Images
-from fedsys.evaluation.clients import client_metrics
-from fedsys.evaluation.metrics import from_confusion
-from fedsys.evaluation.scoring import judge
-from fedsys.runtime.messages import metrics_in
+from fedsys.errors import Rejected
+from fedsys.evaluation.logits import without_channel
+from fedsys.evaluation.metrics import client_metrics
+from fedsys.evaluation.view import View
+from fedsys.flower.messages import read_metrics
+from fedsys.models.semantic import SemanticNet
 from fedsys.tasks import alarms
-from fedsys.updates import Rejected, checks
+from fedsys.tasks.objective import Objective, Tally
 
 log = logging.getLogger("fedsys")
-TEST, VALIDATION, NOISELESS = "", "validation_", "noiseless_"
+TEST, VALIDATION, NOISELESS = "test/", "validation/", "noiseless/"
 """What the names of each tally begin with. The last is of validation images, with no channel."""
 
 
-def tally(logits: Tensor, images: Images, prefix: str) -> dict[str, Any]:
-    """All that leaves a device: a loss, and counts."""
-    scores = judge(logits, images)
-    counts = {"loss": scores["loss"], "confusion": np.ravel(scores["confusion"]).tolist()}
-    if logits.shape[1] == 2:
-        histogram = alarms.histogram(alarms.scores_of(logits), images.labels)
-        counts["histogram"] = histogram.ravel().tolist()
-    return {prefix + name: value for name, value in counts.items()}
+def tally_held_out(view: View) -> dict[str, list[float]]:
+    """All that leaves a device: sums over its held-out images."""
+    passes = {}
+    if test := view.dataset.test.subsampled(view.settings.max_samples):
+        passes[TEST] = view.run(test), test
+    if view.validation:
+        passes[VALIDATION] = view.validation_outputs, view.validation
+        if isinstance(view.network, SemanticNet) and len(view.dataset.classes) == 2:
+            noiseless = view.run(view.validation, without_channel(view.network))
+            passes[NOISELESS] = noiseless, view.validation
+    return {
+        prefix + name: sums.ravel().tolist()
+        for prefix, (outputs, images) in passes.items()
+        for name, sums in view.objective.tally(outputs, torch.tensor(images.labels)).items()
+    }
 
 
-class Tally(NamedTuple):
-    total_loss: float
-    confusion: np.ndarray
-    histogram: np.ndarray
-    """Of the alarm's scores. All zeros unless there are two classes."""
-
-    @classmethod
-    def read(cls, reply: Message, classes: int, prefix: str) -> Self:
-        metrics = metrics_in(reply)
-        confusion = confusion_in(metrics, f"{prefix}confusion", classes)
-        loss = checks.checked_metrics({"loss": metrics.get(f"{prefix}loss", "missing")})["loss"]
-        histogram = np.zeros((2, len(alarms.EDGES) + 1))
-        if classes == 2:
-            counts = np.array(metrics.get(f"{prefix}histogram", []), float)
-            sound = counts.shape == (histogram.size,) and (counts >= 0).all()
-            if not sound or (counts.reshape(2, -1).sum(1) != confusion.sum(1)).any():
-                raise Rejected("its histogram of scores makes no sense")
-            histogram = counts.reshape(2, -1)
-        return cls(loss * int(confusion.sum()), confusion, histogram)
-
-    @property
-    def loss(self) -> float:
-        return self.total_loss / int(self.confusion.sum())
-
-    @property
-    def accuracy(self) -> float:
-        return int(self.confusion.trace()) / int(self.confusion.sum())
-
-
-def confusion_in(metrics: Mapping[str, Any], name: str, classes: int) -> np.ndarray:
-    counts = np.array(metrics.get(name, []), float)
-    if not counts.size:
-        raise Rejected("it has too few images to hold any out")
-    if counts.shape != (classes**2,) or not (counts >= 0).all():
-        raise Rejected("its confusion matrix makes no sense")
-    checks.checked_count(float(counts.round().sum()), checks.MAX_EXAMPLES)
-    return counts.round().astype(np.int64).reshape(classes, classes)
-
-
-def pooled_scores(
-    answers: dict[int, Message], classes: int, false_alarms: float = alarms.FALSE_ALARMS
+def pool_scores(
+    answers: dict[int, Message], objective: Objective, outputs: int, false_alarms: float
 ) -> dict[str, Any]:
     """The metrics of all their held-out images together. Empty if no device could score any."""
+
+    def read(answer: Message, prefix: str) -> Tally:
+        sent = read_metrics(answer).items()
+        own = {name.removeprefix(prefix): sums for name, sums in sent if name.startswith(prefix)}
+        return objective.read_tally(own, outputs)
+
     tallies: dict[str, dict[int, Tally]] = {TEST: {}, VALIDATION: {}, NOISELESS: {}}
     for client in sorted(answers):
         try:
-            tallies[TEST][client] = Tally.read(answers[client], classes, TEST)
+            tallies[TEST][client] = read(answers[client], TEST)
         except Rejected as reason:
             log.warning("No score from client %d: %s", client, reason)
         for prefix in (VALIDATION, NOISELESS):
             with suppress(Rejected):  # as a rule, it has none
-                tallies[prefix][client] = Tally.read(answers[client], classes, prefix)
-    test, validation, noiseless = (_summed(list(own.values())) for own in tallies.values())
+                tallies[prefix][client] = read(answers[client], prefix)
+    test, validation, noiseless = (_add(list(own.values())) for own in tallies.values())
     if not test:
         return {}
-    metrics = {"loss": test.loss, "scored_by": len(tallies[TEST])} | from_confusion(test.confusion)
-    metrics |= alarms.from_counts(test.histogram)
-    metrics |= client_metrics({client: own.accuracy for client, own in tallies[TEST].items()})
+    metrics = objective.scores(test) | {"scored_by": len(tallies[TEST])}
+    headline = objective.headline
+    metrics |= client_metrics({c: objective.scores(t)[headline] for c, t in tallies[TEST].items()})
     if validation:
-        metrics |= {"validation_accuracy": validation.accuracy, "validation_loss": validation.loss}
-        threshold = alarms.chosen_edge(validation.histogram, false_alarms)
-        if threshold is not None:
-            metrics |= alarms.at_edge(test.histogram, threshold)
-    if noiseless:
-        metrics[alarms.NOISELESS_THRESHOLD] = alarms.chosen_edge(noiseless.histogram, false_alarms)
+        scores = objective.scores(validation)
+        metrics |= {f"validation_{name}": scores[name] for name in (headline, "loss")}
+    if "histogram" in validation:
+        threshold = alarms.chosen_edge(validation["histogram"], false_alarms)
+        metrics |= {} if threshold is None else alarms.at_edge(test["histogram"], threshold)
+    if "histogram" in noiseless:
+        threshold = alarms.chosen_edge(noiseless["histogram"], false_alarms)
+        metrics[alarms.NOISELESS_THRESHOLD] = threshold
     return metrics
 
 
-def _summed(tallies: list[Tally]) -> Tally | None:
-    return Tally._make(map(sum, zip(*tallies, strict=True))) if tallies else None
+def _add(tallies: list[Tally]) -> Tally:
+    names = tallies[0] if tallies else ()
+    return {name: np.sum([tally[name] for tally in tallies], 0) for name in names}

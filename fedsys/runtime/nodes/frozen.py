@@ -14,12 +14,12 @@ from flwr.app import ConfigRecord, Message, RecordDict
 
 from fedsys.errors import InputError
 from fedsys.experiment.workspace import Workspace
+from fedsys.flower.messages import CONFIG
 from fedsys.flower.records import from_record, to_record
 from fedsys.parts.layout import Role
+from fedsys.parts.sharing import Sharing
 from fedsys.parts.state import State
 from fedsys.runs.folder import load_tensors, save_tensors
-from fedsys.runtime.messages import CONFIG
-from fedsys.updates.sharing import Sharing
 
 ROLES, CHECKSUM, FROZEN, LACKING = "roles", "frozen-checksum", "frozen", "lacks-frozen"
 ROLE_OF: dict[str, Role] = dict(zip("wsft", get_args(Role), strict=True))

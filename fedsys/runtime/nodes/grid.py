@@ -9,11 +9,12 @@ from flwr.serverapp import Grid
 
 from fedsys.errors import RunError
 from fedsys.experiment.fleet import Fleet
-from fedsys.round.types import Round
-from fedsys.runtime.messages import reply_in, train_messages
+from fedsys.flower.messages import read_reply
+from fedsys.runtime.messages import train_messages
 from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.members import Member
-from fedsys.updates import Reply
+from fedsys.training.hooks import Job
+from fedsys.updates.replies import Reply
 
 SIMULATED_TTL = 365 * 86_400
 """In seconds. A simulated round has no deadline, and Flower's messages would last 12 hours."""
@@ -26,12 +27,12 @@ class GridFleet(Fleet):
         self.clients = clients
         """The client number of each node that can be asked now."""
 
-    def replies(self, round: Round, clients: list[int]) -> Iterator[tuple[int, Reply]]:
-        node_of = {client: node for node, client in self.clients.items()}
-        nodes = {client: node_of[client] for client in clients}
-        answers = ask_with(self.sharing, self._ask, list(train_messages(round, nodes, self.run)))
-        for client in sorted(client for client in clients if node_of[client] in answers):
-            yield client, reply_in(answers.pop(node_of[client]), round.orders[client].uncompressed)
+    def deliver_jobs(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
+        nodes = {client: node for node, client in self.clients.items()}
+        answers = ask_with(self.sharing, self._ask, list(train_messages(jobs, nodes, self.run)))
+        for job in sorted(jobs, key=lambda job: job.client):
+            if answer := answers.pop(nodes[job.client], None):
+                yield job.client, read_reply(answer, job.uncompressed)
 
     def _ask(self, messages: list[Message]) -> dict[int, Message]:
         return {m.metadata.src_node_id: m for m in self.deliver(messages)}

@@ -20,7 +20,7 @@ from fedsys.experiment.workspace import Workspace
 from fedsys.parts.plugins import look_in
 from fedsys.parts.randomness import seed_of
 from fedsys.runs.memory import Memory
-from fedsys.runtime.messages import RunInfo
+from fedsys.runtime.messages import read_run
 from fedsys.runtime.nodes.approval import check_message, for_nodes
 from fedsys.runtime.nodes.switching import state_root
 from fedsys.system.files import expanded
@@ -39,7 +39,7 @@ class Node(NamedTuple):
 
     @classmethod
     def of(cls, message: Message, context: Context, simulated: bool) -> "Node":
-        run = RunInfo.of(message)
+        run = read_run(message)
         own = context.node_config
         path = _own_path(own)
         if simulated:  # only a simulation shares a disk with its server, and is told of paths

@@ -1,1 +1,0 @@
-"""ACT, adaptive clients training: budgets, what to freeze, and the delay model."""

@@ -1,0 +1,90 @@
+"""What an observer sees of the global model, and where it puts what it finds."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from PIL.Image import Image
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from fedsys.data import Dataset, Images
+from fedsys.errors import InputError
+from fedsys.evaluation.logits import outputs_of, without_channel
+from fedsys.parts.context import Context
+from fedsys.parts.settings import Settings, Share
+from fedsys.tasks import alarms
+from fedsys.tasks.objective import Objective
+
+LinkKind = Literal["semantic", "answer", "webp"]
+
+
+class Evaluation(Settings):
+    every: PositiveInt = 1
+    """Rounds between evaluations. The last round is always evaluated."""
+    split: Literal["test", "validation"] = "test"
+    """What `accuracy` and `loss` are measured on. With validation, the test set is not scored."""
+    max_samples: PositiveInt | None = None
+    """Score only this many images, spread evenly over the set."""
+    false_alarms: Share = alarms.FALSE_ALARMS
+    """With an alarm class, the share of false alarms on validation data that sets the threshold."""
+    links: tuple[LinkKind, ...] = ()
+    """The links over which the last model is also scored: `semantic`, `answer` or `webp`."""
+
+    def images(self, dataset: Dataset) -> Images:
+        images = dataset.test if self.split == "test" else dataset.validation
+        if not images:
+            raise InputError(
+                f"The data has no {self.split} images. Add some, or see data.validation."
+            )
+        return images.subsampled(self.max_samples)
+
+    def noiseless_threshold(
+        self, model: nn.Module, dataset: Dataset, pool: Executor
+    ) -> float | None:
+        validation = dataset.validation.subsampled(self.max_samples)
+        scores = alarms.scores_of(outputs_of(model, without_channel(model), validation, pool))
+        return alarms.chosen_threshold(scores, validation.labels, self.false_alarms)
+
+
+@dataclass
+class View:
+    """Observers share the network's outputs, which are computed when the first asks for them."""
+
+    network: nn.Module
+    dataset: Dataset
+    settings: Evaluation
+    objective: Objective
+    pool: Executor
+    context: Context | None = None
+    """The server's, if this is in a run."""
+    is_last: bool = True
+    metrics: dict[str, Any] = field(default_factory=dict)
+    pictures: dict[str, Image] = field(default_factory=dict)
+
+    @cached_property
+    def images(self) -> Images:
+        """Those that are scored."""
+        return self.settings.images(self.dataset)
+
+    @cached_property
+    def outputs(self) -> Tensor:
+        return self.run(self.images)
+
+    @cached_property
+    def validation(self) -> Images:
+        return self.dataset.validation.subsampled(self.settings.max_samples)
+
+    @cached_property
+    def validation_outputs(self) -> Tensor:
+        return self.outputs if self.settings.split == "validation" else self.run(self.validation)
+
+    def run(self, images: Images, forward: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """The outputs of the network, or of a function that calls it."""
+        return outputs_of(self.network, forward or self.network, images, self.pool)
+
+
+Observer = Callable[[View], None]
+"""It adds to the view's metrics and pictures, and can read those of the observers before it."""

@@ -1,0 +1,130 @@
+"""Jobs and replies as Flower's messages, and back."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, cast
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+
+from fedsys.errors import Rejected
+from fedsys.flower.records import from_record, to_record
+from fedsys.parts.settings import parse
+from fedsys.parts.state import State
+from fedsys.training import Algorithm
+from fedsys.training.hooks import Hooks, Job
+from fedsys.updates.codec import Codec
+from fedsys.updates.replies import Reply
+
+ARRAYS, CONFIG, METRICS, UNCOMPRESSED = "arrays", "config", "metrics", "uncompressed"
+ROUND = "server-round"  # as Flower's own strategies have it
+OURS = "fedsys-"
+Record = TypeVar("Record", ArrayRecord, ConfigRecord, MetricRecord)
+
+
+# From the server to a client.
+
+
+def write_orders(job: Job) -> dict[str, Any]:
+    """All of a job but its download, as entries of a config that meet none of an app's own."""
+    config: dict[str, Any] = {"client": str(job.client)}
+    if job.codec:
+        config |= {"codec": job.codec.model_dump_json(), "codec-key": job.codec_key}
+    if job.hooks:
+        config["owners"] = list(job.hooks)
+        config["hooks"] = [hook.model_dump_json() for hook in job.hooks.values()]
+    if job.uncompressed:
+        config["uncompressed"] = True
+    return {ROUND: job.round} | {OURS + key: value for key, value in config.items()}
+
+
+def read_parts(message: Message) -> tuple[str | None, list[tuple[str, str]]]:
+    """A job's codec, and its hooks after their owners, still as text: reading may import code."""
+    config = _read_config(message)
+    hooks = zip(config.get(f"{OURS}owners", ()), config.get(f"{OURS}hooks", ()), strict=True)
+    return config.get(f"{OURS}codec"), list(hooks)
+
+
+def read_job(message: Message, codecs: Iterable[type[Codec]], hooks: Iterable[type[Hooks]]) -> Job:
+    """Its parts are plug-ins, or of these kinds. An app may have added records of its own."""
+    config = _read_config(message)
+    codec, ordered = read_parts(message)
+    records = message.content.array_records
+    return Job(
+        int(config.get(f"{OURS}client", message.metadata.dst_node_id)),
+        config.get(ROUND, 1),
+        from_record(records[ARRAYS]) if ARRAYS in records else read_arrays(message),
+        {owner: parse(hooks, json.loads(text), Algorithm) for owner, text in ordered},
+        parse(codecs, json.loads(codec), Codec) if codec else None,
+        config.get(f"{OURS}codec-key", 0),
+        f"{OURS}uncompressed" in config,
+    )
+
+
+def asks_for_codec(message: Message) -> bool:
+    return f"{OURS}codec" in _read_config(message)
+
+
+def read_arrays(message: Message) -> State:
+    return from_record(_take_only(message.content.array_records, "arrays"))
+
+
+def replace_arrays(message: Message, arrays: State) -> Message:
+    """Under whatever key the message has them."""
+    (key,) = message.content.array_records
+    message.content = RecordDict({**message.content, key: to_record(arrays)})
+    return message
+
+
+# From a client to the server.
+
+
+def write_reply(reply: Reply, to: Message) -> Message:
+    metrics = MetricRecord(cast(dict[str, Any], dict(reply.metrics)))
+    content = RecordDict({ARRAYS: to_record(reply.arrays), METRICS: metrics})
+    if reply.uncompressed is not None:
+        content[UNCOMPRESSED] = to_record(reply.uncompressed)
+    return Message(content, reply_to=to)
+
+
+def read_reply(message: Message, uncompressed: bool = False) -> Reply:
+    """It raises nothing. If the client was asked for an `uncompressed` copy, that is taken out."""
+    if message.has_error():
+        return Reply({}, {}, 0, problem=f"the client failed with {read_reason(message)}")
+    content = message.content
+    copy = content.pop(UNCOMPRESSED, None) if uncompressed else None
+    metrics: Mapping[str, object] = {}
+    try:
+        metrics = read_metrics(message)
+        shown = from_record(copy) if isinstance(copy, ArrayRecord) else None
+        return Reply(read_arrays(message), metrics, count_bytes(message), shown)
+    except Rejected as reason:
+        return Reply({}, metrics, count_bytes(message), problem=str(reason))
+
+
+def read_metrics(message: Message) -> MetricRecord:
+    """Raises Rejected if the message is an error, or has not just one record of metrics."""
+    if message.has_error():
+        raise Rejected(read_reason(message))
+    return _take_only(message.content.metric_records, "metrics")
+
+
+def read_reason(message: Message) -> str:
+    """The end of an error's text, quoted, as it comes from someone else's machine."""
+    return repr((message.error.reason or "")[-400:])
+
+
+def count_bytes(message: Message) -> int:
+    """The bytes of a message's arrays, as encoded."""
+    records = () if message.has_error() else message.content.array_records.values()
+    return sum(len(array.data) for record in records for array in record.values())
+
+
+def _read_config(message: Message) -> dict[str, Any]:
+    records = message.content.config_records.values()
+    return {key: value for record in records for key, value in record.items()}
+
+
+def _take_only(records: Mapping[str, Record], kind: str) -> Record:
+    if len(records) != 1:
+        raise Rejected(f"it has {len(records)} records of {kind}, not one")
+    return next(iter(records.values()))

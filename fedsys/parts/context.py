@@ -1,0 +1,172 @@
+"""A part, and all that it can reach while it works in a round.
+
+The server has one dict of named tensors and one more for each client, and each client has its own.
+A part's lie in them as OWNER/NAME, so a checkpoint saves them without knowing the part.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from fedsys.errors import RunError
+from fedsys.parts.layout import GlobalModel
+from fedsys.parts.logbook import Logbook, find_fault
+from fedsys.parts.randomness import torch_generator
+from fedsys.parts.settings import Settings
+from fedsys.parts.state import State, select
+
+P = TypeVar("P", bound="Part")
+LENT = {"state", "state_of", "round", "generator", "layout", "client", "log"}
+LENT |= {"clients", "schedule", "defence", "network", "validation"}
+"""The attributes of a context that a part has as its own."""
+
+
+class Samples(Protocol):
+    def __len__(self) -> int: ...
+
+    def tensors(self, device: torch.device) -> tuple[Tensor, Tensor]: ...
+
+
+@dataclass
+class Context:
+    layout: GlobalModel
+    """The model that the round starts from."""
+    tensors: State = field(default_factory=dict)
+    """All that this side remembers, whichever part it belongs to."""
+    round: int = 1
+    key: tuple[int | str, ...] = ()
+    """Seeds the generator."""
+    client: int | None = None
+    """The client for which the part works, if it is one."""
+    logbook: Logbook = field(default_factory=Logbook)
+    device: torch.device | None = None
+    """Where the part's tensors are, if not with the model."""
+    owner: str = ""
+
+    # Only the server has these.
+    by_client: Mapping[int, State] | None = None
+    clients: Sequence[int] = ()
+    """The clients whose updates are being weighed, in the order of the rows."""
+    schedule: float = 1.0
+    """The clients' learning rate in this round, as a share of `train.lr`."""
+    defence: Callable[[Tensor], Any] | None = None
+    load_network: Callable[[State], nn.Module] | None = None
+    held_out: Samples | None = None
+
+    @contextmanager
+    def lend(self, part: P, owner: str, **changes: Any) -> Iterator[P]:
+        """Have the part work in this context, as `owner`. Afterwards its state is kept."""
+        changes.setdefault("key", (*self.key, owner))
+        context = replace(self, owner=owner, **changes)
+        earlier = getattr(part, "_context", None)
+        object.__setattr__(part, "_context", context)
+        try:
+            yield part
+        finally:
+            object.__setattr__(part, "_context", earlier)
+        for loan in context._loans.values():
+            loan.settle(type(part).__name__)
+
+    @property
+    def state(self) -> State:
+        return self._borrow(None, self.tensors)
+
+    def state_of(self, client: int) -> State:
+        if self.by_client is None:
+            raise RunError("state_of(client) is for the server. On a client, use self.state.")
+        return self._borrow(client, self.by_client[client])
+
+    @cached_property
+    def generator(self) -> torch.Generator:
+        return torch_generator(*self.key, device=self.device or self.layout.flat.device)
+
+    def log(self, name: str, value: float | Tensor) -> None:
+        if fault := find_fault(name):
+            raise RunError(f"A part cannot log this, as {fault}. Choose another name.")
+        self.logbook.add(name, value)
+
+    @cached_property
+    def network(self) -> nn.Module:
+        if self.load_network is None:
+            raise RunError("Only the server of a run has self.network. A client has local.network.")
+        return self.load_network(self.layout.state)
+
+    @property
+    def validation(self) -> Samples:
+        if not self.held_out:
+            raise RunError(
+                "self.validation is for a server that has validation data. Set data.validation, "
+                "and with real devices also data.path."
+            )
+        return self.held_out
+
+    @cached_property
+    def _loans(self) -> dict[int | None, "Loan"]:
+        return {}
+
+    def _borrow(self, client: int | None, source: State) -> State:
+        if client not in self._loans:
+            device = self.device or self.layout.flat.device
+            self._loans[client] = Loan(source, f"{self.owner}/", device)
+        return self._loans[client].own
+
+
+class Loan:
+    """A part's own tensors, out of all of them. None is copied unless the part has put it there."""
+
+    def __init__(self, source: State, prefix: str, device: torch.device) -> None:
+        self.source = source
+        self.prefix = prefix
+        self.lent = {name: tensor.to(device) for name, tensor in select(prefix, source).items()}
+        self.own = dict(self.lent)
+
+    def settle(self, borrower: str) -> None:
+        for name in self.lent.keys() - self.own.keys():
+            del self.source[self.prefix + name]
+        for name, tensor in self.own.items():
+            if not isinstance(name, str) or not isinstance(tensor, Tensor):
+                raise RunError(
+                    f"{borrower} left a value of type {type(tensor).__name__} in "
+                    f"self.state[{name!r}], which holds tensors by name. Use torch.tensor(...)."
+                )
+            # A new one may be a view of the network's weights, or of the round's updates.
+            kept = tensor.detach()
+            self.source[self.prefix + name] = (
+                kept if tensor is self.lent.get(name) else kept.clone()
+            )
+
+
+class Part(Settings):
+    """Settings that do a job in a round. While they do, they have their context's attributes."""
+
+    __slots__ = ("_context",)  # not in its dict, so that no copy of the part has it
+
+    if TYPE_CHECKING:
+        state: ClassVar[State]
+        """Its own tensors. What it leaves here, it finds again in its next round."""
+        round: ClassVar[int]
+        """The number of the round, from 1."""
+        generator: ClassVar[torch.Generator]
+        """Seeded for this part and round, and on a client for that client."""
+        layout: ClassVar[GlobalModel]
+        """The model that the round starts from: its layers' shapes, and its weights."""
+        schedule: ClassVar[float]
+        """On the server: the clients' learning rate in this round, as a share of `train.lr`."""
+
+        def state_of(self, client: int) -> State:
+            """On the server: its tensors for one client, which are read only when asked for."""
+
+        def log(self, name: str, value: float | Tensor) -> None:
+            """Add a metric to the round. Its value is the mean of all that are logged."""
+
+    else:
+
+        def __getattr__(self, name: str) -> Any:
+            # Python asks only for what it has not found, so a part's own fields come first.
+            context = getattr(self, "_context", None) if name in LENT else None
+            return getattr(context, name) if context else super().__getattr__(name)

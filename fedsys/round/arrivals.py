@@ -1,0 +1,128 @@
+"""Reads each reply, once, and decides which count and what they have cost. None is trusted."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+
+import torch
+
+from fedsys.errors import Rejected
+from fedsys.parts.context import Context
+from fedsys.parts.state import State, select, snapshot
+from fedsys.round.server import Round
+from fedsys.updates import checks
+from fedsys.updates.replies import Rejection, Reply, Update, size_of
+from fedsys.updates.uplink import Uplink
+
+log = logging.getLogger("fedsys")
+DECODER = "codec/"
+"""What the codec's tensors begin with, among those that the server keeps for a client."""
+
+
+def decode(round: Round, client: int, reply: Reply) -> Update | Rejection:
+    try:
+        return _decode_or_reject(round, client, reply)
+    except Rejected as reason:
+        claims: dict[str, float] = {}
+        with suppress(Rejected):
+            claims = checks.checked_metrics(reply.metrics, round.limits[1])
+        return Rejection(client, str(reason), claims, reply.bytes)
+
+
+def _decode_or_reject(round: Round, client: int, reply: Reply) -> Update:
+    if reply.problem:
+        raise Rejected(reply.problem)
+    max_examples, max_samples = round.limits
+    examples = checks.checked_count(reply.metrics.get(round.server.examples_key), max_examples)
+
+    job = round.jobs[client]
+    decoder: State = {}
+    if job.codec:  # a copy, which is kept only if the update counts
+        decoder = snapshot(select(DECODER, round.state.by_client[client]), round.deltas.device)
+    context = replace(round.context, tensors=decoder, key=(job.codec_key,), client=client)
+    uplink = Uplink(context, job.codec)
+    delta, statistics = uplink.unpack(reply.arrays)
+    extras = uplink.unpack_extras(reply.arrays, round.extras)
+    metrics = checks.checked_metrics(reply.metrics, max_samples)
+    logged = checks.checked_logs(reply.metrics)
+
+    shown = None
+    if reply.uncompressed is not None:
+        shown, _ = Uplink(Context(round.model)).unpack(reply.uncompressed)
+    delta = round.deltas[round.rows[client]].copy_(delta)
+    return Update(
+        client, examples, delta, statistics, metrics, reply.bytes, extras, shown, decoder, logged
+    )
+
+
+def admit(round: Round) -> bool:
+    """Set the round's updates and their metrics. Returns whether there are enough for a step."""
+    arrivals = [round.arrivals[client] for client in sorted(round.arrivals)]
+    late = _run_clock(round, arrivals) if round.server.devices else []
+    arrivals = [arrival for arrival in arrivals if arrival.client not in late]
+    round.updates = [arrival for arrival in arrivals if isinstance(arrival, Update)]
+    for arrival in arrivals:
+        if isinstance(arrival, Rejection):
+            dropped = "round %d: dropped client %d's reply: %s"
+            log.warning(dropped, round.number, arrival.client, arrival.reason)
+    _count_work(round, arrivals)
+
+    usable, needed = len(round.updates), round.server.timing.count_needed(len(round.jobs))
+    if usable < needed:
+        stays = "round %d: the model stays, as it has %d usable replies and needs %d"
+        log.warning(stays, round.number, usable, needed)
+    return usable >= needed
+
+
+def count_passes(arrival: Update | Rejection) -> float:
+    """Its work, in forward passes of a sample. The two kinds of gradient cost one each."""
+    return arrival.metrics.get("passes", 3 * arrival.metrics.get("samples", 0))
+
+
+def measure_seconds(round: Round) -> dict[int, float]:
+    """Each device's seconds by its own clock."""
+    return {
+        client: arrival.metrics["train_seconds"] * round.server.devices[client].slowdown
+        for client, arrival in sorted(round.arrivals.items())
+        if arrival.metrics.get("train_seconds")
+    }
+
+
+def _run_clock(round: Round, arrivals: list[Update | Rejection]) -> list[int]:
+    """Model each delay from the real bytes and the claimed work. Returns who is late."""
+    delays = {
+        arrival.client: round.server.devices[arrival.client].delay(
+            size_of(round.jobs[arrival.client].download), arrival.bytes, count_passes(arrival)
+        )
+        for arrival in arrivals
+        if arrival.bytes  # a client that failed has no delay to model
+    }
+    waited = round.server.timing.wait(delays)
+    late = [client for client, delay in delays.items() if delay > waited]
+    if late:
+        log.warning("round %d: clients %s are over delay.d_max, and sit out", round.number, late)
+    total = float(round.state.tensors.get("total_delay", 0.0)) + waited
+    round.state.tensors["total_delay"] = torch.tensor(total, dtype=torch.float64)
+
+    seconds = measure_seconds(round)
+    round.metrics |= {"late": len(late), "modelled_delay": waited, "modelled_total_delay": total}
+    round.metrics |= {f"modelled_device_delay/{client}": own for client, own in delays.items()}
+    round.metrics["measured_seconds"] = max(seconds.values(), default=0.0)
+    round.metrics |= {f"device/{client}/measured_seconds": own for client, own in seconds.items()}
+    return late
+
+
+def _count_work(round: Round, arrivals: list[Update | Rejection]) -> None:
+    metrics, updates = round.metrics, round.updates
+    metrics["rejected"] = len(arrivals) - len(updates)
+    if missing := sum(not arrival.bytes for arrival in arrivals):  # silence, or an error
+        metrics["missing"] = missing
+    metrics["bytes_up"] = sum(arrival.bytes for arrival in arrivals)
+    metrics["bytes_down"] = sum(size_of(job.download) for job in round.jobs.values())
+    for name in ("samples", "train_seconds"):
+        metrics[name] = sum(update.metrics.get(name, 0) for update in updates)
+    if losses := [u.metrics["train_loss"] for u in updates if "train_loss" in u.metrics]:
+        metrics["train_loss"] = sum(losses) / len(losses)
+    for update in updates:
+        for name, value in update.logged.items():
+            round.logbook.add(name, value)

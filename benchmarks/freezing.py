@@ -12,16 +12,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from fedsys.training.local import train_local
-from fedsys.training.orders import Orders
-from fedsys.training.trainer import Trainer
 from timing import interleave, machine, milliseconds, noise_file, speedup
 
+from clients import Client
 from fedsys.experiment.resolution import changed, resolve
+from fedsys.runs.memory import HeldMemory
 from fedsys.system.hardware import keep_freed_memory
 from fedsys.tasks.base import task_of
-from strategies.act import ACTSettings
-from strategies.budgets import Budget, Work
+from fedsys.training.hooks import Job
+from strategies.act import ACTSettings, Freezing
+from strategies.budgets import Budget
 
 PICTURES, SHARE, REPEATS = 400, 0.3, 3
 PART = {"share": SHARE, "fisher_samples": ACTSettings().fisher_samples}
@@ -32,16 +32,20 @@ BUDGETS = {
 }
 
 
-def device(experiment, dataset, budget):
+def device(experiment, dataset, budget, folder):
     """A job for each later round, and what it last reported. A first round trains everything."""
     start, rounds, reported = experiment.initial_state(dataset), count(2), {}
     network = experiment.network(task_of(dataset))
-    few = Trainer(network, dataset.train.subsampled(32), experiment.train, None)
-    _, state = train_local(few, start, Orders(1, budget=budget), {})
-    trainer = Trainer(network, dataset.train.subsampled(PICTURES), experiment.train, None)
+    hooks = {"act": Freezing(budget=budget)}
+    memory = HeldMemory(folder)
+    few = Client(network, dataset.train.subsampled(32), experiment.train, memory)
+    few.answer(Job(0, 1, start, hooks))
+    first = memory.recall(2)
+    client = Client(network, dataset.train.subsampled(PICTURES), experiment.train, memory)
 
     def job():
-        reply, _ = train_local(trainer, start, Orders(next(rounds), budget=budget), dict(state))
+        memory.store(1, first)
+        reply = client.answer(Job(0, next(rounds), start, hooks))
         reported.update(reply.metrics)
         moved = (m.weight.ne(start[f"{name}.weight"]).any() for name, m in convolutions(network))
         reported["convolutions"] = sum(map(bool, moved))
@@ -53,12 +57,6 @@ def convolutions(network):
     return [(name, m) for name, m in network.named_modules() if isinstance(m, torch.nn.Conv2d)]
 
 
-def passes(reported):
-    return Work(
-        0, 0, *map(reported.get, ("samples", "trained_share", "fisher_samples", "reach"))
-    ).passes
-
-
 def main(folder):
     torch.set_num_threads(1)
     keep_freed_memory()
@@ -68,12 +66,14 @@ def main(folder):
     if not experiment.data.path:
         experiment = changed(experiment, {"data.path": noise_file(folder, experiment, 600)})
     dataset = experiment.data.load(0)
-    devices = {name: device(experiment, dataset, budget) for name, budget in BUDGETS.items()}
+    devices = {
+        name: device(experiment, dataset, budget, folder) for name, budget in BUDGETS.items()
+    }
     seconds = interleave({name: job for name, (job, _) in devices.items()}, REPEATS)
 
     print(f"{machine()}\nA round of {experiment.model.name}:")
     for name, (_, reported) in devices.items():
-        modelled = passes(devices["every layer"][1]) / passes(reported)
+        modelled = devices["every layer"][1]["passes"] / reported["passes"]
         print(
             f"{name:12} {milliseconds(seconds[name])}   measured "
             f"{speedup(seconds['every layer'], seconds[name])}   modelled {modelled:.2f}x   "

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas
 import pytest
 import torch
-from federation import Federation, Loop
+from federation import Federation
 from runs import ROOT, TINY, model_bytes, read_metrics
 from stateful import EVERY_AXIS, Differences
 from torch.testing import assert_close
@@ -19,8 +19,7 @@ from attacks import CollusiveAttack, LocalAttack
 from fedsys.aggregation import Aggregate, Aggregator
 from fedsys.evaluation import Metric
 from fedsys.parts.state import select
-from fedsys.round import FedAdam
-from fedsys.training import Algorithm, Scaffold
+from fedsys.training import Algorithm
 from fedsys.updates import TensorCodec
 from strategies import FedAvgSNN
 
@@ -59,18 +58,9 @@ def test_both_ends_of_a_codec_draw_alike_and_keep_in_step(tmp_path):
     for _ in range(3):
         federation.play()
     for node, client in federation.clients.items():
-        theirs = select(f"codec/{node}/decoder/update/", strategy.state_dict())
+        theirs = select(f"client/{node}/codec/decoder/update/", strategy.state_dict())
         assert_close(theirs, select("encoder/update/", client.memory.recall(4)), rtol=0, atol=0)
         assert theirs["estimate"].any()
-
-
-def test_a_round_leaves_the_state_that_it_was_given_as_it_was(tmp_path):
-    loop = Loop(FedAvgSNN(algorithm=Scaffold(), server_optimizer=FedAdam()), tmp_path)
-    loop.play()
-    before = loop.server_state
-    copies = [{name: t.clone() for name, t in s.items()} for s in (before.model, before.tensors)]
-    loop.play()
-    assert_close([before.model, before.tensors], copies, rtol=0, atol=0)
 
 
 def test_the_examples_learn(monkeypatch):

@@ -23,6 +23,12 @@ class Combination(Settings):
         self.list_members()
         return self
 
+    @classmethod
+    def find_keys(cls, key: str) -> list[str]:
+        """Those that stand for a key that several members have."""
+        field = key.removeprefix("algorithm.")
+        return [f"algorithm.{keys[field]}" for keys in cls.sources.values() if field in keys]
+
     def list_members(self) -> tuple[Algorithm, ...]:
         return tuple(
             kind(**{field: getattr(self, key) for field, key in keys.items()})

@@ -7,6 +7,7 @@ from typing import Literal, get_args, get_origin
 from pydantic import ValidationError
 
 from fedsys.errors import InputError, unknown
+from fedsys.experiment.combination import Combination
 from fedsys.experiment.config import (
     FlatConfig,
     Overrides,
@@ -92,6 +93,8 @@ def _unread(key: str, chosen: Chosen) -> InputError:
     if key in SECTIONS:
         example = f"{key}.{SECTIONS[key].field}"
         return InputError(f"{key} is a section. Set one of its keys, such as {example}.")
+    if issubclass(both := chosen["algorithm"], Combination) and (own := both.find_keys(key)):
+        return InputError(f"Two algorithms have {key}. Set {' or '.join(own)}.")
     built_in = _keys({title: section.kinds for title, section in SECTIONS.items()})
     if key not in built_in:
         return unknown("key", key, built_in | _read_by(chosen))

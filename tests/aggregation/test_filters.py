@@ -12,9 +12,8 @@ from torch.testing import assert_close
 from fedsys.aggregation import CAF, LASA, Mean, TrimmedMean
 from fedsys.aggregation.lasa import lasa
 from fedsys.aggregation.rules import caf
+from fedsys.parts.context import Context
 from fedsys.parts.layout import GlobalModel
-from fedsys.parts.state import bound
-from fedsys.system.hardware import CPU
 from strategies import FedAvgSNN
 
 
@@ -117,7 +116,7 @@ def share_that_passes(memory, push, noise):
         updates = torch.randn(20, 2000)
         centre = updates[5:].mean(0)
         updates[:5] = noise * updates[:5] + (1 - noise) * centre + push
-        with bound(CAF(memory=memory), "rule", state, number, (), CPU, **lent) as rule:
+        with Context(tensors=state, round=number, **lent).lend(CAF(memory=memory), "rule") as rule:
             step = rule(updates, torch.ones(20)).step
         shares.append(float((step - centre) @ push / (push @ push)))
     return np.mean(shares[20:])
@@ -143,6 +142,6 @@ def test_cafs_memory_keeps_most_of_an_honest_federation():
     lent, state = {"clients": range(20), "layout": model}, {}
     for number in range(1, 21):
         updates = torch.cat([torch.randn(20, 2000), torch.zeros(20, 5)], 1)
-        with bound(CAF(memory=0.95), "rule", state, number, (), CPU, **lent) as rule:
+        with Context(tensors=state, round=number, **lent).lend(CAF(memory=0.95), "rule") as rule:
             step = rule(updates, torch.ones(20)).step
     assert 1 / float(step[:2000].var()) > 12

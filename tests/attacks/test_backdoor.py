@@ -1,13 +1,14 @@
 import pytest
 import torch
+from federation import ask
 from runs import TINY_CNN, read_metrics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fedsys
 from attacks import Backdoor
 from fedsys.experiment.resolution import resolve
-from fedsys.round.opening import under_attack
-from fedsys.training.orders import Orders
+from fedsys.flower.messages import read_job
+from strategies import HOOKS, Attacked, FedAvgSNN
 
 
 def test_the_trigger_is_a_chequered_patch_on_a_share_of_the_batch():
@@ -32,8 +33,10 @@ def test_the_trigger_is_a_chequered_patch_on_a_share_of_the_batch():
 )
 def test_the_attackers_pieces_make_up_the_trigger(shape, across, axis):
     attack, blank = Backdoor(pieces=3, across=across), torch.full((1, *shape), 0.5)
-    orders, _ = under_attack(dict.fromkeys(range(9), Orders(1)), attack, {1, 5, 8})
-    pieces = [orders[n].attack.poison_batch(blank, torch.tensor([1]))[0] - 0.5 for n in (1, 5, 8)]
+    messages = ask(Attacked(FedAvgSNN(), attack, {2, 5, 8}), range(2, 10))
+    jobs = [read_job(message, (), HOOKS) for message in messages]
+    ordered = [job.hooks["attack"].attack for job in jobs if job.hooks]
+    pieces = [own.poison_batch(blank, torch.tensor([1]))[0] - 0.5 for own in ordered]
     assert torch.equal(sum(pieces), attack.stamp(blank) - 0.5)
     lines = [piece.movedim(axis, 0).flatten(1).any(1) for piece in pieces]
     assert all(own.any() for own in lines)

@@ -20,7 +20,7 @@ from fedsys.aggregation import (
 )
 from fedsys.errors import RunError
 from fedsys.updates import TensorCodec
-from strategies import EF21, EF21Codec, FedAvgSNN, TopK
+from strategies import EF21, Attacked, EF21Codec, FedAvgSNN, TopK
 
 ATTACKERS = {4, 8}
 HONEST, HOSTILE = [0, 1, 3, 4, 5, 7], [2, 6]
@@ -28,8 +28,8 @@ heard = []
 
 
 def federation(folder, strategy, attack):
-    server = {"attack": attack, "attackers": ATTACKERS}
-    return Loop(strategy, folder, volumes=[8] * 8, server=server)
+    attacked = Attacked(strategy, attack, ATTACKERS) if attack else strategy
+    return Loop(attacked, folder, volumes=[8] * 8)
 
 
 def step_of(loop):

@@ -10,9 +10,10 @@ from attacks.disguise import totals
 from attacks.stealthy import Collapse, Spin, WindUp
 from fedsys.aggregation import Krum, Median
 from fedsys.aggregation.filtering import CAF
+from fedsys.parts.context import Context
 from fedsys.parts.layout import GlobalModel
-from fedsys.parts.state import bound
-from strategies import EF21, FedAvgSNN, TopK
+from fedsys.parts.state import snapshot
+from strategies import EF21, Attacked, FedAvgSNN, TopK
 
 ALL = [WindUp, Collapse, Spin]
 RULE = CAF(before="arc", memory=0.99)
@@ -35,15 +36,15 @@ class Game:
         return 0.2 * torch.randn(shape, generator=self.generator)
 
     def lend(self, part, tensors, **lent):
-        given = self.number, (0, self.number), torch.device("cpu")
-        return bound(part, part.name, tensors, *given, layout=self.model, **lent)
+        context = Context(self.model, tensors, self.number, **lent)
+        return context.lend(part, part.name, key=(0, self.number))
 
     def step(self, forged, tensors):
         with self.lend(RULE, tensors, clients=list(range(20))) as rule:
             return rule(torch.cat([self.benign, forged]), torch.ones(20)).step
 
     def defence(self, forged):
-        return Verdict(self.step(forged, dict(self.tensors)), 0.0, None)
+        return Verdict(self.step(forged, snapshot(self.tensors, torch.device("cpu"))), 0.0, None)
 
     def play(self, rounds=1):
         for _ in range(rounds):
@@ -127,8 +128,7 @@ def test_the_state_is_all_that_an_attack_remembers(attack):
 )
 def test_any_draw_of_clients_gets_valid_replies(tmp_path, attack, strategy):
     torch.manual_seed(0)
-    server = {"attack": attack(), "attackers": {4, 8}}
-    loop = Loop(strategy, tmp_path, volumes=[8] * 7, server=server)
+    loop = Loop(Attacked(strategy, attack(), {4, 8}), tmp_path, volumes=[8] * 7)
     for drawn in ([2, 4], [2, 3, 4], None, [4, 8], [2, 3, 4, 8]):
         assert not loop.play(drawn).get("rejected")
     assert all(array.isfinite().all() for array in loop.server_state.model.values())

@@ -23,7 +23,7 @@ def payload():
     assert "payload" not in sys.modules
 
 
-def replayed(site, kind, change):
+def replayed(site, kind, change, words=""):
     """A device's reply to the first such message of a run, with that changed."""
     deliver, caught = site.deliver, []
 
@@ -33,7 +33,7 @@ def replayed(site, kind, change):
         return deliver(message)
 
     site.deliver = catching
-    site.run("rounds=1 strategy.name=topk")
+    site.run(f"rounds=1 strategy.name=topk {words}")
     message, content = caught[0]
     content = split(content)
     change(content)
@@ -72,13 +72,27 @@ def test_a_setting_that_is_left_out_is_refused(tmp_path):
         replayed(three(tmp_path), "train", change)
 
 
-@pytest.mark.parametrize("part", ["codec", "algorithm", "attack", "budget"])
-def test_an_order_for_another_part_is_refused(tmp_path, payload, part):
+@pytest.mark.parametrize("owner", ["codec", "algorithm", "attack", "act"])
+@pytest.mark.parametrize("words", ["", "act.enabled=true algorithm.name=fedprox attack.name=noise"])
+def test_an_order_for_another_part_is_refused(tmp_path, payload, owner, words):
     def change(content):
-        content["config"][f"fedsys-{part}"] = json.dumps({"name": payload})
+        config, part = content["config"], json.dumps({"name": payload})
+        if owner == "codec":
+            config["fedsys-codec"] = part
+        else:
+            config["fedsys-owners"] = [*config.get("fedsys-owners", []), owner]
+            config["fedsys-hooks"] = [*config.get("fedsys-hooks", []), part]
 
-    with pytest.raises(InputError, match=f"gives its {part} as .*not signed"):
-        replayed(three(tmp_path), "train", change)
+    with pytest.raises(InputError, match=f"gives its {owner} as .*not signed"):
+        replayed(three(tmp_path), "train", change, words and f"{words} attack.fraction=0.4")
+
+
+def test_a_signed_algorithm_cannot_be_left_out(tmp_path):
+    def change(content):
+        del content["config"]["fedsys-owners"], content["config"]["fedsys-hooks"]
+
+    with pytest.raises(InputError, match=r"gives its algorithms as .*not signed"):
+        replayed(three(tmp_path), "train", change, "algorithm.name=fedprox")
 
 
 def test_a_model_that_names_other_code_is_not_kept(tmp_path, payload):
@@ -87,7 +101,7 @@ def test_a_model_that_names_other_code_is_not_kept(tmp_path, payload):
         config.data = config.data.replace(b"name: cnn", b"name: " + payload.encode())
 
     site = three(tmp_path)
-    with pytest.raises(InputError, match=r"gives model\.name as .*not signed"):
+    with pytest.raises(InputError, match=r"gives a part of its model as .*not signed"):
         replayed(site, "query.deliver", change)
     assert not [p for p in tmp_path.rglob("config.yaml") if payload in p.read_text()]
 

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from fedsys.runtime.messages import metrics_message
-from fedsys.runtime.nodes.device_scores import pooled_scores
+from fedsys.runtime.nodes.device_scores import pool_scores
 from fedsys.tasks import alarms
+from fedsys.tasks.classification import Classification
 from strategies import FedAvgSNN
 
 
@@ -74,9 +75,11 @@ def test_the_server_ranks_what_devices_count_and_drops_counts_that_do_not_add_up
     counts = alarms.histogram(scores, labels).ravel()
     asked, _ = ask(FedAvgSNN(), [2, 3])
     answers = {
-        client: metrics_message({"loss": 1, "confusion": confusion, "histogram": own}, to=asked)
+        client: metrics_message(
+            {"test/loss": [1.0], "test/confusion": confusion, "test/histogram": own}, to=asked
+        )
         for client, own in enumerate([counts.tolist(), (2 * counts[::-1]).tolist(), []])
     }
-    metrics = pooled_scores(answers, classes=2)
+    metrics = pool_scores(answers, Classification(), 2, 0.01)
     assert metrics["scored_by"] == 1
     assert metrics["roc_auc"] == pytest.approx(roc_auc_score(labels, scores), abs=0.002)

@@ -4,13 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as theirs
 
-from fedsys.evaluation.metrics import classification, lone_answer
+from fedsys.evaluation.metrics import lone_answer
+from fedsys.tasks.classification import count_confusion, score_confusion
 
 
 @given(classes=st.integers(2, 6), count=st.integers(1, 40), seed=st.integers(0, 999))
 def test_metrics_equal_scikit_learns(classes, count, seed):
     labels, predictions = np.random.default_rng(seed).integers(classes, size=(2, count))
-    ours = classification(labels, predictions, classes)
+    ours = score_confusion(count_confusion(labels, predictions, classes))
     counted = [1] if classes == 2 else np.unique(labels)
     options = {"labels": counted, "average": "macro", "zero_division": 0}
     expected = theirs.precision_recall_fscore_support(labels, predictions, **options)[:3]

@@ -2,11 +2,12 @@ from dataclasses import replace
 
 import pytest
 from federation import Federation, Loop
-from fedsys.round.types import Limits
 
 from attacks.settings import MinMax
+from clients import Training
 from fedsys.flower.messages import count_bytes
-from strategies import STC, FedAvgSNN, TopK
+from fedsys.round.timing import Synchronous
+from strategies import STC, Attacked, FedAvgSNN, TopK
 
 
 @pytest.mark.parametrize("strategy", [FedAvgSNN, TopK, STC])
@@ -22,7 +23,7 @@ def test_bytes_are_the_length_of_what_flower_would_send(tmp_path, strategy):
 
 def test_what_only_attackers_see_is_no_traffic(tmp_path):
     clean = Loop(TopK(), tmp_path / "a").play()
-    attacked = Loop(TopK(), tmp_path / "b", server={"attack": MinMax(), "attackers": {3}})
+    attacked = Loop(Attacked(TopK(), MinMax(), {3}), tmp_path / "b")
     metrics = attacked.play()
     assert attacked.replies[2].uncompressed
     assert metrics["bytes_up"] == pytest.approx(clean["bytes_up"], rel=0.01)
@@ -40,16 +41,17 @@ def test_a_delay_follows_from_the_real_bytes_and_samples(tmp_path):
 
 
 def test_a_device_over_d_max_sits_the_round_out(tmp_path):
-    loop = Loop(FedAvgSNN(), tmp_path, server={"d_max": 60})
+    loop = Loop(FedAvgSNN(), tmp_path, server={"timing": Synchronous(deadline=60)})
     metrics = loop.play()
     assert (metrics["late"], metrics["rejected"], metrics["samples"]) == (1, 0, 8 + 16)
     assert metrics["modelled_delay"] == 60
     assert metrics["bytes_up"] == loop.replies[2].bytes + loop.replies[3].bytes
 
 
-def test_an_absurd_claim_of_work_is_dropped_and_does_not_count_as_delay(tmp_path):
+@pytest.mark.parametrize("claim", ["samples", "passes"])
+def test_an_absurd_claim_of_work_is_dropped_and_does_not_count_as_delay(tmp_path, claim):
     def boast(replies):
-        return replies | {2: replace(replies[2], metrics=replies[2].metrics | {"samples": 1e30})}
+        return replies | {2: replace(replies[2], metrics=replies[2].metrics | {claim: 1e30})}
 
-    metrics = Loop(FedAvgSNN(), tmp_path, server={"limits": Limits(32, 32)}).play(tamper=boast)
+    metrics = Loop(FedAvgSNN(), tmp_path, server={"training": Training()}).play(tamper=boast)
     assert (metrics["rejected"], metrics["modelled_delay"] < 100) == (1, True)

@@ -5,7 +5,8 @@ from flwr.serverapp import strategy as flower
 from torch.testing import assert_close
 
 from fedsys.flower.records import from_record
-from fedsys.parts.state import bound
+from fedsys.parts.context import Context
+from fedsys.parts.layout import GlobalModel
 from fedsys.round import FedAdam, FedYogi, Muon
 from fedsys.round.optimizers import ServerSGD
 from fedsys.updates import Layout
@@ -64,8 +65,7 @@ def test_muon_steps_a_hidden_layer_as_torchs_does_and_the_rest_with_momentum(sha
     theirs = torch.optim.Muon([matrix], momentum=0.7, weight_decay=0)
     deltas = torch.randn(2, layout.size)
     for delta in deltas:
-        lent = {"layout": layout, "schedule": 0.5}
-        with bound(Muon(lr=0.1), "muon", state, 1, (), delta.device, **lent) as muon:
+        with Context(GlobalModel(start), state, schedule=0.5).lend(Muon(lr=0.1), "muon") as muon:
             step = layout.unflatten(muon.step(delta, layout.flatten(start)))
         before, matrix.grad = matrix.clone(), -layout.unflatten(delta)["hidden"].flatten(1)
         theirs.step()
@@ -79,6 +79,6 @@ def test_muon_leaves_a_layer_alone_once_no_client_trains_it():
     start = {name: torch.randn(4, 4) for name in ("first", "hidden", "last")}
     layout, state = Layout(start), {}
     for delta in (torch.randn(48), torch.zeros(48)):
-        with bound(Muon(), "muon", state, 1, (), delta.device, layout=layout, schedule=1) as muon:
+        with Context(GlobalModel(start), state).lend(Muon(), "muon") as muon:
             step = layout.unflatten(muon.step(delta, layout.flatten(start)))
         assert step["hidden"].any() == delta.any()

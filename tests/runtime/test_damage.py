@@ -9,7 +9,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch.testing import assert_close
 
 import fedsys
-from fedsys.runs.checkpoint import Checkpoint
+from fedsys.experiment.resolution import resolve
+from fedsys.experiment.resume import load_checkpoint
 from fedsys.runs.folder import RunFolder
 from fedsys.runs.recorder import Recorder
 
@@ -90,12 +91,12 @@ def test_a_released_run_has_its_losses_named_too(released, capsys):
 
 def test_any_changed_byte_in_the_servers_checkpoint_is_refused_or_harmless(run):
     folder, file = RunFolder(run), run / "checkpoint/server.safetensors"
-    whole, saved = file.read_bytes(), Checkpoint.load(RunFolder(run))
+    whole, saved = file.read_bytes(), load_checkpoint(resolve(run), folder)
     header = 8 + int.from_bytes(whole[:8], "little")
     for place in [*range(0, header, 7), *range(header, len(whole), len(whole) // 50)]:
         file.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
         try:
-            again = Checkpoint.load(folder)
+            again = load_checkpoint(resolve(run), folder)
         except fedsys.InputError as error:
             assert "server.safetensors" in str(error)
         else:

@@ -4,17 +4,19 @@ import random
 import numpy as np
 import pytest
 import torch
-from federation import answer, ask, small_state
+from federation import Federation, answer, ask, small_state
 from flwr.app import Array, Error, Message
 from flwr.serverapp.strategy import FedAvg, FedAvgM
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from fedsys.aggregation import Mean, Median, Screening
-from fedsys.flower.records import from_record
+from fedsys.aggregation import Mean, Screening
+from fedsys.flower.records import from_record, to_record
+from fedsys.round import FedAdam
 from fedsys.round.aggregation import read_records
-from strategies import FedAvgSNN
+from fedsys.training import Scaffold
+from strategies import ACT, EF21, FedAvgSNN
 
 NODES = [11, 12, 13, 14]
 
@@ -123,7 +125,10 @@ BAD_METRICS = [
 ] + [
     ("train_loss", float("nan"), "train_loss"),
     ("samples", [1, 2], "samples"),
-    ("trained_share", 2, "trained_share"),
+    ("passes", -2, "passes"),
+    ("log/accuracy", 1.0, "built-in metric"),
+    ("log/=1+1", 1.0, "not a name"),
+    ("log/many", [1.0], "no number"),
 ]
 
 
@@ -173,29 +178,29 @@ def test_with_only_errors_the_model_stays(caplog):
     assert "out of memory" in caplog.text
 
 
-def test_a_subclass_can_change_the_step_and_add_metrics():
+def test_a_subclasss_own_flower_methods_run_also_under_a_wrapper():
     class Halved(FedAvgSNN):
-        def apply(self, server_round, step, statistics, updates):
-            return self.model.flat + step / 2
+        def aggregate_train(self, server_round, replies):
+            arrays, metrics = super().aggregate_train(server_round, replies)
+            return to_record({"w": from_record(arrays)["w"] / 2}), metrics
 
-        def report(self, updates):
-            metrics = super().report(updates)
-            metrics["largest"] = metrics["samples"] + max(update.examples for update in updates)
-            return metrics
-
-    strategy, start = Halved(), {"w": torch.zeros(3)}
-    replies = [answer(m, {"w": torch.ones(3)}) for m in ask(strategy, NODES, start)]
-    arrays, metrics = strategy.aggregate_train(1, replies)
-    assert from_record(arrays)["w"].tolist() == [0.5] * 3
-    assert (metrics["largest"], metrics["rejected"]) == (10, 0)
+    inner, start = Halved(), {"w": torch.zeros(3)}
+    for strategy in (ACT(inner), inner):
+        messages = ask(strategy, NODES, start)
+        assert ("fedsys-hooks" in messages[0].content["config"]) == (strategy is not inner)
+        arrays, _ = strategy.aggregate_train(1, [answer(m, {"w": torch.ones(3)}) for m in messages])
+        assert from_record(arrays)["w"].tolist() == [0.5] * 3
 
 
-def test_a_rule_that_is_set_while_the_round_is_open_takes_effect_in_it():
-    strategy, start = FedAvgSNN(), {"w": torch.zeros(1)}
-    messages = ask(strategy, NODES, start)
-    replies = [
-        answer(m, {"w": torch.tensor([w])})
-        for m, w in zip(messages, [1.0, 1.0, 1.0, 9.0], strict=True)
-    ]
-    strategy.aggregator = Median()
-    assert from_record(strategy.aggregate_train(1, replies)[0])["w"] == 1
+def test_a_strategy_goes_on_from_its_state_dict(tmp_path):
+    def build():
+        return EF21(algorithm=Scaffold(), server_optimizer=FedAdam())
+
+    whole, halves = (Federation(build(), tmp_path / name) for name in "ab")
+    halves.state = whole.state
+    for _ in range(3):
+        whole.play()
+        halves.play()
+        saved, halves.strategy = halves.strategy.state_dict(), build()
+        halves.strategy.load_state_dict(saved)
+    assert_close(halves.state, whole.state, rtol=0, atol=0)

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import torch
-from fedsys.round.types import ServerState
 from flwr.app import ConfigRecord, Message, MetricRecord, RecordDict
 from torch import nn
 
@@ -92,10 +91,13 @@ class Federation:
 class Loop(Federation):
     """The same clients as the engine of fedsys's own loop, with no messages."""
 
-    def __init__(self, strategy, folder, volumes=(8, 16, 32), server=(), around=(), **training):
+    def __init__(self, strategy, folder, volumes=(8, 16, 32), server=(), **training):
         super().__init__(strategy, folder, volumes, **training)
         self.volumes = {node: len(client.data) for node, client in self.clients.items()}
         devices = dict.fromkeys(self.clients, DeviceProfile(8e4, 8e5, forward_seconds=1))
+        around = []
+        while hasattr(strategy, "strategy"):
+            around, strategy = [strategy, *around], strategy.strategy
         built = strategy.build_server(len(volumes), around)
         self.server = replace(built, devices=devices, **dict(server))
         self.server_state = ServerState(0, self.state)

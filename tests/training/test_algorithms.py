@@ -147,7 +147,7 @@ def test_a_bad_extra_costs_its_reply(tmp_path, caplog, name, array, reason):
     loop = regression(FedAvgSNN(algorithm=Scaffold()), tmp_path)
     assert loop.play(tamper=spoil)["rejected"] == 1
     assert reason in caplog.text
-    assert "algorithm/counted/2" not in loop.server_state.tensors
+    assert [bool(loop.server_state.by_client[client]) for client in (2, 3)] == [False, True]
 
 
 def test_colluders_replies_pass_with_scaffolds_extras_in_flowers_loop(tmp_path):

@@ -8,10 +8,9 @@ from runs import ROOT, TINY
 from torch.testing import assert_close
 
 import fedsys
-from clients import Training
+from clients import Client, SpikingClient, Training
 from fedsys.models import SpikingCNN, Task
 from fedsys.spiking.encoders import Direct
-from fedsys.training.losses import usual_loss
 
 IMAGES, LABELS = torch.rand(5, 1, 8, 8, generator=torch.Generator().manual_seed(0)), torch.arange(5)
 
@@ -26,11 +25,15 @@ def loss_and_gradients(network, loss):
 
 def test_tet_is_the_mean_of_each_steps_cross_entropy():
     network = SpikingCNN(width=0.25, steps=3).build(Task(1, 8, 5), Direct())
-    ours = usual_loss(network, lambda: network(IMAGES), LABELS, Training(tet=True))
+    ours = SpikingClient(network, None, Training(tet=True), None).loss(
+        lambda: network(IMAGES), LABELS
+    )
     steps = network.layers[-1](network.activations(IMAGES)).chunk(3)
     theirs = sum(F.cross_entropy(spikes @ network.readout.weight.T, LABELS) for spikes in steps) / 3
     assert_close(loss_and_gradients(network, ours), loss_and_gradients(network, theirs))
     assert ours > F.cross_entropy(network(IMAGES), LABELS)  # as the loss is convex
+    with pytest.raises(fedsys.InputError, match="need a SpikingClient"):
+        Client(network, None, Training(tet=True), None).answer(None)
 
 
 def test_a_firing_penalty_saves_energy():

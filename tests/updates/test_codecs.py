@@ -1,16 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from fedsys.updates.coding import Coder
-from fedsys.updates.packing import pack, unpack
 from hypothesis import given
 from hypothesis import strategies as st
 
 from fedsys.errors import Rejected
+from fedsys.parts.context import Context
 from fedsys.parts.layout import GlobalModel
-from fedsys.parts.state import bound
-from fedsys.system.hardware import CPU
 from fedsys.updates.bits import Reader, Writer
+from fedsys.updates.uplink import Uplink
 from strategies import CODECS, EF21Codec, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
 
 RNG = np.random.default_rng(0)
@@ -65,7 +63,7 @@ def test_top_k_keeps_its_budget_under_ties_and_zeros(update, total):
 def test_a_diverged_update_does_not_pass_for_a_sound_one(kind):
     model, update = model_of((4, 5), (6, 5), (3, 6)), torch.randn(68)
     update[30] = float("nan")
-    with pytest.raises(Rejected, match="NaN"), bound(kind(), "codec", {}, 1, (), CPU) as codec:
+    with pytest.raises(Rejected, match="NaN"), Context(model).lend(kind(), "codec") as codec:
         codec.decode(codec.encode(update, model, RNG), model)
 
 
@@ -115,9 +113,8 @@ def test_with_error_feedback_nothing_is_lost(error_feedback):
     for update in torch.randn(6, 50):
         local = model.unflatten(model.flat + update)
         meant += update
-        sent += unpack(pack(local, Coder(model, codec, remembered), RNG), Coder(model, codec, {}))[
-            0
-        ]
+        arrays = Uplink(Context(model, remembered), codec).pack(local, RNG)
+        sent += Uplink(Context(model), codec).unpack(arrays)[0]
     assert torch.allclose(sent + remembered.get("residual", 0), meant, atol=1e-5) == error_feedback
 
 

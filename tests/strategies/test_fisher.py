@@ -1,18 +1,22 @@
 import torch
 import torch.nn.functional as F
-from fedsys.act import fisher as freezing
 from torch import nn
 from torch.func import functional_call, grad, vmap
 from torch.testing import assert_close
 
 from fedsys.models import SpikingCNN, Task
 from fedsys.spiking.encoders import Direct
+from strategies.act import fisher
 from strategies.fttq import TernaryWeights
 
 IMAGES, LABELS = (
     torch.rand(5, 3, 8, 8, generator=torch.Generator().manual_seed(0)),
     torch.arange(5) % 3,
 )
+
+
+def loss_of(network):
+    return lambda images, labels: F.cross_entropy(network(images), labels)
 
 
 def test_fisher_equals_torchs_per_sample_gradients():
@@ -25,7 +29,7 @@ def test_fisher_equals_torchs_per_sample_gradients():
 
     each = vmap(grad(loss), (None, 0, 0))(dict(net.named_parameters()), IMAGES, LABELS)
     expected = torch.cat([g.flatten(1) for g in each.values()], 1).square().mean(0)
-    assert_close(freezing.fisher(net, list(net.parameters()), IMAGES, LABELS), expected)
+    assert_close(fisher(loss_of(net), list(net.parameters()), IMAGES, LABELS), expected)
 
 
 def test_a_fused_networks_fisher_equals_a_loop_over_plain_spikingjelly():
@@ -38,15 +42,9 @@ def test_a_fused_networks_fisher_equals_a_loop_over_plain_spikingjelly():
         plain.zero_grad()
         F.cross_entropy(plain(image[None]), label[None]).backward()
         squares.append(torch.cat([weight.grad.flatten() for weight in plain.parameters()]) ** 2)
-    ours = freezing.fisher(fused, list(fused.parameters()), IMAGES, LABELS)
+    ours = fisher(loss_of(fused), list(fused.parameters()), IMAGES, LABELS)
     assert ours[:100].max() > 1e-6
     assert_close(ours, torch.stack(squares).mean(0), rtol=1e-3, atol=1e-8)
-
-
-def test_the_least_important_weights_are_frozen():
-    information, drift = torch.tensor([9.0, 1, 4, 0, 1]), torch.tensor([0.1, -2, 0.6, 9, 1])
-    mask = freezing.trainable(information, torch.ones(5), 1 + drift, share=0.4)
-    assert mask.tolist() == [False, True, True, False, False]
 
 
 def test_ternary_weights_pass_gradients_to_the_latent_ones_and_the_scale():

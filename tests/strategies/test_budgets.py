@@ -45,7 +45,7 @@ def test_a_budget_is_the_most_that_meets_the_deadline(deadline):
     budget = within_deadline(DEVICE, work, deadline, least_share=0.25)
 
     def delay(share, samples):
-        return DEVICE.delay(work(share)._replace(samples=samples))
+        return work(share)._replace(samples=samples).seconds_on(DEVICE)
 
     assert delay(budget.share, budget.samples) <= deadline + 1e-9
     assert delay(1, budget.first_samples) <= deadline + 1e-9

@@ -19,7 +19,9 @@ def test_the_papers_settings_give_its_link_rates():
 def test_a_delay_is_upload_plus_download_plus_compute():
     (device,) = DelayModel().devices(1, operations=10**7)
     work = Work(bytes_down=2e6, bytes_up=1e6, samples=100, share=0.5, fisher_samples=10)
-    assert device.delay(work) == pytest.approx(8 / 24.582 + 16 / 538.08 + 280 * 0.005, rel=1e-4)
+    assert work.seconds_on(device) == pytest.approx(
+        8 / 24.582 + 16 / 538.08 + 280 * 0.005, rel=1e-4
+    )
     assert work._replace(reach=0.1).passes == pytest.approx(150)
 
 

@@ -6,7 +6,7 @@ from torch import nn
 from fedsys.models import SemanticResNet, SpikingCNN, Task
 from fedsys.models.layers import Freezable, deepened, depth_for, layers_of, reach
 from fedsys.spiking.encoders import Direct
-from strategies import FTTQ, FedAvgSNN, TopK
+from strategies import ACT, FTTQ, FedAvgSNN, TopK
 from strategies.act import mask_largest
 from strategies.budgets import Budget, Work, by_pace
 
@@ -60,7 +60,7 @@ def test_the_largest_are_those_that_a_stable_sort_puts_first():
 @pytest.mark.parametrize("spiking", [False, True])
 @pytest.mark.parametrize("strategy", [FedAvgSNN(), TopK(), FTTQ()], ids=type)
 def test_backpropagation_stops_at_the_frozen_layers(tmp_path, strategy, spiking):
-    loop = Loop(strategy, tmp_path, (16, 16), {"budgets": {2: BY_LAYER}}, weight_decay=0.1)
+    loop = Loop(ACT(strategy, budgets={2: BY_LAYER}), tmp_path, (16, 16), weight_decay=0.1)
     if spiking:
         for client in loop.clients.values():
             client.model = SpikingCNN(width=0.125, steps=2, alpha=1).build(Task(3, 8, 3), Direct())
@@ -84,7 +84,7 @@ def test_backpropagation_stops_at_the_frozen_layers(tmp_path, strategy, spiking)
 
 
 def test_a_client_that_fails_leaves_no_layer_frozen(tmp_path):
-    loop = Loop(FedAvgSNN(), tmp_path, (16, 16), {"budgets": {2: BY_LAYER}})
+    loop = Loop(ACT(FedAvgSNN(), budgets={2: BY_LAYER}), tmp_path, (16, 16))
     loop.play()
     network = loop.clients[2].model
     network.register_forward_hook(lambda *_: 1 / 0)

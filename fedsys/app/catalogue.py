@@ -4,25 +4,27 @@ from inspect import getdoc
 
 from fedsys.data.readers.cards import card
 from fedsys.experiment.registry import SECTIONS
+from fedsys.studies.text import format_table
 from fedsys.system.files import bundled
 
 
-def catalogue() -> str:
+def format_catalogue() -> str:
     groups = {
-        "presets": _purposes("configs"),
-        "studies": _purposes("configs/studies"),
+        "presets": _read_purposes("configs"),
+        "studies": _read_purposes("configs/studies"),
         "data.name": {name: card(name).title for name in bundled("datasets")},
     }
     for title, section in SECTIONS.items():
         if section.field != "enabled" and len(section.kinds) > 1:
             kinds = section.by_name.items()
             groups[f"{title}.{section.field}"] = {name: getdoc(kind) or "" for name, kind in kinds}
-    return "\n\n".join(
-        "\n".join([title, *(f"  {name:23}{text.splitlines()[0]}" for name, text in group.items())])
-        for title, group in groups.items()
-    )
+    rows = []
+    for title, group in groups.items():
+        rows += [("", ""), (title, "")]
+        rows += [(f"  {name}", text.splitlines()[0]) for name, text in group.items()]
+    return format_table(rows[1:])
 
 
-def _purposes(folder: str) -> dict[str, str]:
+def _read_purposes(folder: str) -> dict[str, str]:
     """Each file's first line is a comment that says what it is for."""
     return {name: path.read_text("utf-8")[2:] for name, path in bundled(folder).items()}

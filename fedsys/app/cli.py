@@ -265,9 +265,9 @@ def doctor() -> None:
 @cli.command("list")
 def list_() -> None:
     """Show the presets and studies, and the names that a config can choose from."""
-    from fedsys.app.catalogue import catalogue
+    from fedsys.app.catalogue import format_catalogue
 
-    print(catalogue())
+    print(format_catalogue())
 
 
 def _readable(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Path, "Image"]]:

@@ -1,12 +1,15 @@
 """`fedsys fleet`: the commands that look after a provisioned federation."""
 
 import os
+import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
 
+from fedsys.errors import InputError, RunError
 from fedsys.system.files import expanded
 
 fleet = typer.Typer(help="Look after a provisioned federation.", no_args_is_help=True)
@@ -72,11 +75,11 @@ def status(
 ) -> None:
     """Show who is connected, who answered the last round, what is live, and what is amiss."""
     from fedsys.provision.registry import Registry
-    from fedsys.provision.status import fleet_notes, newest_run, status_table
+    from fedsys.provision.status import find_newest_run, fleet_notes, status_table
 
     warn_of_expiry(server)
     states = Registry(server).states()
-    print(status_table(states, expanded(run) if run else newest_run(server)))
+    print(status_table(states, expanded(run) if run else find_newest_run(server)))
     for line in fleet_notes(server, {name for name in states if states[name] != "revoked"}):
         print(line)
 
@@ -92,17 +95,17 @@ def promote(
     wait: Wait = 120,
 ) -> None:
     """Make a model that the devices hold their live one, whatever it scores."""
-    from fedsys.app.switching import order
+    from fedsys.app.switching import send_order
 
-    order(server, devices or [], model, wait)
+    send_order(server, devices or [], model, wait)
 
 
 @fleet.command()
 def rollback(devices: Devices = None, server: Server = Path(), wait: Wait = 120) -> None:
     """Have the devices go back to the model that was live before their present one."""
-    from fedsys.app.switching import order
+    from fedsys.app.switching import send_order
 
-    order(server, devices or [], None, wait)
+    send_order(server, devices or [], None, wait)
 
 
 @fleet.command()
@@ -128,9 +131,9 @@ def serve(
 @fleet.command(context_settings=PASSES_ON, hidden=True)
 def flwr(context: typer.Context, server: Server = Path()) -> None:
     """Run flwr, and sign each run that it starts, as flwr.sh does."""
-    from fedsys.provision.signing import run_signing
+    from fedsys.provision.signing import run_signed
 
-    run_signing(server, context.args)
+    run_signed(server, context.args)
 
 
 @fleet.command()
@@ -142,14 +145,14 @@ def renew(
 ) -> None:
     """Give the server a new certificate, which the devices trust as they are."""
     from fedsys.provision import keys
-    from fedsys.provision.expiry import hand_out
 
     keys.renew(expanded(authority), server)
     end = keys.read_certificate(server / "server.crt").not_valid_after_utc
     print(f"The new certificate lasts until {end:%Y-%m-%d}. Restart the server to use it.")
     for earlier in sorted(server.glob(f"{keys.REPLACED}/ca-*.crt")):
         end = keys.read_certificate(earlier).not_valid_after_utc
-        print(f"The devices trust the authority only until {end:%Y-%m-%d}. {hand_out(earlier)}")
+        remedy = keys.HAND_OUT.format(earlier)
+        print(f"The devices trust the authority only until {end:%Y-%m-%d}. {remedy}")
 
 
 @fleet.command()
@@ -158,13 +161,28 @@ def fetch(
     out: Annotated[Path | None, typer.Option(help="By default runs/NAME.")] = None,
 ) -> None:
     """Copy a run's folder from the server to this machine, over SSH."""
-    from fedsys.provision.fetch import fetch
-
-    print(f"The run is in {fetch(source, out and expanded(out))}")
+    # A stock SuperLink has nothing for `flwr pull`.
+    host, _, path = source.rpartition(":")
+    name = PurePosixPath(path).name
+    if not host or name in ("", ".."):
+        raise InputError(f"{source!r} should be like server.example.org:/opt/fedsys/runs/fire.")
+    out = expanded(out) if out else Path("runs", name)
+    if out.exists():
+        raise InputError(f"{out} exists. Choose another --out.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # The folder appears whole, or not at all.
+    with TemporaryDirectory(prefix=".partial-", dir=out.parent) as scratch:
+        copy = Path(scratch, "run").absolute()
+        if subprocess.run(["scp", "-r", "-p", "--", source, copy]).returncode:
+            raise RunError(f"scp could not copy {source}. Its reason is above.")
+        if not (copy / "config.yaml").exists():
+            raise InputError(f"{source} is no run's folder: it has no config.yaml.")
+        copy.rename(out)
+    print(f"The run is in {out}")
 
 
 def warn_of_expiry(folder: Path) -> None:
-    from fedsys.provision.expiry import expiry_warnings
+    from fedsys.provision.keys import check_expiry
 
-    for warning in expiry_warnings(folder):
+    for warning in check_expiry(folder):
         print(f"Warning: {warning}", file=sys.stderr)

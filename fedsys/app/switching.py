@@ -43,7 +43,7 @@ client = ClientApp()
 client.query(SWITCH)(switch)
 
 
-def order(folder: Path, devices: list[str], model: str | None, wait: float) -> None:
+def send_order(folder: Path, devices: list[str], model: str | None, wait: float) -> None:
     """Make `model` live, or the newest if it is empty. With None, roll back."""
     script = folder.absolute() / "flwr.sh"
     if not script.exists():

@@ -1,6 +1,7 @@
 """Keys and certificates. A key that exists is used as it is, and never replaced."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -20,18 +21,22 @@ from fedsys.system.files import write_atomically
 Key = ec.EllipticCurvePrivateKey
 VALIDITY = timedelta(days=3650)
 AUTHORITY_VALIDITY = 3 * VALIDITY
+NOTICE = timedelta(days=180)
+"""So long before a certificate expires, the warnings begin."""
+RENEW = "Run `fedsys fleet renew` on the server."
+HAND_OUT = "Copy the server's ca.crt to every device, restart them, and delete {}."
 REPLACED = "replaced"
 """The folder, in a machine's, that keeps the files from before a renewal or an upgrade."""
 SIGNING_KEY, SIGNER = "signing.key", "signing.pub"
 
 
-def write_new(path: Path, content: bytes | str, mode: int = 0o644) -> None:
+def write_new(path: Path, content: bytes, mode: int = 0o644) -> None:
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     # The mode is set as the file is made: a key is never readable by others, even for a moment.
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(content.encode() if isinstance(content, str) else content)
+        file.write(content)
 
 
 def _key(path: Path, form: PrivateFormat = PrivateFormat.PKCS8) -> Key:
@@ -95,7 +100,7 @@ def read_certificate(path: Path) -> x509.Certificate:
         raise InputError(f"{path} is missing, or is no certificate. Copy it again.") from None
 
 
-def certificates(authority: Path, server: Path, host: str, first: bool) -> bytes:
+def make_certificates(authority: Path, server: Path, host: str, first: bool) -> bytes:
     """Make the server's key and certificate if it has none, and return the CA's certificate.
 
     Only the `first` time is an authority made, as a second one would lock every device out.
@@ -105,11 +110,11 @@ def certificates(authority: Path, server: Path, host: str, first: bool) -> bytes
     if first and not (server / "ca.crt").exists():
         write_new(authority / "ca.crt", _authority_certificate(_key(authority / "ca.key")))
     trusted = server / "ca.crt" if (server / "ca.crt").exists() else authority / "ca.crt"
-    ca_key = _authority_key(authority, trusted)
+    ca_key = _read_authority_key(authority, trusted)
     write_new(server / "ca.crt", trusted.read_bytes())
     # Loopback too: the server's own processes, and an operator on it, connect that way.
-    names = x509.SubjectAlternativeName(map(_alternative_name, dict.fromkeys([host, "127.0.0.1"])))
-    write_new(server / "server.crt", _server_certificate(server, ca_key, names))
+    names = x509.SubjectAlternativeName(map(_parse_host, dict.fromkeys([host, "127.0.0.1"])))
+    write_new(server / "server.crt", _certify_server(server, ca_key, names))
     return trusted.read_bytes()
 
 
@@ -120,13 +125,13 @@ def renew(authority: Path, server: Path) -> None:
     Devices accept the server with either.
     """
     old = read_certificate(server / "server.crt")
-    ca_key = _authority_key(authority, server / "ca.crt")
+    ca_key = _read_authority_key(authority, server / "ca.crt")
     if not (server / "server.key").exists():
         raise InputError(f"{server} has no server.key. Renew on the server, in its own folder.")
     if read_certificate(server / "ca.crt").not_valid_after_utc < datetime.now(UTC) + VALIDITY:
         _replace(server / "ca.crt", _authority_certificate(ca_key))
     names = old.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    _replace(server / "server.crt", _server_certificate(server, ca_key, names))
+    _replace(server / "server.crt", _certify_server(server, ca_key, names))
 
 
 def _replace(path: Path, certificate: bytes) -> None:
@@ -136,7 +141,7 @@ def _replace(path: Path, certificate: bytes) -> None:
     write_atomically(path, certificate)
 
 
-def _authority_key(authority: Path, trusted: Path) -> Key:
+def _read_authority_key(authority: Path, trusted: Path) -> Key:
     path = authority / "ca.key"
     if not path.exists():
         raise InputError(
@@ -156,23 +161,23 @@ def _authority_key(authority: Path, trusted: Path) -> Key:
 def _authority_certificate(key: Key) -> bytes:
     signs = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
     extensions = x509.BasicConstraints(True, 0), signs
-    return _certificate("fedsys CA", key, key, AUTHORITY_VALIDITY, *extensions)
+    return _certify("fedsys CA", key, key, AUTHORITY_VALIDITY, *extensions)
 
 
-def _server_certificate(server: Path, ca_key: Key, names: x509.SubjectAlternativeName) -> bytes:
+def _certify_server(server: Path, ca_key: Key, names: x509.SubjectAlternativeName) -> bytes:
     serves = x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH])
     extensions = x509.BasicConstraints(False, None), names, serves
-    return _certificate("fedsys server", _key(server / "server.key"), ca_key, VALIDITY, *extensions)
+    return _certify("fedsys server", _key(server / "server.key"), ca_key, VALIDITY, *extensions)
 
 
-def _alternative_name(host: str) -> x509.GeneralName:
+def _parse_host(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ip_address(host))
     except ValueError:
         return x509.DNSName(host)
 
 
-def _certificate(
+def _certify(
     subject: str, key: Key, ca_key: Key, validity: timedelta, *extensions: x509.ExtensionType
 ) -> bytes:
     def name(text: str) -> x509.Name:
@@ -191,3 +196,28 @@ def _certificate(
         critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
         builder = builder.add_extension(extension, critical)
     return builder.sign(ca_key, hashes.SHA384()).public_bytes(Encoding.PEM)
+
+
+def check_expiry(folder: Path) -> Iterator[str]:
+    """The warnings for the folder of a server or of a device. Any other folder has none."""
+    is_server = (folder / "server.crt").exists()
+    if when := _describe_expiry(folder / "server.crt"):
+        yield f"The server's certificate {when}. {RENEW}"
+    if when := _describe_expiry(folder / "ca.crt"):
+        remedy = RENEW if is_server else f"{RENEW} Then copy its ca.crt to this device."
+        yield f"The authority's certificate {when}. {remedy}"
+    for earlier in sorted(folder.glob(f"{REPLACED}/ca-*.crt")):
+        if when := _describe_expiry(earlier):
+            remedy = HAND_OUT.format(earlier)
+            yield f"The devices' copy of the authority's certificate {when}. {remedy}"
+
+
+def _describe_expiry(path: Path) -> str | None:
+    try:
+        end = read_certificate(path).not_valid_after_utc
+    except InputError:  # there is none, or it is someone else's. Flower names one it cannot use
+        return None
+    left = end - datetime.now(UTC)
+    if left > NOTICE:
+        return None
+    return f"{'expires' if left > timedelta() else 'expired'} on {end:%Y-%m-%d}"

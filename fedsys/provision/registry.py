@@ -13,15 +13,9 @@ import httpx
 from flwr.app import Context
 
 from fedsys.errors import InputError, RunError, unknown
-from fedsys.provision.expiry import expiry_warnings
-from fedsys.provision.federation import (
-    REVOKED,
-    check_names,
-    link_of,
-    refuse_unsafe,
-    write_device,
-)
-from fedsys.provision.keys import public_key, read_certificate
+from fedsys.provision.federation import REVOKED, check_names, refuse_unsafe, write_device
+from fedsys.provision.keys import check_expiry, public_key, read_certificate
+from fedsys.provision.link import read_link
 from fedsys.runs.fleet_record import FleetRecord
 from fedsys.runtime.patches.control import Control, Registration
 from fedsys.runtime.signatures import SIGNATURE
@@ -49,10 +43,10 @@ class Registry:
 
     def register(self, wait: float = 0) -> list[str]:
         """Register what the SuperLink lacks, and unregister all others. It says what it did."""
-        with self._reaching():
-            nodes = self._nodes(wait)
+        with self._explain_failures():
+            nodes = self._fetch_nodes(wait)
             changes = self._expel(nodes)
-            allowed, _ = self._keys()
+            allowed, _ = self._read_keys()
             for key, name in allowed.items():
                 if key not in nodes:
                     self.control.register(key)
@@ -63,12 +57,12 @@ class Registry:
 
     def states(self) -> dict[str, str]:
         """Of each device, by name. A name that was revoked and added anew has its new key's."""
-        with self._reaching():
-            nodes = self._nodes()
+        with self._explain_failures():
+            nodes = self._fetch_nodes()
             self._expel(nodes)
-        allowed, revoked = self._keys()
+        allowed, revoked = self._read_keys()
         strangers = nodes.keys() - allowed.keys() - revoked.keys()
-        states = dict.fromkeys(map(_stranger, strangers), "not ours, so removed")
+        states = dict.fromkeys(map(_name_stranger, strangers), "not ours, so removed")
         states |= dict.fromkeys(revoked.values(), "revoked")
         for key, name in allowed.items():
             status = nodes[key].status if key in nodes else UNKNOWN
@@ -77,11 +71,12 @@ class Registry:
 
     def names(self) -> dict[int, str]:
         """The name that each node's key gives it. Any other node is unregistered."""
-        with self._reaching():
-            nodes = self._nodes()
+        with self._explain_failures():
+            nodes = self._fetch_nodes()
             for change in self._expel(nodes):
                 log.warning("Warning: %s", change)
-        return {nodes[key].node: name for key, name in self._keys()[0].items() if key in nodes}
+        allowed, _ = self._read_keys()
+        return {nodes[key].node: name for key, name in allowed.items() if key in nodes}
 
     def add(self, name: str, folder: Path) -> None:
         """Write a new device's folder, and its public key into the server's."""
@@ -91,7 +86,7 @@ class Registry:
             raise InputError(f"There is a device named {name}. To replace it, revoke it first.")
         if folder.exists():
             raise InputError(f"{folder} exists. Move it away, or choose another --out.")
-        link = link_of(self.server)
+        link = read_link(self.server)
         write_device(name, folder, self.server, link, (self.server / "ca.crt").read_bytes())
 
     def revoke(self, name: str) -> None:
@@ -104,21 +99,21 @@ class Registry:
             with FleetRecord.editing(self.server) as record:  # its name may go to another device
                 record.live.pop(name, None)
                 record.warnings.pop(name, None)
-        elif name not in self._keys()[1].values():
+        elif name not in self._read_keys()[1].values():
             raise unknown("device", name, paths)
 
     def _expel(self, nodes: dict[bytes, Registration]) -> list[str]:
         """The keys are read after the `nodes`, so that a device which is just added stays."""
-        allowed, revoked = self._keys()
+        allowed, revoked = self._read_keys()
         changes = []
         for key, (node, status) in nodes.items():
             if key not in allowed and status != "unregistered":
                 self.control.unregister(node)
-                stranger = f"{_stranger(key)} is not ours, and is removed."
+                stranger = f"{_name_stranger(key)} is not ours, and is removed."
                 changes.append(f"{revoked[key]} is revoked." if key in revoked else stranger)
         return changes
 
-    def _keys(self) -> tuple[dict[bytes, str], dict[bytes, str]]:
+    def _read_keys(self) -> tuple[dict[bytes, str], dict[bytes, str]]:
         """The names of the allowed keys, and of the revoked. One that is in both is revoked."""
         if not (self.server / "keys").is_dir():  # or every device would be shut out for good
             raise InputError(f"{self.server.absolute()} has no folder keys/. Bring it back.")
@@ -129,7 +124,7 @@ class Registry:
         listed = {public_key(path): path.stem for path in sorted(self.server.glob("keys/*.pub"))}
         return {key: name for key, name in listed.items() if key not in revoked}, revoked
 
-    def _nodes(self, wait: float = 0) -> dict[bytes, Registration]:
+    def _fetch_nodes(self, wait: float = 0) -> dict[bytes, Registration]:
         deadline = time.monotonic() + wait
         while True:
             try:
@@ -140,7 +135,7 @@ class Registry:
             time.sleep(0.25)
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _explain_failures(self) -> Iterator[None]:
         try:
             yield
         except httpx.HTTPStatusError as error:
@@ -165,11 +160,11 @@ def roster(context: Context) -> Callable[[], dict[int, str]] | None:
         )
     if not context.run_config.get(SIGNATURE):
         raise InputError("The run is not signed, so no device would take it. Use flwr.sh.")
-    for warning in expiry_warnings(server):
+    for warning in check_expiry(server):
         log.warning("Warning: %s", warning)
     return Registry(server).names
 
 
-def _stranger(key: bytes) -> str:
+def _name_stranger(key: bytes) -> str:
     """No device's name has a space."""
     return f"key {sha256(key).hexdigest()[:12]}"

@@ -17,7 +17,7 @@ from fedsys.runtime.signatures import SETTINGS, SIGNATURE, sign
 from fedsys.system.files import expanded
 
 
-def run_signing(server: Path, arguments: Sequence[str]) -> None:
+def run_signed(server: Path, arguments: Sequence[str]) -> None:
     run_flwr(arguments, partial(signed, server), [SETTINGS, SIGNATURE])
 
 

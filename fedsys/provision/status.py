@@ -7,12 +7,13 @@ from pathlib import Path
 from fedsys.errors import InputError
 from fedsys.runs.attendance import FILE, Attendance, Attendee
 from fedsys.runs.fleet_record import FleetRecord
+from fedsys.studies.text import format_table
 from fedsys.system.terminal import printable
 
 HEADER = ("device", "connection", "client", "last round", "final model")
 
 
-def newest_run(server: Path) -> Path | None:
+def find_newest_run(server: Path) -> Path | None:
     records = server.glob(f"runs/*/{FILE}")
     newest = max(records, key=lambda path: path.stat().st_mtime, default=None)
     return newest and newest.parent
@@ -21,15 +22,15 @@ def newest_run(server: Path) -> Path | None:
 def status_table(states: dict[str, str], run: Path | None) -> str:
     """`states` has each device's connection. The other columns are from `run`."""
     if run is None:
-        return _aligned([HEADER[:2], *states.items()])
+        return format_table([HEADER[:2], *states.items()])
     if not (run / FILE).exists():
         raise InputError(f"{run} has no {FILE}. Give a deployed run that has done a round.")
     attendance = Attendance.load(run)
     rows: list[tuple[str, ...]] = [HEADER]
     for name in sorted(states.keys() | attendance.devices.keys()):
-        part = _part(attendance.devices.get(name), attendance.round)
+        part = _describe_attendance(attendance.devices.get(name), attendance.round)
         rows.append((name, states.get(name, "no key of that name"), *part))
-    return f"{printable(str(run))}, after round {attendance.round}:\n{_aligned(rows)}"
+    return f"{printable(str(run))}, after round {attendance.round}:\n{format_table(rows)}"
 
 
 def fleet_notes(server: Path, devices: Collection[str]) -> list[str]:
@@ -46,7 +47,7 @@ def fleet_notes(server: Path, devices: Collection[str]) -> list[str]:
     return list(map(printable, lines))
 
 
-def _part(attendee: Attendee | None, last_round: int) -> tuple[str, str, str]:
+def _describe_attendance(attendee: Attendee | None, last_round: int) -> tuple[str, str, str]:
     if attendee is None:
         return "-", "not in the run", "no"
     answer = "answered"
@@ -54,9 +55,3 @@ def _part(attendee: Attendee | None, last_round: int) -> tuple[str, str, str]:
         answer = "no answer" if attendee.asked == last_round else "not asked"
         answer += f" (last in {attendee.answered})" if attendee.answered else ""
     return str(attendee.client), answer, "yes" if attendee.has_model else "no"
-
-
-def _aligned(rows: list[tuple[str, ...]]) -> str:
-    cells = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,4 +1,7 @@
-"""Brings the folders of a provisioned fleet up to this fedsys, with the keys that they have."""
+"""Brings the folders of a provisioned fleet up to this fedsys, with the keys that they have.
+
+What an older release's folders lack is made up for here, and the other commands refuse them.
+"""
 
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
@@ -6,8 +9,9 @@ from pathlib import Path
 
 from fedsys.errors import InputError
 from fedsys.provision import scripts
-from fedsys.provision.federation import RECORD, control_port_for, link_of, record_of, write_files
-from fedsys.provision.keys import REPLACED, SIGNER, make_signer, write_new
+from fedsys.provision.federation import write_files
+from fedsys.provision.keys import REPLACED, make_signer, write_new
+from fedsys.provision.link import RECORD, choose_control_port, read_link
 
 
 def upgrade(server: Path, control_port: int | None) -> Iterator[str]:
@@ -17,22 +21,21 @@ def upgrade(server: Path, control_port: int | None) -> Iterator[str]:
         server /= "server"
     if not (server / "server.crt").exists():
         raise InputError(f"{server} is no server's folder. Give that as --server.")
-    link = link_of(server)
-    if control_port or link.control_port == link.port:
-        link = link._replace(control_port=control_port_for(link.port, link.transport, control_port))
+    # It may still lie where it was provisioned. The oldest folders have their record only there.
+    homes = [server.parent, server] if (server.parent / RECORD).exists() else [server]
+    link = read_link(server if (server / RECORD).exists() else homes[0])
+    if control_port or link.control_port == link.port:  # older fleets on HTTPS have only one port
+        control_port = choose_control_port(link.port, link.transport, control_port)
+        link = link._replace(control_port=control_port)
 
-    record = {RECORD: record_of(link)}
-    homes = [server]
-    if (server.parent / RECORD).exists():  # it still lies where it was provisioned
-        _replace(server.parent, record)
-        homes.insert(0, server.parent)
-    _replace(server, scripts.machine(link, None) | record)
-    signer = {SIGNER: make_signer(server)}
+    _replace(homes[0], {RECORD: link.to_json()})
+    _replace(server, scripts.render_server(link))
+    signer = make_signer(server)
     folders = []
     for name in sorted(key.stem for key in server.glob("keys/*.pub")):
         places = [home / "devices" / name for home in homes]
         folders.append(next((own for own in places if (own / "node.key").exists()), places[0]))
-        _replace(folders[-1], scripts.machine(link, name) | signer)
+        _replace(folders[-1], scripts.render_device(link, name, signer))
 
     install = "run `venv/bin/pip install -r requirements.txt`, and restart start.sh or the service"
     yield f"Runs, keys and logs are now on the server's loopback, at port {link.control_port}."

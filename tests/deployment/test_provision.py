@@ -11,7 +11,7 @@ from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import pytest
-import released_scripts
+import released_fleet
 from cryptography import x509
 
 from fedsys.provision import keys, wheel
@@ -192,10 +192,10 @@ def test_a_fleet_command_names_its_mistake_and_changes_nothing(cli, args, cause)
 
 @pytest.mark.parametrize("moved", [False, True])
 def test_one_command_upgrades_a_released_fleet_and_keeps_its_keys(cli, moved):
-    released_scripts.provision("192.0.2.1:7000", ["gate", "roof"], SITE, "https")
+    released_fleet.unpack(SITE, ["gate", "roof"], "https")
     server = SITE / "server"
     for command in (
-        ["provision", "192.0.2.1:7000", "yard", "--out", SITE],
+        ["provision", "127.0.0.1:7000", "yard", "--out", SITE],
         ["fleet", "add", "yard", "--server", server],
         ["fleet", "promote", "--server", server],
     ):
@@ -222,6 +222,7 @@ def test_one_command_upgrades_a_released_fleet_and_keeps_its_keys(cli, moved):
 
     (server / "signing.key").rename("kept elsewhere")
     after = files()
+    wheel.build_wheel.cache_clear()
     assert cli("fleet", "upgrade", "--server", server)[0] == 0
     assert files() == after
 
@@ -248,8 +249,8 @@ def test_a_device_gets_the_command_but_no_plots_and_a_server_can_pass_that_on(cl
     assert Path(found.decode().strip()) == Path("installed/fedsys/configs/fire.yaml").resolve()
 
     monkeypatch.setattr(wheel, "requires", lambda name: about.requires)
-    assert wheel.libraries(is_server=False) == lists["devices/gate"].split()[2:]
-    assert wheel.libraries(is_server=True) == lists["server"].split()[2:]
+    assert wheel.list_libraries(is_server=False) == lists["devices/gate"].split()[2:]
+    assert wheel.list_libraries(is_server=True) == lists["server"].split()[2:]
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")

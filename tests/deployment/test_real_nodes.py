@@ -10,7 +10,7 @@ import ssl
 from importlib.metadata import version
 
 import pytest
-import released_scripts
+import released_fleet
 from devices import SETTINGS, Site, paint
 from runs import ROOT, model_bytes
 
@@ -27,12 +27,13 @@ PICTURES = {"gate": 5, "old": 6, "roof": 7}
 
 
 class Released(cameras["Machines"]):
-    """The folders as the first release left them, with an authority that lasts ten years."""
+    """Old folders, with an authority that lasts ten years, and no record in the server's."""
 
     def provision(self, devices):
+        transport, port = "grpc" if speaks_grpc() else "https", self.address.partition(":")[2]
         with pytest.MonkeyPatch.context() as patched:
             patched.setattr(keys, "AUTHORITY_VALIDITY", keys.VALIDITY)
-            released_scripts.provision(self.address, devices, self.folder, None, free_port())
+            released_fleet.unpack(self.folder, devices, transport, port, free_port())
         (self.server / "federation.json").unlink()
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from fedsys.app.saved import evaluate, load
     from fedsys.studies.audit import audit
     from fedsys.studies.report import report
-    from fedsys.studies.rows import table
+    from fedsys.studies.results import table
     from fedsys.studies.sweep import sweep
 
 _HOMES = {
@@ -36,7 +36,7 @@ _HOMES = {
     "report": "studies.report",
     "run": "app.api",
     "sweep": "studies.sweep",
-    "table": "studies.rows",
+    "table": "studies.results",
 }
 
 

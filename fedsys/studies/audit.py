@@ -17,7 +17,7 @@ from fedsys.experiment.config import (
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.schema import Experiment
 from fedsys.parts.plugins import is_own, reference_to
-from fedsys.studies.findings import NO_ATTACK, REFERENCE, RULE, findings
+from fedsys.studies.findings import NO_ATTACK, REFERENCE, RULE, describe_findings
 from fedsys.studies.plan import Planned
 from fedsys.studies.results import read_sweep
 from fedsys.studies.sweep import carry_out, raise_for
@@ -80,7 +80,7 @@ def audit(
     with showing_progress():
         failures = carry_out(runs, name, folder, jobs, dry_run, ray_address)
         if not dry_run:
-            log.info("\n%s", findings(read_sweep(folder)))
+            log.info("\n%s", describe_findings(read_sweep(folder)))
             if quick:
                 log.info("A quick audit is only a guide: some attacks need many rounds to tell.")
             log.info("The table is in %s", folder / "results.csv")
@@ -105,15 +105,15 @@ def plan_audit(
         overrides["seed"] = overrides.pop("seeds")
 
     runs: dict[str, Planned] = {}
-    for seed in _choices(overrides, "seed"):
-        for rule in _choices(overrides, RULE):
+    for seed in _list_choices(overrides, "seed"):
+        for rule in _list_choices(overrides, RULE):
             experiment = assemble(*read_config(config), overrides | seed | rule)
-            for run in _runs_of(experiment, named, fraction, quick):
+            for run in _plan_runs(experiment, named, fraction, quick):
                 runs.setdefault(run.name, run)
     return list(runs.values())
 
 
-def _choices(overrides: FlatConfig, key: str) -> list[FlatConfig]:
+def _list_choices(overrides: FlatConfig, key: str) -> list[FlatConfig]:
     values = overrides.get(key)
     if not isinstance(values, list | tuple | range):
         return [{}]
@@ -122,7 +122,7 @@ def _choices(overrides: FlatConfig, key: str) -> list[FlatConfig]:
     return [{key: value} for value in values]
 
 
-def _runs_of(
+def _plan_runs(
     experiment: Experiment, attacks: list[str], fraction: Any, quick: bool
 ) -> Iterator[Planned]:
     config = flatten(experiment.as_config())

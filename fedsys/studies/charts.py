@@ -1,14 +1,18 @@
 """The kinds of chart in a report, drawn at the width of a paper's column."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from textwrap import fill
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib import style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+from numpy.typing import ArrayLike
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, less their yellow.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#888888")
@@ -70,10 +74,26 @@ class Panel(NamedTuple):
     """Whether each step along x doubles it."""
 
 
-def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
+@contextmanager
+def use_style() -> Iterator[None]:
+    with style.context(["default", STYLE]), warnings.catch_warnings():
+        # An SVG holds text, which the reader's own fonts draw.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        yield
+
+
+def join_points(points: Iterable[tuple[str, float, float, float]]) -> list[Series]:
+    """A series for each label, from points that are a label, x, y and the spread."""
+    by_label: dict[str, list[list[float]]] = {}
+    for label, *point in points:
+        by_label.setdefault(label, []).append(point)
+    return [Series(label, *zip(*sorted(own), strict=True)) for label, own in by_label.items()]
+
+
+def plot_lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
     """Each with a band of ± its spread. The axis `wide` turns logarithmic if it spans much."""
-    figure, axes = _canvas(x, y)
-    drawn = [_line(axes, one, index) for index, one in enumerate(series[:MAX_SERIES])]
+    figure, axes = _make_canvas(x, y)
+    drawn = [_add_line(axes, one, index) for index, one in enumerate(series[:MAX_SERIES])]
     axes.locator_params("x", nbins=5)
     if wide:
         axis = getattr(axes, f"{wide}axis")
@@ -83,11 +103,11 @@ def lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
         axis.set_major_formatter(EngFormatter() if wide == "x" and min(values) > 1 else "{x:g}")
     if wide != "x" and all(float(value).is_integer() for one in series for value in one.x):
         axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
-    _legend(figure, drawn, [one.label for one in series])
+    _add_legend(figure, drawn, [one.label for one in series])
     return figure
 
 
-def panels(rows: Sequence[Sequence[Panel]], y: str) -> Figure:
+def plot_panels(rows: Sequence[Sequence[Panel]], y: str) -> Figure:
     """Charts across the page, with one legend. A label has the same look in each."""
     figure = Figure((PAGE, 2.1 * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), len(rows[0]), sharey=True, squeeze=False)
@@ -99,17 +119,17 @@ def panels(rows: Sequence[Sequence[Panel]], y: str) -> Figure:
         axes.set(title=panel.title, xlabel=panel.x, axisbelow=True)
         axes.grid(axis="y", color=GRID)
         for one in panel.series:
-            drawn[one.label] = _line(axes, one, looks.setdefault(one.label, len(looks)))
+            drawn[one.label] = _add_line(axes, one, looks.setdefault(one.label, len(looks)))
         if panel.doubling:
             axes.set_xscale("log", base=2)
             axes.xaxis.set_major_formatter("{x:,.0f}")
-    _legend(figure, list(drawn.values()), list(drawn))
+    _add_legend(figure, list(drawn.values()), list(drawn))
     return figure
 
 
-def bars(series: dict[str, dict[str, float]], x: str, y: str, log_y: bool = False) -> Figure:
+def plot_bars(series: dict[str, dict[str, float]], x: str, y: str, log_y: bool = False) -> Figure:
     """A colour for each series, and a cluster of bars for each of their keys."""
-    figure, axes = _canvas(x, y)
+    figure, axes = _make_canvas(x, y)
     series = dict(list(series.items())[: len(COLOURS)])
     names = list(dict.fromkeys(name for values in series.values() for name in values))
     width = 0.8 / len(series)
@@ -120,25 +140,26 @@ def bars(series: dict[str, dict[str, float]], x: str, y: str, log_y: bool = Fals
         colour = COLOURS[index]
         hatch = HATCHES[index]
         drawn.append(axes.bar(places, heights, width, color=colour, hatch=hatch)[0])
-    _ticks(axes, "x", names)
+    _set_ticks(axes, "x", names)
     if log_y:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter(NullFormatter())
-    _legend(figure, drawn, list(series))
+    _add_legend(figure, drawn, list(series))
     return figure
 
 
-def matrix(
-    values: np.ndarray, columns: Sequence[str], rows: Sequence[str], x: str, y: str, form: str
+def plot_matrix(
+    cells: ArrayLike, columns: Sequence[str], rows: Sequence[str], x: str, y: str, form: str
 ) -> Figure:
     """Darker is more. A small one has its numbers written in, and NaN stays blank."""
-    figure, axes = _canvas(x, y)
+    figure, axes = _make_canvas(x, y)
     axes.grid(False)
+    values = np.asarray(cells)
     top = np.nanmax(values) if np.nanmax(values) > 0 else 1
     image = axes.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto", interpolation="none")
-    _ticks(axes, "x", columns)
-    _ticks(axes, "y", rows)
+    _set_ticks(axes, "x", columns)
+    _set_ticks(axes, "y", rows)
     if len(rows) > 30 or len(columns) > 12:
         figure.colorbar(image)
         return figure
@@ -153,7 +174,7 @@ def matrix(
     return figure
 
 
-def picture(pixels: np.ndarray) -> Figure:
+def plot_picture(pixels: np.ndarray) -> Figure:
     figure = Figure((PAGE, PAGE * pixels.shape[0] / pixels.shape[1]))
     axes = figure.add_axes((0, 0, 1, 1))
     axes.imshow(pixels, interpolation="none")
@@ -161,14 +182,14 @@ def picture(pixels: np.ndarray) -> Figure:
     return figure
 
 
-def _canvas(x: str, y: str) -> tuple[Figure, Axes]:
+def _make_canvas(x: str, y: str) -> tuple[Figure, Axes]:
     figure = Figure((COLUMN, 2.3), layout="constrained")
     axes = figure.add_subplot(xlabel=x, ylabel=y, axisbelow=True)
     axes.grid(axis="y", color=GRID)
     return figure, axes
 
 
-def _line(axes: Axes, one: Series, index: int) -> Artist:
+def _add_line(axes: Axes, one: Series, index: int) -> Artist:
     colour = COLOURS[index % len(COLOURS)]
     (line,) = axes.plot(one.x, one.y, color=colour, ls=DASHES[index % len(DASHES)], lw=1.1)
     every = -(-len(one.x) // 10)
@@ -184,15 +205,15 @@ def _line(axes: Axes, one: Series, index: int) -> Artist:
     return line
 
 
-def _ticks(axes: Axes, side: str, names: Sequence[str]) -> None:
+def _set_ticks(axes: Axes, side: str, names: Sequence[str]) -> None:
     step = -(-len(names) // (16 if side == "x" else 30))
-    shown = [_shortened(name) for name in names[::step]]
+    shown = [_shorten(name) for name in names[::step]]
     slanted = side == "x" and (_longest(shown) + 1) * len(shown) > 40
-    style = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-    getattr(axes, f"set_{side}ticks")(range(0, len(names), step), shown, size=7, **style)
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    getattr(axes, f"set_{side}ticks")(range(0, len(names), step), shown, size=7, **slant)
 
 
-def _legend(figure: Figure, drawn: Sequence[Artist], labels: Sequence[str]) -> None:
+def _add_legend(figure: Figure, drawn: Sequence[Artist], labels: Sequence[str]) -> None:
     """Above the data. The figure grows by its height, and keeps its width."""
     if len(labels) < 2:
         return
@@ -210,7 +231,7 @@ def _longest(names: Sequence[str]) -> int:
     return min(max(map(len, names)), LEGEND_LETTERS)
 
 
-def _shortened(name: str) -> str:
+def _shorten(name: str) -> str:
     """Its ends tell most. The table beside the figure has it whole."""
     half = LEGEND_LETTERS // 2
     return name if len(name) <= LEGEND_LETTERS else f"{name[: half - 1]}…{name[-half:]}"

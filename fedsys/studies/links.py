@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from fedsys.studies import charts
 from fedsys.studies.charts import Panel, ReportFigure, Series
-from fedsys.studies.results import Group, Spread, spread
+from fedsys.studies.results import Group, Spread
 
 SNR_DB = 10
 ANSWER_SYMBOLS = 32
@@ -24,22 +24,23 @@ class Cell(NamedTuple):
 
 
 def links(groups: Sequence[Group]) -> Iterator[ReportFigure]:
-    cells = _cells(groups)
+    cells = _collect_cells(groups)
     if not cells:
         return
     rows = [
-        [_by_snr(cells, channel) for channel in CHANNELS],
-        [_by_symbols(cells, channel) for channel in CHANNELS],
+        [_plot_by_snr(cells, channel) for channel in CHANNELS],
+        [_plot_by_symbols(cells, channel) for channel in CHANNELS],
     ]
     caption = (
         f"The last round's accuracy. Symbols are complex, and the answer has {ANSWER_SYMBOLS} in "
         "the upper row. WebP has a perfect code at the channel's capacity, and where no file "
         "arrives the server answers with the commonest class."
     )
-    yield ReportFigure("links", "Accuracy over a link", caption, charts.panels(rows, "Accuracy %"))
+    figure = charts.plot_panels(rows, "Accuracy %")
+    yield ReportFigure("links", "Accuracy over a link", caption, figure)
 
 
-def _cells(groups: Sequence[Group]) -> dict[Cell, Spread]:
+def _collect_cells(groups: Sequence[Group]) -> dict[Cell, Spread]:
     """A link is named by its setting too, if several settings have it."""
     found: dict[tuple[str, Cell], list[float]] = defaultdict(list)
     for group in groups:
@@ -50,11 +51,11 @@ def _cells(groups: Sequence[Group]) -> dict[Cell, Spread]:
     cells = {}
     for (setting, cell), values in found.items():
         label = f"{cell.label} ({setting})" if settings[cell.link] > 1 else cell.label
-        cells[cell._replace(label=label)] = cast(Spread, spread(values))
+        cells[cell._replace(label=label)] = Spread.of(values)
     return cells
 
 
-def _by_snr(cells: dict[Cell, Spread], channel: str) -> Panel:
+def _plot_by_snr(cells: dict[Cell, Spread], channel: str) -> Panel:
     def label(cell: Cell) -> str | None:
         if cell.link == "webp" and cell.symbols in WEBP_SYMBOLS:
             return f"{cell.label}, {cell.symbols:,} symbols"
@@ -62,20 +63,20 @@ def _by_snr(cells: dict[Cell, Spread], channel: str) -> Panel:
             return cell.label
         return None
 
-    series = _series(cells, channel, label, "snr_db")
+    series = _select(cells, channel, label, "snr_db")
     return Panel(CHANNELS[channel], "Signal-to-noise ratio, dB", series)
 
 
-def _by_symbols(cells: dict[Cell, Spread], channel: str) -> Panel:
-    series = _series(cells, channel, lambda c: c.label if c.snr_db == SNR_DB else None, "symbols")
+def _plot_by_symbols(cells: dict[Cell, Spread], channel: str) -> Panel:
+    series = _select(cells, channel, lambda c: c.label if c.snr_db == SNR_DB else None, "symbols")
     return Panel(f"{CHANNELS[channel]} at {SNR_DB} dB", "Symbols", series, doubling=True)
 
 
-def _series(
+def _select(
     cells: dict[Cell, Spread], channel: str, label: Callable[[Cell], str | None], x: str
 ) -> list[Series]:
-    points: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
-    for cell, (mean, std) in cells.items():
-        if cell.channel == channel and (name := label(cell)):
-            points[name].append((getattr(cell, x), mean, std or 0))
-    return [Series(name, *zip(*sorted(own), strict=True)) for name, own in points.items()]
+    return charts.join_points(
+        (name, getattr(cell, x), mean, std or 0)
+        for cell, (mean, std) in cells.items()
+        if cell.channel == channel and (name := label(cell))
+    )

@@ -14,7 +14,7 @@ from fedsys.errors import InputError
 from fedsys.experiment.config import FlatConfig, entries, read_yaml, to_layer, with_bases
 from fedsys.experiment.resolution import assemble, read_keys
 from fedsys.experiment.schema import Experiment
-from fedsys.studies.labels import label_of
+from fedsys.studies.results import make_label
 
 MAX_RUNS = 2000
 MAX_NAME = 120
@@ -27,7 +27,7 @@ class Planned(NamedTuple):
 
     @property
     def label(self) -> str:
-        return label_of(self.choices)
+        return make_label(self.choices)
 
     @property
     def name(self) -> str:
@@ -50,20 +50,20 @@ class Study(NamedTuple):
 def plan(path: Path, overrides: FlatConfig) -> list[Planned]:
     """A run leaves out the keys that it does not read, and runs that are then alike are one."""
     given = set(overrides)
-    study = _read(path, overrides)
+    study = _read_study(path, overrides)
     runs: dict[str, Planned] = {}
     count = len(study.variants) * prod(map(len, study.grid.values()))
     if count > MAX_RUNS:
         raise InputError(f"{path} has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it.")
     used, unused = set[str](), dict[str, FlatConfig]()
-    for variant, point in _combinations(study):
+    for variant, point in _combine(study):
         layer = study.settings | study.variants[variant] | overrides | point
         read = read_keys(*study.bases, layer)
         kept = {key: value for key, value in layer.items() if key in read}
         used |= kept.keys()
         unused |= {key: kept | {key: layer[key]} for key in layer.keys() - read}
         choices = {"variant": variant} if variant else {}
-        choices |= {k: _text(v) for k, v in point.items() if k in read and k != "seed"}
+        choices |= {k: _spell(v) for k, v in point.items() if k in read and k != "seed"}
         run = Planned(choices, assemble(*study.bases, kept))
         if runs.setdefault(run.name.lower(), run).choices != choices:
             raise InputError(f"{path} has two runs named {run.name}, but for case. Rename one.")
@@ -76,7 +76,7 @@ def plan(path: Path, overrides: FlatConfig) -> list[Planned]:
     return list(runs.values())
 
 
-def _combinations(study: Study) -> Iterator[tuple[str, FlatConfig]]:
+def _combine(study: Study) -> Iterator[tuple[str, FlatConfig]]:
     keys = list(study.grid)[1:]
     seeds, *axes = study.grid.values()
     for seed, variant, *values in product(seeds, study.variants, *axes):
@@ -84,11 +84,11 @@ def _combinations(study: Study) -> Iterator[tuple[str, FlatConfig]]:
         yield variant, point if seed is None else point | {"seed": seed}
 
 
-def _text(value: Any) -> str:
+def _spell(value: Any) -> str:
     return "null" if value is None else str(value)
 
 
-def _read(path: Path, overrides: FlatConfig) -> Study:
+def _read_study(path: Path, overrides: FlatConfig) -> Study:
     """It takes from `overrides` those that replace an axis."""
     root = read_yaml(path)
     blocks = dict.fromkeys(("grid", "variants"), yaml.MappingNode("", []))

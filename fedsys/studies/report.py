@@ -1,22 +1,21 @@
 """`fedsys.report`."""
 
-import warnings
 from base64 import b64encode
 from os import PathLike
 from pathlib import Path
 
 import jinja2
-from matplotlib import style
 from matplotlib.figure import Figure
 
 from fedsys.errors import InputError
-from fedsys.studies.charts import STYLE
+from fedsys.studies.charts import use_style
 from fedsys.studies.figures import FIGURES
-from fedsys.studies.labels import differing
-from fedsys.studies.results import read_all
-from fedsys.studies.tables import COLUMNS, table
+from fedsys.studies.results import find_varying, read_all
+from fedsys.studies.tables import COLUMNS, tabulate
 from fedsys.system.files import expanded
 from fedsys.system.terminal import printable
+
+TEMPLATE = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
 
 
 def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
@@ -29,21 +28,19 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
     out = folders[0]
     runs = [run for group in groups for run in group.runs]
     settings = [run.setting for run in runs]
-    varied = set(differing(settings))
+    varied = set(find_varying(settings))
     try:
         (out / "figures").mkdir(exist_ok=True)
-        with style.context(["default", STYLE]), warnings.catch_warnings():
-            # The SVG holds text, which the reader's own fonts draw.
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        with use_style():
             figures = [
                 (shown, _save(shown.figure, out / "figures", shown.name))
-                for find in FIGURES
-                for shown in find(groups)
+                for draw in FIGURES
+                for shown in draw(groups)
             ]
-        page = _template().render(
+        page = jinja2.Template(TEMPLATE, autoescape=True, trim_blocks=True).render(
             title=", ".join(printable(path.resolve().name) for path in folders),
             splits=sorted({run.summary["split"] for run in runs if run.summary}),
-            results=table(groups, list(COLUMNS)),
+            results=tabulate(groups, list(COLUMNS)),
             figures=figures,
             runs=runs,
             common={k: v for s in settings for k, v in s.items() if k not in varied},
@@ -59,8 +56,3 @@ def _save(figure: Figure, folder: Path, name: str) -> str:
     figure.savefig(folder / f"{name}.pdf")
     figure.savefig(folder / f"{name}.svg")
     return b64encode((folder / f"{name}.svg").read_bytes()).decode()
-
-
-def _template() -> jinja2.Template:
-    source = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
-    return jinja2.Template(source, autoescape=True, trim_blocks=True)

@@ -1,8 +1,10 @@
 """Reads runs for tables and figures. Their configs are only text here: no part is imported."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ from fedsys.experiment.defaults import with_defaults
 from fedsys.experiment.resume import HARMLESS
 from fedsys.runs.folder import RunFolder, read_versioned
 from fedsys.spiking.energy import reproduces_paper
-from fedsys.studies.labels import label_of, told_apart
+from fedsys.system.files import expanded
 from fedsys.system.terminal import printable
 
 MANIFEST = "sweep.json"
@@ -26,6 +28,10 @@ class Spread(NamedTuple):
     mean: float
     std: float | None
     """The sample standard deviation. None for one run."""
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Spread":
+        return cls(fmean(values), stdev(values) if len(values) > 1 else None)
 
     def text(self, scale: float = 1, form: str = ".2f") -> str:
         numbers = [self.mean] if self.std is None else [self.mean, self.std]
@@ -89,7 +95,8 @@ class Group:
         ]
 
     def final(self, metric: str) -> Spread | None:
-        return spread([final[metric] for final in self.finals if metric in final])
+        values = [final[metric] for final in self.finals if metric in final]
+        return Spread.of(values) if values else None
 
     def averaged(self, prefix: str, rows: Callable[[Run], list[Any]]) -> dict[str, float]:
         """For each metric `prefix/NAME`, its mean over those rows of the runs."""
@@ -101,8 +108,20 @@ class Group:
         return {name: fmean(found) for name, found in values.items()}
 
 
-def spread(values: Sequence[float]) -> Spread | None:
-    return Spread(fmean(values), stdev(values) if len(values) > 1 else None) if values else None
+def table(*folders: str | PathLike[str], last: bool = False) -> list[dict[str, Any]]:
+    """The metrics of runs and sweeps, as rows that `pandas.DataFrame` takes.
+
+    There is a row for each round of each run, or with `last` for the last round of each finished
+    run. It begins with the run's `setting`, its choices in the sweep, and its `seed`.
+    """
+    rows = []
+    for group in read_all([expanded(folder) for folder in folders]):
+        choices = {k: parse_number(text) for k, text in group.choices.items() if k != "variant"}
+        for run in group.finished if last else group.runs:
+            about: dict[str, Any] = {"setting": group.label, **group.choices, **choices}
+            about["seed"] = int(run.config.get("seed", 0))
+            rows += [about | metrics for metrics in (run.rounds[-1:] if last else run.rounds)]
+    return rows
 
 
 def read_sweep(folder: Path) -> list[Group]:
@@ -111,7 +130,7 @@ def read_sweep(folder: Path) -> list[Group]:
     for entry in manifest["runs"]:
         choices = entry["choices"]
         path = folder / entry["folder"]
-        label = printable(label_of(choices) or manifest["study"])
+        label = printable(make_label(choices) or manifest["study"])
         group = groups.setdefault(str(choices), Group(label, choices, [], 0))
         group.planned += 1
         group.runs += [Run.read(path)] if RunFolder(path).config.exists() else []
@@ -120,10 +139,11 @@ def read_sweep(folder: Path) -> list[Group]:
 
 def read_all(folders: Sequence[Path]) -> list[Group]:
     """Sweeps, runs, and folders of either. Runs that differ only in their seed form a group."""
-    found = dict.fromkeys(path.resolve() for folder in folders for path in _holding(folder))
+    found = dict.fromkeys(path.resolve() for folder in folders for path in _find_folders(folder))
     sweeps = [path for path in found if (path / MANIFEST).exists()]
     loose = [Run.read(path) for path in found if path not in sweeps and path.parent not in sweeps]
-    groups = _joined([group for path in sweeps for group in read_sweep(path)] + _by_setting(loose))
+    swept = [group for path in sweeps for group in read_sweep(path)]
+    groups = _join_seeds(swept + _group_by_setting(loose))
     labels = [group.label for group in groups]
     for group in groups:
         if labels.count(group.label) > 1 and group.runs:
@@ -131,7 +151,7 @@ def read_all(folders: Sequence[Path]) -> list[Group]:
     return groups
 
 
-def _holding(folder: Path) -> list[Path]:
+def _find_folders(folder: Path) -> list[Path]:
     def holds(path: Path) -> bool:
         return (path / MANIFEST).exists() or RunFolder(path).metrics.exists()
 
@@ -140,11 +160,11 @@ def _holding(folder: Path) -> list[Path]:
     raise InputError(f"{folder} holds no run or sweep. Give the --out of one, or the folder above.")
 
 
-def _joined(groups: list[Group]) -> list[Group]:
+def _join_seeds(groups: list[Group]) -> list[Group]:
     """The groups, after merging those that hold different seeds of one setting."""
     joined: list[Group] = []
     for group in groups:
-        if first := next((other for other in joined if _other_seeds(other, group)), None):
+        if first := next((other for other in joined if _differ_in_seeds(other, group)), None):
             first.runs += group.runs
             first.planned += group.planned
         else:
@@ -152,17 +172,48 @@ def _joined(groups: list[Group]) -> list[Group]:
     return joined
 
 
-def _other_seeds(a: Group, b: Group) -> bool:
+def _differ_in_seeds(a: Group, b: Group) -> bool:
     if not a.runs or not b.runs or a.runs[0].setting != b.runs[0].setting:
         return False
     seeds = [run.config.get("seed") for run in a.runs + b.runs]
     return len(set(seeds)) == len(seeds)
 
 
-def _by_setting(runs: list[Run]) -> list[Group]:
-    alike = [group.runs for group in _joined([Group("", {}, [run], 1) for run in runs])]
-    labels = told_apart([group[0].setting for group in alike])
+def _group_by_setting(runs: list[Run]) -> list[Group]:
+    alike = [group.runs for group in _join_seeds([Group("", {}, [run], 1) for run in runs])]
+    labels = tell_apart([group[0].setting for group in alike])
     return [
         Group(printable(label if label and len(g) > 1 else g[0].folder.path.name), {}, g, len(g))
         for label, g in zip(labels, alike, strict=True)
     ]
+
+
+def make_label(choices: Mapping[str, Any]) -> str:
+    """A name speaks for itself, as in "topk, strategy.kappa=0.1"."""
+    return ", ".join(_label_choice(key, value) for key, value in choices.items())
+
+
+def find_varying(configs: Sequence[FlatConfig]) -> list[str]:
+    """The keys that have more than one value, among the configs that have them."""
+    keys = dict.fromkeys(key for config in configs for key in config)
+    return [key for key in keys if len({str(c[key]) for c in configs if key in c}) > 1]
+
+
+def tell_apart(configs: Sequence[FlatConfig]) -> list[str]:
+    """A label for each config. Equal configs get equal labels."""
+    keys = find_varying(configs)
+    return [make_label({key: config[key] for key in keys if key in config}) for config in configs]
+
+
+def parse_number(text: str) -> str | float:
+    """A number as a number, so that a column sorts and plots as one."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
+def _label_choice(key: str, value: Any) -> str:
+    if key == "variant" or key.endswith((".name", ".kind")):
+        return f"no {key.split('.')[0]}" if key != "variant" and value == "none" else str(value)
+    return f"{key}={value}"

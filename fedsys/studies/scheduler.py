@@ -1,9 +1,11 @@
 """The process that hands a sweep's runs to Ray, as one task each, and reports as they end."""
 
 import os
+import traceback
 from pathlib import Path
 from typing import Any
 
+from fedsys.errors import Diverged, InputError, RunError
 from fedsys.parts.plugins import project
 from fedsys.runtime.engines.process import Parent
 from fedsys.runtime.patches import keep_ray_private
@@ -11,12 +13,33 @@ from fedsys.system.imports import collection_paused
 from fedsys.system.quota import cores, gpu_share
 
 
-def train(config: dict[str, Any], folder: Path, modules: Path) -> dict[str, Any]:
-    with collection_paused():  # in the worker: the scheduler itself has no use for torch
-        from fedsys.studies.attempt import attempt
+def attempt_run(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Run what is left of one run in this process. Returns its accuracy, or why it failed."""
+    with collection_paused():  # only here, as the scheduler itself has no use for torch
+        from fedsys.experiment.config import flatten
+        from fedsys.experiment.resolution import assemble
+        from fedsys.runs.folder import RunFolder
+        from fedsys.runtime.launch import launch
+        from fedsys.studies.results import DIVERGED
 
+    try:
+        (folder / DIVERGED).unlink(missing_ok=True)
+        finished = launch(assemble(flatten(config)), "", RunFolder(folder), resume=True)
+    except Diverged as error:
+        (folder / DIVERGED).write_text(f"{error}\n", "utf-8", "replace")
+        return {"failure": str(error), "diverged": True}
+    except (InputError, RunError, OSError) as error:
+        return {"failure": str(error)}
+    except Exception as error:
+        if folder.is_dir():
+            (folder / "engine.log").write_text(traceback.format_exc(), "utf-8", "replace")
+        return {"failure": f"{type(error).__name__}: {error}. See engine.log in its folder."}
+    return {"accuracy": finished.summary()["metrics"]["accuracy"]}
+
+
+def attempt_on_ray(config: dict[str, Any], folder: Path, modules: Path) -> dict[str, Any]:
     os.environ["FEDSYS_PROJECT"] = str(modules)
-    return attempt(config, folder)
+    return attempt_run(config, folder)
 
 
 def main() -> None:
@@ -38,7 +61,7 @@ def main() -> None:
     jobs = min(len(runs), jobs or gpus or max(1, cpus // threads))
     # Fewer runs than cores share them out. On a cluster, a run's cores have to be on one host.
     workers = max(1, cpus // threads // jobs) if own and not gpus else 1
-    task = ray.remote(num_cpus=threads, max_retries=0)(train)
+    task = ray.remote(num_cpus=threads, max_retries=0)(attempt_on_ray)
 
     waiting = list(runs.items())
     running: dict[Any, str] = {}

@@ -1,10 +1,9 @@
 """A sheet of a data set: samples of each class, and each client's mix of classes."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps, style
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -12,7 +11,7 @@ from PIL import Image
 
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
-from fedsys.studies.charts import STYLE
+from fedsys.studies.charts import use_style
 from fedsys.system.terminal import printable
 
 SAMPLES = 8
@@ -26,29 +25,28 @@ GAP = 3
 
 def save_sheet(dataset: Dataset, class_counts: np.ndarray, path: Path) -> None:
     """`class_counts` is clients x classes. The suffix of `path` gives the format."""
-    with style.context(["default", STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            sheet(dataset, class_counts).savefig(path, dpi=130, format=path.suffix[1:] or "png")
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot write {path}: {error}. Choose another --out.") from None
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with use_style():
+            _draw(dataset, class_counts).savefig(path, dpi=130, format=path.suffix[1:] or "png")
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot write {path}: {error}. Choose another --out.") from None
 
 
-def sheet(dataset: Dataset, class_counts: np.ndarray) -> Figure:
+def _draw(dataset: Dataset, class_counts: np.ndarray) -> Figure:
     """A row for each class: its samples, and beside them how many of it each client holds."""
     classes = dataset.classes[:MAX_CLASSES]
     figure = Figure((10, 0.7 + 0.4 * len(classes)), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(0.4 * SAMPLES, 5))
     images = dataset.train or dataset.test
-    rows = [_row(images[images.labels == label]) for label in range(len(classes))]
+    rows = [_draw_row(images[images.labels == label]) for label in range(len(classes))]
     left.imshow(np.vstack(rows), aspect="auto", extent=(0, SAMPLES, len(classes) - 0.5, -0.5))
     left.set_yticks(range(len(classes)), [printable(name)[:MAX_NAME] for name in classes])
     left.set_xticks([])
     left.spines[:].set_visible(False)
-    left.set_title("Samples" + _first(len(classes), len(dataset.classes), "classes"))
+    left.set_title("Samples" + _note_limit(len(classes), len(dataset.classes), "classes"))
     _draw_mix(right, class_counts[:MAX_CLIENTS, : len(classes)])
-    right.set_title("Samples by client" + _first(MAX_CLIENTS, len(class_counts), "clients"))
+    right.set_title("Samples by client" + _note_limit(MAX_CLIENTS, len(class_counts), "clients"))
     figure.colorbar(right.images[0], aspect=max(5, 3 * len(classes)), shrink=1)
     return figure
 
@@ -64,7 +62,7 @@ def _draw_mix(axes: Axes, counts: np.ndarray) -> None:
             axes.text(client, label, str(count), ha="center", va="center", color=ink, size=8)
 
 
-def _row(images: Images) -> np.ndarray:
+def _draw_row(images: Images) -> np.ndarray:
     row = np.full((TILE + GAP, SAMPLES * (TILE + GAP), 3), 255, np.uint8)
     for place, sample in enumerate(images.subsampled(SAMPLES).pixels):
         tile = Image.fromarray(_as_picture(sample)).resize((TILE, TILE), Image.Resampling.BOX)
@@ -82,5 +80,5 @@ def _as_picture(sample: np.ndarray) -> np.ndarray:
     return colormaps["magma"]((values - values.min()) / (np.ptp(values) or 1), bytes=True)[..., :3]
 
 
-def _first(shown: int, count: int, what: str) -> str:
+def _note_limit(shown: int, count: int, what: str) -> str:
     return f", for the first {shown:,} of {count:,} {what}" if count > shown else ""

@@ -18,10 +18,11 @@ from fedsys.runs.folder import FORMAT, RunFolder, locked, read_versioned
 from fedsys.runtime.engines.process import engine_process
 from fedsys.runtime.engines.ray import check_address
 from fedsys.runtime.launch import stays_in_process
-from fedsys.studies.attempt import attempt
 from fedsys.studies.plan import Planned, plan
 from fedsys.studies.results import MANIFEST, read_sweep
-from fedsys.studies.tables import as_text, write_csv, write_hparams
+from fedsys.studies.scheduler import attempt_run
+from fedsys.studies.tables import BRIEF, tabulate, write_csv, write_hparams
+from fedsys.studies.text import format_table
 from fedsys.system.files import expanded, write_atomically
 from fedsys.system.terminal import printable, showing_progress
 
@@ -49,7 +50,7 @@ def sweep(
     with showing_progress():
         failures = carry_out(runs, study.stem, folder, jobs, dry_run, ray_address)
         if not dry_run:
-            table = as_text(read_sweep(folder))
+            table = format_table(tabulate(read_sweep(folder), BRIEF), "right")
             log.info("\n%s\n\nThe table is in %s", table, folder / "results.csv")
     raise_for(failures, len(runs))
     return folder
@@ -65,16 +66,16 @@ def carry_out(
 ) -> list[Outcome]:
     """Check all the runs, make those that have not finished, and return those that failed."""
     _refuse_other(folder)
-    runs = _reading_alike(runs, folder)
+    runs = _keep_older_reader(runs, folder)
     if ray_address := ray_address or os.environ.get("RAY_ADDRESS"):
         check_address(ray_address)
-    done = _check(runs, folder, on_cluster=bool(ray_address))
+    done = _check_runs(runs, folder, on_cluster=bool(ray_address))
     left = [run for run in runs if done[run.name] is not None]
     log.info("%d runs, of which %d have finished.", len(runs), len(runs) - len(left))
     if dry_run:
-        for run in runs:
-            state = {None: "finished", 0: "to run"}.get(done[run.name], "to resume")
-            log.info("%-10s %s", state, run.name)
+        states = {None: "finished", 0: "to run"}
+        rows = [(states.get(done[run.name], "to resume"), run.name) for run in runs]
+        log.info("%s", format_table(rows))
         return []
 
     with locked(folder):
@@ -82,7 +83,7 @@ def carry_out(
         manifest = {"format": FORMAT, "study": name, "runs": listed}
         write_atomically(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
         log.info("Curves: tensorboard --logdir %s", shlex.quote(str(folder)))
-        failures = list(_failures(left, folder, jobs, ray_address)) if left else []
+        failures = _run_all(left, folder, jobs, ray_address) if left else []
         groups = read_sweep(folder)
         write_csv(groups, folder / "results.csv")
         write_hparams(groups, folder)
@@ -101,14 +102,14 @@ def _refuse_other(folder: Path) -> None:
         raise InputError(f"{folder} holds other files, and is no sweep. Choose another --out.")
 
 
-def _reading_alike(runs: list[Planned], folder: Path) -> list[Planned]:
+def _keep_older_reader(runs: list[Planned], folder: Path) -> list[Planned]:
     """A sweep that an earlier release began keeps its split, also in the runs that are left."""
     begun = (RunFolder(folder / run.name) for run in runs)
     released = next((own for own in begun if has_older_reader(own)), None)
     return [run._replace(experiment=as_recorded(run.experiment, released)) for run in runs]
 
 
-def _check(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int | None]:
+def _check_runs(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int | None]:
     """The rounds that each run has behind it, or None if it has finished."""
     done: dict[str, int | None] = {}
     loaded = None
@@ -138,23 +139,26 @@ def _data_key(run: Planned) -> str:
     return repr((data, (data.train_noise or data.test_noise) and run.experiment.seed))
 
 
-def _failures(
+def _run_all(
     runs: list[Planned], folder: Path, jobs: int | None, address: str | None
-) -> Iterator[Outcome]:
-    for count, outcome in enumerate(_outcomes(runs, folder, jobs, address), 1):
+) -> list[Outcome]:
+    """Returns those that failed."""
+    failures = []
+    for count, outcome in enumerate(_attempt_each(runs, folder, jobs, address), 1):
         result = "failed" if "failure" in outcome else f"{outcome['accuracy']:.2%}"
         log.info("[%d/%d] %s: %s", count, len(runs), outcome["name"], result)
         if "failure" in outcome:
-            yield outcome
+            failures.append(outcome)
+    return failures
 
 
-def _outcomes(
+def _attempt_each(
     runs: list[Planned], folder: Path, jobs: int | None, address: str | None
 ) -> Iterator[Outcome]:
     local_plugins = [name for run in runs for name in run.experiment.local_plugins()]
     if stays_in_process(local_plugins, address):
         for run in runs:
-            yield {"name": run.name} | attempt(run.experiment.as_config(), folder / run.name)
+            yield {"name": run.name} | attempt_run(run.experiment.as_config(), folder / run.name)
         return
     orders = {"jobs": jobs, "runs": {run.name: run.experiment.as_config() for run in runs}}
     with engine_process("fedsys.studies.scheduler", address) as scheduler:

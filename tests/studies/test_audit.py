@@ -10,7 +10,7 @@ from attacks import CollusiveAttack
 from attacks.settings import ATTACKS as BUILT_IN
 from fedsys.experiment.config import find_config
 from fedsys.experiment.registry import selector
-from fedsys.studies.attack_grid import attack_grid
+from fedsys.studies.attack_grid import draw_attacks
 from fedsys.studies.audit import plan_audit
 from fedsys.studies.results import read_all
 
@@ -63,7 +63,7 @@ def test_a_users_rule_is_audited_with_its_worst_case_first(monkeypatch, capsys):
     assert float(table[0][1]) <= float(table[1][1])
     assert [row[0] for row in table[2:]] == ["no attack", "reference"]
 
-    grid, _, backdoors = attack_grid(read_all([folder]))
+    grid, _, backdoors = draw_attacks(read_all([folder]))
     assert grid.table[0] == ["Defence", "no attack", "mimic", "__main__:Wrecker", "Worst case"]
     assert grid.table[2][-2:] == ["diverged", "diverged"]
     assert len(backdoors.table) == 3

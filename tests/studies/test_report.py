@@ -15,7 +15,7 @@ from fedsys.experiment.config import flatten
 from fedsys.experiment.resolution import resolve
 from fedsys.studies import figures
 from fedsys.studies.results import read_all
-from fedsys.studies.tables import COLUMNS, table
+from fedsys.studies.tables import COLUMNS, tabulate
 
 ALWAYS = {"accuracy", "loss", "bytes", "delay", "time", "confusion-1", "classes-1"}
 
@@ -45,7 +45,7 @@ def test_a_report_shows_only_what_its_runs_have():
 def test_seeds_share_a_curve_with_their_mean_and_band():
     runs = [run(f"all/{seed}", {"seed": seed}) for seed in range(3)]
     losses = np.array([[row["loss"] for row in read_metrics(one)] for one in runs])
-    axes = {e.name: e.figure.axes[0] for e in figures.curves(read_all([Path("all")]))}
+    axes = {e.name: e.figure.axes[0] for e in figures.draw_curves(read_all([Path("all")]))}
     (line,), (band,) = axes["loss"].lines, axes["loss"].collections
     assert line.get_ydata() == pytest.approx(losses.mean(0))
     top = band.get_paths()[0].vertices[:, 1].max()
@@ -71,7 +71,7 @@ def test_the_attack_grid_has_each_defences_worst_case():
             summary = json.loads(path.read_text())
             summary["metrics"]["accuracy"] = accuracy
             path.write_text(json.dumps(summary))
-    grid, lost = figures.attack_grid(read_all([Path("all")]))
+    grid, lost = figures.draw_attacks(read_all([Path("all")]))
     assert grid.table == [
         ["Defence", "no attack", "alie", "ipm", "Worst case"],
         ["mean", "20.00", "30.00", "50.00", "30.00"],
@@ -83,7 +83,7 @@ def test_the_attack_grid_has_each_defences_worst_case():
 
 def test_accuracy_is_drawn_against_the_full_energy():
     runs = [run(f"all/{name}", {"model.name": name}) for name in ("cnn", "spiking-cnn")]
-    (shown,) = figures.accuracy_by_energy(read_all([Path("all")]))
+    (shown,) = figures.draw_accuracy_by_energy(read_all([Path("all")]))
     assert [line.get_xydata().tolist() for line in shown.figure.axes[0].lines] == [
         [[own.metrics["full_energy_uj/int"], 100 * own.metrics["accuracy"]]] for own in runs
     ]
@@ -91,7 +91,7 @@ def test_accuracy_is_drawn_against_the_full_energy():
 
 def test_a_number_that_varies_gets_an_axis():
     runs = {steps: run(f"all/{steps}", {"model.steps": steps}) for steps in (10, 2)}
-    (shown,) = figures.by_setting(read_all([Path("all")]))
+    (shown,) = figures.draw_by_setting(read_all([Path("all")]))
     points = shown.figure.axes[0].lines[0].get_xydata().tolist()
     assert points == [[steps, 100 * runs[steps].metrics["accuracy"]] for steps in (2, 10)]
 
@@ -119,12 +119,12 @@ def test_the_papers_count_of_the_energy_is_shown_only_for_the_papers_settings(ca
     own = run("snn", {})
     assert "paper's count" not in capsys.readouterr().out
     (group,) = read_all([own.path])
-    (bars,) = figures.energy([group])
+    (bars,) = figures.draw_energy([group])
     drawn = sum(bar.get_height() for bar in bars.figure.axes[0].patches)
     assert drawn == pytest.approx(own.metrics["full_energy_uj/int"])
-    assert not list(figures.papers_energy([group]))
-    assert "paper's count" not in str(table([group], list(COLUMNS)))
+    assert not list(figures.draw_papers_energy([group]))
+    assert "paper's count" not in str(tabulate([group], list(COLUMNS)))
 
     group.runs[0].config |= flatten(resolve("traffic-signs").as_config())
-    assert list(figures.papers_energy([group]))
-    assert "paper's count" in str(table([group], list(COLUMNS)))
+    assert list(figures.draw_papers_energy([group]))
+    assert "paper's count" in str(tabulate([group], list(COLUMNS)))

@@ -165,9 +165,9 @@ def predict(run: Run, images: Pictures) -> None:
     from fedsys.app.saved import open_run
 
     classifier, _ = open_run(run)
-    for path, picture in _readable(images, classifier.conversion):
+    for path, picture in _read_pictures(images, classifier.conversion):
         _, name, probability = classifier.predict(picture)
-        print(_one_line(path), _one_line(name), f"{probability:.4f}", sep="\t")
+        print(_quote(path), _quote(name), f"{probability:.4f}", sep="\t")
 
 
 @cli.command()
@@ -185,11 +185,11 @@ def explain(
     if not 0 <= slope <= 1:
         raise fedsys.InputError(f"--slope cannot be {slope}: it should be from 0 to 1.")
     classifier, _ = open_run(run)
-    for path, picture in _readable(images, classifier.conversion):
+    for path, picture in _read_pictures(images, classifier.conversion):
         explained = classifier.explained(picture, slope)
         _, name, probability = explained.prediction
         folder = save_panels(explained, expanded(out or run / "explanations") / path.stem)
-        print(_one_line(path), _one_line(name), f"{probability:.4f}", _one_line(folder), sep="\t")
+        print(_quote(path), _quote(name), f"{probability:.4f}", _quote(folder), sep="\t")
 
 
 @cli.command()
@@ -270,12 +270,12 @@ def list_() -> None:
     print(format_catalogue())
 
 
-def _readable(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Path, "Image"]]:
+def _read_pictures(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Path, "Image"]]:
     """Name each picture that cannot be read, go on with the rest, and fail at the end."""
     from fedsys.data.readers.listing import File
     from fedsys.data.readers.pictures import read_picture
 
-    paths = [found for path in paths for found in _pictures_at(path)]
+    paths = [found for path in paths for found in _list_pictures(path)]
     failures = 0
     for path in paths:
         try:
@@ -289,7 +289,7 @@ def _readable(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Pat
         raise fedsys.InputError(f"{failures} of {len(paths)} image(s) could not be read.")
 
 
-def _pictures_at(path: Path) -> list[Path]:
+def _list_pictures(path: Path) -> list[Path]:
     """A folder that has none stays as it is, to be named."""
     from fedsys.data.readers.listing import list_files
     from fedsys.data.readers.pictures import SUFFIXES
@@ -299,7 +299,7 @@ def _pictures_at(path: Path) -> list[Path]:
     return [path / file.name for file in list_files(path) if file.suffix in SUFFIXES] or [path]
 
 
-def _one_line(cell: Path | str) -> str:
+def _quote(cell: Path | str) -> str:
     """Quoted, if a tab or a line break in it would pass for the next column or image."""
     return str(cell) if str(cell).isprintable() else json.dumps(str(cell))
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedsys.runs.folder import versions
-from fedsys.spiking.kernels.paths import TITLES, TOLERANCE, fault_of, gpu_path
+from fedsys.spiking.kernels.paths import TITLES, TOLERANCE, find_fault, gpu_path
 from fedsys.spiking.synapses import SpikeConv2d
 from fedsys.system.hardware import CPU, find_mismatch, gpu_count, has_native_bf16, pick_device
 from fedsys.system.quota import cores, memory
@@ -37,25 +37,25 @@ def examine() -> Iterator[Finding]:
     yield Finding("System", f"{platform.system()} {platform.release()}, {platform.machine()}")
     yield Finding("Cores", f"{cores()} of the host's {os.cpu_count()}")
     yield Finding("Memory", f"{memory() / 1e9:.1f} GB")
-    yield _engines()
-    yield _gpu()
+    yield _find_engines()
+    yield _find_gpu()
 
     device = pick_device("auto")
     dtype = torch.bfloat16 if has_native_bf16(device) else torch.float32
     precision = "bf16" if dtype == torch.bfloat16 else "fp32"
     yield Finding("Precision", f"{precision} on {device.type}, with train.precision=auto")
-    yield from _cpu_kernels()
+    yield from _check_cpu_kernels()
     if device.type == "cuda":
-        yield from _gpu_kernels(device, dtype)
+        yield from _check_gpu_kernels(device, dtype)
 
 
-def _engines() -> Finding:
+def _find_engines() -> Finding:
     if find_spec("ray"):
         return Finding("Engines", "ray, inprocess")
     return Finding("Engines", "inprocess", "Ray is not installed, so runs stay in one process.")
 
 
-def _gpu() -> Finding:
+def _find_gpu() -> Finding:
     if count := gpu_count():
         stack = f"ROCm {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
         size = torch.cuda.get_device_properties(0).total_memory / 1e9
@@ -68,12 +68,12 @@ def _gpu() -> Finding:
     return Finding("GPU", "none, as this is torch's CPU build")
 
 
-def _cpu_kernels() -> Iterator[Finding]:
+def _check_cpu_kernels() -> Iterator[Finding]:
     dtypes = [torch.float32, torch.bfloat16] if has_native_bf16(CPU) else [torch.float32]
-    faults = (fault_of("fused", CPU, dtype) for dtype in dtypes)
-    yield _verdict("CPU neurons", TITLES["fused"], next(filter(None, faults), None), "SpikingJelly")
-    fault = _convolution_fault(channels=32) or _convolution_fault(channels=3)
-    yield _verdict("CPU synapses", "our convolutions", fault, "torch")
+    faults = (find_fault("fused", CPU, dtype) for dtype in dtypes)
+    yield _judge("CPU neurons", TITLES["fused"], next(filter(None, faults), None), "SpikingJelly")
+    fault = _find_convolution_fault(channels=32) or _find_convolution_fault(channels=3)
+    yield _judge("CPU synapses", "our convolutions", fault, "torch")
 
     from fedsys.spiking.kernels.vectors import uncached  # once the kernels have been defined
 
@@ -82,13 +82,13 @@ def _cpu_kernels() -> Iterator[Finding]:
         yield Finding("Kernel cache", "no folder can be written", advice)
 
 
-def _verdict(topic: str, title: str, fault: str | None, reference: str) -> Finding:
+def _judge(topic: str, title: str, fault: str | None, reference: str) -> Finding:
     if fault:
         return Finding(topic, f"{title} {fault}", WITHOUT_KERNELS, fatal=True)
     return Finding(topic, f"{title}, which agree with {reference}")
 
 
-def _convolution_fault(channels: int) -> str | None:
+def _find_convolution_fault(channels: int) -> str | None:
     generator = torch.Generator().manual_seed(0)
     x = (torch.rand(2, channels, 6, 6, generator=generator) < 0.2).float().requires_grad_()
     slopes = torch.randn(2, 32, 6, 6, generator=generator)
@@ -111,10 +111,10 @@ def _convolution_fault(channels: int) -> str | None:
     )
 
 
-def _gpu_kernels(device: torch.device, dtype: torch.dtype) -> Iterator[Finding]:
+def _check_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Iterator[Finding]:
     """A fault here costs only speed, as a run falls back by itself."""
     yield Finding("GPU neurons", TITLES[gpu_path(device, False, dtype)])
-    if fault := fault_of("triton", device, dtype):
+    if fault := find_fault("triton", device, dtype):
         advice = "model.triton=true will fall back. If a C compiler is missing, install gcc."
         yield Finding("GPU Triton", f"{TITLES['triton']} {fault}", advice)
     else:

@@ -12,7 +12,7 @@ from fedsys.errors import InputError, unknown
 from fedsys.evaluation.logits import BATCH
 from fedsys.evaluation.panels import Classifier
 from fedsys.experiment.config import FlatConfig, Overrides
-from fedsys.exporting.agreement import Function, compare, refuse_disagreement, verdict
+from fedsys.exporting.agreement import Function, compare, describe_agreement, refuse_disagreement
 from fedsys.exporting.plain import Deterministic
 from fedsys.models.semantic import SemanticNet
 from fedsys.parts.randomness import torch_generator
@@ -44,8 +44,11 @@ def export(
     _refuse_taken(out)
     layer = evaluation_layer(overrides)
     classifier, _ = open_run(run)
-    in_file = classifier._replace(threshold=_threshold_in_file(classifier, run, layer))
-    files, functions = _as_onnx(run, in_file, classifier) if format == "onnx" else _as_nir(in_file)
+    in_file = classifier._replace(threshold=_find_file_threshold(classifier, run, layer))
+    if format == "onnx":
+        files, functions = _make_onnx(run, in_file, classifier)
+    else:
+        files, functions = _make_nir(in_file)
     thresholds = None
     if (in_file.threshold, classifier.threshold) != (None, None):
         thresholds = (in_file.threshold or 0, classifier.threshold or 0)
@@ -71,9 +74,8 @@ def export(
             samples, what = RANDOM_INPUTS, "random inputs"
         refuse_disagreement(report, samples)
         _write(paths)
-        for line in verdict(
-            report, f"{samples:,} {what}", isinstance(classifier.model, SemanticNet)
-        ):
+        has_channel = isinstance(classifier.model, SemanticNet)
+        for line in describe_agreement(report, f"{samples:,} {what}", has_channel):
             log.info("%s", line)
         if in_file.threshold is not None:
             log.info(
@@ -84,7 +86,7 @@ def export(
     return {"files": list(paths)} | report
 
 
-def _threshold_in_file(classifier: Classifier, run: Run, layer: FlatConfig) -> float | None:
+def _find_file_threshold(classifier: Classifier, run: Run, layer: FlatConfig) -> float | None:
     """The whole file has no channel, so a threshold from under its noise would not hold."""
     _, saved = RunFolder(expanded(run)).load_model()
     if NOISELESS_THRESHOLD in saved:
@@ -99,31 +101,31 @@ def _threshold_in_file(classifier: Classifier, run: Run, layer: FlatConfig) -> f
         return experiment.eval.noiseless_threshold(classifier.model, dataset, pool)
 
 
-def _as_onnx(
+def _make_onnx(
     run: Run, classifier: Classifier, behind_link: Classifier
 ) -> tuple[dict[str, bytes], dict[str, Function]]:
-    from fedsys.exporting.onnx_files import DECODER, ENCODER, WHOLE, onnx_files, onnx_function
+    from fedsys.exporting.onnx_files import DECODER, ENCODER, WHOLE, build_onnx, load_onnx
 
     # It gets a network of its own to change, as not every user's survives a deep copy.
-    files = onnx_files(load(run), classifier.task, classifier.about, behind_link.about)
+    files = build_onnx(load(run), classifier.task, classifier.about, behind_link.about)
     functions: dict[str, Function] = {
-        "file": onnx_function(files[WHOLE]),
+        "file": load_onnx(files[WHOLE]),
         "run": classifier.model,
         "same_noise": Deterministic(classifier.model),
     }
     if ENCODER in files:
-        encoder, decoder = onnx_function(files[ENCODER]), onnx_function(files[DECODER])
+        encoder, decoder = load_onnx(files[ENCODER]), load_onnx(files[DECODER])
         functions["halves"] = lambda images: decoder(encoder(images))
     return files, functions
 
 
-def _as_nir(classifier: Classifier) -> tuple[dict[str, bytes], dict[str, Function]]:
-    from fedsys.exporting.nir_file import exportable, nir_file
-    from fedsys.exporting.nir_steps import nir_function
+def _make_nir(classifier: Classifier) -> tuple[dict[str, bytes], dict[str, Function]]:
+    from fedsys.exporting.nir_file import build_nir, check_exportable
+    from fedsys.exporting.nir_steps import load_nir
 
-    network = exportable(classifier.model)
-    file = nir_file(network, classifier.task, classifier.about)
-    steps = nir_function(file)
+    network = check_exportable(classifier.model)
+    file = build_nir(network, classifier.task, classifier.about)
+    steps = load_nir(file)
     return {"": file}, {"file": lambda images: steps(network.encode(images)), "run": network}
 
 

@@ -71,7 +71,9 @@ def refuse_disagreement(report: dict[str, float], samples: int) -> None:
         )
 
 
-def verdict(report: dict[str, float], checked_on: str, has_channel: bool) -> Iterator[str]:
+def describe_agreement(
+    report: dict[str, float], checked_on: str, has_channel: bool
+) -> Iterator[str]:
     yield f"Agreement with the run's model on {checked_on}: {report['agreement']:.2%}"
     exact = report.get("same_noise_agreement", report["agreement"])
     if "same_noise_agreement" in report and has_channel:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedsys.errors import InputError
-from fedsys.exporting.plain import scale_and_shift
+from fedsys.exporting.plain import fold_norm
 from fedsys.models import Task
 from fedsys.spiking import NormLIF
 from fedsys.spiking.network import Layer, Residual, SpikingNet
@@ -20,8 +20,8 @@ DT = 1e-4
 SPIKING = "model.name=spiking-cnn model.norm=tdbn model.reset=hard"
 
 
-def exportable(network: nn.Module) -> SpikingNet:
-    """Or else an InputError, with the settings that would make it so."""
+def check_exportable(network: nn.Module) -> SpikingNet:
+    """Returns the network, or names the settings with which NIR could hold it."""
     if not isinstance(network, SpikingNet) or not all(map(_is_known, network.layers)):
         raise InputError(f"NIR is for the built-in spiking networks. Train one with {SPIKING}.")
     blocks = [module for module in network.modules() if isinstance(module, NormLIF)]
@@ -41,7 +41,7 @@ def exportable(network: nn.Module) -> SpikingNet:
 
 
 @torch.no_grad()
-def nir_file(network: SpikingNet, task: Task, metadata: dict[str, Any]) -> bytes:
+def build_nir(network: SpikingNet, task: Task, metadata: dict[str, Any]) -> bytes:
     """It takes the encoder's output at each step. The logits are the mean of its outputs."""
     graph = Builder(task.input_shape[1:] if task.frames else task.input_shape)
     for layer in network.layers:
@@ -86,7 +86,7 @@ class Builder:
         block = layer.neurons
         synapses = layer.synapses
         assert isinstance(block, NormLIF)
-        scale, shift = scale_and_shift(block)
+        scale, shift = fold_norm(block)
         weight = synapses.weight * scale.view(-1, *[1] * (synapses.weight.dim() - 1))
         bias = shift if synapses.bias is None else shift + scale * synapses.bias
         if isinstance(synapses, nn.Conv2d):

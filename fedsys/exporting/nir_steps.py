@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def nir_function(file: bytes) -> Callable[[Tensor], Tensor]:
+def load_nir(file: bytes) -> Callable[[Tensor], Tensor]:
     """From the (T·B) x ... inputs of all steps to B x classes logits."""
     graph = nir.read(io.BytesIO(file))
     steps = int(graph.metadata["steps"])

@@ -15,7 +15,7 @@ from onnx import helper
 from torch import Tensor, nn
 
 from fedsys.errors import InputError
-from fedsys.exporting.plain import Deterministic, Half, without_kernels
+from fedsys.exporting.plain import Deterministic, Half, strip_kernels
 from fedsys.models import Task
 from fedsys.models.isolation import has_snntorch
 from fedsys.models.semantic import SemanticNet
@@ -31,25 +31,25 @@ WHOLE, ENCODER, DECODER = "", ".encoder", ".decoder"
 """What each file's name has before its suffix."""
 
 
-def onnx_files(
+def build_onnx(
     network: nn.Module, task: Task, about: About, about_decoder: About | None = None
 ) -> dict[str, bytes]:
     """It may change the network to float32, which every runtime has."""
     if any(isinstance(module, torch.jit.ScriptModule) for module in network.modules()):
         raise InputError("torch cannot export a scripted or traced module. Build it unscripted.")
-    network = without_kernels(network).float()
+    network = strip_kernels(network).float()
     images = torch.zeros(2, *task.input_shape)  # an example of 1 would fix the size of the batch
-    files = {WHOLE: _file(Deterministic(network), images, "images", "logits", about)}
+    files = {WHOLE: _build_file(Deterministic(network), images, "images", "logits", about)}
     if isinstance(network, SemanticNet):
         symbols = network.transmit(images).detach()
-        files[ENCODER] = _file(Half(network, "transmit"), images, "images", "symbols", {})
-        files[DECODER] = _file(
+        files[ENCODER] = _build_file(Half(network, "transmit"), images, "images", "symbols", {})
+        files[DECODER] = _build_file(
             Half(network, "receive"), symbols, "symbols", "logits", about_decoder or about
         )
     return files
 
 
-def onnx_function(file: bytes) -> Callable[[Tensor], Tensor]:
+def load_onnx(file: bytes) -> Callable[[Tensor], Tensor]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # its idle threads spin, and would take torch's cores
     options.log_severity_level = 4  # it raises its errors too
@@ -58,22 +58,22 @@ def onnx_function(file: bytes) -> Callable[[Tensor], Tensor]:
     return lambda x: torch.from_numpy(session.run(None, {name: x.contiguous().numpy()})[0])
 
 
-def _file(module: nn.Module, example: Tensor, input: str, output: str, about: About) -> bytes:
+def _build_file(module: nn.Module, example: Tensor, input: str, output: str, about: About) -> bytes:
     """By the first way that works. If none does, the error is that of the last."""
     as_built = Snapshot(module.eval())
     # snnTorch's reset reaches every network in the process, and torch.export would spoil them.
     # On a layer that assigns to its weight, as a max-norm one does, it crashes the process.
     only_traced = has_snntorch(module) or _assigns_to_weights(module, example)
     as_built.restore()
-    ways = [_traced] if only_traced else [_whole_batch, _one_sample, _traced]
+    ways = [_trace] if only_traced else [_export_batch, _export_sample, _trace]
     for way in ways:
         try:
-            with _exporting():
+            with _prepare_torch():
                 model = way(module, example, input, output)
             _strip_sources(model.graph)
             for key, value in about.items():
                 model.metadata_props.add(key=key, value=json.dumps(value))
-            return _runnable(model.SerializeToString(), example)
+            return _check_runs(model.SerializeToString(), example)
         except Exception as error:  # torch's, ONNX's and onnxruntime's share no base class
             failure: BaseException = error
             as_built.restore()
@@ -90,16 +90,16 @@ def _assigns_to_weights(module: nn.Module, example: Tensor) -> bool:
     return any(weight.data_ptr() != data.data_ptr() for weight, data in before.items())
 
 
-def _whole_batch(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:
-    return _exported(module, example, input, output, {0: BATCH})
+def _export_batch(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:
+    return _export(module, example, input, output, {0: BATCH})
 
 
-def _one_sample(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:
+def _export_sample(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:
     """For code that fixes the size of its batch, as a loop over its samples does."""
-    return _for_each_sample(_exported(module, example[:1], *IN_SCAN, None), input, output)
+    return _wrap_in_scan(_export(module, example[:1], *IN_SCAN, None), input, output)
 
 
-def _traced(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:
+def _trace(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.ModelProto:
     """For code that looks at a tensor's value, as torch's transformer does at its mask.
 
     A trace follows one branch, so it has to give the network's logits for other samples too.
@@ -107,16 +107,16 @@ def _traced(module: nn.Module, example: Tensor, input: str, output: str) -> onnx
     file = io.BytesIO()
     names: dict[str, Any] = {"input_names": IN_SCAN[:1], "output_names": IN_SCAN[1:]}
     torch.onnx.export(module, (example[:1],), file, opset_version=OPSET, dynamo=False, **names)  # type: ignore[arg-type]
-    model = _for_each_sample(onnx.load_from_string(file.getvalue()), input, output)
+    model = _wrap_in_scan(onnx.load_from_string(file.getvalue()), input, output)
     samples = torch.rand(16, *example.shape[1:], generator=torch_generator("trace"))
     samples = (samples.movedim(0, -1) * torch.linspace(0, 1, 16)).movedim(-1, 0)
-    found, expected = onnx_function(model.SerializeToString())(samples), module(samples)
+    found, expected = load_onnx(model.SerializeToString())(samples), module(samples)
     if int(torch.isclose(found, expected, 1e-3, 1e-4).all(1).sum()) < 15:  # a spike may flip
         raise ValueError("its code draws at random, or takes a branch by its input's values.")
     return model
 
 
-def _exported(
+def _export(
     module: nn.Module, example: Tensor, input: str, output: str, free: dict[int, str] | None
 ) -> onnx.ModelProto:
     program = torch.onnx.export(
@@ -133,7 +133,7 @@ def _exported(
 
 
 @contextmanager
-def _exporting() -> Iterator[None]:
+def _prepare_torch() -> Iterator[None]:
     silenced = logging.root.manager.disable
     fast_path = torch.backends.mha.get_fastpath_enabled()
     logging.disable()  # torch reports each way that it has tried, and prints the graph so far
@@ -159,7 +159,7 @@ def _strip_sources(graph: onnx.GraphProto) -> None:
                 _strip_sources(attribute.g)
 
 
-def _for_each_sample(model: onnx.ModelProto, input: str, output: str) -> onnx.ModelProto:
+def _wrap_in_scan(model: onnx.ModelProto, input: str, output: str) -> onnx.ModelProto:
     """A graph for a batch of one, as the body of a Scan along a batch of any size."""
 
     def batch_of(one: onnx.ValueInfoProto, name: str) -> onnx.ValueInfoProto:
@@ -179,9 +179,9 @@ def _for_each_sample(model: onnx.ModelProto, input: str, output: str) -> onnx.Mo
     return model
 
 
-def _runnable(file: bytes, example: Tensor) -> bytes:
+def _check_runs(file: bytes, example: Tensor) -> bytes:
     """The file, once it has run on batches of other sizes than the example's."""
-    function = onnx_function(file)
+    function = load_onnx(file)
     for size in (1, 3):
         answers = function(example[:1].expand(size, *example.shape[1:]))
         if answers.dim() != 2 or len(answers) != size:

@@ -10,7 +10,7 @@ from fedsys.models.semantic import SemanticNet
 from fedsys.parts.randomness import FixedDraws
 from fedsys.spiking import NormLIF, SpikeConv2d
 from fedsys.spiking.block import EPS
-from fedsys.spiking.kernels.firing import Pool, pooled
+from fedsys.spiking.kernels.firing import Pool, apply_pool
 
 
 class Deterministic(nn.Module):
@@ -39,7 +39,7 @@ class Half(nn.Module):
         return getattr(self.network, self.method)(x)
 
 
-def without_kernels(network: nn.Module) -> nn.Module:
+def strip_kernels(network: nn.Module) -> nn.Module:
     """For evaluation only. It is a copy if it had any, as not every network survives copying."""
     if any(isinstance(module, SpikeConv2d | NormLIF) for module in network.modules()):
         network = deepcopy(network)
@@ -47,18 +47,18 @@ def without_kernels(network: nn.Module) -> nn.Module:
         if isinstance(module, SpikeConv2d):
             vars(module)["forward"] = partial(nn.Conv2d.forward, module)
         elif isinstance(module, NormLIF):
-            vars(module)["forward"] = partial(_unrolled, module)
+            vars(module)["forward"] = partial(_unroll, module)
     return network
 
 
-def scale_and_shift(block: NormLIF) -> tuple[Tensor, Tensor]:
+def fold_norm(block: NormLIF) -> tuple[Tensor, Tensor]:
     """Its normalisation in evaluation: a value for each channel, and with BNTT for each step."""
     scale = block.weight * (block.running_var + EPS).rsqrt()
     shift = -block.running_mean * scale
     return scale, shift if block.bias is None else shift + block.bias
 
 
-def _unrolled(
+def _unroll(
     block: NormLIF,
     x: Tensor,
     pool: Pool | bool = None,
@@ -69,7 +69,7 @@ def _unrolled(
     """NormLIF's own torch path would fix the size of the batch, and export its surrogate too."""
     leak, threshold, _ = block.neuron
     per_channel = (-1, 1, block.channels, *[1] * (x.dim() - 2))
-    scale, shift = (table.view(per_channel) for table in scale_and_shift(block))
+    scale, shift = (table.view(per_channel) for table in fold_norm(block))
     currents = x.unflatten(0, (1 if constant else block.steps, -1)) * scale + shift
     if shortcut is not None:
         currents = currents + shortcut.unflatten(0, (block.steps, -1))
@@ -80,4 +80,4 @@ def _unrolled(
         u = current if v is None else leak * v + current
         spikes.append((u >= threshold).float())
         v = u - (u if block.hard_reset else threshold) * spikes[-1]
-    return pooled(torch.cat(spikes), "avg" if pool is True else pool or None)
+    return apply_pool(torch.cat(spikes), "avg" if pool is True else pool or None)

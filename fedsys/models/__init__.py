@@ -1,8 +1,15 @@
 """The networks, each built from its settings."""
 
 from fedsys.models.base import Model
-from fedsys.models.convolutional import CNN, VGG9, ResNet, SpikingCNN, SpikingResNet, SpikingVGG9
-from fedsys.models.dense import SpikingMLP
+from fedsys.models.convolutional import (
+    CNN,
+    VGG9,
+    ResNet,
+    SpikingCNN,
+    SpikingMLP,
+    SpikingResNet,
+    SpikingVGG9,
+)
 from fedsys.models.semantic import Semantic, SemanticResNet
 from fedsys.tasks.base import Task
 

@@ -48,7 +48,7 @@ def adapt(network: nn.Module, task: Task) -> nn.Module:
         if keeps_potentials(network):
             network.register_forward_hook(bring_to_rest)
         network.register_forward_pre_hook(form.inputs, with_kwargs=True)
-        network.register_forward_hook(_logits, with_kwargs=True)
+        network.register_forward_hook(_take_logits, with_kwargs=True)
 
     blank = as_batch(torch.zeros(2, *task.stored_shape), task)
     with naming_faults(f"{type(network).__name__}.forward", blank):
@@ -115,7 +115,7 @@ class Form:
         if not args:
             return args, kwargs
         images, *others = args
-        images = images.to(_input_type(network)) if self.casts else images
+        images = images.to(_find_input_type(network)) if self.casts else images
         if self.views:  # with one channel, contiguous() alone would leave them so
             images = images.contiguous().flatten(1).unflatten(1, images.shape[1:])
         elif not self.takes_generator:  # it was not written for fedsys
@@ -133,14 +133,14 @@ def as_batch(samples: Tensor, task: Task) -> Tensor:
 
 def _fit(form: Form, network: nn.Module, images: Tensor) -> None:
     """Find the least help with which the network takes these images."""
-    casts = (False,) if _input_type(network) == images.dtype else (False, True)
+    casts = (False,) if _find_input_type(network) == images.dtype else (False, True)
     *gentler, utmost = product(casts, (False, True))
     for attempt in gentler:
         form.casts, form.views = attempt
         with suppress(RuntimeError):
-            return _first_pass(network, images)
+            return _run_first_pass(network, images)
     form.casts, form.views = utmost
-    return _first_pass(network, images)
+    return _run_first_pass(network, images)
 
 
 def _takes_generator(network: nn.Module) -> bool:
@@ -159,12 +159,12 @@ def _train_all_but(network: nn.Module, held: list[nn.Module], mode: bool = True)
 
 
 @torch.no_grad()
-def _first_pass(network: nn.Module, images: Tensor) -> None:
+def _run_first_pass(network: nn.Module, images: Tensor) -> None:
     """Lazy layers learn their sizes from it. It leaves the buffers' values as they were."""
     sized = [buffer for buffer in network.buffers() if not nn.parameter.is_lazy(buffer)]
     before = [buffer.clone() for buffer in sized]
     try:
-        with _watching_for_writes(network.eval()):
+        with _watch_for_writes(network.eval()):
             network(images)
     finally:
         network.train()
@@ -174,7 +174,7 @@ def _first_pass(network: nn.Module, images: Tensor) -> None:
 
 
 @contextmanager
-def _watching_for_writes(network: nn.Module) -> Iterator[None]:
+def _watch_for_writes(network: nn.Module) -> Iterator[None]:
     """After each layer too, as a pass may keep potentials in attributes, and clear them last."""
     modules = [m for m in network.modules() if not isinstance(m, torch.jit.ScriptModule)]
     if any(m._compiled_call_impl or hasattr(m, "_orig_mod") for m in modules):
@@ -215,17 +215,23 @@ def _refuse_unstorable(network: nn.Module) -> None:
             problem = "is sparse, or of a type that cannot be saved. Use persistent=False"
         else:
             continue
-        raise InputError(f"The network's state cannot be federated: {name} {problem}.")
+        raise unfit(name, problem)
 
 
-def _input_type(network: nn.Module) -> torch.dtype:
+def unfit(name: str, problem: str) -> InputError:
+    return InputError(f"The network's state cannot be federated: {name} {problem}.")
+
+
+def _find_input_type(network: nn.Module) -> torch.dtype:
     """That of the first matrix or kernel. A scale or a bias before it may be of another."""
     weights = [weight for weight in network.parameters() if weight.is_floating_point()]
     layers = [weight for weight in weights if nn.parameter.is_lazy(weight) or weight.dim() > 1]
     return next(iter(layers + weights), torch.zeros(0)).dtype
 
 
-def _logits(network: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
+def _take_logits(
+    network: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any
+) -> Any:
     """Spiking networks often return their spikes at each step, and their potentials after them."""
     if len(args) != 1 or kwargs.keys() - {"generator"}:
         return output  # a user's own call, which may ask for something else

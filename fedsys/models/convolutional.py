@@ -1,4 +1,4 @@
-"""The convolutional networks, spiking and conventional."""
+"""The spiking networks and their conventional twins. All but spiking-mlp are convolutional."""
 
 import math
 from collections.abc import Callable
@@ -11,11 +11,10 @@ from torch import nn
 from fedsys.errors import InputError
 from fedsys.models.base import Kind, Model
 from fedsys.models.twin import NormReLU, TwinNet
-from fedsys.spiking import Neuron, NormLIF, Readout
+from fedsys.spiking import Neuron, NormLIF, Readout, SpikeConv2d
 from fedsys.spiking.block import Norm, Reset
 from fedsys.spiking.encoders import Encoder
 from fedsys.spiking.network import Layer, Residual, SpikingNet
-from fedsys.spiking.synapses import SpikeConv2d
 from fedsys.tasks.base import Task
 
 
@@ -66,14 +65,14 @@ class Convolutional(Model):
             return Layer(convolution, neurons(outputs), pool)
 
         for block in blocks:
-            for position, width in enumerate(map(self._scaled, block), 1):
+            for position, width in enumerate(map(self._scale, block), 1):
                 layers.append(layer(channels, width, halves=position == len(block)))
                 channels = width
             if residual:
                 layers.append(Residual(layer(channels, channels), layer(channels, channels)))
         if self.pool == "stride":  # which rounds an odd side up, where pooling rounds it down
             side = math.ceil(task.side / 2 ** len(blocks))
-        hidden = self._scaled(hidden)
+        hidden = self._scale(hidden)
         layers.append(Layer(nn.Linear(channels * side**2, hidden, bias=False), neurons(hidden)))
         readout = nn.Linear(hidden, task.classes, bias=False)
         if gain:
@@ -85,7 +84,7 @@ class Convolutional(Model):
     def convolution(self, channels: int, outputs: int) -> nn.Conv2d:
         return nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
 
-    def _scaled(self, width: int) -> int:
+    def _scale(self, width: int) -> int:
         return max(1, round(width * self.width))
 
 
@@ -185,3 +184,26 @@ class ResNet(Twin):
     architecture = RESIDUAL_NET
     pool: Literal["avg", "max", "stride"] = "max"
     shift: bool = True
+
+
+class SpikingMLP(Spiking):
+    """Dense layers with BNTT and LIF, for time series of T x channels."""
+
+    name: Literal["spiking-mlp"] = "spiking-mlp"
+    architecture = Architecture(blocks=(), hidden=256)
+    depth: int = Field(2, ge=1, le=16)
+    """The number of hidden layers, each of 256 neurons at a width of 1."""
+
+    def idle(self) -> dict[str, str]:
+        return {"pool": "name"}
+
+    def layers(
+        self, task: Task, neurons: Callable[[int], nn.Module]
+    ) -> tuple[list[nn.Module], nn.Linear]:
+        inputs = task.channels * max(task.side, 1) ** 2
+        hidden = self._scale(self.architecture.hidden)
+        layers: list[nn.Module] = []
+        for _ in range(self.depth):
+            layers.append(Layer(nn.Linear(inputs, hidden, bias=False), neurons(hidden)))
+            inputs = hidden
+        return layers, nn.Linear(hidden, task.classes, bias=False)

@@ -35,7 +35,7 @@ def isolated(network: nn.Module, images: int, *key: int | str) -> Iterator[None]
         return
     outer = _within.set(network)
     try:
-        with LoneImage() if images == 1 else nullcontext(), _seeded_if_need_be(network, key):
+        with LoneImage() if images == 1 else nullcontext(), _seed_if_needed(network, key):
             yield
     finally:
         _within.reset(outer)
@@ -47,7 +47,7 @@ def expect_draws(network: nn.Module) -> None:
 
 
 @contextmanager
-def _seeded_if_need_be(network: nn.Module, key: tuple[int | str, ...]) -> Iterator[None]:
+def _seed_if_needed(network: nn.Module, key: tuple[int | str, ...]) -> Iterator[None]:
     independent = _independent.setdefault(network, set())
     mode = network.training, torch.is_grad_enabled()
     if mode in independent:

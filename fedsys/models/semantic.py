@@ -121,12 +121,12 @@ class Semantic(SemanticModel):
         n = max(1, round(16 * self.width))
         # Each halving works on 2 x 2 tiles, so a cell of the last map is where a heatmap has it.
         layers = [
-            *_convolution(task.channels, n, kernel=2, stride=2),
+            *_make_block(task.channels, n, kernel=2, stride=2),
             nn.MaxPool2d(2),
-            *_convolution(n, 2 * n),
+            *_make_block(n, 2 * n),
             nn.MaxPool2d(2),
-            *_convolution(2 * n, 4 * n),
-            *_convolution(4 * n, 4 * n),
+            *_make_block(2 * n, 4 * n),
+            *_make_block(4 * n, 4 * n),
         ]
         return nn.Sequential(*layers), 4 * n
 
@@ -150,6 +150,6 @@ class SemanticResNet(SemanticModel):
         resnet.load_pretrained(network.get_submodule("backbone"), self.path)
 
 
-def _convolution(before: int, after: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+def _make_block(before: int, after: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
     convolution = nn.Conv2d(before, after, kernel, stride, (kernel - stride) // 2, bias=False)
     return [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]

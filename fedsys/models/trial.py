@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedsys.errors import InputError
-from fedsys.models.adapter import as_batch, naming_faults
+from fedsys.models.adapter import as_batch, naming_faults, unfit
 from fedsys.models.isolation import isolated
 from fedsys.parts.layout import Role, Roles
 from fedsys.parts.randomness import torch_generator
@@ -38,7 +38,7 @@ def try_out(network: nn.Module, task: Task, changing: Sequence[str] = ()) -> Rol
         _refuse_reshaped(values, network.state_dict())
     after = network.state_dict(keep_vars=True)
 
-    written = set(_statistics(network))
+    written = set(_find_statistics(network))
     for name, tensor in after.items():
         touched = tensor is not before[name] or tensor._version != versions[name]
         if not same_bytes(tensor, values[name]) or (touched and is_finite(tensor)):
@@ -47,12 +47,12 @@ def try_out(network: nn.Module, task: Task, changing: Sequence[str] = ()) -> Rol
         if not (named := {name for name in after if fnmatchcase(name, pattern)}):
             raise InputError(f"Your Model's changing has {pattern!r}, and its state dict has not.")
         written |= named
-    roles = dict(_roles(before, written))
+    roles = dict(_assign_roles(before, written))
     for name in (name for name, role in roles.items() if role in ("shared", "statistic")):
         if values[name].is_complex():
-            raise _unfit(name, "is complex. Keep it as real numbers, with torch.view_as_real")
+            raise unfit(name, "is complex. Keep it as real numbers, with torch.view_as_real")
         if not is_finite(values[name]) and not is_finite(after[name]):
-            raise _unfit(name, "is not finite, and is no constant. Freeze it, or make it finite")
+            raise unfit(name, "is not finite, and is no constant. Freeze it, or make it finite")
 
     _refuse_forgetting(network)
     network.load_state_dict(values)  # the steps were rough, and may have silenced its neurons
@@ -61,7 +61,7 @@ def try_out(network: nn.Module, task: Task, changing: Sequence[str] = ()) -> Rol
     return roles
 
 
-def _roles(state: State, written: set[str]) -> Iterator[tuple[str, Role]]:
+def _assign_roles(state: State, written: set[str]) -> Iterator[tuple[str, Role]]:
     seen = set()
     for name, tensor in state.items():
         if tensor in seen:
@@ -73,7 +73,7 @@ def _roles(state: State, written: set[str]) -> Iterator[tuple[str, Role]]:
         seen.add(tensor)
 
 
-def _statistics(network: nn.Module) -> Iterator[str]:
+def _find_statistics(network: nn.Module) -> Iterator[str]:
     """Those of torch's normalisation layers in training, also if the trial has skipped a layer."""
     for prefix, module in network.named_modules():
         if module.training and getattr(module, "track_running_stats", False):
@@ -81,19 +81,19 @@ def _statistics(network: nn.Module) -> Iterator[str]:
 
 
 def _train(network: nn.Module, task: Task, size: int) -> None:
-    images = _images(task, size)
+    images = _draw_images(task, size)
     title = type(network).__name__
     faults = naming_faults(f"A training step of {title}", images)
     with faults, torch.enable_grad(), isolated(network, size, "trial", size):
-        logits = _checked(network(images, torch_generator("trial", size)), network, task)
+        logits = _check_logits(network(images, torch_generator("trial", size)), network, task)
         if not logits.requires_grad:
             raise InputError(
                 f"No gradient leads from {title}'s output to a weight, so it cannot learn. Leave "
                 "a layer unfrozen, and do not detach the output."
             )
         known = set(network.state_dict(keep_vars=True).values())
-        if stray := [leaf for leaf in _leaves(logits) if leaf not in known]:
-            raise _unfit(
+        if stray := [leaf for leaf in _find_leaves(logits) if leaf not in known]:
+            raise unfit(
                 f"a weight of the shape {tuple(stray[0].shape)}",
                 "is not in the state dict, so it would never be trained. Keep layers in an "
                 "nn.ModuleList, and not in a list, and make none in forward",
@@ -102,7 +102,7 @@ def _train(network: nn.Module, task: Task, size: int) -> None:
     for name, weight in network.named_parameters():
         if weight.grad is not None:
             if weight.grad.is_sparse:
-                raise _unfit(name, "has sparse gradients. Give its layer sparse=False")
+                raise unfit(name, "has sparse gradients. Give its layer sparse=False")
             # A copy that follows the weights, as a teacher does, moves only if they do.
             weight.detach().sub_(weight.grad.sgn().nan_to_num(), alpha=STEP)
     network.zero_grad()
@@ -113,9 +113,9 @@ def _evaluate(network: nn.Module, task: Task) -> None:
     title = type(network.eval()).__name__
     answers = []
     for size in (BATCHES[-1], BATCHES[-1], 1):
-        images = _images(task, size)
+        images = _draw_images(task, size)
         with naming_faults(f"{title}.forward", images), isolated(network, size, "trial"):
-            answers.append(_checked(network(images), network, task))
+            answers.append(_check_logits(network(images), network, task))
     if not torch.allclose(answers[0], answers[1], rtol=1e-3, atol=1e-5, equal_nan=True):
         raise InputError(
             f"{title} gives another answer when it sees the same batch again, so it carries "
@@ -124,12 +124,12 @@ def _evaluate(network: nn.Module, task: Task) -> None:
         )
 
 
-def _images(task: Task, size: int) -> Tensor:
+def _draw_images(task: Task, size: int) -> Tensor:
     images = torch.rand(size, *task.stored_shape, generator=torch_generator("trial images"))
     return as_batch(images, task)
 
 
-def _checked(logits: Any, network: nn.Module, task: Task) -> Tensor:
+def _check_logits(logits: Any, network: nn.Module, task: Task) -> Tensor:
     title = type(network).__name__
     mode = "training" if network.training else "evaluation"
     if not isinstance(logits, Tensor) or logits.dim() != 2:  # a scripted network is not adapted
@@ -149,7 +149,7 @@ def _checked(logits: Any, network: nn.Module, task: Task) -> Tensor:
     return logits
 
 
-def _leaves(output: Tensor) -> Iterator[Tensor]:
+def _find_leaves(output: Tensor) -> Iterator[Tensor]:
     """The parameters that the output depends on."""
     seen = set()
     waiting: list[Any] = [output.grad_fn]
@@ -166,7 +166,7 @@ def _refuse_reshaped(before: State, after: State) -> None:
     for name in sorted(before.keys() | after.keys()):
         forms = [(s[name].shape, s[name].dtype) if name in s else None for s in (before, after)]
         if forms[0] != forms[1]:
-            raise _unfit(
+            raise unfit(
                 name,
                 "changes its shape or type from pass to pass. If it holds what belongs to one "
                 "batch, such as potentials, register it with persistent=False",
@@ -187,7 +187,3 @@ def _refuse_forgetting(network: nn.Module) -> None:
                 f"A method reset() changes {name}. It is called after each pass, to bring neurons "
                 "to rest, so nothing would be learnt. Rename it, say to reset_parameters."
             )
-
-
-def _unfit(name: str, problem: str) -> InputError:
-    return InputError(f"The network's state cannot be federated: {name} {problem}.")

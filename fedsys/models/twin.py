@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fedsys.spiking.block import EPS, MOMENTUM
 from fedsys.spiking.encoders import stretch
-from fedsys.spiking.kernels.firing import Pool, pooled
+from fedsys.spiking.kernels.firing import Pool, apply_pool
 
 
 class NormReLU(nn.Module):
@@ -28,7 +28,7 @@ class NormReLU(nn.Module):
         from_batch = self.training and x.numel() > self.weight.numel()
         mean, var = self.running_mean, self.running_var
         x = F.batch_norm(x, mean, var, self.weight, self.bias, from_batch, MOMENTUM, EPS)
-        return pooled((x if shortcut is None else x + shortcut).relu_(), pool)
+        return apply_pool((x if shortcut is None else x + shortcut).relu_(), pool)
 
 
 class TwinNet(nn.Module):

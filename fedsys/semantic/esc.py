@@ -51,7 +51,7 @@ def explain(model: Explainable, image: Tensor, target: int, slope: float = SLOPE
         g = torch.stack([torch.autograd.grad(q_l, steps, retain_graph=True)[0].sum(0) for q_l in q])
     a = steps.detach().mean(0)
     omega = (coefficients(g, a) * g).sum((2, 3))  # ω_k^l = Σ_ij ϱ·G_l   (Eq. 23)
-    effects = _effects(model, q.detach(), target)
+    effects = _measure_effects(model, q.detach(), target)
     maps = torch.einsum("lk,khw->lhw", omega * effects.sign()[:, None], a)
     maps = F.leaky_relu(maps, slope)  # P_l = leakyReLU(Σ_k ω_k^l·A^k)   (Eq. 25)
     return Explanation(maps, effects.abs(), torch.einsum("l,lhw->hw", effects.abs(), maps))
@@ -81,7 +81,7 @@ def over_zooms(
 
 
 @torch.no_grad()
-def _effects(model: Explainable, q: Tensor, target: int) -> Tensor:
+def _measure_effects(model: Explainable, q: Tensor, target: int) -> Tensor:
     """e_l = margin(‖Q‖·u_l) - margin(-‖Q‖·u_l), for each unit vector u_l.
 
     The gradient at Q is a poor guide: power normalisation makes it zero along Q itself.

@@ -4,7 +4,6 @@ from fedsys.parts.randomness import Noise
 from fedsys.spiking.block import BNTTLIF, NormLIF
 from fedsys.spiking.encoders import Encoder
 from fedsys.spiking.neuron import Neuron
-from fedsys.spiking.readout import Readout
-from fedsys.spiking.synapses import SpikeConv2d
+from fedsys.spiking.synapses import Readout, SpikeConv2d
 
 __all__ = ["BNTTLIF", "Encoder", "Neuron", "Noise", "NormLIF", "Readout", "SpikeConv2d"]

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedsys.spiking.kernels.firing import Firing, NormaliseAndFire, Pool, padded, pooled
+from fedsys.spiking.kernels.firing import Firing, NormaliseAndFire, Pool, apply_pool, pad_lanes
 from fedsys.spiking.kernels.paths import Path, gpu_path
 from fedsys.spiking.neuron import Neuron, fire, fire_in_torch
 
@@ -90,22 +90,22 @@ class NormLIF(nn.Module):
             raise ValueError(f"Expected a shortcut of {whole}, got {tuple(shortcut.shape)}")
         pool = "avg" if pool is True else pool or None
         if x.is_meta:  # only the shape is asked for
-            return pooled(x.new_empty(whole), pool)
+            return apply_pool(x.new_empty(whole), pool)
         # One value for each statistic has no variance: use the running ones for it.
         statistics = self.channels * (1 if self.shared else input_steps)
         from_batch = self.training and x.numel() > statistics
         firing = Firing(self.neuron, self.hard_reset, self.steps, input_steps, pool, from_batch)
-        path = self.path or self._path(x)
+        path = self.path or self._choose_path(x)
         if path in KERNELS:
             return self._fused(import_module(KERNELS[path]), x, shortcut, firing)
-        currents = self._normalised(_at_every_step(x, firing), firing.from_batch)
+        currents = self._normalise(_repeat_steps(x, firing), firing.from_batch)
         if shortcut is not None:
             currents = currents + shortcut.reshape(currents.shape)
         neurons = fire_in_torch if path == "torch" else fire
         spikes = neurons(currents, self.neuron, self.hard_reset)
-        return pooled(spikes.flatten(0, 1).to(x.dtype), firing.pool)
+        return apply_pool(spikes.flatten(0, 1).to(x.dtype), firing.pool)
 
-    def _path(self, x: Tensor) -> Path:
+    def _choose_path(self, x: Tensor) -> Path:
         fits_kernels = x.dtype in (torch.float32, torch.bfloat16)
         fits_kernels &= self.weight.dtype == torch.float32
         if x.is_cuda:
@@ -121,17 +121,17 @@ class NormLIF(nn.Module):
             return self._fused(kernels, x[..., None, None], shortcut, firing).flatten(1)
         if firing.pool and (x.shape[2] % 2 or x.shape[3] % 2):
             unpooled = self._fused(kernels, x, shortcut, firing._replace(pool=None))
-            return pooled(unpooled, firing.pool)
+            return apply_pool(unpooled, firing.pool)
         if not kernels.SPREADS:
-            x = _at_every_step(x, firing)
+            x = _repeat_steps(x, firing)
             firing = firing._replace(input_steps=self.steps)
 
-        x = padded(x, kernels.LANES)
+        x = pad_lanes(x, kernels.LANES)
         if shortcut is not None:
-            shortcut = padded(shortcut.to(x.dtype), kernels.LANES)
+            shortcut = pad_lanes(shortcut.to(x.dtype), kernels.LANES)
         mean, variance = self._statistics(kernels, x, firing)
-        weight = padded(self.weight.view(-1, self.channels), kernels.LANES)
-        bias = None if self.bias is None else padded(self.bias[None], kernels.LANES)
+        weight = pad_lanes(self.weight.view(-1, self.channels), kernels.LANES)
+        bias = None if self.bias is None else pad_lanes(self.bias[None], kernels.LANES)
         spikes: Tensor = NormaliseAndFire.apply(
             x, shortcut, weight, bias, mean, (variance + EPS).rsqrt(), firing, kernels
         )
@@ -141,14 +141,14 @@ class NormLIF(nn.Module):
         """The mean and variance of x's channels. A batch's also move the running ones."""
         running = [own.view(-1, self.channels) for own in (self.running_mean, self.running_var)]
         if not firing.from_batch:
-            return padded(running[0], kernels.LANES), padded(running[1], kernels.LANES)
+            return pad_lanes(running[0], kernels.LANES), pad_lanes(running[1], kernels.LANES)
         mean, variance = kernels.moments(x, 1 if self.shared else firing.input_steps)
         count = x[:, 0].numel() // firing.input_steps * (self.steps if self.shared else 1)
         running[0].lerp_(mean[:, : self.channels], MOMENTUM)
         running[1].lerp_(variance[:, : self.channels] * (count / (count - 1)), MOMENTUM)
         return mean, variance
 
-    def _normalised(self, x: Tensor, from_batch: bool) -> Tensor:
+    def _normalise(self, x: Tensor, from_batch: bool) -> Tensor:
         """The currents, T x B x C [x H x W], by torch's own normalisation."""
         if len(x) == self.steps:  # torch's gradient is wrong for one channels-last image
             x = x.contiguous()
@@ -181,5 +181,5 @@ class BNTTLIF(NormLIF):
         super().__init__(channels, steps, neuron, fused, triton, norm="bntt")
 
 
-def _at_every_step(x: Tensor, firing: Firing) -> Tensor:
+def _repeat_steps(x: Tensor, firing: Firing) -> Tensor:
     return x if firing.input_steps == firing.steps else torch.cat([x] * firing.steps)

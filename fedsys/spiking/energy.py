@@ -52,27 +52,18 @@ class Activity(NamedTuple):
 
 @torch.no_grad()
 def measure(net: SpikingNet, images: Tensor) -> list[Activity]:
-    """The activity of every operation of a network in evaluation mode, averaged over `images`."""
-    return [
-        Activity(
-            name,
-            flops,
-            rate,
-            steps=net.steps,
-            multiplies=position == 0 and not net.encoder.emits_spikes,
-        )
-        for position, (name, flops, rate) in enumerate(_operations(net, images))
-    ]
+    """Each operation of a network in evaluation mode, in the order of Table IV.
 
-
-def _operations(net: SpikingNet, images: Tensor) -> list[tuple[str, int, float]]:
-    """Each operation's name, FLOPs (Eq. 22) and input rate, in the order of Table IV."""
-    operations: list[tuple[str, int, float]] = []
+    Its FLOPs are those of Eq. 22, and its rate is averaged over `images`.
+    """
+    operations: list[Activity] = []
     counts = Counter[str]()
 
     def note(kind: str, flops: int, x: Tensor) -> None:
         counts[kind] += 1
-        operations.append((f"{kind}{counts[kind]}", flops, int(x.count_nonzero()) / x.numel()))
+        rate = int(x.count_nonzero()) / x.numel()
+        multiplies = not operations and not net.encoder.emits_spikes
+        operations.append(Activity(f"{kind}{counts[kind]}", flops, rate, net.steps, multiplies))
 
     def on_synapses(synapses: Any, inputs: tuple[Tensor], currents: Tensor) -> None:
         # ks²·C_in·C_out weights at each of M_out² places; a dense layer has one place.

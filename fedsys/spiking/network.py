@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fedsys.parts.randomness import Noise
 from fedsys.spiking.encoders import Encoder
 from fedsys.spiking.kernels.firing import Pool
-from fedsys.spiking.readout import Readout
+from fedsys.spiking.synapses import Readout
 
 
 class Layer(nn.Module):
@@ -60,11 +60,11 @@ class SpikingNet(nn.Module):
         return self.encoder(images, self.steps, Noise(images, self.training, generator))
 
     def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        return self.readout(self._through(self.layers, images, generator))
+        return self.readout(self._run_layers(self.layers, images, generator))
 
     def activations(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """The last convolution's pooled spikes."""
-        return self._through(self.layers[:-1], images, generator)
+        return self._run_layers(self.layers[:-1], images, generator)
 
     def semantics(self, activations: Tensor) -> Tensor:
         """The last hidden layer's firing rates."""
@@ -73,7 +73,7 @@ class SpikingNet(nn.Module):
     def decide(self, semantics: Tensor) -> Tensor:
         return self.readout.of_rates(semantics)
 
-    def _through(
+    def _run_layers(
         self, layers: nn.Module, images: Tensor, generator: torch.Generator | None
     ) -> Tensor:
         """An input that is the same at every step goes through the first synapses only once."""

@@ -55,17 +55,17 @@ def fire_in_torch(currents: Tensor, neuron: Neuron, hard_reset: bool = False) ->
 
 def keeps_potentials(model: nn.Module) -> bool:
     """Whether it has neurons that remember the last call, as SpikingJelly's and snnTorch's do."""
-    return any(map(_reset_of, model.modules()))
+    return any(map(_find_reset, model.modules()))
 
 
 def bring_to_rest(model: nn.Module, *_: object) -> None:
     """Make those neurons forget. It can be a forward hook."""
     for module in model.modules():
-        if reset := _reset_of(module):
+        if reset := _find_reset(module):
             reset()
 
 
-def _reset_of(module: nn.Module) -> Callable[[], object] | None:
+def _find_reset(module: nn.Module) -> Callable[[], object] | None:
     # In snnTorch the method is reset_mem, and `reset` is a tensor.
     methods = (getattr(module, name, None) for name in ("reset_mem", "reset"))
     return next(filter(ismethod, methods), None)

@@ -1,6 +1,7 @@
-"""A convolution on the fused kernels."""
+"""The layers that weigh spikes: a convolution on the fused kernels, and the readout."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -20,6 +21,27 @@ class SpikeConv2d(nn.Conv2d):
 
             # The kernels check no bounds, so a wrong shape goes to torch, which names it.
             fits = input.dim() == 4 and input.shape[1] == self.weight.shape[1] and input.numel()
-            if fits and (kernel := convolution.kernel_for(self.weight)):
+            if fits and (kernel := convolution.choose_kernel(self.weight)):
                 return kernel.apply(input, self.weight)
         return super().forward(input)
+
+
+class Readout(nn.Linear):
+    """From (T·B) x features spikes to B x classes logits: Σ_t W·s_t / T, with no leak or firing.
+
+    A network that ends in one can be trained with `train.tet`.
+    """
+
+    def __init__(self, features: int, classes: int, steps: int, bias: bool = False) -> None:
+        super().__init__(features, classes, bias)
+        self.steps = steps
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.of_rates(self.rates(input))
+
+    def rates(self, spikes: Tensor) -> Tensor:
+        return spikes.unflatten(0, (self.steps, -1)).mean(0)
+
+    def of_rates(self, rates: Tensor) -> Tensor:
+        """The logits for each row, be it a sample's rates or one step's spikes."""
+        return F.linear(rates, self.weight, self.bias)

@@ -15,7 +15,7 @@ from fedsys.experiment.loading import as_recorded, fitted, has_older_reader, loa
 from fedsys.experiment.resume import continued
 from fedsys.experiment.start import check
 from fedsys.runs.folder import FORMAT, RunFolder, locked, read_versioned
-from fedsys.runtime.engines.process import engine_process
+from fedsys.runtime.engines.process import start_engine
 from fedsys.runtime.engines.ray import check_address
 from fedsys.runtime.launch import stays_in_process
 from fedsys.studies.plan import Planned, plan
@@ -161,5 +161,5 @@ def _attempt_each(
             yield {"name": run.name} | attempt_run(run.experiment.as_config(), folder / run.name)
         return
     orders = {"jobs": jobs, "runs": {run.name: run.experiment.as_config() for run in runs}}
-    with engine_process("fedsys.studies.scheduler", address) as scheduler:
+    with start_engine("fedsys.studies.scheduler", address) as scheduler:
         yield from scheduler.reports(orders, folder)

@@ -17,12 +17,12 @@ from runs import ROOT
 from trees import write_tree
 
 import fedsys
-from fedsys.app.export import _threshold_in_file
+from fedsys.app.export import _find_file_threshold
 from fedsys.app.saved import open_run
 from fedsys.data import Data
 from fedsys.experiment.resolution import resolve
 from fedsys.exporting.agreement import compare, refuse_disagreement
-from fedsys.exporting.plain import Deterministic, without_kernels
+from fedsys.exporting.plain import Deterministic, strip_kernels
 from fedsys.models import MODELS, Task
 from fedsys.parts.randomness import FixedDraws, Noise
 from fedsys.runs.folder import RunFolder
@@ -83,7 +83,7 @@ def test_what_is_exported_of_every_model_is_the_network(name):
     task, words = CASES[name]
     network = network_for(task, words)
     images = torch.rand(11, *task.input_shape)
-    assert_close(Deterministic(without_kernels(network))(images), network(images, FixedDraws()))
+    assert_close(Deterministic(strip_kernels(network))(images), network(images, FixedDraws()))
 
 
 def test_fixed_noise_is_the_same_for_every_image_and_has_the_right_distribution():
@@ -98,11 +98,11 @@ def test_fixed_noise_is_the_same_for_every_image_and_has_the_right_distribution(
 @pytest.mark.parametrize("name", CASES if os.environ.get("FEDSYS_TEST_FULL") else ["spiking-cnn"])
 @torch.no_grad()
 def test_onnx_gives_the_networks_logits_at_any_batch_size(name):
-    from fedsys.exporting.onnx_files import WHOLE, onnx_files
+    from fedsys.exporting.onnx_files import WHOLE, build_onnx
 
     task, words = CASES[name]
     network = network_for(task, words)
-    file = onnx_files(network, task, {"classes": "abcd"})[WHOLE]
+    file = build_onnx(network, task, {"classes": "abcd"})[WHOLE]
     images = torch.rand(23, *task.input_shape)
     found = run_onnx(file, images)
     assert_close(found, network(images, FixedDraws()))
@@ -132,15 +132,15 @@ def in_snntorch(file, inputs, steps):
 @torch.no_grad()
 def test_nir_gives_the_networks_logits_in_snntorch(task, words):
     pytest.importorskip("nirtorch")
-    from fedsys.exporting.nir_file import nir_file
-    from fedsys.exporting.nir_steps import nir_function
+    from fedsys.exporting.nir_file import build_nir
+    from fedsys.exporting.nir_steps import load_nir
 
     network = network_for(task, f"{words} {HARD} {THIN} model.steps=4")
-    Path("model.nir").write_bytes(nir_file(network, task, {"classes": "abcd"}))
+    Path("model.nir").write_bytes(build_nir(network, task, {"classes": "abcd"}))
     images = torch.rand(23, *task.input_shape)
     inputs = network.encode(images)
     assert_close(in_snntorch("model.nir", inputs, steps=4), network(images))
-    assert_close(nir_function(Path("model.nir").read_bytes())(inputs), network(images))
+    assert_close(load_nir(Path("model.nir").read_bytes())(inputs), network(images))
 
 
 @torch.no_grad()
@@ -149,10 +149,10 @@ def test_the_manuals_snntorch_loop_starts_each_batch_from_rest():
     from snntorch import utils
     from snntorch.import_nir import import_from_nir
 
-    from fedsys.exporting.nir_file import nir_file
+    from fedsys.exporting.nir_file import build_nir
 
     model = network_for(PICTURE, f"model.name=spiking-cnn encoder.name=direct {HARD} {THIN}")
-    Path("model.nir").write_bytes(nir_file(model, PICTURE, {"classes": "abcd"}))
+    Path("model.nir").write_bytes(build_nir(model, PICTURE, {"classes": "abcd"}))
     names = {"model": model, "utils": utils, "network": import_from_nir(nir.read("model.nir"))}
     page = (ROOT / "docs" / "export.md").read_text("utf-8")
     loop = page.partition("images = torch.rand(8, 3, 28, 28)")[2].partition("```")[0]
@@ -170,10 +170,10 @@ def test_the_manuals_snntorch_loop_starts_each_batch_from_rest():
     ],
 )
 def test_nir_is_refused_with_the_settings_that_would_do(words, remedy):
-    from fedsys.exporting.nir_file import exportable
+    from fedsys.exporting.nir_file import check_exportable
 
     with pytest.raises(fedsys.InputError, match=remedy):
-        exportable(network_for(PICTURE, f"{words} {THIN}"))
+        check_exportable(network_for(PICTURE, f"{words} {THIN}"))
 
 
 def test_the_check_tells_a_wrong_file():
@@ -217,7 +217,7 @@ def test_the_alarm_threshold_holds_for_the_file_which_has_no_channel(cli):
     del task["noiseless_alarm_threshold"]
     folder.save_model(state, task)
     folder.save_summary(folder.summary())  # with the model's new checksum
-    assert _threshold_in_file(open_run(run)[0], run, {}) == thresholds["onnx"]
+    assert _find_file_threshold(open_run(run)[0], run, {}) == thresholds["onnx"]
     Path("data").rename("moved")
     with pytest.raises(fedsys.InputError, match="threshold needs the run's data"):
         fedsys.export(run, "again.onnx")

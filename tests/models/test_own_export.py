@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import fedsys
-from fedsys.exporting.onnx_files import WHOLE, onnx_files, onnx_function
+from fedsys.exporting.onnx_files import WHOLE, build_onnx, load_onnx
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt
 
@@ -62,8 +62,8 @@ def test_the_file_gives_the_networks_logits(build, one_graph, tolerance):
     network = adapt(build(), TASK).eval()
     batches = [torch.rand(size, 1, 4, 4) for size in (1, 2, 5)]
     expected = [network(images) for images in batches]
-    file = onnx_files(network, TASK, {})[WHOLE]
-    assert_close(list(map(onnx_function(file), batches)), expected, atol=tolerance, rtol=0)
+    file = build_onnx(network, TASK, {})[WHOLE]
+    assert_close(list(map(load_onnx(file), batches)), expected, atol=tolerance, rtol=0)
     assert (b"Scan" not in file) == one_graph
     assert str(ROOT).encode() not in file
 
@@ -75,13 +75,13 @@ def test_a_max_norm_layer_is_exported():
             return super().forward(x.flatten(1))
 
     network, images = adapt(MaxNorm(16, 3), TASK).eval(), torch.rand(5, 1, 4, 4)
-    assert_close(onnx_function(onnx_files(network, TASK, {})[WHOLE])(images), network(images))
+    assert_close(load_onnx(build_onnx(network, TASK, {})[WHOLE])(images), network(images))
 
 
 def test_a_branch_on_the_inputs_values_is_refused():
     network = Dense(lambda x: (x if x.mean() > 0.2 else 1 - x).flatten(1))
     with pytest.raises(fedsys.InputError, match="takes a branch"):
-        onnx_files(adapt(network, TASK), TASK, {})
+        build_onnx(adapt(network, TASK), TASK, {})
 
 
 def test_a_file_that_disagrees_with_the_run_is_not_written(tmp_path):

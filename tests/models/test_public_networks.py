@@ -10,7 +10,7 @@ from runs import model_bytes, read_metrics
 from torch.testing import assert_close
 
 import fedsys
-from fedsys.exporting.onnx_files import onnx_function
+from fedsys.exporting.onnx_files import load_onnx
 
 SETTINGS = {"model.name": "public_networks:Public", "data.image_size": 8, "rounds": 3}
 SETTINGS |= {"partition.clients": 2, "partition.max_samples": 96, "train.precision": "fp32"}
@@ -40,7 +40,7 @@ def test_it_exports_for_any_size_of_batch(network):
         pytest.skip("needs FEDSYS_TEST_FULL=1")
     result = run(network, {"workers": 1, "rounds": 1})
     assert fedsys.export(result, "model.onnx", {"eval.max_samples": 33})["agreement"] > 0.9
-    file, model = onnx_function(Path("model.onnx").read_bytes()), fedsys.load(result)
+    file, model = load_onnx(Path("model.onnx").read_bytes()), fedsys.load(result)
     for size in (1, 2, 7):
         images = torch.rand(size, 1, 8, 8)
         assert_close(file(images), model(images).detach(), atol=1e-4, rtol=1e-4)

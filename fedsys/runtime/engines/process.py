@@ -57,9 +57,9 @@ class Engine:
 
 
 @contextmanager
-def engine_process(module: str, ray_address: str | None) -> Iterator[Engine]:
+def start_engine(module: str, ray_address: str | None) -> Iterator[Engine]:
     """Start the module's `main`, which makes a `Parent`. It can import while the caller does."""
-    env = OFFLINE | {"PYTHONPATH": _python_path(), "FEDSYS_PROJECT": str(project())}
+    env = OFFLINE | {"PYTHONPATH": _build_python_path(), "FEDSYS_PROJECT": str(project())}
     # Without SPT_NOENV, Ray's workers overwrite their environment with their title.
     env |= {MARK: uuid4().hex, "SPT_NOENV": "1"}
     env |= {"RAY_ADDRESS": ray_address} if ray_address else {}
@@ -135,7 +135,7 @@ def _is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def _python_path() -> str:
+def _build_python_path() -> str:
     """So that the child imports this copy of fedsys, installed or not."""
     ours = str(Path(__file__).parents[3])
     paths = [] if ours in site.getsitepackages() else [ours]

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from fedsys.errors import InputError
-from fedsys.runtime.engines.process import Engine, engine_process
+from fedsys.runtime.engines.process import Engine, start_engine
 
 log = logging.getLogger("fedsys")
 
 
 def simulation(address: str | None) -> AbstractContextManager[Engine]:
-    return engine_process("fedsys.runtime.engines.simulation", address)
+    return start_engine("fedsys.runtime.engines.simulation", address)
 
 
 def run(engine: Engine, folder: Path) -> None:

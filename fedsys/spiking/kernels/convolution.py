@@ -15,7 +15,7 @@ _G_MIRRORED = _G_TWICE.flip(1)
 _NOTHING = np.empty((0, 0, 0, 0), np.float32)
 
 
-def kernel_for(weight: Tensor) -> type[torch.autograd.Function] | None:
+def choose_kernel(weight: Tensor) -> type[torch.autograd.Function] | None:
     outputs, channels = weight.shape[:2]
     if outputs % LANES:
         return None

@@ -8,15 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from fedsys.spiking.neuron import Neuron
-
 Pool = Literal["avg", "max"] | None
 
 
 class Firing(NamedTuple):
     """What one call of a block of neurons is to do."""
 
-    neuron: Neuron
+    neuron: tuple[float, float, float]
+    """Its leak, threshold and alpha."""
     hard_reset: bool
     steps: int
     input_steps: int
@@ -26,13 +25,13 @@ class Firing(NamedTuple):
     """The statistics are this batch's, so the gradient goes through them too."""
 
 
-def pooled(spikes: Tensor, pool: Pool) -> Tensor:
+def apply_pool(spikes: Tensor, pool: Pool) -> Tensor:
     if pool == "max":
         return F.max_pool2d(spikes, 2)
     return F.avg_pool2d(spikes, 2) if pool else spikes
 
 
-def padded(x: Tensor, lanes: int) -> Tensor:
+def pad_lanes(x: Tensor, lanes: int) -> Tensor:
     """The tensor with its channels last, and with silent ones added up to whole vectors."""
     missing = -x.shape[1] % lanes
     x = x.movedim(1, -1)
@@ -72,7 +71,7 @@ class NormaliseAndFire(torch.autograd.Function):
         x, shortcut, tables, inverse_std, kept = ctx.saved_tensors
         firing = ctx.firing
         kernels = ctx.kernels
-        grad = padded(grad, kernels.LANES)
+        grad = pad_lanes(grad, kernels.LANES)
         grad_x, grad_shortcut, sums = kernels.backward(x, shortcut, tables, firing, kept, grad)
         grad_bias, products = sums.sum(1, keepdim=True) if ctx.shared else sums
         grad_weight = products * inverse_std  # Σ δ·x̂   (Eq. 11)

@@ -37,7 +37,7 @@ def _first_sound(device: torch.device, triton: bool, dtype: torch.dtype) -> Path
     faults = {}
     chosen: Path = "torch"
     for path in candidates:
-        fault = fault_of(path, device, dtype)
+        fault = find_fault(path, device, dtype)
         if not fault:
             chosen = path
             break
@@ -48,11 +48,11 @@ def _first_sound(device: torch.device, triton: bool, dtype: torch.dtype) -> Path
     return chosen
 
 
-def fault_of(path: Path, device: torch.device, dtype: torch.dtype = torch.float32) -> str | None:
+def find_fault(path: Path, device: torch.device, dtype: torch.dtype = torch.float32) -> str | None:
     """What is wrong with a path on a small batch, beside SpikingJelly on the CPU, if anything."""
-    expected = _trial("spikingjelly", torch.device("cpu"), dtype)
+    expected = _run_trial("spikingjelly", torch.device("cpu"), dtype)
     try:
-        found = _trial(path, device, dtype)
+        found = _run_trial(path, device, dtype)
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # compilers and drivers each fail in their own way
@@ -60,7 +60,7 @@ def fault_of(path: Path, device: torch.device, dtype: torch.dtype = torch.float3
     return find_mismatch(found, expected, TOLERANCE[dtype])
 
 
-def _trial(path: Path, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
+def _run_trial(path: Path, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
     """A training pass through two blocks that have every option between them."""
     from fedsys.spiking.block import NormLIF
 

@@ -22,7 +22,7 @@ from scipy.stats import spearmanr
 
 from fedsys.app.saved import open_run
 from fedsys.semantic.esc import Explanation, explain, margin, over_zooms
-from fedsys.semantic.overlay import upsampled
+from fedsys.semantic.heatmaps import upsample
 
 FIRE = 1
 
@@ -40,7 +40,7 @@ def hits(classifier, random, picture, flame):
     methods = [partial(explain, model, target=FIRE), partial(grad_cam, model)]
     methods.append(partial(explain, random, target=FIRE))
     maps = [over_zooms(method, image, classifier.zooms).combined for method in methods]
-    ours, theirs, blind = (flame.flat[upsampled(own, picture.size).argmax()] for own in maps)
+    ours, theirs, blind = (flame.flat[upsample(own, picture.size).argmax()] for own in maps)
     likeness = spearmanr(maps[0].flatten(), maps[2].flatten()).statistic
     return [ours, theirs, flame[picture.height // 2, picture.width // 2], blind, likeness]
 

@@ -4,8 +4,8 @@ from inspect import getdoc
 
 from fedsys.data.readers.cards import card
 from fedsys.experiment.registry import SECTIONS
-from fedsys.studies.text import format_table
 from fedsys.system.files import bundled
+from fedsys.system.terminal import format_table
 
 
 def format_catalogue() -> str:

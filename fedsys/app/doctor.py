@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fedsys.runs.folder import versions
-from fedsys.spiking.kernels.paths import TITLES, TOLERANCE, find_fault, gpu_path
+from fedsys.spiking.block import TITLES, TOLERANCE, choose_gpu_path, find_fault
 from fedsys.spiking.synapses import SpikeConv2d
 from fedsys.system.hardware import CPU, find_mismatch, gpu_count, has_native_bf16, pick_device
 from fedsys.system.quota import cores, memory
@@ -113,7 +113,7 @@ def _find_convolution_fault(channels: int) -> str | None:
 
 def _check_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Iterator[Finding]:
     """A fault here costs only speed, as a run falls back by itself."""
-    yield Finding("GPU neurons", TITLES[gpu_path(device, False, dtype)])
+    yield Finding("GPU neurons", TITLES[choose_gpu_path(device, False, dtype)])
     if fault := find_fault("triton", device, dtype):
         advice = "model.triton=true will fall back. If a C compiler is missing, install gcc."
         yield Finding("GPU Triton", f"{TITLES['triton']} {fault}", advice)

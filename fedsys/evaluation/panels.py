@@ -17,8 +17,7 @@ from fedsys.models import Task
 from fedsys.models.isolation import isolated
 from fedsys.models.semantic import SemanticNet
 from fedsys.semantic.esc import SLOPE, Explainable, Explanation, explain, over_zooms
-from fedsys.semantic.overlay import overlay
-from fedsys.semantic.sheet import sheet
+from fedsys.semantic.heatmaps import draw_sheet, overlay
 from fedsys.tasks.alarms import THRESHOLD, scores_of
 
 MAX_PANELS = 32
@@ -92,7 +91,9 @@ class Explained(NamedTuple):
 
     def sheet(self) -> Image.Image:
         _, name, probability = self.prediction
-        return sheet(self.picture, self.maps, f"{name}, with a confidence of {probability:.0%}")
+        return draw_sheet(
+            self.picture, self.maps, f"{name}, with a confidence of {probability:.0%}"
+        )
 
     def panels(self) -> Iterator[tuple[str, Image.Image]]:
         """The combined map, then those of the strongest features, each at the picture's size."""

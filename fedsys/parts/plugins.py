@@ -34,7 +34,8 @@ def is_local(reference: str) -> bool:
 
 def reference_to(plugin: type) -> str:
     """The name by which a config refers to a class."""
-    reference = f"{plugin.__module__}:{plugin.__name__}"
+    # In a process that multiprocessing has spawned, the script has both these names.
+    reference = f"{plugin.__module__.replace('__mp_main__', '__main__')}:{plugin.__name__}"
     _given.pop(reference, None)
     if getattr(sys.modules.get(plugin.__module__), plugin.__name__, None) is not plugin:
         _given[reference] = plugin

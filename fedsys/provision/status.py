@@ -7,8 +7,7 @@ from pathlib import Path
 from fedsys.errors import InputError
 from fedsys.runs.attendance import FILE, Attendance, Attendee
 from fedsys.runs.fleet_record import FleetRecord
-from fedsys.studies.text import format_table
-from fedsys.system.terminal import printable
+from fedsys.system.terminal import format_table, printable
 
 HEADER = ("device", "connection", "client", "last round", "final model")
 

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from fedsys.studies.results import Group, Run
-from fedsys.studies.text import format_table
-from fedsys.system.terminal import printable
+from fedsys.system.terminal import format_table, printable
 
 RULE = "aggregator.name"
 REFERENCE = "reference"

@@ -22,9 +22,8 @@ from fedsys.studies.plan import Planned, plan
 from fedsys.studies.results import MANIFEST, read_sweep
 from fedsys.studies.scheduler import attempt_run
 from fedsys.studies.tables import BRIEF, tabulate, write_csv, write_hparams
-from fedsys.studies.text import format_table
 from fedsys.system.files import expanded, write_atomically
-from fedsys.system.terminal import printable, showing_progress
+from fedsys.system.terminal import format_table, printable, showing_progress
 
 log = logging.getLogger("fedsys")
 Outcome = dict[str, Any]

@@ -13,8 +13,7 @@ from torch.testing import assert_close
 
 import fedsys
 from fedsys.spiking import BNTTLIF, NormLIF
-from fedsys.spiking.block import KERNELS
-from fedsys.spiking.kernels import paths
+from fedsys.spiking.block import KERNELS, _choose_sound_path, choose_gpu_path
 from fedsys.system.hardware import has_native_bf16
 from fedsys.training import graphs
 
@@ -25,10 +24,10 @@ NO_COMPILER = "Failed to find C compiler. Please specify via CC environment vari
 def gpu(monkeypatch):
     if torch.cuda.is_available():
         pytest.skip("the tests marked gpu run on the real one")
-    paths._first_sound.cache_clear()
+    _choose_sound_path.cache_clear()
     with stand_in.installed(monkeypatch) as device:
         yield device
-    paths._first_sound.cache_clear()
+    _choose_sound_path.cache_clear()
 
 
 def spikes_twice(device, **options):
@@ -46,7 +45,7 @@ def test_neurons_in_plain_torch_match_spikingjelly(monkeypatch, training):
 
 
 def test_a_sound_gpu_keeps_spikingjelly_and_says_nothing(gpu, caplog):
-    assert paths.gpu_path(gpu, False, torch.float32) == "spikingjelly"
+    assert choose_gpu_path(gpu, False, torch.float32) == "spikingjelly"
     assert not caplog.records
 
 

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from fedsys.models import CNN, Semantic, SpikingCNN, Task
 from fedsys.semantic import esc
-from fedsys.semantic.overlay import overlay, upsampled
+from fedsys.semantic.heatmaps import overlay, upsample
 from fedsys.spiking.encoders import SignedRate
 
 
@@ -64,12 +64,12 @@ def test_maps_change_when_the_weights_after_them_are_randomised(settings):
     net, image = settings.build(Task(3, 48, 2), SignedRate()), torch.rand(3, 48, 48)
     for _ in range(20):
         net(torch.rand(2, 3, 48, 48))
-    before = upsampled(esc.explain(net.eval(), image, 1).combined, (48, 48))
-    assert (upsampled(esc.explain(net, image, 1).combined, (48, 48)) == before).all()
+    before = upsample(esc.explain(net.eval(), image, 1).combined, (48, 48))
+    assert (upsample(esc.explain(net, image, 1).combined, (48, 48)) == before).all()
     for layer in net.modules():
         if isinstance(layer, torch.nn.Linear):
             layer.reset_parameters()
-    after = upsampled(esc.explain(net, image, 1).combined, (48, 48))
+    after = upsample(esc.explain(net, image, 1).combined, (48, 48))
     assert abs(after - before).max() > 0.25
 
 
@@ -91,5 +91,5 @@ def test_zooms_place_a_peak_more_finely_than_one_coarse_map():
     image = torch.zeros(1, 48, 48)
     image[0, 17:20, 17:20] = 1
     for zooms, on_the_spot in [((1,), False), ((1, 2, 3), True)]:
-        heatmap = upsampled(esc.over_zooms(coarse, image, zooms).combined, (48, 48))
+        heatmap = upsample(esc.over_zooms(coarse, image, zooms).combined, (48, 48))
         assert bool(image.flatten()[heatmap.argmax()]) == on_the_spot

@@ -1,4 +1,4 @@
-from fedsys.studies.text import format_table
+from fedsys.system.terminal import format_table
 
 
 def test_a_cell_stays_text_and_is_never_cut_or_wrapped(monkeypatch):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fedsys.data.dataset import find_rules
 from fedsys.data.description import class_table
 from fedsys.experiment.config import Overrides, read_overrides
 from fedsys.experiment.loading import as_recorded, class_counts, load_data, refuse_without_effect
@@ -20,7 +21,7 @@ def preview(source: str, overrides: Overrides, out: Path) -> None:
     experiment = _experiment(source, overrides)
     with showing_progress():
         dataset = load_data(experiment, reasons=None)
-        if experiment.data.reader_version > 2:
+        if find_rules(experiment.data.reader_version).strict:
             refuse_without_effect(experiment.data.without_effect(dataset))
         for line in class_table(dataset):
             print(printable(line))

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from fedsys.data import Dataset, Images
-from fedsys.data.dataset import MIN_SIDE, remarks_on
+from fedsys.data.dataset import MIN_SIDE, find_rules, remarks_on
 from fedsys.data.names import same, some
 from fedsys.data.readers.pictures import Conversion
 from fedsys.errors import InputError
@@ -90,7 +90,7 @@ def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier,
     except RuntimeError:
         raise InputError(f"{folder.config} no longer describes the model beside it.") from None
     white_level = float(recorded.get("data.white_level") or 0) or None
-    conversion = Conversion(white_level, int(recorded[READER]))
+    conversion = find_rules(int(recorded[READER])).choose(Conversion)(white_level)
     classes = tuple(saved["classes"])
     threshold = saved.get(THRESHOLD)
     return Classifier(model.eval(), task, classes, conversion, threshold), experiment

@@ -9,15 +9,15 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from fedsys.data.alarm_class import alarm_in
 from fedsys.data.corruptions import salt_and_pepper
 from fedsys.data.images import Images
 from fedsys.data.names import same, some
 from fedsys.data.readers.arrays import from_arrays, lone_npz, read_npz
 from fedsys.data.readers.axes import order_for
-from fedsys.data.readers.base import AUTO, Remarks, Request, Splits
+from fedsys.data.readers.base import AUTO, VERSION, Remarks, Request, Rules, Splits
 from fedsys.data.readers.cards import card
 from fedsys.data.readers.huggingface import huggingface, is_saved
+from fedsys.data.readers.labels import put_alarm_last
 from fedsys.data.readers.patterns import levels_of
 from fedsys.data.readers.recordings import MAX_SENSOR
 from fedsys.data.readers.sources import SOURCES
@@ -71,6 +71,14 @@ class RemarkedDataset(Dataset):
 
 def remarks_on(dataset: Dataset) -> Remarks:
     return getattr(dataset, "remarks", None) or Remarks(skipped=list(dataset.skipped))
+
+
+def find_rules(reader_version: int) -> Rules:
+    if reader_version == VERSION:
+        return Rules()
+    from fedsys.older.readers import RULES  # only a stored run needs it
+
+    return RULES[reader_version]
 
 
 class Data(Settings):
@@ -179,8 +187,7 @@ class Data(Settings):
         request = self._request(remarks)
         train, test, classes = self._read(request)
         classes = self._checked_classes(classes, np.concatenate([train.labels, test.labels]))
-        if not self.class_names and self.reader_version > 2 and alarm_in(classes) == 0:
-            train, test, classes = _flipped(train), _flipped(test), classes[::-1]
+        train, test, classes = put_alarm_last(request, Splits(train, test, classes))
         self._check_samples(train, test)
         if unseen := self._setting("test_owners"):
             train, test = _with_unseen(train, test, unseen)
@@ -218,14 +225,14 @@ class Data(Settings):
         return None
 
     def _request(self, remarks: Remarks) -> Request:
-        given = ("name", "path", "side", "classes", "remarks", "version")
+        given = ("name", "path", "side", "classes", "remarks", "rules")
         return Request(
             name=self.name,
             path=self.path,
             side=self.image_size or card(self.name).image_size,
             classes=self.class_names,
             remarks=remarks,
-            version=self.reader_version,
+            rules=find_rules(self.reader_version),
             **{name: self._setting(name) for name in Request._fields if name not in given},
         )
 
@@ -237,7 +244,7 @@ class Data(Settings):
             if arrays is not None:
                 return from_arrays(self.name, arrays, request)
             if type(self).torch_datasets is not Data.torch_datasets:
-                return from_torch(self.torch_datasets, request)
+                return from_torch(request, self.torch_datasets)
             if is_own(self.name):
                 raise InputError(
                     f"{self.name} has to define arrays or torch_datasets. See docs/extending.md."
@@ -296,13 +303,6 @@ class Data(Settings):
                 "a folder or a label in a table for each. Check data.path, or set data.classes."
             )
         return classes
-
-
-def _flipped(images: Images) -> Images:
-    """With its two classes the other way round."""
-    return Images(images.stored, 1 - images.labels, images.tracks).tagged(
-        images.owners, images.keys
-    )
 
 
 def _with_unseen(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[Images, Images]:

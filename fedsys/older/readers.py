@@ -1,27 +1,37 @@
-"""Folders and their index as earlier releases read them, for their runs. No result may change."""
+"""The rules by which runs of formats 1 and 2 read their data. No result may change.
+
+`RULES`, at the end, lists each step that they take otherwise than today's readers.
+"""
 
 import csv
 import io
-from collections.abc import Collection
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
+from PIL import Image
 
 from fedsys.data.cache import decoded_files
 from fedsys.data.images import Images
 from fedsys.data.mapped import Rows
-from fedsys.data.names import class_key, same, side_named
-from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits
+from fedsys.data.names import class_key, is_number, same, side_named, some
+from fedsys.data.readers import fire, huggingface, placing, recordings
+from fedsys.data.readers.arrays import standardise_names
+from fedsys.data.readers.axes import FRAMES, PICTURES, guessed_axes, scale_to_bytes
+from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Remarks, Request, Rules, Splits
 from fedsys.data.readers.cards import not_found
-from fedsys.data.readers.contents import Contents
-from fedsys.data.readers.listing import File, list_files, ordered, zips_in
-from fedsys.data.readers.pictures import SUFFIXES, picture_decoder
+from fedsys.data.readers.contents import Contents, contents_of, list_unpacked
+from fedsys.data.readers.folders import folder, splits_of
+from fedsys.data.readers.labels import numbered, put_alarm_last
+from fedsys.data.readers.listing import File
+from fedsys.data.readers.pictures import SUFFIXES, Conversion, picture_decoder
+from fedsys.data.readers.torch_datasets import from_torch
 from fedsys.data.readers.tree import Layout, Place
 from fedsys.errors import InputError
 
-FIRE_FOLDERS = ("fire", "fire_disaster", "fire_images")
+FIRE_CLASSES = (*fire.FIRE_FOLDERS, "no_fire")
 SPLITS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(["test", "testing"], "test")
 SPLITS |= dict.fromkeys(["val", "valid", "validation"], "validation")
 
@@ -47,7 +57,69 @@ class Tree(NamedTuple):
         return Splits(images[train], images[test], classes)
 
 
-def folder(request: Request) -> Splits:
+class SecondConversion(Conversion):
+    """Of deep pictures it scales only the grey ones."""
+
+    def find_deep_values(self, picture: Image.Image) -> np.ndarray | None:
+        return np.asarray(picture) if picture.mode.startswith(("I", "F")) else None
+
+
+class FirstConversion(Conversion):
+    """It scales no picture, and keeps the top 8 bits of 16."""
+
+    formats = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+
+    def find_deep_values(self, picture: Image.Image) -> None:
+        return None
+
+    def to_rgb(self, picture: Image.Image, where: str) -> Image.Image:
+        if picture.mode.startswith("I"):
+            picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
+        return super().to_rgb(picture, where)
+
+
+def _assume_axes(request: Request, x: np.ndarray, where: str) -> str:
+    request.heed("axes")
+    return request.axes or (FRAMES if x.ndim == 5 else PICTURES)
+
+
+def _take_labels_as_positions(
+    request: Request, labels: Sequence[np.ndarray], names: Sequence[str]
+) -> tuple[list[np.ndarray], tuple[str, ...]]:
+    if labels[0].dtype.kind == "U":
+        return numbered(request._replace(rules=SECOND), labels, names)
+    by_name, classes = numbered(request._replace(rules=SECOND, remarks=Remarks()), labels, names)
+    differ = not all(map(np.array_equal, by_name, labels))
+    if request.classes and all(map(is_number, request.classes)) and differ:
+        request.doubt(
+            f"The labels are taken as positions among the classes {some(classes)}, as the "
+            "first release took them. To take them as names, set data.reader_version=3."
+        )
+    return [split.astype(np.int64) for split in labels], ()
+
+
+def _read_first_fire(request: Request) -> Splits:
+    tree = read_tree(request, FIRE_CLASSES)
+    fires = _find_fires(tree.folders, request)
+    return tree.labelled([name in fires for name in tree.folders], request.classes)
+
+
+def _read_second_fire(request: Request) -> Splits:
+    contents = contents_of(request.needed_path(), request.ignores)
+    placed = placing.place_files(request, contents, FIRE_CLASSES)
+    fires = _find_fires((place.label for place in placed.places), request)
+    fire.check_folders_around(placed, fires, request)
+    return splits_of(request, placed, request.classes, lambda name: int(name in fires))
+
+
+def _find_fires(labels: Iterable[str], request: Request) -> set[str]:
+    labels = set(labels)
+    fires = {name for name in labels if same(name) in fire.FIRE_FOLDERS}
+    fire.check_no_fires(labels - fires, request)
+    return fires
+
+
+def _read_first_folder(request: Request) -> Splits:
     tree = read_tree(request, known=[same(name) for name in request.classes])
     found = {same(name): normalize("NFC", name) for name in reversed(tree.folders)}
     classes = request.classes or tuple(found[key] for key in sorted(found))
@@ -61,17 +133,9 @@ def folder(request: Request) -> Splits:
     return tree.labelled([label_of.get(same(name), -1) for name in tree.folders], classes)
 
 
-def unpacked(root: Path) -> list[File]:
-    """Zips that lie beside pictures are what those pictures were unpacked from."""
-    files = list_files(root)
-    if root.is_file() or any(file.suffix in SUFFIXES for file in files):
-        return files
-    return ordered(file for path in zips_in(root) for file in list_files(path))
-
-
 def read_tree(request: Request, known: Collection[str]) -> Tree:
     root = request.needed_path()
-    files = [file for file in unpacked(root) if not request.ignores(file.name)]
+    files = [file for file in list_unpacked(root) if not request.ignores(file.name)]
     pictures = [file for file in files if file.suffix in SUFFIXES]
     top = _outer_folders(pictures, known)
     indexes = [f for f in files if f.name.split("/")[top:] == ["index.csv"]]
@@ -82,7 +146,7 @@ def read_tree(request: Request, known: Collection[str]) -> Tree:
         f"{key} is in index.csv, but not in {root}." for key in sorted(listed.keys() - keys)
     ]
 
-    pixels, problems, _ = decoded_files(root, pictures, picture_decoder(request.side, 1))
+    pixels, problems, _ = decoded_files(root, pictures, picture_decoder(request))
     rows, folders, splits = [], [], []
     for row, (file, key) in enumerate(zip(pictures, keys, strict=True)):
         parents = key.split("/")[:-1]
@@ -126,6 +190,19 @@ def _names_at(folders: list[list[str]], level: int) -> set[str]:
 
 def index_key(path: str) -> str:
     return str(PurePosixPath(normalize("NFC", path).replace("\\", "/")))
+
+
+def _consult_index(request: Request, contents: Contents, known: list[str]) -> placing.Reading:
+    """No table is read but index.csv."""
+    index = index_above(contents)
+    listed = read_index(index, request.owner) if index else {}
+    has_owners = any(entry.owner for entry in listed.values())
+    layout = placing.find_layout(request, contents, known, has_owners)
+    places = placing.place_by_folders(contents, layout)
+    if index:
+        places = indexed(request, places, layout, index, listed)
+    split_by_path = not any(entry.split for entry in listed.values())
+    return placing.Reading(layout, places, split_by_path, {index} if index else set())
 
 
 def index_above(contents: Contents) -> File | None:
@@ -201,3 +278,50 @@ def indexed(
         file: p and p._replace(side=rows[file].split or p.side, owner=rows[file].owner or p.owner)
         for file, p in places.items()
     }
+
+
+def _leave_unchanged(request: Request, given: Any, *_: Any) -> Any:
+    return given
+
+
+def _find_nothing(*_: Any) -> None:
+    return None
+
+
+def _follow_second_rules(step: Callable[..., Splits]) -> Callable[..., Splits]:
+    """For a form of data that the first rules did not have."""
+    return lambda request, *args: step(request._replace(rules=SECOND), *args)
+
+
+SECOND = Rules(
+    number=2,
+    strict=False,
+    replacements={
+        Conversion: SecondConversion,
+        fire.fire: _read_second_fire,
+        huggingface.holds_files: _find_nothing,
+        huggingface.read_stored_bytes: _find_nothing,
+        placing.consult_tables: _consult_index,
+        put_alarm_last: _leave_unchanged,
+        recordings.interpret: _leave_unchanged,
+        recordings.read_first: _find_nothing,  # so all are taken for a camera's events
+        scale_to_bytes: _leave_unchanged,
+        standardise_names: _leave_unchanged,
+    },
+)
+FIRST = Rules(
+    number=1,
+    strict=False,
+    allows_one_class=True,
+    replacements={
+        **SECOND.replacements,
+        Conversion: FirstConversion,
+        fire.fire: _read_first_fire,
+        folder: _read_first_folder,
+        from_torch: _follow_second_rules(from_torch),
+        guessed_axes: _assume_axes,
+        huggingface.huggingface: _follow_second_rules(huggingface.huggingface),
+        numbered: _take_labels_as_positions,
+    },
+)
+RULES = {1: FIRST, 2: SECOND}

@@ -10,7 +10,7 @@ import numpy as np
 from fedsys.data.images import Images
 from fedsys.data.names import is_holdout, side_named, some, words
 from fedsys.data.readers.axes import MAX_COUNT, arranged, guessed_axes
-from fedsys.data.readers.base import AUTO, Request, Splits
+from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
 from fedsys.data.readers.labels import checked, checked_owners, numbered
 from fedsys.data.readers.listing import not_an_archive
 from fedsys.errors import InputError
@@ -39,15 +39,14 @@ def from_arrays(
 ) -> Splits:
     """x and y, or x_train and y_train, with or without x_test and y_test."""
     arrays = {name: np.asarray(a) for name, a in arrays.items() if not request.ignores(name)}
-    if request.version > 2:
-        arrays = _with_validation(path, _renamed(arrays, request), request)
+    arrays = standardise_names(request, arrays, path)
     suffixes = ["" if "x" in arrays else "_train"]
     suffixes += ["_test"] if "x_test" in arrays or "y_test" in arrays else []
     labels = [_labels(path, arrays, suffix) for suffix in suffixes]
     if len({split.dtype.kind == "U" for split in labels}) > 1:
         raise InputError(f"{path} has labels that are numbers and labels that are text.")
-    labels, classes = numbered(labels, request, names)
-    axes = guessed_axes(arrays[f"x{suffixes[0]}"], f"{path}: x{suffixes[0]}", request)
+    labels, classes = numbered(request, labels, names)
+    axes = guessed_axes(request, arrays[f"x{suffixes[0]}"], f"{path}: x{suffixes[0]}")
     train, *tests = (
         _images(path, arrays, suffix, split, axes, request)
         for suffix, split in zip(suffixes, labels, strict=True)
@@ -67,7 +66,8 @@ def from_arrays(
     return Splits(train, tests[0] if tests else train[:0], classes)
 
 
-def _renamed(arrays: Arrays, request: Request) -> Arrays:
+@replaceable
+def standardise_names(request: Request, arrays: Arrays, path: Path | str) -> Arrays:
     """X_train, trainX and train_images are all x_train. Other names stay."""
     roles = ROLES
     if request.owner not in (None, AUTO):
@@ -82,7 +82,7 @@ def _renamed(arrays: Arrays, request: Request) -> Arrays:
             usual = "_".join([role, *sides])
             if usual not in renamed:
                 renamed[usual] = renamed.pop(name)
-    return renamed
+    return _with_validation(path, renamed, request)
 
 
 def _with_validation(path: Path | str, arrays: Arrays, request: Request) -> Arrays:
@@ -111,7 +111,7 @@ def read_shards(paths: list[Path], request: Request) -> Images:
         labels = _labels(path, arrays, "")
         if labels.dtype.kind == "U":
             raise InputError(f"{path}: y must be integers. It is text.")
-        axes = guessed_axes(arrays["x"], f"{path}: x", request)
+        axes = guessed_axes(request, arrays["x"], f"{path}: x")
         shards.append(_images(path, arrays, "", labels.astype(np.int64), axes, request))
     if len({shard.sample_shape for shard in shards}) > 1:
         raise InputError(f"{paths[0].parent} mixes grey and colour. Save all shards the same way.")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedsys.data.readers.base import Request, Unclear
+from fedsys.data.readers.base import Request, Unclear, replaceable
 from fedsys.data.readers.pictures import resized_all
 from fedsys.errors import InputError
 
@@ -21,14 +21,15 @@ def order_for(axes: str) -> str:
     raise ValueError("it should be N and then HW, HWC, TC, THW or TCHW, in any order")
 
 
-def guessed_axes(x: np.ndarray, where: str, request: Request) -> str:
+@replaceable
+def guessed_axes(request: Request, x: np.ndarray, where: str) -> str:
     """The axes of the training samples. The other splits follow them."""
     request.heed("axes")
     if request.axes:
         return request.axes
     if x.ndim == 3:
-        return PICTURES if request.version == 1 else _pictures_or_series(x, where, request)
-    if x.ndim == 5 and request.version > 1:
+        return _pictures_or_series(x, where, request)
+    if x.ndim == 5:
         _check_channels_come_first(x, where, request)
     return FRAMES if x.ndim == 5 else PICTURES
 
@@ -72,7 +73,7 @@ def arranged(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarr
         x = x if "C" in axes else x[..., None]
         x = x.transpose([f"{axes}C".index(axis) for axis in order])
     if order == PICTURES:
-        x = _as_bytes(x, request)
+        x = scale_to_bytes(request, x)
         usable = x.dtype == np.uint8 and x.ndim == len(order) and x.shape[3] in (1, 3)
     else:
         usable = x.ndim == len(order) and x.dtype.kind in "biuf" and bool(np.isfinite(x).all())
@@ -89,10 +90,11 @@ def arranged(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarr
     return _squared(x) if order == FRAMES else x
 
 
-def _as_bytes(x: np.ndarray, request: Request) -> np.ndarray:
+@replaceable
+def scale_to_bytes(request: Request, x: np.ndarray) -> np.ndarray:
     """Pictures from 0 to `data.white_level`, as bytes. A white beyond a byte is for deeper ones."""
     white = request.white_level
-    if not white or request.version < 3 or x.dtype.kind not in "biuf" or not x.size:
+    if not white or x.dtype.kind not in "biuf" or not x.size:
         return x
     if x.dtype == np.uint8 and not x.max() <= white <= 255:
         return x

@@ -1,9 +1,11 @@
 """What a reader of data is asked for, and what it answers."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import wraps
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 from unicodedata import normalize
 
 from fedsys.data.images import Images
@@ -14,6 +16,7 @@ AUTO = "auto"
 OWNER_COLUMNS = ("client", "owner")
 VERSION = 3
 """Of the rules by which data is read. A stored run keeps those that it began with."""
+Step = TypeVar("Step", bound=Callable[..., Any])
 
 
 class Unclear(InputError):
@@ -27,7 +30,7 @@ class Remarks:
     notes: list[str] = field(default_factory=list)
     """How it read the data."""
     warnings: list[str] = field(default_factory=list)
-    """The doubts about the data of an older run, which has to read it as it did."""
+    """Its doubts, where the rules are not strict."""
     skipped: list[str] = field(default_factory=list)
     """Why each file that was left out could not be used."""
     settled: dict[str, float] = field(default_factory=dict)
@@ -38,6 +41,31 @@ class Remarks:
     """The settings that apply to data of this form."""
 
 
+class Rules(NamedTuple):
+    """How the data is read. Only a stored run has other rules than these."""
+
+    number: int = VERSION
+    """It keeps apart in the cache what different rules have decoded."""
+    strict: bool = True
+    """Whether a doubt about the data or its settings is an error."""
+    allows_one_class: bool = False
+    replacements: Mapping[Any, Any] = {}
+    """What stands in for a `replaceable` step, or for a class."""
+
+    def choose(self, usual: Step) -> Step:
+        return self.replacements.get(usual, usual)
+
+
+def replaceable(step: Step) -> Step:
+    """Lets the rules put another function in place of a step that takes the request first."""
+
+    @wraps(step)
+    def run(request: "Request", *args: Any) -> Any:
+        return request.rules.replacements.get(run, step)(request, *args)
+
+    return cast(Step, run)
+
+
 class Request(NamedTuple):
     """The data settings as a reader needs them. `Data` describes each."""
 
@@ -46,7 +74,7 @@ class Request(NamedTuple):
     side: int
     classes: tuple[str, ...]
     remarks: Remarks
-    version: int
+    rules: Rules
     ignore: tuple[str, ...] | None
     owner: str | None
     layout: str | None
@@ -66,7 +94,7 @@ class Request(NamedTuple):
 
     def doubt(self, message: str) -> None:
         """Refuse a reading that is probably wrong. The message names the setting to settle it."""
-        if self.version > 2:
+        if self.rules.strict:
             raise Unclear(message)
         self.remarks.warnings.append(message)
 

@@ -37,6 +37,14 @@ def contents_of(root: Path, ignores: Callable[[str], bool]) -> Contents:
     return contents
 
 
+def list_unpacked(root: Path) -> list[File]:
+    """The files of a folder or zip, or else, if no picture lies beside them, those of its zips."""
+    files = list_files(root)
+    if root.is_file() or any(file.suffix in pictures.SUFFIXES for file in files):
+        return files
+    return ordered(file for path in zips_in(root) for file in list_files(path))
+
+
 def _named_after(path: Path) -> list[File]:
     """In cat.zip or test.zip, the zip's own name may be all that tells the class or the split."""
     files = list_files(path)

@@ -6,12 +6,13 @@ from difflib import get_close_matches
 from enum import Enum, auto
 
 from fedsys.data.names import same, some
-from fedsys.data.readers.base import Request, Splits
+from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.data.readers.contents import contents_of
 from fedsys.data.readers.folders import splits_of
 from fedsys.data.readers.placing import Placed, place_files
-from fedsys.older import readers as released
 
+FIRE_FOLDERS = ("fire", "fire_disaster", "fire_images")
+"""As the well-known data sets call them."""
 # These match a name's letters, without what stands between its words.
 FIRE = (
     "(wild|forest|bush|urban|house|with)?(fire|flame)s?"
@@ -44,40 +45,32 @@ def meaning(name: str) -> Meaning:
     return Meaning.UNCLEAR if misspelt or re.search(HINTS, letters) else Meaning.OTHER
 
 
+@replaceable
 def fire(request: Request) -> Splits:
-    known = [*released.FIRE_FOLDERS, "no_fire"]
-    if request.version == 1:
-        tree = released.read_tree(request, known)
-        fires = _fires(tree.folders, request)
-        return tree.labelled([folder in fires for folder in tree.folders], request.classes)
     contents = contents_of(request.needed_path(), request.ignores)
-    if request.version > 2:
-        names = {name for folder in contents.folders for name in folder.split("/")}
-        known += [name for name in names if meaning(name) in (Meaning.FIRE, Meaning.NO_FIRE)]
-    placed = place_files(request, contents, known)
-    fires = _fires((place.label for place in placed.places), request)
-    _check_folders_around(placed, fires, request)
+    names = {name for folder in contents.folders for name in folder.split("/")}
+    clear = [name for name in names if meaning(name) in (Meaning.FIRE, Meaning.NO_FIRE)]
+    placed = place_files(request, contents, [*FIRE_FOLDERS, "no_fire", *clear])
+    labels = sorted({place.label for place in placed.places})
+    fires = {name for name in labels if meaning(name) is Meaning.FIRE}
+    check_no_fires(set(labels) - fires, request)
+    if not fires and Meaning.NO_FIRE in map(meaning, labels):
+        # What lies beside no_fire/, with no fire/, may be the fires in words of the user's own.
+        _doubt([name for name in labels if meaning(name) is Meaning.OTHER], request)
+    check_folders_around(placed, fires, request)
     return splits_of(request, placed, request.classes, lambda name: int(name in fires))
 
 
-def _fires(labels: Iterable[str], request: Request) -> set[str]:
-    meanings = {name: meaning(name) for name in sorted(set(labels))}
-    fires = {name for name in meanings if meanings[name] is Meaning.FIRE}
-    if request.version < 3:
-        fires = {name for name in meanings if same(name) in released.FIRE_FOLDERS}
-    others = [name for name in meanings if name not in fires]
-    _doubt([name for name in others if meanings[name] in (Meaning.FIRE, Meaning.UNCLEAR)], request)
-    if request.version > 2 and not fires and Meaning.NO_FIRE in meanings.values():
-        # What lies beside no_fire/, with no fire/, may be the fires in words of the user's own.
-        _doubt([name for name in others if meanings[name] is Meaning.OTHER], request)
-    request.remarks.notes.append(f"Read as no_fire: {some(others, 12) or 'nothing'}.")
-    return fires
+def check_no_fires(labels: Iterable[str], request: Request) -> None:
+    labels = sorted(labels)
+    _doubt([name for name in labels if meaning(name) in (Meaning.FIRE, Meaning.UNCLEAR)], request)
+    request.remarks.notes.append(f"Read as no_fire: {some(labels, 12) or 'nothing'}.")
 
 
-def _check_folders_around(placed: Placed, fires: set[str], request: Request) -> None:
+def check_folders_around(placed: Placed, fires: set[str], request: Request) -> None:
     """A folder above or below the class may say the opposite, as in outdoor/fire/."""
     root = request.needed_path().resolve().stem
-    canonical = any(same(name) in released.FIRE_FOLDERS for name in fires)
+    canonical = any(same(name) in FIRE_FOLDERS for name in fires)
     unclear = set()
     for folder, place in {(f.folder, p) for f, p in zip(placed.files, placed.places, strict=True)}:
         label, *below = folder[place.start :].split("/")

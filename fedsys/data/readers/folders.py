@@ -10,18 +10,16 @@ import numpy as np
 from fedsys.data.cache import Decoded, decoded_files, key_of
 from fedsys.data.images import Images
 from fedsys.data.names import class_key, in_order, is_number, same, some
-from fedsys.data.readers.base import Request, Splits
+from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.data.readers.cards import not_found
 from fedsys.data.readers.contents import contents_of
 from fedsys.data.readers.pictures import picture_decoder
 from fedsys.data.readers.placing import Placed, place_files
 from fedsys.data.readers.recordings import decoded_recordings
-from fedsys.older import readers as released
 
 
+@replaceable
 def folder(request: Request) -> Splits:
-    if request.version == 1:
-        return released.folder(request)
     contents = contents_of(request.needed_path(), request.ignores)
     placed = place_files(request, contents, known=request.classes)
     found: dict[str, str] = {}
@@ -105,7 +103,7 @@ def _decoded(request: Request, placed: Placed) -> Decoded:
     if placed.are_recordings:
         return decoded_recordings(placed.files, request)
     request.heed("white_level")
-    decoder = picture_decoder(request.side, request.version)
+    decoder = picture_decoder(request)
     result = decoded_files(request.needed_path(), placed.files, decoder, request.white_level)
     if result.scale:
         request.remarks.settled["data.white_level"] = result.scale

@@ -12,11 +12,11 @@ from PIL.Image import DecompressionBombError
 from fedsys.data.cache import Decoder, Sample, decoded, key_of
 from fedsys.data.images import Images
 from fedsys.data.names import is_holdout, side_named, some
-from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits
+from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits, replaceable
 from fedsys.data.readers.contents import contents_of
 from fedsys.data.readers.folders import folder
 from fedsys.data.readers.labels import checked, checked_owners, numbered
-from fedsys.data.readers.pictures import Conversion, as_sample, load_picture
+from fedsys.data.readers.pictures import Conversion, load_picture
 from fedsys.data.readers.torch_datasets import from_items
 from fedsys.errors import InputError
 
@@ -29,7 +29,8 @@ def is_saved(path: Path) -> bool:
     return table or (path / "dataset_dict.json").exists()
 
 
-def _holds_files(request: Request) -> bool:
+@replaceable
+def holds_files(request: Request) -> bool:
     """Whether it is a plain folder of pictures, of which their library may drop any number."""
     if not request.path or not request.path.is_dir() or request.repository or request.subset:
         return False
@@ -38,8 +39,9 @@ def _holds_files(request: Request) -> bool:
     return not packed and len(contents.samples) > 1 and not contents.are_recordings
 
 
+@replaceable
 def huggingface(request: Request) -> Splits:
-    if request.version > 2 and _holds_files(request):
+    if holds_files(request):
         return folder(request)
     request.heed("columns")
     try:
@@ -162,7 +164,7 @@ def _pictures(
     from datasets import Image
 
     sample, label, *owner = columns
-    version = max(request.version, 2)
+    conversion = request.rules.choose(Conversion)
     request.heed("white_level")
     stored = {side: t.cast_column(sample, Image(decode=False)) for side, t in tables.items()}
 
@@ -170,19 +172,17 @@ def _pictures(
         side, row = item
         where = f"{source}: {side} row {row}"
         try:
-            data = version > 2 and (stored[side][row][sample] or {}).get("bytes")
+            data = read_stored_bytes(request, stored[side][row][sample])
             picture = load_picture(io.BytesIO(data)) if data else tables[side][row][sample]
-            return as_sample(picture, where, request.side, Conversion(white_level, version))
+            return conversion(white_level).to_sample(picture, where, request.side)
         except (OSError, ValueError, AttributeError, SyntaxError, DecompressionBombError) as error:
             raise InputError(f"{where} cannot be read: {error}.") from None
 
     items = [(side, row) for side, table in tables.items() for row in range(len(table))]
     stamps = {side: _stamp(table) for side, table in tables.items()}
     keys = np.array([key_of(f"{stamps[side]}/{row}") for side, row in items], np.uint64)
-    shape = (request.side, request.side, 3)
-    decoder = Decoder(
-        ("huggingface", PIL.__version__, request.subset, sample, version), shape, np.uint8, decode
-    )
+    identity = ("huggingface", PIL.__version__, request.subset, sample, request.rules.number)
+    decoder = Decoder(identity, (request.side, request.side, 3), np.uint8, decode)
     pixels, problems, white_level = decoded(source, items, keys, decoder, request.white_level)
     request.remarks.skipped += problems.values()
     if white_level:
@@ -194,12 +194,18 @@ def _pictures(
     if column(label).dtype.kind not in "biufU" or column(label).ndim != 1:
         raise InputError(f"{source}: {label} must hold one integer or name in each row.")
     given = checked(column(label), f"{source}: {label}")
-    (labels,), classes = numbered([given], request._replace(version=version), names)
+    (labels,), classes = numbered(request, [given], names)
     owners = checked_owners(column(owner[0]), source, request) if owner else None
     images = Images(pixels, labels).tagged(owners)
     usable = pixels.rows >= 0
     in_test = np.array([side == "test" for side, _ in items])
     return Splits(images[usable & ~in_test], images[usable & in_test], classes)
+
+
+@replaceable
+def read_stored_bytes(request: Request, cell: dict[str, Any] | None) -> bytes | None:
+    """We open these ourselves, as their library would keep only the top 8 bits of deep colour."""
+    return (cell or {}).get("bytes")
 
 
 def _stamp(table: Any) -> str:

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedsys.data.alarm_class import alarm_in
+from fedsys.data.images import Images
 from fedsys.data.names import class_key, in_order, is_number, some
-from fedsys.data.readers.base import Request
+from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.errors import InputError
 
 
@@ -26,8 +28,9 @@ def checked_owners(owners: np.ndarray, where: str, request: Request) -> np.ndarr
     return owners
 
 
+@replaceable
 def numbered(
-    labels: Sequence[np.ndarray], request: Request, names: Sequence[str] = ()
+    request: Request, labels: Sequence[np.ndarray], names: Sequence[str]
 ) -> tuple[list[np.ndarray], tuple[str, ...]]:
     """Each split's labels as positions among the classes, and the classes.
 
@@ -49,21 +52,13 @@ def numbered(
     elif are_numbers and not named:
         table = values
         mixed = len(strangers) < len(found) and all(map(is_number, classes))
-        if mixed and request.version > 1 and 0 <= values[0] <= values[-1] < len(classes):
+        if mixed and 0 <= values[0] <= values[-1] < len(classes):
             request.doubt(
                 f"The labels {some(strangers)} are not among the classes {some(classes)}, and the "
                 "others are. Correct them or data.classes."
             )
     else:
         raise InputError(f"The labels {some(strangers)} are not among data.classes. Check both.")
-
-    if request.version == 1 and are_numbers:
-        if all(map(is_number, request.classes)) and request.classes and (table != values).any():
-            request.doubt(
-                f"The labels are taken as positions among the classes {some(classes)}, as the "
-                "first release took them. To take them as names, set data.reader_version=3."
-            )
-        return [split.astype(np.int64) for split in labels], ()
     return [table[np.searchsorted(values, split)].astype(np.int64) for split in labels], classes
 
 
@@ -73,3 +68,15 @@ def _classes(found: list[str], are_numbers: bool) -> list[str]:
         return in_order(found)
     # Beside a 0, a negative label marks a sample as unlabelled, and the run refuses it.
     return [name for name in found if is_number(name)] if "0" in found else found
+
+
+@replaceable
+def put_alarm_last(request: Request, splits: Splits) -> Splits:
+    """Precision and recall are those of the second class. Classes that are given stay."""
+    if request.classes or alarm_in(splits.classes) != 0:
+        return splits
+    train, test = (
+        Images(part.stored, 1 - part.labels, part.tracks).tagged(part.owners, part.keys)
+        for part in (splits.train, splits.test)
+    )
+    return Splits(train, test, splits.classes[::-1])

@@ -3,21 +3,20 @@
 import re
 import sys
 import warnings
-from typing import IO, Any, NamedTuple
+from dataclasses import dataclass
+from typing import IO, Any, ClassVar
 
 import numpy as np
 import PIL
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fedsys.data.cache import Decoder, Sample
-from fedsys.data.readers.base import VERSION
+from fedsys.data.readers.base import Request
 from fedsys.data.readers.listing import File
 from fedsys.errors import InputError
 from fedsys.system.quota import require_memory
 
-FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
-NEWER_FORMATS = ("AVIF", "JPEG2000")
-"""The first release did not read these."""
+FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
 SUFFIXES = {".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 SUFFIXES |= {".avif", ".gif", ".heic", ".heif"}  # some not read, but not passed over in silence
 MAX_PIXELS = 80_000_000
@@ -26,36 +25,55 @@ DEEP_COLOUR = "fedsys.deep_colour"
 """The key in a picture's `info` of its 16-bit values, of which Pillow keeps only the top 8."""
 
 
-class Conversion(NamedTuple):
+@dataclass(frozen=True)
+class Conversion:
     """How a picture's values become 8 bits."""
 
     white_level: float | None = None
     """The value of white in a deep picture. Without it, the picture's brightest value decides."""
-    version: int = VERSION
-    """Of the reader. The first scaled no picture, and the second only grey ones."""
+    formats: ClassVar[tuple[str, ...]] = FORMATS
+    """Those that a data set's files may have."""
+
+    def find_deep_values(self, picture: Image.Image) -> np.ndarray | None:
+        """Those of a picture of 16 or 32 bits, which Pillow's convert() would clip or darken."""
+        if picture.mode.startswith(("I", "F")):
+            return np.asarray(picture)
+        return picture.info.get(DEEP_COLOUR)
+
+    def to_rgb(self, picture: Image.Image, where: str) -> Image.Image:
+        if (values := self.find_deep_values(picture)) is not None:
+            scaled = _scaled(values, where, self.white_level or _own_white_level(values))
+            if picture.mode == "RGBA":
+                scaled.putalpha(picture.getchannel("A"))
+            picture = scaled
+        if picture.has_transparency_data:
+            white = Image.new("RGBA", picture.size, "white")
+            picture = Image.alpha_composite(white, picture.convert("RGBA"))
+        return picture.convert("RGB")
+
+    def to_sample(self, picture: Image.Image, where: str, side: int) -> Sample:
+        values = self.find_deep_values(picture)
+        own_level = 0.0 if values is None else _own_white_level(values)
+        return Sample(resized(self.to_rgb(picture, where), side), own_level)
 
 
-def picture_decoder(side: int, version: int) -> Decoder[File]:
+def picture_decoder(request: Request) -> Decoder[File]:
+    conversion, side = request.rules.choose(Conversion), request.side
+
     def decode(file: File, white_level: float | None) -> Sample:
-        picture = open_picture(file, FORMATS if version == 1 else FORMATS + NEWER_FORMATS)
-        return as_sample(picture, file.location, side, Conversion(white_level, version))
+        picture = open_picture(file, conversion.formats)
+        return conversion(white_level).to_sample(picture, file.location, side)
 
-    identity = ("pictures", PIL.__version__, version)
+    identity = ("pictures", PIL.__version__, request.rules.number)
     return Decoder(identity, (side, side, 3), np.uint8, decode)
 
 
-def as_sample(picture: Image.Image, where: str, side: int, conversion: Conversion) -> Sample:
-    values = _deep_values(picture, conversion.version)
-    own_level = 0.0 if values is None else _own_white_level(values)
-    return Sample(resized(as_rgb(picture, where, conversion), side), own_level)
-
-
-def read_picture(file: File, conversion: Conversion = Conversion()) -> Image.Image:  # noqa: B008
+def read_picture(file: File, conversion: Conversion = Conversion()) -> Image.Image:
     """The picture as 8-bit RGB, upright, with anything transparent laid on white."""
-    return as_rgb(open_picture(file), file.location, conversion)
+    return conversion.to_rgb(open_picture(file, FORMATS), file.location)
 
 
-def open_picture(file: File, formats: tuple[str, ...] = FORMATS + NEWER_FORMATS) -> Image.Image:
+def open_picture(file: File, formats: tuple[str, ...]) -> Image.Image:
     try:
         with file.open() as stream:
             return load_picture(stream, formats)
@@ -103,32 +121,10 @@ def is_picture(file: File) -> bool:
     """By its first bytes, for a file whose suffix does not say."""
     try:
         with file.open() as stream, warnings.catch_warnings(action="ignore"):
-            Image.open(stream, formats=FORMATS + NEWER_FORMATS)
+            Image.open(stream, formats=FORMATS)
     except Exception:  # as in open_picture
         return False
     return True
-
-
-def as_rgb(picture: Image.Image, where: str, conversion: Conversion) -> Image.Image:
-    values = _deep_values(picture, conversion.version)
-    if values is not None:
-        scaled = _scaled(values, where, conversion.white_level or _own_white_level(values))
-        if picture.mode == "RGBA":
-            scaled.putalpha(picture.getchannel("A"))
-        picture = scaled
-    elif picture.mode.startswith("I"):
-        picture = Image.fromarray((np.asarray(picture).clip(0, 65535) >> 8).astype(np.uint8))
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture.convert("RGB")
-
-
-def _deep_values(picture: Image.Image, version: int) -> np.ndarray | None:
-    """Those of a picture of 16 or 32 bits, which Pillow's convert() would clip or darken."""
-    if picture.mode.startswith(("I", "F")):
-        return np.asarray(picture) if version > 1 else None
-    return picture.info.get(DEEP_COLOUR) if version > 2 else None
 
 
 def _own_white_level(values: np.ndarray) -> float:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from fedsys.data.names import class_key, is_holdout, side_named, some, words
-from fedsys.data.readers.base import AUTO, Request
+from fedsys.data.readers.base import AUTO, Request, replaceable
 from fedsys.data.readers.cards import not_found
 from fedsys.data.readers.contents import SAMPLE_SUFFIXES, Contents
 from fedsys.data.readers.entries import Entry, owner_column, read_entries
@@ -18,7 +18,6 @@ from fedsys.data.readers.listing import File, list_files
 from fedsys.data.readers.patterns import spelled_out
 from fedsys.data.readers.tree import REMEDY, Layout, Place, inferred, sides_by_name
 from fedsys.errors import InputError
-from fedsys.older import readers as released
 
 MASK = re.compile("(?:mask|trimap|segmentation|ground_?truth)s?", re.IGNORECASE)
 
@@ -43,15 +42,14 @@ class Reading(NamedTuple):
 def place_files(request: Request, contents: Contents, known: Iterable[str]) -> Placed:
     root = request.needed_path()
     request.heed("layout", "test_layout")
-    read = _by_tables if request.version > 2 and contents.samples else _as_released
-    layout, places, split_by_path, tables = read(request, contents, list(known))
+    layout, places, split_by_path, tables = consult_tables(request, contents, list(known))
     placed = {file: place for file, place in places.items() if place}
     if not placed:
         hint = f"Where files lie flat, a table such as index.csv can label them. Otherwise {REMEDY}"
         raise not_found(request.name, root, "readable pictures in class folders", hint)
     for doubt in [*layout.doubts, *_merged(layout, request), *_lost(contents, layout)]:
         request.doubt(doubt)
-    if request.version > 2 and not request.layout:
+    if request.rules.strict and not request.layout:
         _refuse_masks(placed, contents)
         _refuse_unused_splits(placed, contents, tables)
     _check_holdout({(f.folder, place.side) for f, place in placed.items()}, request)
@@ -61,30 +59,22 @@ def place_files(request: Request, contents: Contents, known: Iterable[str]) -> P
     return Placed(list(placed), list(placed.values()), contents.are_recordings, split_by_path)
 
 
-def _layout(request: Request, contents: Contents, known: list[str], has_owners: bool) -> Layout:
+def find_layout(request: Request, contents: Contents, known: list[str], has_owners: bool) -> Layout:
     if request.layout:
         return spelled_out(contents.folders, request.layout, request.test_layout)
     return inferred(contents.folders, known, by_owner=bool(request.owner) and not has_owners)
 
 
-def _as_released(request: Request, contents: Contents, known: list[str]) -> Reading:
-    index = released.index_above(contents)
-    listed = released.read_index(index, request.owner) if index else {}
-    layout = _layout(request, contents, known, any(entry.owner for entry in listed.values()))
-    places = _by_folders(contents, layout)
-    if index:
-        places = released.indexed(request, places, layout, index, listed)
-    split_by_path = not any(entry.split for entry in listed.values())
-    return Reading(layout, places, split_by_path, {index} if index else set())
-
-
-def _by_folders(contents: Contents, layout: Layout) -> dict[File, Place | None]:
+def place_by_folders(contents: Contents, layout: Layout) -> dict[File, Place | None]:
     of_folder = {folder: layout.place_of(folder) for folder in contents.folders}
     return {file: of_folder[file.folder] for file in contents.samples}
 
 
-def _by_tables(request: Request, contents: Contents, known: list[str]) -> Reading:
+@replaceable
+def consult_tables(request: Request, contents: Contents, known: list[str]) -> Reading:
     """A table's labels win. Where they agree with the folders, those label the other files."""
+    if not contents.samples:
+        return Reading(find_layout(request, contents, known, False), {}, True, set())
     finder = Finder(contents)
     tables = find_tables(contents, finder, request)
     has_owners = any(owner_column(table, request) is not None for table in tables)
@@ -94,8 +84,8 @@ def _by_tables(request: Request, contents: Contents, known: list[str]) -> Readin
             f"data.owner: {request.path} has no column {request.owner!r}. "
             + (f"Its tables have {columns}." if tables else "It has no table, so remove it.")
         )
-    layout = _layout(request, contents, known, has_owners)
-    places = _by_folders(contents, layout)
+    layout = find_layout(request, contents, known, has_owners)
+    places = place_by_folders(contents, layout)
     classes = {file.name: class_key(place.label) for file, place in places.items() if place}
     entries = read_entries(tables, finder, classes, request)
     labels = {name: class_key(entry.label) for name, entry in entries.items() if entry.label}

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
 from fedsys.data.cache import Decoded, Decoder, Sample, decoded_files
 from fedsys.data.names import some
 from fedsys.data.readers.axes import arranged, guessed_axes
-from fedsys.data.readers.base import Request, Unclear
+from fedsys.data.readers.base import Request, Unclear, replaceable
 from fedsys.data.readers.listing import File
 from fedsys.errors import InputError
 
@@ -27,7 +28,7 @@ Events = Mapping[str, np.ndarray]
 
 def decoded_recordings(files: Sequence[File], request: Request) -> Decoded:
     """The first file that can be read tells what all are: frames, a camera's events or an ear's."""
-    first = next(_readable(files, request), None) if request.version > 2 else None
+    first = read_first(request, files)
     if isinstance(first, np.ndarray):
         return decoded_files(request.needed_path(), files, _frame_decoder(first, request))
     request.heed("time_bins", "sensor_size")
@@ -39,13 +40,13 @@ def decoded_recordings(files: Sequence[File], request: Request) -> Decoded:
         shape = (bins, request.sensor_size or 1)
 
     def decode(file: File, sensor_size: float | None) -> Sample:
-        events = _read(file, request.version)
+        events = _read(file, request)
         if isinstance(events, np.ndarray) or ("y" in events) != (len(shape) == 4):
-            refusal = Unclear if request.version > 2 else InputError
+            refusal = Unclear if request.rules.strict else InputError
             raise refusal(_unlike(file))
         return counted(events, file.location, request, sensor_size)
 
-    decoder = Decoder(("recordings", request.version), shape, np.uint16, decode)
+    decoder = Decoder(("recordings", request.rules.number), shape, np.uint16, decode)
     result = decoded_files(request.needed_path(), files, decoder, request.sensor_size)
     if result.scale > request.side:  # other recordings then have to be scaled down alike
         request.remarks.settled["data.sensor_size"] = int(result.scale)
@@ -57,11 +58,11 @@ def decoded_recordings(files: Sequence[File], request: Request) -> Decoded:
 def _frame_decoder(first: np.ndarray, request: Request) -> Decoder[File]:
     """For files that hold an array each, as SpikingJelly leaves them."""
     where = f"The first file in {request.path}"
-    axes = guessed_axes(first[None], where, request)
+    axes = guessed_axes(request, first[None], where)
     model = arranged(first[None], axes, where, request)[0]
 
     def decode(file: File, _: float | None) -> Sample:
-        values = _read(file, request.version)
+        values = _read(file, request)
         if not isinstance(values, np.ndarray):
             raise Unclear(_unlike(file))
         values = arranged(values[None], axes, file.location, request)[0]
@@ -80,24 +81,23 @@ def _unlike(file: File) -> str:
     return f"{file.location} is another kind of recording. Leave one kind out with data.ignore."
 
 
+@replaceable
+def read_first(request: Request, files: Sequence[File]) -> Events | np.ndarray | None:
+    return next(_readable(files, request), None)
+
+
 def _readable(files: Sequence[File], request: Request) -> Iterator[Events | np.ndarray]:
     for file in files:
         with suppress(InputError):  # it is named when it is decoded
-            yield _read(file, request.version)
+            yield _read(file, request)
 
 
-def _read(file: File, version: int) -> Events | np.ndarray:
+def _read(file: File, request: Request) -> Events | np.ndarray:
     try:
         with file.open() as stream:
             if file.suffix not in (".npy", ".npz"):
-                events = _parsed(stream.read(), file.suffix)
-                is_atis = file.suffix == ".bin" and version > 2
-                return _without_overflows(events) if is_atis else events
-            found = np.load(stream, allow_pickle=False)
-            if isinstance(found, Mapping) and "t" not in found and version > 2:
-                found = found.get(
-                    "frames", next(iter(found.values())) if len(found) == 1 else found
-                )
+                return interpret(request, _parsed(stream.read(), file.suffix), file.suffix)
+            found = interpret(request, np.load(stream, allow_pickle=False), file.suffix)
             is_plain = isinstance(found, np.ndarray) and not found.dtype.names
             return found if is_plain else columns_of(found)
     except Exception as error:  # NumPy, zipfile and the parsers raise errors of many kinds
@@ -113,11 +113,16 @@ def columns_of(events: np.ndarray | Events) -> Events:
     return {name: np.asarray(events[name], np.float64).ravel() for name in "txyp" if name in names}
 
 
-def _without_overflows(events: Events) -> Events:
-    """In N-MNIST's format, the row 240 is no event: it says that the clock has run over."""
-    markers = events["y"] == ATIS_OVERFLOW_ROW
-    events = {**events, "t": events["t"] + ATIS_OVERFLOW_TIME * markers.cumsum()}
-    return {name: values[~markers] for name, values in events.items()}
+@replaceable
+def interpret(request: Request, found: Any, suffix: str) -> Any:
+    """The events or the frames among all that a file holds."""
+    if suffix == ".bin":  # the row 240 is no event: it says that the clock has run over
+        markers = found["y"] == ATIS_OVERFLOW_ROW
+        events = {**found, "t": found["t"] + ATIS_OVERFLOW_TIME * markers.cumsum()}
+        return {name: values[~markers] for name, values in events.items()}
+    if isinstance(found, Mapping) and "t" not in found:
+        return found.get("frames", next(iter(found.values())) if len(found) == 1 else found)
+    return found
 
 
 def _parsed(data: bytes, suffix: str) -> Events:
@@ -161,7 +166,7 @@ def counted(events: Events, where: str, request: Request, sensor_size: float | N
     padded = side if "y" in events else 0
     own_size = max(padded, int(max(x.max(), y.max())) + 1)
     if sensor_size and own_size > max(padded, sensor_size):
-        refusal = Unclear if request.version > 2 else InputError
+        refusal = Unclear if request.rules.strict else InputError
         raise refusal(f"{where} has events beyond data.sensor_size. Raise it to {own_size}.")
     size = max(padded, sensor_size or own_size)
     parts = np.minimum((t - t.min()) * bins // (np.ptp(t) or 1), bins - 1)

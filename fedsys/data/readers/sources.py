@@ -10,13 +10,13 @@ from fedsys.data.images import Images
 from fedsys.data.readers.base import Request, Splits
 from fedsys.data.readers.cards import card, not_found
 from fedsys.data.readers.cifar import cifar10
+from fedsys.data.readers.contents import list_unpacked
 from fedsys.data.readers.download import cache_folder, fetch
 from fedsys.data.readers.fire import fire
 from fedsys.data.readers.folders import folder
 from fedsys.data.readers.huggingface import huggingface
 from fedsys.data.readers.pictures import SUFFIXES, picture_decoder, resized_all
 from fedsys.errors import InputError
-from fedsys.older.readers import unpacked
 
 
 def digits(request: Request) -> Splits:
@@ -36,13 +36,13 @@ def digits(request: Request) -> Splits:
 def belgiumts(request: Request) -> Splits:
     path = request.path or fetch(card("belgiumts").downloads, cache_folder("belgiumts"))
     # The annotation files add nothing: the folder is the class, and the name has the pole.
-    files = [f for f in unpacked(path) if f.suffix in SUFFIXES and f.path.parent.name.isdecimal()]
+    pictures = (file for file in list_unpacked(path) if file.suffix in SUFFIXES)
+    files = [file for file in pictures if file.path.parent.name.isdecimal()]
     splits = np.array([file.path.parent.parent.name.lower() for file in files])
     for split in ("training", "testing"):
         if split not in splits:
             raise not_found("belgiumts", path, f"{split} images")
-    decoder = picture_decoder(request.side, request.version)
-    pixels, problems, _ = decoded_files(path, files, decoder)
+    pixels, problems, _ = decoded_files(path, files, picture_decoder(request))
     if problems:
         raise InputError(f"{problems[min(problems)]} Fetch the data again.")
     labels = np.array([int(file.path.parent.name) for file in files])

@@ -12,13 +12,14 @@ from torch.utils.data import IterableDataset, Subset
 
 from fedsys.data.readers.arrays import from_arrays
 from fedsys.data.readers.axes import MAX_CHANNELS
-from fedsys.data.readers.base import AUTO, Request, Splits
-from fedsys.data.readers.pictures import Conversion, as_rgb, resized, resized_all
+from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
+from fedsys.data.readers.pictures import Conversion, resized, resized_all
 from fedsys.data.readers.recordings import Events, columns_of, counted, with_channels
 from fedsys.errors import InputError
 
 
-def from_torch(make: Callable[[], Any], request: Request) -> Splits:
+@replaceable
+def from_torch(request: Request, make: Callable[[], Any]) -> Splits:
     """`make` gives one data set, or a dict with `train` and perhaps `test`."""
     with _seeded():
         return _read(make(), request)
@@ -88,8 +89,7 @@ def from_items(
         axes = "NTCHW"
     if "white_level" in request.remarks.heeded:  # these were PIL's pictures, and are now bytes
         request = request._replace(white_level=255)
-    version = max(request.version, 2)
-    amended = request._replace(axes=axes, owner=request.owner and AUTO, version=version)
+    amended = request._replace(axes=axes, owner=request.owner and AUTO)
     return from_arrays(source, arrays, amended, names)
 
 
@@ -138,7 +138,7 @@ def _as_array(sample: Any, where: str, request: Request) -> np.ndarray | Events:
     """Sound stays as events, as only all of it tells the number of channels."""
     if isinstance(sample, Image.Image):
         request.heed("white_level")
-        picture = as_rgb(sample, where, Conversion(request.white_level))
+        picture = Conversion(request.white_level).to_rgb(sample, where)
         return resized(picture, request.side)
     if isinstance(sample, Mapping) or getattr(getattr(sample, "dtype", None), "names", None):
         try:

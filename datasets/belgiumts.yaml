@@ -1,8 +1,8 @@
 title: BelgiumTS for Classification, 62 kinds of traffic sign
 source: https://btsd.ethz.ch/shareddata/
-downloads:
-  - https://btsd.ethz.ch/shareddata/BelgiumTSC/BelgiumTSC_Training.zip
-  - https://btsd.ethz.ch/shareddata/BelgiumTSC/BelgiumTSC_Testing.zip
+downloads:  # We know no checksum of these. A zip checks each of its own files.
+  https://btsd.ethz.ch/shareddata/BelgiumTSC/BelgiumTSC_Training.zip: null
+  https://btsd.ethz.ch/shareddata/BelgiumTSC/BelgiumTSC_Testing.zip: null
 layout: >-
   Training/CLASS/POLE_VIEW.ppm and Testing/CLASS/POLE_VIEW.ppm, in a folder, in one zip, or in a
   folder of zips; or an .npz with x_train, y_train, x_test, y_test and, optionally, track_train.

@@ -18,12 +18,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 from filelock import FileLock
+from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from fedsys.data.mapped import Rows, Store
 from fedsys.data.readers.base import Unclear
-from fedsys.data.readers.download import cache_folder
 from fedsys.data.readers.listing import File
 from fedsys.errors import InputError
 from fedsys.system.files import write_atomically
@@ -63,6 +63,10 @@ class Decoded(NamedTuple):
     """The scale that the samples share, or 0 if none needs one."""
 
 
+def find_cache_folder(name: str) -> Path:
+    return user_cache_path("fedsys", appauthor=False) / name
+
+
 def decoded_files(
     root: Path, files: Sequence[File], decoder: Decoder[File], scale: float | None = None
 ) -> Decoded:
@@ -79,7 +83,7 @@ def decoded(
 ) -> Decoded:
     """Each item's key changes when the item does. Without `scale`, the largest own one serves."""
     identity = ascii((source, decoder.identity, decoder.shape))
-    job = Job(cache_folder("decoded") / f"{key_of(identity):x}", items, keys, decoder, scale)
+    job = Job(find_cache_folder("decoded") / f"{key_of(identity):x}", items, keys, decoder, scale)
     try:
         store = job.open("rb")
         if store and not len(job.stale()):

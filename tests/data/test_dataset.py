@@ -184,8 +184,8 @@ def server(zips, monkeypatch):
     threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
     names = [url.rsplit("/", 1)[1] for url in card("belgiumts").downloads]
     urls = [f"http://127.0.0.1:{httpd.server_port}/{name}" for name in names]
-    local = card("belgiumts").model_copy(update={"downloads": urls})
-    monkeypatch.setattr(sources, "card", lambda name: local)
+    local = card("belgiumts").model_copy(update={"downloads": dict.fromkeys(urls)})
+    monkeypatch.setattr(download, "card", lambda name: local)
     monkeypatch.setattr(download, "PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield httpd

@@ -1,6 +1,7 @@
 """The cache of decoded pictures."""
 
 import pickle
+import sys
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +11,8 @@ import pytest
 from PIL import Image
 from trees import load, write_tree
 
+from fedsys.data.cache import find_cache_folder
 from fedsys.data.readers import pictures
-from fedsys.data.readers.download import cache_folder
 
 
 @pytest.fixture
@@ -51,16 +52,24 @@ def test_a_running_process_keeps_its_pictures_while_the_cache_is_renewed_and_com
         repaint("data/a/0.png", green)
         assert greens(load().train) == [green, 0]
     assert greens(running) == [0, 0]
-    size = sum(path.stat().st_size for path in cache_folder("decoded").glob("*/*.rows"))
+    size = sum(path.stat().st_size for path in find_cache_folder("decoded").glob("*/*.rows"))
     assert size <= 5 * running.pixels[0].nbytes
 
 
 @pytest.mark.parametrize("pattern", ["*/*.rows", "*/index.npz"])
 def test_a_cache_that_was_cut_short_is_made_again(pattern):
     load(write_tree(["a", "b"]))
-    (path,) = cache_folder("decoded").glob(pattern)
+    (path,) = find_cache_folder("decoded").glob(pattern)
     path.write_bytes(path.read_bytes()[:100])
     assert greens(load().train) == [0, 1, 2] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have folders of their own")
+def test_the_cache_is_in_its_usual_folder(monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", "/scratch")
+    assert find_cache_folder("decoded") == Path("/scratch/fedsys/decoded")
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    assert find_cache_folder("decoded") == Path.home() / ".cache/fedsys/decoded"
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(monkeypatch):

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from fedsys.data import Data
-from fedsys.data.readers import cifar, download
+from fedsys.data.cache import find_cache_folder
+from fedsys.data.readers import download
 from fedsys.data.readers.cards import card
 from fedsys.errors import InputError
 
@@ -35,7 +36,6 @@ def archive(monkeypatch):
     monkeypatch.setattr(CIFAR10, "train_list", [["data_batch_1", checksum]])
     monkeypatch.setattr(CIFAR10, "test_list", [["test_batch", checksum]])
     monkeypatch.setitem(CIFAR10.meta, "md5", checksum)
-    monkeypatch.setattr(CIFAR10, "tgz_md5", hashlib.md5(packed.getvalue()).hexdigest())
     return packed.getvalue()
 
 
@@ -49,14 +49,16 @@ def answers(archive, monkeypatch):
             status, body = queue.pop(0)
             self.send_response(status)
             self.send_header("Content-Length", str(len(archive)))
+            self.send_header("Location", "/moved.tar.gz")
             self.end_headers()
             self.wfile.write(body)
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/cifar-10-python.tar.gz"
-        local = card("cifar10").model_copy(update={"downloads": [url]})
-        monkeypatch.setattr(cifar, "card", lambda name: local)
+        checksum = f"md5:{hashlib.md5(archive).hexdigest()}"
+        local = card("cifar10").model_copy(update={"downloads": {url: checksum}})
+        monkeypatch.setattr(download, "card", lambda name: local)
         monkeypatch.setattr(download, "PAUSES", (0, 0))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield queue
@@ -72,7 +74,7 @@ def test_a_download_is_tried_again_and_then_kept(archive, answers):
     answers += [(503, b""), (200, archive[:500]), (200, archive)]
     assert_loads()
     assert not answers
-    (download.cache_folder("cifar10") / "cifar-10-batches-py/test_batch").write_bytes(b"torn")
+    (find_cache_folder("cifar10") / "cifar-10-batches-py/test_batch").write_bytes(b"torn")
     assert_loads()
 
 
@@ -80,7 +82,7 @@ def test_a_download_is_tried_again_and_then_kept(archive, answers):
 def test_a_failed_download_leaves_nothing_and_says_where_to_put_the_file(archive, answers, fault):
     faults = {"cut": [(200, archive[:500])] * 3, "gone": [(404, b"")]}
     answers += faults.get(fault, [(200, bytes(len(archive)))])
-    folder = download.cache_folder("cifar10")
+    folder = find_cache_folder("cifar10")
     with pytest.raises(InputError, match=r"Could not download http.*tar\.gz") as raised:
         Data(name="cifar10").load(0)
     assert (answers, list(folder.iterdir())) == ([], [])
@@ -88,3 +90,18 @@ def test_a_failed_download_leaves_nothing_and_says_where_to_put_the_file(archive
     assert f"save it as {target}" in str(raised.value)
     target.write_bytes(archive)
     assert_loads()
+
+
+def test_a_damaged_archive_is_set_aside_and_a_moved_one_is_followed(archive, answers):
+    target = find_cache_folder("cifar10") / "cifar-10-python.tar.gz"
+    target.parent.mkdir(parents=True)
+    target.write_bytes(b"torn")
+    answers += [(302, archive), (200, archive)]
+    assert_loads()
+    assert target.with_suffix(".gz.damaged").read_bytes() == b"torn"
+
+
+def test_the_card_has_the_checksum_that_torchvision_knows():
+    from torchvision.datasets import CIFAR10
+
+    assert list(card("cifar10").downloads.values()) == [f"md5:{CIFAR10.tgz_md5}"]

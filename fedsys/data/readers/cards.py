@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import yaml
+from pydantic import Field
 
 from fedsys.errors import InputError, unknown
 from fedsys.parts.plugins import is_own
@@ -14,7 +15,8 @@ from fedsys.system.files import bundled
 class Card(Settings):
     title: str
     source: str
-    downloads: tuple[str, ...] = ()
+    downloads: dict[str, str | None] = Field(default_factory=dict)
+    """Each file's address, and its checksum where one is known, as in `sha256:DIGEST`."""
     layout: str
     image_size: int
     classes: int | tuple[str, ...]

@@ -1,66 +1,67 @@
 """Fetches a data set from its official address, once."""
 
-import os
+import hashlib
 import time
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import is_zipfile
 
-import requests
+import httpx
 from rich.progress import DownloadColumn, Progress
 
+from fedsys.data.cache import find_cache_folder
+from fedsys.data.readers.cards import card
 from fedsys.errors import InputError
-from fedsys.system.files import expanded
 
 PAUSES = (1, 4)
 """The seconds before the second and the third attempt."""
-Check = Callable[[Path], None]
-"""Raises OSError for a file that is not the one that was asked for."""
 
 
-def cache_folder(name: str) -> Path:
-    return expanded(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "fedsys" / name
-
-
-def must_be_a_zip(path: Path) -> None:
-    if not is_zipfile(path):
-        raise OSError("the answer was not a zip file")
-
-
-def fetch(urls: Iterable[str], folder: Path, check: Check = must_be_a_zip) -> Path:
-    """Download the files that `folder` lacks, and return it."""
-    for url in urls:
-        target = folder / url.rsplit("/", 1)[1]
+def fetch(name: str) -> list[Path]:
+    """The files that a data set's card lists. Those that the cache lacks are downloaded."""
+    targets = []
+    for url, checksum in card(name).downloads.items():
+        target = find_cache_folder(name) / url.rsplit("/", 1)[1]
         try:
+            if checksum and target.exists() and not _has_checksum(target, checksum):
+                target.replace(target.with_name(f"{target.name}.damaged"))
             if not target.exists():
-                _download_with_retries(url, target, check)
-        except OSError as error:
-            cause = "no connection" if isinstance(error, requests.ConnectionError) else error
+                _download_with_retries(url, target, checksum)
+        except (OSError, httpx.HTTPError) as error:
+            cause = str(error).partition("\n")[0]
+            if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+                cause = "no connection"
             raise InputError(
                 f"Could not download {url}: {cause}. Check the network, or fetch that file "
                 f"elsewhere and save it as {target}, or set data.path to a copy of the data."
             ) from None
-    return folder
+        targets.append(target)
+    return targets
 
 
-def _download_with_retries(url: str, target: Path, check: Check) -> None:
+def _has_checksum(path: Path, checksum: str) -> bool:
+    algorithm, digest = checksum.split(":")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest() == digest
+
+
+def _download_with_retries(url: str, target: Path, checksum: str | None) -> None:
     for pause in PAUSES:
         try:
-            return _download(url, target, check)
-        except requests.RequestException as error:
-            status = 500 if error.response is None else error.response.status_code
+            return _download(url, target, checksum)
+        except httpx.HTTPError as error:
+            status = error.response.status_code if isinstance(error, httpx.HTTPStatusError) else 500
             if 400 <= status < 500 and status not in (408, 429):  # asking again would not help
                 raise
         time.sleep(pause)
-    return _download(url, target, check)
+    return _download(url, target, checksum)
 
 
-def _download(url: str, target: Path, check: Check) -> None:
+def _download(url: str, target: Path, checksum: str | None) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     # Only a whole archive gets the target's name, so a broken download is never taken for one.
     with (
-        requests.get(url, stream=True, timeout=30) as response,
+        httpx.stream("GET", url, follow_redirects=True, timeout=30) as response,
         TemporaryDirectory(prefix=".", dir=target.parent) as scratch,
     ):
         response.raise_for_status()
@@ -71,7 +72,10 @@ def _download(url: str, target: Path, check: Check) -> None:
             partial.open("wb") as file,
         ):
             task = progress.add_task(target.name, total=size)
-            for chunk in response.iter_content(1 << 16):
+            for chunk in response.iter_bytes():
                 progress.advance(task, file.write(chunk))
-        check(partial)
+        if checksum and not _has_checksum(partial, checksum):
+            raise OSError("the answer was not the official file")
+        if target.suffix == ".zip" and not is_zipfile(partial):
+            raise OSError("the answer was not a zip file")
         partial.replace(target)

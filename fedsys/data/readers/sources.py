@@ -1,22 +1,27 @@
 """A reader for each data set."""
 
+import tarfile
 from collections.abc import Callable
 from importlib.metadata import distribution
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from fedsys.data.cache import decoded_files
+from fedsys.data.cache import decoded_files, find_cache_folder
 from fedsys.data.images import Images
+from fedsys.data.readers.arrays import read_shards
 from fedsys.data.readers.base import Request, Splits
-from fedsys.data.readers.cards import card, not_found
-from fedsys.data.readers.cifar import cifar10
+from fedsys.data.readers.cards import not_found
 from fedsys.data.readers.contents import list_unpacked
-from fedsys.data.readers.download import cache_folder, fetch
+from fedsys.data.readers.download import fetch
 from fedsys.data.readers.fire import fire
 from fedsys.data.readers.folders import folder
 from fedsys.data.readers.huggingface import huggingface
 from fedsys.data.readers.pictures import SUFFIXES, picture_decoder, resized_all
 from fedsys.errors import InputError
+
+CIFAR_FOLDER = "cifar-10-batches-py"
 
 
 def digits(request: Request) -> Splits:
@@ -34,7 +39,7 @@ def digits(request: Request) -> Splits:
 
 
 def belgiumts(request: Request) -> Splits:
-    path = request.path or fetch(card("belgiumts").downloads, cache_folder("belgiumts"))
+    path = request.path or fetch("belgiumts")[0].parent
     # The annotation files add nothing: the folder is the class, and the name has the pole.
     pictures = (file for file in list_unpacked(path) if file.suffix in SUFFIXES)
     files = [file for file in pictures if file.path.parent.name.isdecimal()]
@@ -48,6 +53,51 @@ def belgiumts(request: Request) -> Splits:
     labels = np.array([int(file.path.parent.name) for file in files])
     images = Images(pixels, labels, np.array([file.path.stem.split("_")[0] for file in files]))
     return Splits(images[splits == "training"], images[splits == "testing"])
+
+
+def cifar10(request: Request) -> Splits:
+    path = request.path
+    if path and (shards := sorted(path.glob("[!.]*.npz"))):
+        train, test = (
+            [s for s in shards if split in s.name.lower()] for split in ("train", "test")
+        )
+        if not train or not test or sorted(train + test) != shards:
+            raise not_found("cifar10", path, "clear set of train and test shards")
+        return Splits(read_shards(train, request), read_shards(test, request))
+
+    root = path or find_cache_folder("cifar10")
+    splits = _read_batches(root, request.side)
+    if not splits and not path:
+        _unpack(*fetch("cifar10"))
+        splits = _read_batches(root, request.side)
+    if not splits:
+        raise not_found("cifar10", root, "whole, undamaged set of batches")
+    return splits
+
+
+def _read_batches(root: Path, side: int) -> Splits | None:
+    # torchvision unpickles a batch only once its checksum is that of the official file.
+    from torchvision.datasets import CIFAR10  # slow to import
+
+    root = root.parent if root.name == CIFAR_FOLDER else root
+    try:
+        splits = [CIFAR10(root, train) for train in (True, False)]
+    except (OSError, RuntimeError):
+        return None
+    train, test = (Images(resized_all(s.data, side), np.array(s.targets)) for s in splits)
+    return Splits(train, test)
+
+
+def _unpack(archive: Path) -> None:
+    root = archive.parent
+    # Each batch gets its name only once it is whole.
+    with tarfile.open(archive) as tar, TemporaryDirectory(prefix=".", dir=root) as scratch:
+        (root / CIFAR_FOLDER).mkdir(exist_ok=True)
+        for member in tar:
+            if member.isfile() and (file := tar.extractfile(member)):
+                partial = Path(scratch, "batch")
+                partial.write_bytes(file.read())
+                partial.replace(root / CIFAR_FOLDER / Path(member.name).name)
 
 
 def femnist(request: Request) -> Splits:

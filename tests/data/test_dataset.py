@@ -76,6 +76,18 @@ def test_validation_never_splits_a_track_or_empties_a_class(zips):
     assert set(dataset.train.labels) == {0, 7}
 
 
+def test_the_digits_are_those_that_scikit_learn_has():
+    from sklearn.datasets import load_digits
+
+    theirs = load_digits()
+    pixels = np.round(theirs.images[..., None] * (255 / 16)).astype(np.uint8)
+    ours = Data().load(0)
+    expected = Images(pixels, theirs.target).split(0.2, "test")
+    for found, wanted in zip((ours.train, ours.test), expected, strict=True):
+        assert np.array_equal(found.pixels, wanted.pixels)
+        assert np.array_equal(found.labels, wanted.labels)
+
+
 def test_digits_are_split_once_and_for_all():
     one, other = (Data(validation=0.25).load(seed) for seed in (0, 1))
     assert len(one.train) + len(one.validation) + len(one.test) == 1797

@@ -23,6 +23,8 @@ class Card(Settings):
     """Their names, or their number where they have none."""
     credit: str
     terms: str
+    samples: str = ""
+    """Those of a data set that is small enough to be built in."""
 
     @property
     def class_names(self) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 import tarfile
 from collections.abc import Callable
-from importlib.metadata import distribution
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +11,7 @@ from fedsys.data.cache import decoded_files, find_cache_folder
 from fedsys.data.images import Images
 from fedsys.data.readers.arrays import read_shards
 from fedsys.data.readers.base import Request, Splits
-from fedsys.data.readers.cards import not_found
+from fedsys.data.readers.cards import card, not_found
 from fedsys.data.readers.contents import list_unpacked
 from fedsys.data.readers.download import fetch
 from fedsys.data.readers.fire import fire
@@ -30,11 +29,10 @@ def digits(request: Request) -> Splits:
             f"The digits are built in, and {request.path} is not read for them. "
             "For your own pictures, set data.name=folder."
         )
-    # scikit-learn's own file, as importing it would cost each process two seconds.
-    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
-    table = np.loadtxt(str(file), np.int64, delimiter=",")
-    pixels = np.round(table[:, :-1] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8, 1)
-    images = Images(resized_all(pixels, request.side), table[:, -1])
+    lines = card("digits").samples.replace(" ", "").split()
+    table = np.array([[int(digit, 17) for digit in line] for line in lines], np.int64)
+    pixels = np.round(table[:, 1:] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8, 1)
+    images = Images(resized_all(pixels, request.side), table[:, 0])
     return Splits(*images.split(0.2, "test"))
 
 

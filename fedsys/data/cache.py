@@ -8,7 +8,7 @@ import io
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from pathlib import Path
 from secrets import token_hex
@@ -83,13 +83,16 @@ def decoded(
 ) -> Decoded:
     """Each item's key changes when the item does. Without `scale`, the largest own one serves."""
     identity = ascii((source, decoder.identity, decoder.shape))
-    job = Job(find_cache_folder("decoded") / f"{key_of(identity):x}", items, keys, decoder, scale)
+    folder = find_cache_folder("decoded") / f"{key_of(identity):x}"
+    entries = np.zeros(len(keys), ENTRY)
+    entries["key"] = keys
+    job = Job(folder, items, entries, decoder, scale)
     try:
         store = job.open("rb")
         if store and not len(job.stale()):
             return job.result(store)
-        job.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(job.folder / "lock"):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with FileLock(folder / "lock"):
             return job.result(job.renew())
     except OSError:  # a cache that cannot be written only costs time
         store = Store(TemporaryFile(), decoder.shape, decoder.dtype)  # noqa: SIM115
@@ -102,24 +105,16 @@ def key_of(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest())
 
 
+@dataclass
 class Job(Generic[Item]):
     """Brings one data set's cache up to date. An item that has no row yet has the row -1."""
 
-    def __init__(
-        self,
-        folder: Path,
-        items: Sequence[Item],
-        keys: np.ndarray,
-        decoder: Decoder[Item],
-        scale: float | None,
-    ) -> None:
-        self.folder = folder
-        self.items = items
-        self.decoder = decoder
-        self.given_scale = scale
-        self.entries = np.zeros(len(keys), ENTRY)
-        self.entries["key"] = keys
-        self.problems: dict[int, str] = {}
+    folder: Path
+    items: Sequence[Item]
+    entries: np.ndarray
+    decoder: Decoder[Item]
+    given_scale: float | None
+    problems: dict[int, str] = field(default_factory=dict)
 
     @property
     def scale(self) -> float:
@@ -193,7 +188,7 @@ class Job(Generic[Item]):
         file = (self.folder / f"{token_hex(8)}.rows").open("w+b")
         if old:
             for row, position in enumerate(np.flatnonzero(self.entries["row"] >= 0)):
-                file.write(old.read(self.entries["row"][[position]]).tobytes())
+                file.write(old[self.entries["row"][[position]]].tobytes())
                 self.entries["row"][position] = row
             file.flush()
         return Store(file, self.decoder.shape, self.decoder.dtype)

@@ -9,19 +9,17 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from fedsys.data.corruptions import salt_and_pepper
-from fedsys.data.images import Images
+from fedsys.data.images import Images, salt_and_pepper
 from fedsys.data.names import same, some
-from fedsys.data.readers.arrays import from_arrays, lone_npz, read_npz
+from fedsys.data.readers.arrays import from_arrays
 from fedsys.data.readers.axes import order_for
 from fedsys.data.readers.base import AUTO, VERSION, Remarks, Request, Rules, Splits
 from fedsys.data.readers.cards import card
-from fedsys.data.readers.huggingface import huggingface, is_saved
 from fedsys.data.readers.labels import put_alarm_last
-from fedsys.data.readers.patterns import levels_of
 from fedsys.data.readers.recordings import MAX_SENSOR
-from fedsys.data.readers.sources import SOURCES
+from fedsys.data.readers.sources import read_source
 from fedsys.data.readers.torch_datasets import from_torch
+from fedsys.data.readers.tree import levels_of
 from fedsys.errors import InputError
 from fedsys.parts.plugins import is_own
 from fedsys.parts.randomness import numpy_generator
@@ -32,16 +30,8 @@ MAX_STEPS = 1000
 MIN_SIDE = 4
 ClassNames = Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_CLASSES)]
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
-FORM_SETTINGS: tuple[str, ...] = (
-    "layout",
-    "test_layout",
-    "ignore",
-    "columns",
-    "subset",
-    "owner",
-    "axes",
-)
-FORM_SETTINGS += ("time_bins", "sensor_size", "white_level")
+FORM_SETTINGS = ["layout", "test_layout", "ignore", "columns", "subset", "owner"]
+FORM_SETTINGS += ["axes", "time_bins", "sensor_size", "white_level"]
 """Each applies to some forms of data only."""
 
 
@@ -183,8 +173,8 @@ class Data(Settings):
 
     def load(self, seed: int, unsplit: Literal["split", "train", "test"] = "split") -> Dataset:
         """Data that names no test set has a fifth split off, or is all of the kind `unsplit`."""
-        remarks = Remarks()
-        request = self._request(remarks)
+        request = self._request()
+        remarks = request.remarks
         train, test, classes = self._read(request)
         classes = self._checked_classes(classes, np.concatenate([train.labels, test.labels]))
         train, test, classes = put_alarm_last(request, Splits(train, test, classes))
@@ -224,14 +214,14 @@ class Data(Settings):
         """Or override this: a torch Dataset, or a dict of two under `train` and `test`."""
         return None
 
-    def _request(self, remarks: Remarks) -> Request:
+    def _request(self) -> Request:
         given = ("name", "path", "side", "classes", "remarks", "rules")
         return Request(
             name=self.name,
             path=self.path,
             side=self.image_size or card(self.name).image_size,
             classes=self.class_names,
-            remarks=remarks,
+            remarks=Remarks(),
             rules=find_rules(self.reader_version),
             **{name: self._setting(name) for name in Request._fields if name not in given},
         )
@@ -249,7 +239,7 @@ class Data(Settings):
                 raise InputError(
                     f"{self.name} has to define arrays or torch_datasets. See docs/extending.md."
                 )
-            return _read_path(request)
+            return read_source(request)
         except OSError as error:
             raise InputError(
                 f"Cannot read {error.filename or self.path}: {error.strerror or error}. "
@@ -324,16 +314,3 @@ def _with_unseen(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[
     if held[: len(train)].all():
         raise InputError("data.test_owners leaves nobody's samples to train on. Name fewer.")
     return train[~held[: len(train)]], everything[held]
-
-
-def _read_path(request: Request) -> Splits:
-    """An .npz serves for any data set, and `folder` takes whatever form it finds."""
-    path = request.path
-    if path and path.suffix.lower() == ".npz":
-        return read_npz(path, request)
-    if path and path.is_dir() and request.name in ("folder", "femnist"):
-        if arrays := lone_npz(path):
-            return read_npz(arrays, request)
-        if is_saved(path):
-            return huggingface(request)
-    return SOURCES[request.name](request)

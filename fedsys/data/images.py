@@ -1,14 +1,14 @@
 """Labelled samples: pictures, event frames or time series."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.data.mapped import ArrayStore, Rows
+from fedsys.data.mapped import Rows
 from fedsys.parts.randomness import numpy_generator, seed_of
 
 CHUNK_BYTES = 1 << 22
@@ -38,9 +38,9 @@ class Images:
     labels: np.ndarray = field()  # type: ignore[misc]  # mypy takes Pixels() for a default
     tracks: np.ndarray | None = None
     """Images with one label and one track show the same object, and are never split up."""
-    owners: np.ndarray | None = field(default=None, init=False)
+    owners: np.ndarray | None = None
     """Whose each sample is, where the data was read by owner."""
-    keys: np.ndarray | None = field(default=None, init=False)
+    keys: np.ndarray | None = None
     """A hash of each file's path, which then decides its side of every split."""
 
     def __len__(self) -> int:
@@ -63,35 +63,30 @@ class Images:
         return len(self.sample_shape) == 3
 
     def __getitem__(self, index: np.ndarray | slice) -> Self:
-        tracks, owners, keys = (
-            None if column is None else column[index]
-            for column in (self.tracks, self.owners, self.keys)
-        )
-        return type(self)(self.stored[index], self.labels[index], tracks).tagged(owners, keys)
+        columns = (self.tracks, self.owners, self.keys)
+        optional = (None if column is None else column[index] for column in columns)
+        return type(self)(self.stored[index], self.labels[index], *optional)
+
+    def replace(self, **fields: Any) -> Self:
+        """As `dataclasses.replace`, which would bring all the pixels into memory."""
+        return replace(self, **{"pixels": self.stored, **fields})
 
     def view(self, index: np.ndarray) -> Self:
         """As `self[index]`, but no pixels are copied until they are asked for."""
-        stored = self.stored
-        if not isinstance(stored, Rows):
-            stored = Rows(ArrayStore(stored), np.arange(len(self)))
-        return type(self)(stored, self.labels, self.tracks).tagged(self.owners, self.keys)[index]
-
-    def tagged(self, owners: np.ndarray | None, keys: np.ndarray | None = None) -> Self:
-        """The same samples, with these owners and keys."""
-        images = type(self)(self.stored, self.labels, self.tracks)
-        vars(images).update(owners=owners, keys=keys)
-        return images
+        if isinstance(self.stored, Rows):
+            return self[index]
+        return self.replace(pixels=Rows(self.stored, np.arange(len(self))))[index]
 
     @classmethod
     def joined(cls, parts: Sequence["Images"]) -> Self:
         labels = np.concatenate([part.labels for part in parts])
+        known = [part.owners for part in parts if part.owners is not None]
+        owners = np.concatenate(known) if len(known) == len(parts) else None
         mapped = [part.stored for part in parts if isinstance(part.stored, Rows)]
-        if len(mapped) == len(parts) and len({rows.store for rows in mapped}) == 1:
-            images = cls(Rows(mapped[0].store, np.concatenate([m.rows for m in mapped])), labels)
-        else:
-            images = cls(np.concatenate([part.pixels for part in parts]), labels)
-        owners = [part.owners for part in parts if part.owners is not None]
-        return images.tagged(np.concatenate(owners)) if len(owners) == len(parts) else images
+        if len(mapped) == len(parts) and all(rows.store is mapped[0].store for rows in mapped):
+            rows = Rows(mapped[0].store, np.concatenate([each.rows for each in mapped]))
+            return cls(rows, labels, owners=owners)
+        return cls(np.concatenate([part.pixels for part in parts]), labels, owners=owners)
 
     def chunks(self) -> Iterator[np.ndarray]:
         """All the pixels in order, a few megabytes at a time."""
@@ -140,6 +135,18 @@ def _held_by_key(keys: np.ndarray, labels: np.ndarray, share: float, salt: int) 
     if share and free.any():  # a handful of files has to hold out something too
         held[np.flatnonzero(free)[draws[free].argmin()]] = True
     return held
+
+
+def salt_and_pepper(images: Images, share: float, rng: np.random.Generator) -> Images:
+    """Turn `share` of each image's pixels black or white, with even odds."""
+    if not share:
+        return images
+    height, width, channels = images.sample_shape
+    hits = round(share * height * width)
+    pixels = images[:].pixels.reshape(len(images), height * width, channels).copy()
+    for image in pixels:
+        image[rng.choice(len(image), hits, replace=False)] = 255 * rng.integers(2, size=(hits, 1))
+    return images.replace(pixels=pixels.reshape(-1, height, width, channels))
 
 
 def as_input(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:

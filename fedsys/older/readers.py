@@ -105,8 +105,7 @@ def _read_first_fire(request: Request) -> Splits:
 
 
 def _read_second_fire(request: Request) -> Splits:
-    contents = contents_of(request.needed_path(), request.ignores)
-    placed = placing.place_files(request, contents, FIRE_CLASSES)
+    placed = placing.place_files(request, contents_of(request), FIRE_CLASSES)
     fires = _find_fires((place.label for place in placed.places), request)
     fire.check_folders_around(placed, fires, request)
     return splits_of(request, placed, request.classes, lambda name: int(name in fires))

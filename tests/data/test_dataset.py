@@ -14,7 +14,7 @@ from federation import random_images
 from PIL import Image
 
 from fedsys.data import Data, Images
-from fedsys.data.corruptions import salt_and_pepper
+from fedsys.data.images import salt_and_pepper
 from fedsys.data.readers import download, sources
 from fedsys.data.readers.cards import card
 from fedsys.errors import InputError
@@ -234,7 +234,7 @@ def test_a_login_page_is_not_kept_as_the_data(server, zips):
 
 def test_a_view_is_the_same_selection_and_copies_only_what_is_asked_for():
     pixels = np.random.default_rng(0).integers(256, size=(1000, 32, 32, 3), dtype=np.uint8)
-    images = Images(pixels, np.arange(1000) % 7).tagged(np.arange(1000) % 3)
+    images = Images(pixels, np.arange(1000) % 7, owners=np.arange(1000) % 3)
     share, batch = np.arange(999, 0, -2), np.array([4, 0, 17])
     tracemalloc.start()
     chosen = images.view(share)[batch]

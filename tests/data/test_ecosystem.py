@@ -237,7 +237,7 @@ def test_a_hugging_face_data_set_may_hold_time_series(datasets):
 @pytest.mark.slow
 def test_flowers_partitioners_share_the_samples(datasets):
     labels = np.repeat(np.arange(6), 20)
-    images = Images(np.zeros((120, 4, 4, 1), np.uint8), labels).tagged(np.arange(120) % 3)
+    images = Images(np.zeros((120, 4, 4, 1), np.uint8), labels, owners=np.arange(120) % 3)
 
     def shares(partitioner, *options, seed=0, by="label"):
         partition = FlowerPartition(clients=3, partitioner=partitioner, options=options, by=by)

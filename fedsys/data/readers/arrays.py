@@ -11,7 +11,7 @@ from fedsys.data.images import Images
 from fedsys.data.names import is_holdout, side_named, some, words
 from fedsys.data.readers.axes import MAX_COUNT, arranged, guessed_axes
 from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
-from fedsys.data.readers.labels import checked, checked_owners, numbered
+from fedsys.data.readers.labels import check_owners, checked, numbered
 from fedsys.data.readers.listing import not_an_archive
 from fedsys.errors import InputError
 
@@ -160,8 +160,7 @@ def _images(
         return values
 
     pixels = arranged(arrays[f"x{suffix}"], axes, f"{path}: x{suffix}", request)
-    images = Images(pixels, labels, column("track"))
-    if not request.owner:
-        return images
-    owners = column("client" if request.owner == AUTO else request.owner)
-    return images if owners is None else images.tagged(checked_owners(owners, str(path), request))
+    tracks = column("track")
+    owners = column("client" if request.owner == AUTO else request.owner) if request.owner else None
+    check_owners(owners, str(path), request)
+    return Images(pixels, labels, tracks, owners)

@@ -69,9 +69,7 @@ def arranged(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarr
     given = f"It is {x.dtype}, {x.shape}."
     if axes == PICTURES and x.ndim == 3:
         axes = "NHW"
-    if x.ndim == len(axes):
-        x = x if "C" in axes else x[..., None]
-        x = x.transpose([f"{axes}C".index(axis) for axis in order])
+    x = transpose(x, axes, order)
     if order == PICTURES:
         x = scale_to_bytes(request, x)
         usable = x.dtype == np.uint8 and x.ndim == len(order) and x.shape[3] in (1, 3)
@@ -88,6 +86,14 @@ def arranged(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarr
     request.heed("time_bins")
     x = _binned(x, request.time_bins, where)
     return _squared(x) if order == FRAMES else x
+
+
+def transpose(x: np.ndarray, axes: str, order: str) -> np.ndarray:
+    """With a channel added if it has none. An array that these axes do not fit stays as it is."""
+    if x.ndim != len(axes):
+        return x
+    x = x if "C" in axes else x[..., None]
+    return x.transpose([f"{axes}C".index(axis) for axis in order])
 
 
 @replaceable

@@ -1,12 +1,12 @@
 """Sorts the files of a folder or zip into samples and the rest."""
 
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from fedsys.data.names import side_named
 from fedsys.data.readers import pictures, recordings, tables
+from fedsys.data.readers.base import Request
 from fedsys.data.readers.listing import File, list_files, ordered, zips_in
 
 # These are not opened, to save time. Any other file is judged by its first bytes.
@@ -26,7 +26,8 @@ class Contents(NamedTuple):
     """The number of samples in each."""
 
 
-def contents_of(root: Path, ignores: Callable[[str], bool]) -> Contents:
+def contents_of(request: Request) -> Contents:
+    root, ignores = request.needed_path(), request.ignores
     contents = _sorted_out([file for file in list_files(root) if not ignores(file.name)])
     # Zips that lie beside samples are, as a rule, what those were unpacked from.
     if root.is_dir() and not any(file.folder for file in contents.samples) and zips_in(root):

@@ -47,7 +47,7 @@ def meaning(name: str) -> Meaning:
 
 @replaceable
 def fire(request: Request) -> Splits:
-    contents = contents_of(request.needed_path(), request.ignores)
+    contents = contents_of(request)
     names = {name for folder in contents.folders for name in folder.split("/")}
     clear = [name for name in names if meaning(name) in (Meaning.FIRE, Meaning.NO_FIRE)]
     placed = place_files(request, contents, [*FIRE_FOLDERS, "no_fire", *clear])

@@ -20,8 +20,7 @@ from fedsys.data.readers.recordings import decoded_recordings
 
 @replaceable
 def folder(request: Request) -> Splits:
-    contents = contents_of(request.needed_path(), request.ignores)
-    placed = place_files(request, contents, known=request.classes)
+    placed = place_files(request, contents_of(request), known=request.classes)
     found: dict[str, str] = {}
     for place in sorted(dict.fromkeys(placed.places), key=lambda place: place.side == "test"):
         found.setdefault(class_key(place.label), normalize("NFC", place.label))
@@ -61,8 +60,7 @@ def splits_of(
     classes: tuple[str, ...],
     label_of: Callable[[str], int | None],
 ) -> Splits:
-    files = placed.files
-    places = placed.places
+    files, places = placed.files, placed.places
     skipped = request.remarks.skipped
     numbers = {name: label_of(name) for name in {place.label for place in places}}
     labels = np.array([-1 if numbers[p.label] is None else numbers[p.label] for p in places])
@@ -88,9 +86,11 @@ def splits_of(
     owners = np.array([spellings.setdefault(same(p.owner), p.owner) for p in places])
     paths = (f"{p.owner}/{f.name[p.start :]}" for f, p in zip(files, places, strict=True))
     keys = np.fromiter((key_of(normalize("NFC", path)) for path in paths), np.uint64)
-    images = Images(samples, labels.astype(np.int64)).tagged(
-        owners if request.owner and (owners != "").any() else None,
-        keys if placed.split_by_path else None,
+    images = Images(
+        samples,
+        labels.astype(np.int64),
+        owners=owners if request.owner and (owners != "").any() else None,
+        keys=keys if placed.split_by_path else None,
     )
     # A validation folder is the test set where there is no other, and else more to train on.
     test_side = "test" if any(place.side == "test" for place in places) else "validation"

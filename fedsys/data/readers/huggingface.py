@@ -15,7 +15,7 @@ from fedsys.data.names import is_holdout, side_named, some
 from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits, replaceable
 from fedsys.data.readers.contents import contents_of
 from fedsys.data.readers.folders import folder
-from fedsys.data.readers.labels import checked, checked_owners, numbered
+from fedsys.data.readers.labels import check_owners, checked, numbered
 from fedsys.data.readers.pictures import Conversion, load_picture
 from fedsys.data.readers.torch_datasets import from_items
 from fedsys.errors import InputError
@@ -34,7 +34,7 @@ def holds_files(request: Request) -> bool:
     """Whether it is a plain folder of pictures, of which their library may drop any number."""
     if not request.path or not request.path.is_dir() or request.repository or request.subset:
         return False
-    contents = contents_of(request.path, request.ignores)
+    contents = contents_of(request)
     packed = any(file.suffix in (".arrow", ".parquet", ".tar") for file in contents.unread)
     return not packed and len(contents.samples) > 1 and not contents.are_recordings
 
@@ -59,7 +59,12 @@ def huggingface(request: Request) -> Splits:
     samples = kinds[Image] or [name for name in features if name == "x"]
     if request.columns:
         samples, labels = [request.columns[0]], list(request.columns[1:])
-    sample, label = _only(samples, labels, list(features), source)
+    if len(samples) != 1 or len(labels) != 1:
+        raise InputError(
+            f"{source} has the columns {some(features, 20)}. Say which hold the samples and the "
+            "labels, as in data.columns=[image,label]."
+        )
+    sample, label = samples[0], labels[0]
     owner = request.owner
     if owner == AUTO:
         owner = next((name for name in OWNER_COLUMNS if name in features), None)
@@ -109,15 +114,6 @@ def _load(request: Request) -> tuple[str, dict[str, Any]]:
     return source, tables
 
 
-def _only(samples: list[str], labels: list[str], names: list[str], source: str) -> tuple[str, str]:
-    if len(samples) != 1 or len(labels) != 1:
-        raise InputError(
-            f"{source} has the columns {some(names, 20)}. Say which hold the samples and the "
-            "labels, as in data.columns=[image,label]."
-        )
-    return samples[0], labels[0]
-
-
 def _sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, list[Any]]:
     """The tables for training and for testing, less their unlabelled rows."""
     found: dict[str, list[Any]] = {"train": [], "validation": [], "test": []}
@@ -144,9 +140,8 @@ def _sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, li
                 "one of them out with data.ignore."
             )
         return {"train": found["train"] + found["validation"], "test": found["test"]}
-    if found["validation"]:
-        return {"train": found["train"], "test": found["validation"]}
-    return {"train": found["train"]}
+    sides = {"train": found["train"], "test": found["validation"]}
+    return {side: parts for side, parts in sides.items() if parts}
 
 
 def _rows(table: Any, columns: list[str]) -> Iterator[tuple[Any, ...]]:
@@ -195,8 +190,9 @@ def _pictures(
         raise InputError(f"{source}: {label} must hold one integer or name in each row.")
     given = checked(column(label), f"{source}: {label}")
     (labels,), classes = numbered(request, [given], names)
-    owners = checked_owners(column(owner[0]), source, request) if owner else None
-    images = Images(pixels, labels).tagged(owners)
+    owners = column(owner[0]) if owner else None
+    check_owners(owners, source, request)
+    images = Images(pixels, labels, owners=owners)
     usable = pixels.rows >= 0
     in_test = np.array([side == "test" for side, _ in items])
     return Splits(images[usable & ~in_test], images[usable & in_test], classes)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedsys.data.alarm_class import alarm_in
-from fedsys.data.images import Images
 from fedsys.data.names import class_key, in_order, is_number, some
 from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.errors import InputError
@@ -21,11 +20,10 @@ def checked(labels: np.ndarray, where: str) -> np.ndarray:
     return labels if labels.dtype.kind == "U" else labels.astype(np.int64)
 
 
-def checked_owners(owners: np.ndarray, where: str, request: Request) -> np.ndarray:
-    missing = [owner in (None, "") or owner != owner for owner in owners.tolist()]
-    if any(missing):
-        request.doubt(f"{where} has no owner in row {missing.index(True)}. Fill it in.")
-    return owners
+def check_owners(owners: np.ndarray | None, where: str, request: Request) -> None:
+    for row, owner in enumerate([] if owners is None else owners.tolist()):
+        if owner in (None, "") or owner != owner:
+            return request.doubt(f"{where} has no owner in row {row}. Fill it in.")
 
 
 @replaceable
@@ -75,8 +73,5 @@ def put_alarm_last(request: Request, splits: Splits) -> Splits:
     """Precision and recall are those of the second class. Classes that are given stay."""
     if request.classes or alarm_in(splits.classes) != 0:
         return splits
-    train, test = (
-        Images(part.stored, 1 - part.labels, part.tracks).tagged(part.owners, part.keys)
-        for part in (splits.train, splits.test)
-    )
+    train, test = (part.replace(labels=1 - part.labels) for part in (splits.train, splits.test))
     return Splits(train, test, splits.classes[::-1])

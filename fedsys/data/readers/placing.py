@@ -15,8 +15,7 @@ from fedsys.data.readers.contents import SAMPLE_SUFFIXES, Contents
 from fedsys.data.readers.entries import Entry, owner_column, read_entries
 from fedsys.data.readers.index import Finder, find_tables
 from fedsys.data.readers.listing import File, list_files
-from fedsys.data.readers.patterns import spelled_out
-from fedsys.data.readers.tree import REMEDY, Layout, Place, inferred, sides_by_name
+from fedsys.data.readers.tree import REMEDY, Layout, Place, inferred, sides_by_name, spelled_out
 from fedsys.errors import InputError
 
 MASK = re.compile("(?:mask|trimap|segmentation|ground_?truth)s?", re.IGNORECASE)
@@ -47,7 +46,7 @@ def place_files(request: Request, contents: Contents, known: Iterable[str]) -> P
     if not placed:
         hint = f"Where files lie flat, a table such as index.csv can label them. Otherwise {REMEDY}"
         raise not_found(request.name, root, "readable pictures in class folders", hint)
-    for doubt in [*layout.doubts, *_merged(layout, request), *_lost(contents, layout)]:
+    for doubt in [*layout.doubts, *_find_lost_classes(request, contents, layout)]:
         request.doubt(doubt)
     if request.rules.strict and not request.layout:
         _refuse_masks(placed, contents)
@@ -181,8 +180,8 @@ def _account_for_unplaced(request: Request, files: list[File], placed: int) -> N
     ]
 
 
-def _merged(layout: Layout, request: Request) -> Iterator[str]:
-    """Folders side by side, such as A/ and a/, may have been meant as two classes."""
+def _find_lost_classes(request: Request, contents: Contents, layout: Layout) -> Iterator[str]:
+    """Folders beside the classes, such as A/ by a/, that may have been meant as classes too."""
     spellings = defaultdict(set)
     for path, place in layout.places.items():
         spellings[path[: place.start], class_key(place.label)].add(normalize("NFC", place.label))
@@ -192,10 +191,6 @@ def _merged(layout: Layout, request: Request) -> Iterator[str]:
             f"These folders would be one class each: {some(sorted(merged))}. Rename them, or set "
             "data.classes if that is right."
         )
-
-
-def _lost(contents: Contents, layout: Layout) -> Iterator[str]:
-    """A folder beside the classes in which no file is of a format that is read."""
     if folders := sorted(_beside_classes(contents.unread, layout)):
         yield (
             f"{some(folders)} would be no class, as none of its files is of a format that is read. "

@@ -1,4 +1,4 @@
-"""A reader for each data set."""
+"""A reader for each data set. `read_source` chooses among them."""
 
 import tarfile
 from collections.abc import Callable
@@ -9,14 +9,14 @@ import numpy as np
 
 from fedsys.data.cache import decoded_files, find_cache_folder
 from fedsys.data.images import Images
-from fedsys.data.readers.arrays import read_shards
+from fedsys.data.readers.arrays import lone_npz, read_npz, read_shards
 from fedsys.data.readers.base import Request, Splits
 from fedsys.data.readers.cards import card, not_found
 from fedsys.data.readers.contents import list_unpacked
 from fedsys.data.readers.download import fetch
 from fedsys.data.readers.fire import fire
 from fedsys.data.readers.folders import folder
-from fedsys.data.readers.huggingface import huggingface
+from fedsys.data.readers.huggingface import huggingface, is_saved
 from fedsys.data.readers.pictures import SUFFIXES, picture_decoder, resized_all
 from fedsys.errors import InputError
 
@@ -112,3 +112,16 @@ SOURCES: dict[str, Callable[[Request], Splits]] = {
     "folder": folder,
     "huggingface": huggingface,
 }
+
+
+def read_source(request: Request) -> Splits:
+    """An .npz serves for any data set, and `folder` takes whatever form it finds."""
+    path = request.path
+    if path and path.suffix.lower() == ".npz":
+        return read_npz(path, request)
+    if path and path.is_dir() and request.name in ("folder", "femnist"):
+        if arrays := lone_npz(path):
+            return read_npz(arrays, request)
+        if is_saved(path):
+            return huggingface(request)
+    return SOURCES[request.name](request)

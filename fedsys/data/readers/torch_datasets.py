@@ -11,21 +11,34 @@ from PIL import Image
 from torch.utils.data import IterableDataset, Subset
 
 from fedsys.data.readers.arrays import from_arrays
-from fedsys.data.readers.axes import MAX_CHANNELS
+from fedsys.data.readers.axes import MAX_CHANNELS, transpose
 from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
 from fedsys.data.readers.pictures import Conversion, resized, resized_all
 from fedsys.data.readers.recordings import Events, columns_of, counted, with_channels
 from fedsys.errors import InputError
 
 
+@contextmanager
+def _seed_globally() -> Iterator[None]:
+    """Every process reads the data for itself, and all have to see the same."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        random.seed(0)
+        np.random.seed(0)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+
 @replaceable
+@_seed_globally()
 def from_torch(request: Request, make: Callable[[], Any]) -> Splits:
     """`make` gives one data set, or a dict with `train` and perhaps `test`."""
-    with _seeded():
-        return _read(make(), request)
-
-
-def _read(given: Any, request: Request) -> Splits:
+    given = make()
     datasets = dict(given) if isinstance(given, Mapping) else {"train": given}
     if (
         "train" not in datasets
@@ -105,22 +118,6 @@ def _items(dataset: Any) -> Iterator[Any]:
     return iter(dataset)
 
 
-@contextmanager
-def _seeded() -> Iterator[None]:
-    """Every process reads the data for itself, and all have to see the same."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        random.seed(0)
-        np.random.seed(0)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-
-
 def _check_not_random(dataset: Any, request: Request) -> None:
     """A random transform would be drawn once, and never again."""
     if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
@@ -167,9 +164,7 @@ def _as_picture(values: np.ndarray, where: str, request: Request) -> np.ndarray:
                 "in floats runs from 0 to 1. Leave out Normalize."
             )
         values = (255 * values).round().astype(np.uint8)
-    if values.ndim == len(axes):
-        values = values if "C" in axes else values[..., None]
-        values = values.transpose([f"{axes}C".index(axis) for axis in "HWC"])
+    values = transpose(values, axes, "HWC")
     if values.dtype != np.uint8 or values.shape[2:] not in ((1,), (3,)):
         raise InputError(
             f"{where} is {values.dtype}, {values.shape}, and no picture of 1 or 3 channels. "

@@ -1,19 +1,23 @@
 """Which folders of a tree are splits, which are owners, and which are classes.
 
-Names alone cannot tell: `train` is one of CIFAR-100's classes. So a folder counts as a split only
-if it has a split's name and also holds folders of its own, and what stays unclear is refused.
+A pattern such as split/owner/class may say. Names alone cannot: `train` is one of CIFAR-100's
+classes. So without a pattern, a folder counts as a split only if it has a split's name and also
+holds folders of its own, and what stays unclear is refused.
 """
 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from posixpath import commonpath
 from typing import NamedTuple
 
 from fedsys.data.names import class_key, same, side_named, some, words
+from fedsys.errors import InputError
 
 REMEDY = "data.layout says how to read it, and data.ignore what to leave out: see docs/data.md."
+ROLES = ("class", "owner", "split")
 TEST_NAMES = ("test", "testing", "validation")
 PACKAGING = re.compile(r"(jpeg)?images|imgs|annotations|(.*[\W_])?(part|batch|fold|chunk)[\W_]?\d+")
 
@@ -99,6 +103,50 @@ class Part(NamedTuple):
     folder: Folder
     side: str = ""
     owner: str = ""
+
+
+def levels_of(pattern: str) -> list[str]:
+    """Raises ValueError for a pattern that makes no sense."""
+    levels = pattern.replace("\\", "/").strip("/").split("/")
+    if "class" not in levels or any(levels.count(role) > 1 for role in ROLES):
+        raise ValueError("it should name each level once, as in split/class or */owner/class")
+    return levels
+
+
+def spelled_out(folders: Iterable[str], pattern: str, test_pattern: str | None) -> Layout:
+    """The folders that neither pattern matches are left out."""
+    layout = Layout()
+    folders = list(folders)
+    patterns = {"data.layout": pattern, "data.test_layout": test_pattern}
+    for (key, text), side in zip(patterns.items(), ("", "test"), strict=True):
+        if text is None:
+            continue
+        levels = levels_of(text)
+        heads = {"/".join(folder.split("/")[: len(levels)]) for folder in folders if folder}
+        places = {f"{head}/": place for head in heads if (place := _place(head, levels, side))}
+        if not places:
+            raise InputError(
+                f"{key}={text} matches no folder of samples. It starts at data.path, where there "
+                f"is, for example, {max(folders, key=len, default='nothing')}/."
+            )
+        layout.places |= places
+    return layout
+
+
+def _place(folder: str, levels: list[str], side: str) -> Place | None:
+    names = folder.split("/")
+    if len(names) < len(levels):
+        return None
+    found = dict(zip(levels, names, strict=True))
+    for level, name in zip(levels, names, strict=True):
+        if level not in ROLES and not fnmatchcase(same(name), same(level)):
+            return None
+    if "split" in found and not side:
+        side = side_named(found["split"])
+        if not side:
+            return None
+    start = sum(len(name) + 1 for name in names[: levels.index("class")])
+    return Place(found["class"], side, found.get("owner", ""), start)
 
 
 def inferred(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) -> Layout:

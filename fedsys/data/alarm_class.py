@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from fedsys.data.names import words
+from fedsys.data.names import split_words
 
 ALARMING = (
     "(wild)?fires?|flames?|smoke|burning|alarms?|alerts?|anomal(y|ies|ous)|abnormal|defect(s|ive)?"
@@ -19,18 +19,18 @@ def alarm_in(classes: Sequence[str]) -> int | None:
         return None
     if sorted(classes) == ["0", "1"]:
         return classes.index("1")
-    first, second = map(_leaning, classes)
+    first, second = map(_rate_name, classes)
     return None if first == second else int(second > first)
 
 
-def _leaning(name: str) -> int:
+def _rate_name(name: str) -> int:
     """1 for a name such as fire or not_ok, -1 for no_fire or normal, and 0 for any other.
 
     A negation alone tells nothing: the alarm of a building site is no_helmet.
     """
-    negated = any(re.fullmatch(NEGATION, word) for word in words(name))
+    negated = any(re.fullmatch(NEGATION, word) for word in split_words(name))
     leanings = set()
-    for word in words(name):
+    for word in split_words(name):
         for pattern, leaning in ((ALARMING, 1), (QUIET, -1)):
             if found := re.fullmatch(f"({NEGATION})?(?:{pattern})", word):
                 leanings.add(-leaning if negated or found[1] else leaning)

@@ -67,14 +67,14 @@ def find_cache_folder(name: str) -> Path:
     return user_cache_path("fedsys", appauthor=False) / name
 
 
-def decoded_files(
+def decode_files(
     root: Path, files: Sequence[File], decoder: Decoder[File], scale: float | None = None
 ) -> Decoded:
-    keys = np.fromiter((key_of(f"{file.name}/{file.stamp}") for file in files), np.uint64)
-    return decoded(str(root.resolve()), files, keys, decoder, scale)
+    keys = np.fromiter((hash_text(f"{file.name}/{file.stamp}") for file in files), np.uint64)
+    return decode_items(str(root.resolve()), files, keys, decoder, scale)
 
 
-def decoded(
+def decode_items(
     source: str,
     items: Sequence[Item],
     keys: np.ndarray,
@@ -83,30 +83,30 @@ def decoded(
 ) -> Decoded:
     """Each item's key changes when the item does. Without `scale`, the largest own one serves."""
     identity = ascii((source, decoder.identity, decoder.shape))
-    folder = find_cache_folder("decoded") / f"{key_of(identity):x}"
+    folder = find_cache_folder("decoded") / f"{hash_text(identity):x}"
     entries = np.zeros(len(keys), ENTRY)
     entries["key"] = keys
-    job = Job(folder, items, entries, decoder, scale)
+    job = Refresh(folder, items, entries, decoder, scale)
     try:
         store = job.open("rb")
-        if store and not len(job.stale()):
-            return job.result(store)
+        if store and not len(job.find_stale()):
+            return job.finish(store)
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(folder / "lock"):
-            return job.result(job.renew())
+            return job.finish(job.renew())
     except OSError:  # a cache that cannot be written only costs time
         store = Store(TemporaryFile(), decoder.shape, decoder.dtype)  # noqa: SIM115
         job.forget()
         job.fill(store)
-        return job.result(store)
+        return job.finish(store)
 
 
-def key_of(text: str) -> int:
+def hash_text(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest())
 
 
 @dataclass
-class Job(Generic[Item]):
+class Refresh(Generic[Item]):
     """Brings one data set's cache up to date. An item that has no row yet has the row -1."""
 
     folder: Path
@@ -121,11 +121,11 @@ class Job(Generic[Item]):
         largest = float(self.entries["own_scale"].max(initial=0))
         return largest and (self.given_scale or largest)
 
-    def stale(self) -> np.ndarray:
+    def find_stale(self) -> np.ndarray:
         scaled_otherwise = (self.entries["own_scale"] > 0) & (self.entries["scale"] != self.scale)
         return np.flatnonzero((self.entries["row"] < 0) | scaled_otherwise)
 
-    def result(self, store: Store) -> Decoded:
+    def finish(self, store: Store) -> Decoded:
         return Decoded(Rows(store, self.entries["row"].copy()), self.problems, self.scale)
 
     def forget(self) -> None:
@@ -142,7 +142,7 @@ class Job(Generic[Item]):
             store = Store(path.open(mode), self.decoder.shape, self.decoder.dtype)
         except (OSError, BadZipFile, EOFError, KeyError, ValueError):
             return None
-        if known["row"].max(initial=-1) >= _rows_in(store):
+        if known["row"].max(initial=-1) >= _count_rows(store):
             return None
         known = known[known["key"].argsort()]
         found = np.isin(self.entries["key"], known["key"])
@@ -152,8 +152,8 @@ class Job(Generic[Item]):
     def renew(self) -> Store:
         """Only the holder of the lock may call it."""
         store = self.open("r+b")
-        if store is None or _rows_in(store) > 2 * len(self.items):
-            store = self._compacted(store)
+        if store is None or _count_rows(store) > 2 * len(self.items):
+            store = self._compact(store)
         try:
             self.fill(store)
         finally:  # what was decoded before a Ctrl-C is kept too
@@ -163,12 +163,12 @@ class Job(Generic[Item]):
     def fill(self, store: Store) -> None:
         self._decode(store, np.flatnonzero(self.entries["row"] < 0), self.given_scale)
         # Only now is the scale known. Items that chose a smaller one are decoded again.
-        self._decode(store, np.setdiff1d(self.stale(), list(self.problems)), self.scale)
+        self._decode(store, np.setdiff1d(self.find_stale(), list(self.problems)), self.scale)
 
     def _decode(self, store: Store, positions: np.ndarray, scale: float | None) -> None:
-        row = _rows_in(store)
+        row = _count_rows(store)
         store.file.seek(row * store.row_bytes)
-        for position in _with_progress(positions.astype(int).tolist()):
+        for position in _show_progress(positions.astype(int).tolist()):
             key = self.entries["key"][position]
             try:
                 values, own_scale = self.decoder.decode(self.items[position], scale)
@@ -183,7 +183,7 @@ class Job(Generic[Item]):
                 row += 1
         store.file.flush()
 
-    def _compacted(self, old: Store | None) -> Store:
+    def _compact(self, old: Store | None) -> Store:
         """A new file with only the rows that are still wanted."""
         file = (self.folder / f"{token_hex(8)}.rows").open("w+b")
         if old:
@@ -206,11 +206,11 @@ class Job(Generic[Item]):
                     path.unlink()
 
 
-def _rows_in(store: Store) -> int:
+def _count_rows(store: Store) -> int:
     return os.fstat(store.file.fileno()).st_size // store.row_bytes
 
 
-def _with_progress(positions: list[int]) -> Iterator[int]:
+def _show_progress(positions: list[int]) -> Iterator[int]:
     if len(positions) < FEWEST_FOR_A_BAR:
         yield from positions
         return

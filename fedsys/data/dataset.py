@@ -9,17 +9,17 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from fedsys.data.images import Images, salt_and_pepper
+from fedsys.data.images import Images, add_salt_and_pepper
 from fedsys.data.names import same, some
-from fedsys.data.readers.arrays import from_arrays
-from fedsys.data.readers.axes import order_for
+from fedsys.data.readers.arrays import read_arrays
+from fedsys.data.readers.axes import find_order
 from fedsys.data.readers.base import AUTO, VERSION, Remarks, Request, Rules, Splits
 from fedsys.data.readers.cards import card
 from fedsys.data.readers.labels import put_alarm_last
 from fedsys.data.readers.recordings import MAX_SENSOR
 from fedsys.data.readers.sources import read_source
-from fedsys.data.readers.torch_datasets import from_torch
-from fedsys.data.readers.tree import levels_of
+from fedsys.data.readers.torch_datasets import read_torch
+from fedsys.data.readers.tree import parse_levels
 from fedsys.errors import InputError
 from fedsys.parts.plugins import is_own
 from fedsys.parts.randomness import numpy_generator
@@ -115,37 +115,37 @@ class Data(Settings):
 
     @field_validator("name")
     @classmethod
-    def _has_a_card(cls, name: str) -> str:
+    def _check_card(cls, name: str) -> str:
         card(name)
         return name
 
     @field_validator("ignore", mode="before")
     @classmethod
-    def _one_or_more(cls, names: Any) -> Any:
+    def _wrap_lone_name(cls, names: Any) -> Any:
         is_ours = cls.model_fields["ignore"].annotation == Data.model_fields["ignore"].annotation
         return [names] if is_ours and isinstance(names, str) else names
 
     @field_validator("classes")
     @classmethod
-    def _differ(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    def _check_distinct(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
         if classes and len(set(map(same, classes))) < len(classes):
             raise ValueError("a class is named twice")
         return classes
 
     @model_validator(mode="after")
-    def _patterns_make_sense(self) -> Self:
-        checks = {"layout": levels_of, "test_layout": levels_of, "axes": order_for}
+    def _check_patterns(self) -> Self:
+        checks = {"layout": parse_levels, "test_layout": parse_levels, "axes": find_order}
         for name, check in checks.items():
             try:
-                if value := self._setting(name):
+                if value := self._get_setting(name):
                     check(value)
             except ValueError as error:
                 raise InputError(f"data.{name} cannot be {value!r:.80}: {error}.") from None
-        if self._setting("test_layout") and not self._setting("layout"):
+        if self._get_setting("test_layout") and not self._get_setting("layout"):
             raise InputError("data.test_layout needs data.layout, which finds the training set.")
         return self
 
-    def _setting(self, name: str) -> Any:
+    def _get_setting(self, name: str) -> Any:
         """None where a user's own class has a field of that name, with a meaning of its own."""
         own_classes = (kind for kind in type(self).__mro__ if kind is not Data)
         taken = any(name in get_annotations(kind) for kind in own_classes)
@@ -164,7 +164,7 @@ class Data(Settings):
             heeded.add("owner")
         if is_own(self.name):  # its own code may read these
             heeded |= {"ignore", "columns", "subset", "owner", "sensor_size", "white_level"}
-        return [name for name in FORM_SETTINGS if self._setting(name) and name not in heeded]
+        return [name for name in FORM_SETTINGS if self._get_setting(name) and name not in heeded]
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -173,14 +173,14 @@ class Data(Settings):
 
     def load(self, seed: int, unsplit: Literal["split", "train", "test"] = "split") -> Dataset:
         """Data that names no test set has a fifth split off, or is all of the kind `unsplit`."""
-        request = self._request()
+        request = self._make_request()
         remarks = request.remarks
         train, test, classes = self._read(request)
-        classes = self._checked_classes(classes, np.concatenate([train.labels, test.labels]))
+        classes = self._settle_classes(classes, np.concatenate([train.labels, test.labels]))
         train, test, classes = put_alarm_last(request, Splits(train, test, classes))
         self._check_samples(train, test)
-        if unseen := self._setting("test_owners"):
-            train, test = _with_unseen(train, test, unseen)
+        if unseen := self._get_setting("test_owners"):
+            train, test = _hold_out_owners(train, test, unseen)
             remarks.notes.append(f"The test set is all that {some(unseen)} holds.")
         self._check_test_classes(train, test, classes, request)
 
@@ -197,9 +197,9 @@ class Data(Settings):
 
         rng = numpy_generator(seed, "salt and pepper")
         dataset = RemarkedDataset(
-            test=salt_and_pepper(test, self.test_noise, rng),
-            validation=salt_and_pepper(validation, self.test_noise, rng),
-            train=salt_and_pepper(train, self.train_noise, rng),
+            test=add_salt_and_pepper(test, self.test_noise, rng),
+            validation=add_salt_and_pepper(validation, self.test_noise, rng),
+            train=add_salt_and_pepper(train, self.train_noise, rng),
             classes=classes,
             skipped=tuple(remarks.skipped),
         )
@@ -214,7 +214,7 @@ class Data(Settings):
         """Or override this: a torch Dataset, or a dict of two under `train` and `test`."""
         return None
 
-    def _request(self) -> Request:
+    def _make_request(self) -> Request:
         given = ("name", "path", "side", "classes", "remarks", "rules")
         return Request(
             name=self.name,
@@ -223,7 +223,7 @@ class Data(Settings):
             classes=self.class_names,
             remarks=Remarks(),
             rules=find_rules(self.reader_version),
-            **{name: self._setting(name) for name in Request._fields if name not in given},
+            **{name: self._get_setting(name) for name in Request._fields if name not in given},
         )
 
     def _read(self, request: Request) -> Splits:
@@ -232,9 +232,9 @@ class Data(Settings):
                 self.path.stat()
             arrays = self.arrays()
             if arrays is not None:
-                return from_arrays(self.name, arrays, request)
+                return read_arrays(self.name, arrays, request)
             if type(self).torch_datasets is not Data.torch_datasets:
-                return from_torch(request, self.torch_datasets)
+                return read_torch(request, self.torch_datasets)
             if is_own(self.name):
                 raise InputError(
                     f"{self.name} has to define arrays or torch_datasets. See docs/extending.md."
@@ -277,7 +277,7 @@ class Data(Settings):
                 "meant to differ, list all of them in data.classes."
             )
 
-    def _checked_classes(self, found: tuple[str, ...], labels: np.ndarray) -> tuple[str, ...]:
+    def _settle_classes(self, found: tuple[str, ...], labels: np.ndarray) -> tuple[str, ...]:
         if not len(labels):
             raise InputError(f"{self.path} has no folder of any of data.classes. Check both.")
         numbered = tuple(map(str, range(min(labels.max() + 1, MAX_CLASSES))))
@@ -295,7 +295,7 @@ class Data(Settings):
         return classes
 
 
-def _with_unseen(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[Images, Images]:
+def _hold_out_owners(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[Images, Images]:
     """The training samples of all the other owners, and every sample of these."""
     everything = Images.joined([train, test]) if test else train
     if everything.owners is None:

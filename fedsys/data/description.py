@@ -13,9 +13,9 @@ CLASSES_NAMED = 12
 
 def description(dataset: Dataset) -> Iterator[str]:
     """A few lines: the kind of sample, the counts, the classes, and how the reader chose."""
-    counts = [f"{len(images):,} {name}" for name, images in splits_of(dataset).items()]
+    counts = [f"{len(images):,} {name}" for name, images in _name_splits(dataset).items()]
     skipped = len(dataset.skipped) or "no"
-    yield f"Read {kind_of(dataset.train)}: {', '.join(counts)}; {skipped} file(s) skipped."
+    yield f"Read {_describe_sample(dataset.train)}: {', '.join(counts)}; {skipped} file(s) skipped."
     yield f"{len(dataset.classes)} classes: {some(dataset.classes, CLASSES_NAMED)}"
     if dataset.train.owners is not None and dataset.train:
         owners = np.unique(dataset.train.owners)
@@ -25,19 +25,19 @@ def description(dataset: Dataset) -> Iterator[str]:
 
 def class_table(dataset: Dataset) -> Iterator[str]:
     """A line for each class, with its samples in each split."""
-    splits = splits_of(dataset)
+    splits = _name_splits(dataset)
     counts = [np.bincount(each.labels, minlength=len(dataset.classes)) for each in splits.values()]
     yield "".join(f"{name:>12}" for name in splits) + "   class"
     for name, *numbers in zip(dataset.classes, *counts, strict=True):
         yield "".join(f"{number:12,}" for number in numbers) + f"   {name}"
 
 
-def splits_of(dataset: Dataset) -> dict[str, Images]:
+def _name_splits(dataset: Dataset) -> dict[str, Images]:
     validation = {"validation": dataset.validation} if dataset.validation else {}
     return {"training": dataset.train, **validation, "test": dataset.test}
 
 
-def kind_of(images: Images) -> str:
+def _describe_sample(images: Images) -> str:
     match images.sample_shape:
         case (steps, channels):
             return f"time series of {steps} steps x {channels} channels"

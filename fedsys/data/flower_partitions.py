@@ -8,7 +8,7 @@ import numpy as np
 import yaml
 
 from fedsys.data.images import Images
-from fedsys.data.partitions import Partition, owners_of
+from fedsys.data.partitions import Partition, require_owners
 from fedsys.data.readers.huggingface import EXTRA
 from fedsys.errors import InputError, unknown
 
@@ -28,7 +28,7 @@ class FlowerPartition(Partition):
         return self.by == "owner"
 
     def shares_of(self, images: Images, seed: int) -> list[np.ndarray]:
-        return self.shares(owners_of(images) if self.needs_owners() else images.labels, seed)
+        return self.shares(require_owners(images) if self.needs_owners() else images.labels, seed)
 
     def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         try:
@@ -44,7 +44,7 @@ class FlowerPartition(Partition):
         rows = rng.permutation(len(labels))
         try:
             with warnings.catch_warnings(action="ignore"):
-                partitioner = kind(**self._arguments(kind, int(rng.integers(2**31))))
+                partitioner = kind(**self._gather_arguments(kind, int(rng.integers(2**31))))
                 partitioner.dataset = Dataset.from_dict({self.by: labels[rows], "row": rows})
                 numbers = range(partitioner.num_partitions)
                 return [np.array(partitioner.load_partition(n)["row"][:]) for n in numbers]
@@ -53,17 +53,17 @@ class FlowerPartition(Partition):
                 f"{self.partitioner} failed: {error!s:.300}\nCheck partition.options."
             ) from None
 
-    def _arguments(self, kind: type, seed: int) -> dict[str, Any]:
+    def _gather_arguments(self, kind: type, seed: int) -> dict[str, Any]:
         known = {"num_partitions": self.clients, "partition_by": self.by, "seed": seed}
         wanted = inspect.signature(kind).parameters
         arguments = {name: value for name, value in known.items() if name in wanted}
         for option in self.options:
             name, _, text = option.partition("=")
-            arguments[name.strip()] = _value(text)
+            arguments[name.strip()] = _parse_value(text)
         return arguments
 
 
-def _value(text: str) -> Any:
+def _parse_value(text: str) -> Any:
     """As in YAML, which by itself would take 1e-3 for a word."""
     value = yaml.safe_load(text)
     try:

@@ -107,12 +107,12 @@ class Images:
     def split(self, share: float, *key: int | str) -> tuple[Self, Self]:
         """What is left, and `share` of each class. Every class keeps at least one track."""
         if self.keys is None:
-            held = self._drawn(share, numpy_generator(*key))
+            held = self._draw_held(share, numpy_generator(*key))
         else:
-            held = _held_by_key(self.keys, self.labels, share, seed_of(*key))
+            held = _hold_by_key(self.keys, self.labels, share, seed_of(*key))
         return self[~held], self[held]
 
-    def _drawn(self, share: float, rng: np.random.Generator) -> np.ndarray:
+    def _draw_held(self, share: float, rng: np.random.Generator) -> np.ndarray:
         tracks = np.arange(len(self)) if self.tracks is None else self.tracks
         held = np.zeros(len(self), bool)
         for label in np.unique(self.labels):
@@ -123,7 +123,7 @@ class Images:
         return held
 
 
-def _held_by_key(keys: np.ndarray, labels: np.ndarray, share: float, salt: int) -> np.ndarray:
+def _hold_by_key(keys: np.ndarray, labels: np.ndarray, share: float, salt: int) -> np.ndarray:
     """Each sample's own key decides, so that no sample changes sides when others are added."""
     # Multiplying by an odd number scrambles the keys, and so each salt makes a split of its own.
     draws = (keys * np.uint64(2 * salt + 1)) / 2.0**64
@@ -137,7 +137,7 @@ def _held_by_key(keys: np.ndarray, labels: np.ndarray, share: float, salt: int) 
     return held
 
 
-def salt_and_pepper(images: Images, share: float, rng: np.random.Generator) -> Images:
+def add_salt_and_pepper(images: Images, share: float, rng: np.random.Generator) -> Images:
     """Turn `share` of each image's pixels black or white, with even odds."""
     if not share:
         return images

@@ -16,7 +16,7 @@ def same(name: str) -> str:
     return normalize("NFC", name).casefold()
 
 
-def class_key(name: str) -> str:
+def fold_class(name: str) -> str:
     """As `same`, and the folders 7 and 00007 are one class."""
     return (name.lstrip("0") or "0") if is_number(name) else same(name)
 
@@ -25,7 +25,7 @@ def is_number(name: str) -> bool:
     return name.isascii() and name.isdecimal()
 
 
-def plain_number(text: str) -> str:
+def normalise_number(text: str) -> str:
     """A whole number that a spreadsheet has saved as 7.0 or 7.00E+00 is 7. All else stays."""
     if re.fullmatch(r"-?\d{1,20}(\.\d{1,20}([eE][-+]?\d\d?)?|[eE][-+]\d\d?)", text):
         number = Decimal(text)
@@ -33,31 +33,31 @@ def plain_number(text: str) -> str:
     return normalize("NFKC", text) if text.isdecimal() else text
 
 
-def in_order(names: Iterable[str]) -> list[str]:
+def sort_names(names: Iterable[str]) -> list[str]:
     """Numbers by their value if all the names are numbers, and else by the alphabet."""
     names = list(names)
     if all(map(is_number, names)):
-        return sorted(names, key=lambda name: (len(class_key(name)), class_key(name)))
+        return sorted(names, key=lambda name: (len(fold_class(name)), fold_class(name)))
     return sorted(names, key=same)
 
 
-def words(name: str) -> list[str]:
+def split_words(name: str) -> list[str]:
     """The words of "seg_train", "TrainSet" or "val2017", in lower case."""
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
 @lru_cache(maxsize=1024)  # it is asked of every row of a table
-def side_named(name: str) -> str:
+def find_side(name: str) -> str:
     """The split that a name speaks of: train, test, validation, or "" for none."""
     for side, pattern in SIDES.items():
-        if any(re.fullmatch(f"({pattern}){TRAILER}", word) for word in words(name)):
+        if any(re.fullmatch(f"({pattern}){TRAILER}", word) for word in split_words(name)):
             return side
     return ""
 
 
 def is_holdout(name: str) -> bool:
     """Whether it names a validation set in words that may mean "never train on this"."""
-    return side_named(name) == "validation" and bool(re.search("holdout|eval", same(name)))
+    return find_side(name) == "validation" and bool(re.search("holdout|eval", same(name)))
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

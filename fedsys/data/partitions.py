@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 
 from fedsys.data.images import Images
-from fedsys.data.names import in_order
+from fedsys.data.names import sort_names
 from fedsys.errors import InputError
 from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.settings import Settings
@@ -43,7 +43,7 @@ class Partition(Settings):
                 "Lower partition.clients."
             )
         rng = numpy_generator(seed, "partition")
-        shares = self._checked(self.deal(labels, rng), len(labels))
+        shares = self._check_dealt(self.deal(labels, rng), len(labels))
         # Drawing again until none is empty may never end, so the richest client gives one up.
         sizes = np.array([len(share) for share in shares])
         for empty in np.flatnonzero(sizes == 0):
@@ -60,7 +60,7 @@ class Partition(Settings):
     def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         """For each of the `clients`, the indices of its samples, drawn only from `rng`."""
 
-    def _checked(self, dealt: Any, samples: int) -> list[np.ndarray]:
+    def _check_dealt(self, dealt: Any, samples: int) -> list[np.ndarray]:
         """A user's own class may return anything."""
         who = f"partition.kind={self.kind}"
         try:
@@ -81,7 +81,7 @@ class Partition(Settings):
         return [share.astype(np.int64) for share in shares]
 
 
-def _by_class(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+def _group_by_class(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     return [rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels)]
 
 
@@ -113,7 +113,9 @@ class Balanced(Partition):
                 f"{MAX_DEALT:,}. Lower partition.per_class or partition.clients."
             )
         shape = (self.clients, self.per_class)
-        return list(np.hstack([np.resize(members, shape) for members in _by_class(labels, rng)]))
+        return list(
+            np.hstack([np.resize(members, shape) for members in _group_by_class(labels, rng)])
+        )
 
 
 class Dirichlet(Partition):
@@ -125,7 +127,7 @@ class Dirichlet(Partition):
 
     def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         alphas = np.full(self.clients, self.alpha)
-        cuts = [_cut(members, rng.dirichlet(alphas)) for members in _by_class(labels, rng)]
+        cuts = [_cut(members, rng.dirichlet(alphas)) for members in _group_by_class(labels, rng)]
         return [np.concatenate(pieces) for pieces in zip(*cuts, strict=True)]
 
 
@@ -152,7 +154,7 @@ class Natural(Partition):
     def client_owners(self, images: Images) -> list[str]:
         if not images:  # on a server whose devices hold the training data
             return []
-        return in_order(np.unique(owners_of(images)).tolist())
+        return sort_names(np.unique(require_owners(images)).tolist())
 
     def shares_of(self, images: Images, seed: int) -> list[np.ndarray]:
         numbers = {owner: number for number, owner in enumerate(self.client_owners(images))}
@@ -161,7 +163,7 @@ class Natural(Partition):
                 f"The data has {len(numbers)} owners, and the run has {self.clients} clients. "
                 "Start a node for each owner."
             )
-        return self.shares(np.array([numbers[owner] for owner in owners_of(images)]), seed)
+        return self.shares(np.array([numbers[owner] for owner in require_owners(images)]), seed)
 
     def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         """Here each sample's label is its owner's number."""
@@ -171,7 +173,7 @@ class Natural(Partition):
 PARTITIONS = (IID, Balanced, Dirichlet, Unequal, Natural)
 
 
-def owners_of(images: Images) -> np.ndarray:
+def require_owners(images: Images) -> np.ndarray:
     """Each sample's owner, as text."""
     if images.owners is None or (images.owners.astype(str) == "").any():
         raise InputError(

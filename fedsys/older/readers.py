@@ -13,22 +13,22 @@ from unicodedata import normalize
 import numpy as np
 from PIL import Image
 
-from fedsys.data.cache import decoded_files
+from fedsys.data.cache import decode_files
 from fedsys.data.images import Images
 from fedsys.data.mapped import Rows
-from fedsys.data.names import class_key, is_number, same, side_named, some
+from fedsys.data.names import find_side, fold_class, is_number, same, some
 from fedsys.data.readers import fire, huggingface, placing, recordings
 from fedsys.data.readers.arrays import standardise_names
-from fedsys.data.readers.axes import FRAMES, PICTURES, guessed_axes, scale_to_bytes
+from fedsys.data.readers.axes import FRAMES, PICTURES, guess_axes, scale_to_bytes
 from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Remarks, Request, Rules, Splits
-from fedsys.data.readers.cards import not_found
-from fedsys.data.readers.contents import Contents, contents_of, list_unpacked
-from fedsys.data.readers.folders import folder, splits_of
-from fedsys.data.readers.labels import numbered, put_alarm_last
+from fedsys.data.readers.cards import explain_absence
+from fedsys.data.readers.contents import Contents, list_contents, list_unpacked
+from fedsys.data.readers.folders import decode_splits, read_folder
+from fedsys.data.readers.labels import number_labels, put_alarm_last
 from fedsys.data.readers.listing import File
-from fedsys.data.readers.pictures import SUFFIXES, Conversion, picture_decoder
-from fedsys.data.readers.torch_datasets import from_torch
-from fedsys.data.readers.tree import Layout, Place
+from fedsys.data.readers.pictures import SUFFIXES, Conversion, make_picture_decoder
+from fedsys.data.readers.torch_datasets import read_torch
+from fedsys.data.readers.tree import FolderLayout, Place
 from fedsys.errors import InputError
 
 FIRE_CLASSES = (*fire.FIRE_FOLDERS, "no_fire")
@@ -50,7 +50,7 @@ class Tree(NamedTuple):
     """Each picture's class folder."""
     in_test: np.ndarray
 
-    def labelled(self, labels: list[int], classes: tuple[str, ...]) -> Splits:
+    def label(self, labels: list[int], classes: tuple[str, ...]) -> Splits:
         """A label of -1 leaves its picture out."""
         images = Images(self.pixels, np.array(labels, np.int64))
         train, test = ((images.labels >= 0) & side for side in (~self.in_test, self.in_test))
@@ -87,8 +87,10 @@ def _take_labels_as_positions(
     request: Request, labels: Sequence[np.ndarray], names: Sequence[str]
 ) -> tuple[list[np.ndarray], tuple[str, ...]]:
     if labels[0].dtype.kind == "U":
-        return numbered(request._replace(rules=SECOND), labels, names)
-    by_name, classes = numbered(request._replace(rules=SECOND, remarks=Remarks()), labels, names)
+        return number_labels(request._replace(rules=SECOND), labels, names)
+    by_name, classes = number_labels(
+        request._replace(rules=SECOND, remarks=Remarks()), labels, names
+    )
     differ = not all(map(np.array_equal, by_name, labels))
     if request.classes and all(map(is_number, request.classes)) and differ:
         request.doubt(
@@ -99,16 +101,16 @@ def _take_labels_as_positions(
 
 
 def _read_first_fire(request: Request) -> Splits:
-    tree = read_tree(request, FIRE_CLASSES)
+    tree = _read_tree(request, FIRE_CLASSES)
     fires = _find_fires(tree.folders, request)
-    return tree.labelled([name in fires for name in tree.folders], request.classes)
+    return tree.label([name in fires for name in tree.folders], request.classes)
 
 
 def _read_second_fire(request: Request) -> Splits:
-    placed = placing.place_files(request, contents_of(request), FIRE_CLASSES)
+    placed = placing.place_files(request, list_contents(request), FIRE_CLASSES)
     fires = _find_fires((place.label for place in placed.places), request)
     fire.check_folders_around(placed, fires, request)
-    return splits_of(request, placed, request.classes, lambda name: int(name in fires))
+    return decode_splits(request, placed, request.classes, lambda name: int(name in fires))
 
 
 def _find_fires(labels: Iterable[str], request: Request) -> set[str]:
@@ -119,7 +121,7 @@ def _find_fires(labels: Iterable[str], request: Request) -> set[str]:
 
 
 def _read_first_folder(request: Request) -> Splits:
-    tree = read_tree(request, known=[same(name) for name in request.classes])
+    tree = _read_tree(request, known=[same(name) for name in request.classes])
     found = {same(name): normalize("NFC", name) for name in reversed(tree.folders)}
     classes = request.classes or tuple(found[key] for key in sorted(found))
     label_of = {same(name): label for label, name in enumerate(classes)}
@@ -129,23 +131,23 @@ def _read_first_folder(request: Request) -> Splits:
         for name in tree.folders
         if same(name) not in label_of
     )
-    return tree.labelled([label_of.get(same(name), -1) for name in tree.folders], classes)
+    return tree.label([label_of.get(same(name), -1) for name in tree.folders], classes)
 
 
-def read_tree(request: Request, known: Collection[str]) -> Tree:
-    root = request.needed_path()
+def _read_tree(request: Request, known: Collection[str]) -> Tree:
+    root = request.require_path()
     files = [file for file in list_unpacked(root) if not request.ignores(file.name)]
     pictures = [file for file in files if file.suffix in SUFFIXES]
-    top = _outer_folders(pictures, known)
+    top = _count_wrappers(pictures, known)
     indexes = [f for f in files if f.name.split("/")[top:] == ["index.csv"]]
-    listed = read_index(indexes[0]) if indexes else {}
-    keys = [index_key("/".join(file.name.split("/")[top:])) for file in pictures]
+    listed = _read_index(indexes[0]) if indexes else {}
+    keys = [_normalise_path("/".join(file.name.split("/")[top:])) for file in pictures]
     skipped = request.remarks.skipped
     skipped += [
         f"{key} is in index.csv, but not in {root}." for key in sorted(listed.keys() - keys)
     ]
 
-    pixels, problems, _ = decoded_files(root, pictures, picture_decoder(request))
+    pixels, problems, _ = decode_files(root, pictures, make_picture_decoder(request))
     rows, folders, splits = [], [], []
     for row, (file, key) in enumerate(zip(pictures, keys, strict=True)):
         parents = key.split("/")[:-1]
@@ -161,13 +163,15 @@ def read_tree(request: Request, known: Collection[str]) -> Tree:
             folders.append(parents[0])
             splits.append(listed[key].split if indexes else split)
     if not rows:
-        raise not_found(request.name, root, "readable pictures in class folders", *skipped[:1])
+        raise explain_absence(
+            request.name, root, "readable pictures in class folders", *skipped[:1]
+        )
     # A validation folder is the test set where there is no other, and else more to train on.
     in_test = np.array(splits) == ("test" if "test" in splits else "validation")
     return Tree(pixels[np.array(rows)], folders, in_test)
 
 
-def _outer_folders(files: list[File], known: Collection[str]) -> int:
+def _count_wrappers(files: list[File], known: Collection[str]) -> int:
     """How many folders merely enclose everything, as when a zip holds one folder.
 
     A lone folder is a class, not an enclosure, if it has a `known` name and holds no others, or
@@ -176,35 +180,35 @@ def _outer_folders(files: list[File], known: Collection[str]) -> int:
     folders = [name.split("/") for name in {file.folder for file in files} if name]
     depth = 0
     while True:
-        here, below = (_names_at(folders, level) for level in (depth, depth + 1))
+        here, below = (_list_level(folders, level) for level in (depth, depth + 1))
         is_class = not below or (here <= set(known) and not below & {*known, *SPLITS})
         if len(here) != 1 or here & SPLITS.keys() or is_class:
             return depth
         depth += 1
 
 
-def _names_at(folders: list[list[str]], level: int) -> set[str]:
+def _list_level(folders: list[list[str]], level: int) -> set[str]:
     return {same(parts[level]) for parts in folders if len(parts) > level}
 
 
-def index_key(path: str) -> str:
+def _normalise_path(path: str) -> str:
     return str(PurePosixPath(normalize("NFC", path).replace("\\", "/")))
 
 
 def _consult_index(request: Request, contents: Contents, known: list[str]) -> placing.Reading:
     """No table is read but index.csv."""
-    index = index_above(contents)
-    listed = read_index(index, request.owner) if index else {}
+    index = _find_index(contents)
+    listed = _read_index(index, request.owner) if index else {}
     has_owners = any(entry.owner for entry in listed.values())
     layout = placing.find_layout(request, contents, known, has_owners)
     places = placing.place_by_folders(contents, layout)
     if index:
-        places = indexed(request, places, layout, index, listed)
+        places = _apply_index(request, places, layout, index, listed)
     split_by_path = not any(entry.split for entry in listed.values())
     return placing.Reading(layout, places, split_by_path, {index} if index else set())
 
 
-def index_above(contents: Contents) -> File | None:
+def _find_index(contents: Contents) -> File | None:
     """The nearest one above all the samples."""
     indexes = [
         file
@@ -215,7 +219,7 @@ def index_above(contents: Contents) -> File | None:
     return max(indexes, key=lambda file: len(file.name), default=None)
 
 
-def read_index(file: File, owner: str | None = None) -> dict[str, Entry]:
+def _read_index(file: File, owner: str | None = None) -> dict[str, Entry]:
     """Each file's first row, by its path."""
     try:
         with io.TextIOWrapper(file.open(), encoding="utf-8-sig", newline="") as text:
@@ -230,7 +234,7 @@ def read_index(file: File, owner: str | None = None) -> dict[str, Entry]:
             split = cells.get("split", "").lower()
             if "split" in names and split not in ("train", "test"):
                 raise ValueError(split)
-            listed.setdefault(index_key(cells["path"]), Entry(split, label, whose))
+            listed.setdefault(_normalise_path(cells["path"]), Entry(split, label, whose))
     except Exception as error:  # from a missing cell, from decoding, from csv or from zipfile
         raise InputError(
             f"{file.location} is no index that this run's release could read ({error!r:.80}). "
@@ -239,32 +243,32 @@ def read_index(file: File, owner: str | None = None) -> dict[str, Entry]:
     return listed
 
 
-def indexed(
+def _apply_index(
     request: Request,
     places: dict[File, Place | None],
-    layout: Layout,
+    layout: FolderLayout,
     index: File,
     listed: dict[str, Entry],
 ) -> dict[File, Place | None]:
     """The files that the index lists, and their places as the second release amended them."""
     base = index.name[: -len("index.csv")]
-    keys = {file: index_key(file.name.removeprefix(base)) for file in places}
+    keys = {file: _normalise_path(file.name.removeprefix(base)) for file in places}
     if listed.keys().isdisjoint(keys.values()):
-        keys = {file: index_key(file.name.removeprefix(layout.top)) for file in places}
+        keys = {file: _normalise_path(file.name.removeprefix(layout.top)) for file in places}
     rows = {file: listed[key] for file, key in keys.items() if key in listed}
     skipped = request.remarks.skipped
     skipped += [f"{key} is only in index.csv." for key in sorted(listed.keys() - keys.values())]
     skipped += [f"{file.location} is not in index.csv." for file in places if file not in rows]
     places = {file: places[file] for file in rows}
 
-    classes = {file: place and class_key(place.label) for file, place in places.items()}
+    classes = {file: place and fold_class(place.label) for file, place in places.items()}
     pairs = {(classes[file], entry.label) for file, entry in rows.items() if entry.label}
     folders, labels = ({pair[part] for pair in pairs} for part in (0, 1))
     crossing = len(pairs) > max(len(folders), len(labels))
     if not request.layout and (None in folders or len(folders) == 1 < len(labels) or crossing):
         layout.places.clear()
         layout.doubts.clear()
-        named = {f: map(side_named, f.folder.removeprefix(base).split("/")) for f in rows}
+        named = {f: map(find_side, f.folder.removeprefix(base).split("/")) for f in rows}
         sides = {file: next(filter(None, found), "") for file, found in named.items()}
         sides = sides if len(set(sides.values()) - {""}) > 1 else {}
         for file, place in places.items():
@@ -297,7 +301,7 @@ SECOND = Rules(
     strict=False,
     replacements={
         Conversion: SecondConversion,
-        fire.fire: _read_second_fire,
+        fire.read_fire: _read_second_fire,
         huggingface.holds_files: _find_nothing,
         huggingface.read_stored_bytes: _find_nothing,
         placing.consult_tables: _consult_index,
@@ -315,12 +319,12 @@ FIRST = Rules(
     replacements={
         **SECOND.replacements,
         Conversion: FirstConversion,
-        fire.fire: _read_first_fire,
-        folder: _read_first_folder,
-        from_torch: _follow_second_rules(from_torch),
-        guessed_axes: _assume_axes,
-        huggingface.huggingface: _follow_second_rules(huggingface.huggingface),
-        numbered: _take_labels_as_positions,
+        fire.read_fire: _read_first_fire,
+        read_folder: _read_first_folder,
+        read_torch: _follow_second_rules(read_torch),
+        guess_axes: _assume_axes,
+        huggingface.read_huggingface: _follow_second_rules(huggingface.read_huggingface),
+        number_labels: _take_labels_as_positions,
     },
 )
 RULES = {1: FIRST, 2: SECOND}

@@ -14,7 +14,7 @@ from federation import random_images
 from PIL import Image
 
 from fedsys.data import Data, Images
-from fedsys.data.images import salt_and_pepper
+from fedsys.data.images import add_salt_and_pepper
 from fedsys.data.readers import download, sources
 from fedsys.data.readers.cards import card
 from fedsys.errors import InputError
@@ -99,7 +99,7 @@ def test_digits_are_split_once_and_for_all():
 def test_salt_and_pepper_hits_a_fixed_share_of_whole_pixels():
     images = random_images(50, side=10)
     images.pixels[:] = 128
-    noisy = salt_and_pepper(images, 0.3, np.random.default_rng(0)).pixels
+    noisy = add_salt_and_pepper(images, 0.3, np.random.default_rng(0)).pixels
     assert ((noisy != 128).sum((1, 2)) == 30).all()
     assert (noisy == noisy[..., :1]).all()
     assert (noisy == 255).mean() == pytest.approx(0.15, abs=0.02)

@@ -8,11 +8,11 @@ from zipfile import is_zipfile
 import numpy as np
 
 from fedsys.data.images import Images
-from fedsys.data.names import is_holdout, side_named, some, words
-from fedsys.data.readers.axes import MAX_COUNT, arranged, guessed_axes
+from fedsys.data.names import find_side, is_holdout, some, split_words
+from fedsys.data.readers.axes import MAX_COUNT, arrange, guess_axes
 from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
-from fedsys.data.readers.labels import check_owners, checked, numbered
-from fedsys.data.readers.listing import not_an_archive
+from fedsys.data.readers.labels import check_labels, check_owners, number_labels
+from fedsys.data.readers.listing import explain_bad_archive
 from fedsys.errors import InputError
 
 Arrays = Mapping[str, np.ndarray]
@@ -25,16 +25,16 @@ ROLES = {
 
 
 def read_npz(path: Path, request: Request) -> Splits:
-    return from_arrays(path, _arrays(path), request)
+    return read_arrays(path, _load_npz(path), request)
 
 
-def lone_npz(folder: Path) -> Path | None:
+def find_lone_npz(folder: Path) -> Path | None:
     """The .npz in a folder that holds no other data."""
     paths = [p for p in folder.glob("[!.]*") if p.is_dir() or p.suffix.lower() in (".npz", ".zip")]
     return paths[0] if len(paths) == 1 and paths[0].suffix.lower() == ".npz" else None
 
 
-def from_arrays(
+def read_arrays(
     path: Path | str, arrays: Arrays, request: Request, names: Sequence[str] = ()
 ) -> Splits:
     """x and y, or x_train and y_train, with or without x_test and y_test."""
@@ -42,13 +42,13 @@ def from_arrays(
     arrays = standardise_names(request, arrays, path)
     suffixes = ["" if "x" in arrays else "_train"]
     suffixes += ["_test"] if "x_test" in arrays or "y_test" in arrays else []
-    labels = [_labels(path, arrays, suffix) for suffix in suffixes]
+    labels = [_take_labels(path, arrays, suffix) for suffix in suffixes]
     if len({split.dtype.kind == "U" for split in labels}) > 1:
         raise InputError(f"{path} has labels that are numbers and labels that are text.")
-    labels, classes = numbered(request, labels, names)
-    axes = guessed_axes(request, arrays[f"x{suffixes[0]}"], f"{path}: x{suffixes[0]}")
+    labels, classes = number_labels(request, labels, names)
+    axes = guess_axes(request, arrays[f"x{suffixes[0]}"], f"{path}: x{suffixes[0]}")
     train, *tests = (
-        _images(path, arrays, suffix, split, axes, request)
+        _take_images(path, arrays, suffix, split, axes, request)
         for suffix, split in zip(suffixes, labels, strict=True)
     )
     read = {f"x{suffix}" for suffix in suffixes}
@@ -71,25 +71,25 @@ def standardise_names(request: Request, arrays: Arrays, path: Path | str) -> Arr
     """X_train, trainX and train_images are all x_train. Other names stay."""
     roles = ROLES
     if request.owner not in (None, AUTO):
-        roles = roles | {"client": "(?!)", request.owner: "".join(words(request.owner))}
+        roles = roles | {"client": "(?!)", request.owner: "".join(split_words(request.owner))}
     renamed = dict(arrays)
     for name in arrays:
-        sides = [side_named(word) for word in words(name) if side_named(word)]
-        rest = "".join(word for word in words(name) if not side_named(word))
+        sides = [find_side(word) for word in split_words(name) if find_side(word)]
+        rest = "".join(word for word in split_words(name) if not find_side(word))
         role = next((role for role in roles if re.fullmatch(roles[role], rest)), None)
         is_plain = len(sides) < 2 and not is_holdout(name) and not re.search(r"\d", name)
         if role and is_plain and (role != "x" or arrays[name].ndim > 1):
             usual = "_".join([role, *sides])
             if usual not in renamed:
                 renamed[usual] = renamed.pop(name)
-    return _with_validation(path, renamed, request)
+    return _join_validation(path, renamed, request)
 
 
-def _with_validation(path: Path | str, arrays: Arrays, request: Request) -> Arrays:
+def _join_validation(path: Path | str, arrays: Arrays, request: Request) -> Arrays:
     """A validation set is the test set where there is no other, and else more to train on."""
     if "x_validation" not in arrays:
         return arrays
-    _labels(path, arrays, "_validation")
+    _take_labels(path, arrays, "_validation")
     joined = dict(arrays)
     suffix = "_test" if "x_test" not in arrays else "" if "x" in arrays else "_train"
     for role in {*ROLES, request.owner}:
@@ -107,20 +107,20 @@ def read_shards(paths: list[Path], request: Request) -> Images:
     """The pictures of several files, each with the arrays x and y."""
     shards = []
     for path in paths:
-        arrays = _arrays(path)
-        labels = _labels(path, arrays, "")
+        arrays = _load_npz(path)
+        labels = _take_labels(path, arrays, "")
         if labels.dtype.kind == "U":
             raise InputError(f"{path}: y must be integers. It is text.")
-        axes = guessed_axes(request, arrays["x"], f"{path}: x")
-        shards.append(_images(path, arrays, "", labels.astype(np.int64), axes, request))
+        axes = guess_axes(request, arrays["x"], f"{path}: x")
+        shards.append(_take_images(path, arrays, "", labels.astype(np.int64), axes, request))
     if len({shard.sample_shape for shard in shards}) > 1:
         raise InputError(f"{paths[0].parent} mixes grey and colour. Save all shards the same way.")
     return Images.joined(shards)
 
 
-def _arrays(path: Path) -> dict[str, np.ndarray]:
+def _load_npz(path: Path) -> dict[str, np.ndarray]:
     if not is_zipfile(path):
-        raise not_an_archive(path, "an .npz, as numpy.savez writes it")
+        raise explain_bad_archive(path, "an .npz, as numpy.savez writes it")
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             return {name: np.asarray(array) for name, array in arrays.items()}
@@ -130,7 +130,7 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} cannot be read as .npz: {error}. {remedy}.") from None
 
 
-def _labels(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
+def _take_labels(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
     x_name, y_name = f"x{suffix}", f"y{suffix}"
     if x_name not in arrays or y_name not in arrays:
         raise InputError(f"{path} needs {x_name} and {y_name}. It has: {', '.join(arrays)}.")
@@ -144,13 +144,13 @@ def _labels(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
             f"{path}: {y_name} must be {count or 'some'} integers, names or one-hot rows. "
             f"It is {y.dtype}, {y.shape}."
         )
-    return checked(y, f"{path}: {y_name}")
+    return check_labels(y, f"{path}: {y_name}")
 
 
-def _images(
+def _take_images(
     path: Path | str, arrays: Arrays, suffix: str, labels: np.ndarray, axes: str, request: Request
 ) -> Images:
-    def column(name: str) -> np.ndarray | None:
+    def take_column(name: str) -> np.ndarray | None:
         values = arrays.get(name + suffix)
         values = values[:, 0] if values is not None and values.shape[1:] == (1,) else values
         if values is not None and values.shape != labels.shape:
@@ -159,8 +159,10 @@ def _images(
             )
         return values
 
-    pixels = arranged(arrays[f"x{suffix}"], axes, f"{path}: x{suffix}", request)
-    tracks = column("track")
-    owners = column("client" if request.owner == AUTO else request.owner) if request.owner else None
+    pixels = arrange(arrays[f"x{suffix}"], axes, f"{path}: x{suffix}", request)
+    tracks = take_column("track")
+    owners = (
+        take_column("client" if request.owner == AUTO else request.owner) if request.owner else None
+    )
     check_owners(owners, str(path), request)
     return Images(pixels, labels, tracks, owners)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedsys.data.readers.base import Request, Unclear, replaceable
-from fedsys.data.readers.pictures import resized_all
+from fedsys.data.readers.pictures import resize_all
 from fedsys.errors import InputError
 
 PICTURES, FRAMES, SERIES = "NHWC", "NTCHW", "NTC"
@@ -13,7 +13,7 @@ MAX_COUNT = 31
 """Bytes that never exceed this are counts of spikes, and too dark for a picture."""
 
 
-def order_for(axes: str) -> str:
+def find_order(axes: str) -> str:
     """The order in which samples with these axes are kept. Raises ValueError if there is none."""
     for order in (PICTURES, FRAMES, SERIES):
         if axes.startswith("N") and sorted(axes) in (sorted(order), sorted(order.replace("C", ""))):
@@ -22,19 +22,19 @@ def order_for(axes: str) -> str:
 
 
 @replaceable
-def guessed_axes(request: Request, x: np.ndarray, where: str) -> str:
+def guess_axes(request: Request, x: np.ndarray, where: str) -> str:
     """The axes of the training samples. The other splits follow them."""
     request.heed("axes")
     if request.axes:
         return request.axes
     if x.ndim == 3:
-        return _pictures_or_series(x, where, request)
+        return _tell_pictures_from_series(x, where, request)
     if x.ndim == 5:
         _check_channels_come_first(x, where, request)
     return FRAMES if x.ndim == 5 else PICTURES
 
 
-def _pictures_or_series(x: np.ndarray, where: str, request: Request) -> str:
+def _tell_pictures_from_series(x: np.ndarray, where: str, request: Request) -> str:
     square = x.shape[1] == x.shape[2]
     if x.dtype == np.uint8 and (square or x.max(initial=0) > MAX_COUNT):
         return PICTURES
@@ -63,9 +63,9 @@ def _check_channels_come_first(x: np.ndarray, where: str, request: Request) -> N
         )
 
 
-def arranged(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarray:
+def arrange(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarray:
     """The samples in the order of axes, and at the size, at which they are kept."""
-    order = order_for(axes)
+    order = find_order(axes)
     given = f"It is {x.dtype}, {x.shape}."
     if axes == PICTURES and x.ndim == 3:
         axes = "NHW"
@@ -82,10 +82,10 @@ def arranged(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarr
             "set data.axes, and for pictures of another type data.white_level."
         )
     if order == PICTURES:
-        return resized_all(x, request.side)
+        return resize_all(x, request.side)
     request.heed("time_bins")
-    x = _binned(x, request.time_bins, where)
-    return _squared(x) if order == FRAMES else x
+    x = _bin_time(x, request.time_bins, where)
+    return _pad_to_square(x) if order == FRAMES else x
 
 
 def transpose(x: np.ndarray, axes: str, order: str) -> np.ndarray:
@@ -115,7 +115,7 @@ def scale_to_bytes(request: Request, x: np.ndarray) -> np.ndarray:
     return (x * np.float32(255 / white)).round().astype(np.uint8)
 
 
-def _binned(x: np.ndarray, bins: int | None, where: str) -> np.ndarray:
+def _bin_time(x: np.ndarray, bins: int | None, where: str) -> np.ndarray:
     """The sums over equal parts of the time axis."""
     steps = x.shape[1]
     if bins is None or bins == steps:
@@ -125,7 +125,7 @@ def _binned(x: np.ndarray, bins: int | None, where: str) -> np.ndarray:
     return np.add.reduceat(x, np.arange(bins) * steps // bins, axis=1, dtype=np.float32)
 
 
-def _squared(frames: np.ndarray) -> np.ndarray:
+def _pad_to_square(frames: np.ndarray) -> np.ndarray:
     """Resizing would blur the events, so frames keep their size, and are padded with none."""
     height, width = frames.shape[3:]
     side = max(height, width)

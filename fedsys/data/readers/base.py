@@ -87,7 +87,7 @@ class Request(NamedTuple):
     subset: str | None
     columns: tuple[str, ...] | None
 
-    def needed_path(self) -> Path:
+    def require_path(self) -> Path:
         if self.path is None:
             raise InputError(f"data.name={self.name} downloads nothing. Set data.path.")
         return self.path

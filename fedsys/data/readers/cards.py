@@ -41,6 +41,6 @@ def card(name: str) -> Card:
     return Card(**yaml.safe_load(cards[name].read_bytes()))
 
 
-def not_found(name: str, path: Path, what: str = "images", hint: str = "") -> InputError:
+def explain_absence(name: str, path: Path, what: str = "images", hint: str = "") -> InputError:
     cause = f"data.path: {path} holds no {what} for data.name={name}. {hint}"
     return InputError(f"{cause.rstrip()} Its layout: {card(name).layout}")

@@ -4,10 +4,10 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from fedsys.data.names import side_named
+from fedsys.data.names import find_side
 from fedsys.data.readers import pictures, recordings, tables
 from fedsys.data.readers.base import Request
-from fedsys.data.readers.listing import File, list_files, ordered, zips_in
+from fedsys.data.readers.listing import File, list_files, list_zips, sort_files
 
 # These are not opened, to save time. Any other file is judged by its first bytes.
 TEXT_SUFFIXES = {".csv", ".json", ".md", ".txt", ".xml", ".yaml"}
@@ -26,15 +26,15 @@ class Contents(NamedTuple):
     """The number of samples in each."""
 
 
-def contents_of(request: Request) -> Contents:
-    root, ignores = request.needed_path(), request.ignores
-    contents = _sorted_out([file for file in list_files(root) if not ignores(file.name)])
+def list_contents(request: Request) -> Contents:
+    root, ignores = request.require_path(), request.ignores
+    contents = _sort_out([file for file in list_files(root) if not ignores(file.name)])
     # Zips that lie beside samples are, as a rule, what those were unpacked from.
-    if root.is_dir() and not any(file.folder for file in contents.samples) and zips_in(root):
-        zips = (path for path in zips_in(root) if not ignores(path.name))
-        zipped = [file for path in zips for file in _named_after(path) if not ignores(file.name)]
+    if root.is_dir() and not any(file.folder for file in contents.samples) and list_zips(root):
+        zips = (path for path in list_zips(root) if not ignores(path.name))
+        zipped = [file for path in zips for file in _list_zip(path) if not ignores(file.name)]
         workbooks = [file for file in contents.unread if file.suffix in tables.SUFFIXES]
-        return _sorted_out(ordered([*zipped, *contents.texts, *workbooks]))
+        return _sort_out(sort_files([*zipped, *contents.texts, *workbooks]))
     return contents
 
 
@@ -43,19 +43,19 @@ def list_unpacked(root: Path) -> list[File]:
     files = list_files(root)
     if root.is_file() or any(file.suffix in pictures.SUFFIXES for file in files):
         return files
-    return ordered(file for path in zips_in(root) for file in list_files(path))
+    return sort_files(file for path in list_zips(root) for file in list_files(path))
 
 
-def _named_after(path: Path) -> list[File]:
+def _list_zip(path: Path) -> list[File]:
     """In cat.zip or test.zip, the zip's own name may be all that tells the class or the split."""
     files = list_files(path)
     folders = {file.folder for file in files if file.suffix in SAMPLE_SUFFIXES}
-    if side_named(path.stem) or folders == {""}:
+    if find_side(path.stem) or folders == {""}:
         return [file._replace(name=f"{path.stem}/{file.name}") for file in files]
     return files
 
 
-def _sorted_out(files: list[File]) -> Contents:
+def _sort_out(files: list[File]) -> Contents:
     suffixes = Counter(file.suffix for file in files if file.folder)
     suffixes = suffixes or Counter(file.suffix for file in files)
     picture_count = sum(suffixes[suffix] for suffix in pictures.SUFFIXES)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 from unicodedata import normalize
 
-from fedsys.data.names import class_key, is_number, plain_number, same, side_named, some
+from fedsys.data.names import find_side, fold_class, is_number, normalise_number, same, some
 from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request
-from fedsys.data.readers.index import LABEL_COLUMN, Finder, Table, column_key
+from fedsys.data.readers.index import LABEL_COLUMN, Finder, Table, fold_column
 from fedsys.data.readers.listing import File
 from fedsys.data.readers.tables import Row
 from fedsys.errors import InputError
@@ -33,9 +33,11 @@ class Entry(NamedTuple):
     row: Row
 
 
-def owner_column(table: Table, request: Request) -> int | None:
+def find_owner_column(table: Table, request: Request) -> int | None:
     wanted = OWNER_COLUMNS if request.owner == AUTO else filter(None, [request.owner])
-    return next((_position(table, n) for n in map(column_key, wanted) if n in table.names), None)
+    return next(
+        (_find_column(table, n) for n in map(fold_column, wanted) if n in table.names), None
+    )
 
 
 def read_entries(
@@ -45,17 +47,19 @@ def read_entries(
     entries: dict[str, Entry] = {}
     unclear = []
     for table in tables:
-        rows = list(finder.files_of(table))
+        rows = list(finder.match_rows(table))
         listed = [(row, file) for row, file in rows if file]
-        split, owner = _split_column(table), owner_column(table, request)
+        split, owner = _find_split_column(table), find_owner_column(table, request)
         others = [
             column
             for column, name in enumerate(table.names)
             if name and column not in (table.column, split, owner) and not SPLIT_FLAG.match(name)
         ]
-        labels = [] if request.layout else _label_columns(table, others, listed, classes, request)
+        labels = (
+            [] if request.layout else _find_label_columns(table, others, listed, classes, request)
+        )
         if not labels and not request.layout and not request.columns:
-            unclear += [(table, listed, n) for n in _unexplained(others, listed, classes)[:1]]
+            unclear += [(table, listed, n) for n in _find_unexplained(others, listed, classes)[:1]]
         if labels and not request.columns and _numbers_classes(labels[0], listed, classes, request):
             labels = []
         if not labels and len(listed) == len(finder.samples):  # all of them are not one split
@@ -63,14 +67,14 @@ def read_entries(
         if not (labels or table.side or table.is_index or split is not None or owner is not None):
             continue
         _refuse_stray_cells(table)
-        request.remarks.notes.append(_account(table, labels, split))
+        request.remarks.notes.append(_describe_table(table, labels, split))
         request.remarks.skipped += [
-            f"{table.where(row)}: there is no file {row.cell(table.column)!r:.80}."
+            f"{table.locate(row)}: there is no file {row.cell(table.column)!r:.80}."
             for row, file in rows
             if not file and not request.ignores(row.cell(table.column))
         ]
-        for file, entry in _entries(table, listed, labels, split, owner, request):
-            entries[file.name] = _merged(entries.setdefault(file.name, entry), entry, file)
+        for file, entry in _read_rows(table, listed, labels, split, owner, request):
+            entries[file.name] = _merge(entries.setdefault(file.name, entry), entry, file)
 
     if (
         tables
@@ -83,32 +87,32 @@ def read_entries(
             f"{tables[0].file.location} has {some(tables[0].header, 12)}."
         )
     _refuse_odd_labels({entry.label: entry for entry in reversed(entries.values())}, request)
-    named = {class_key(entry.label) for entry in entries.values() if entry.label}
-    folders_are_classes = set(map(class_key, request.classes)) & set(classes.values()) or (
+    named = {fold_class(entry.label) for entry in entries.values() if entry.label}
+    folders_are_classes = set(map(fold_class, request.classes)) & set(classes.values()) or (
         named and named <= set(classes.values())
     )
     for table, listed, column in unclear:
         unlabelled = (f for _, f in listed if f.name not in entries or not entries[f.name].label)
         if table.side != "test" and not folders_are_classes and any(unlabelled):
-            raise _unclear(table, column)
+            raise _explain_unclear(table, column)
     return entries
 
 
-def _position(table: Table, name: str) -> int:
+def _find_column(table: Table, name: str) -> int:
     if table.names.count(name) > 1:
         raise InputError(f"{table.file.location} has two columns called {name}. Rename one.")
     return table.names.index(name)
 
 
-def _split_column(table: Table) -> int | None:
+def _find_split_column(table: Table) -> int | None:
     """The one that is called split, or in which most cells are names of splits, or is_train."""
     if "split" in table.names:
-        return _position(table, "split")
+        return _find_column(table, "split")
     for column, name in enumerate(table.names):
         cells = {row.cell(column) for row in table.rows}
         if column != table.column and not LABEL_COLUMN.fullmatch(name) and len(cells) < 10:
-            splits = {cell for cell in cells if side_named(cell)}
-            if 2 * len(splits) > len(cells) and "train" in map(side_named, splits):
+            splits = {cell for cell in cells if find_side(cell)}
+            if 2 * len(splits) > len(cells) and "train" in map(find_side, splits):
                 return column
             if name == "partition" and cells <= {"0", "1", "2"}:  # to be refused, and not dropped
                 return column
@@ -116,17 +120,17 @@ def _split_column(table: Table) -> int | None:
     return flags.get("test", flags.get("train", flags.get("val")))
 
 
-def _label_columns(
+def _find_label_columns(
     table: Table, others: list[int], listed: Listed, classes: Classes, request: Request
 ) -> list[int]:
     """One column of labels, or one of 0 and 1 for each class, or none."""
     names = table.names
     if request.columns:
-        first, *wanted = map(column_key, request.columns)
+        first, *wanted = map(fold_column, request.columns)
         if first != names[table.column] or not set(wanted) <= set(names):
             return []
         request.heed("columns")
-        return [_position(table, name) for name in wanted]
+        return [_find_column(table, name) for name in wanted]
     usual = [n for n in others if names[n] in ("label", "labels")]
     usual = usual or [n for n in others if LABEL_COLUMN.fullmatch(names[n])]
     flags = [n for n in others if _is_flag(n, listed)]
@@ -134,14 +138,14 @@ def _label_columns(
     if len(flags) > 1 and all(names[n] == "y" for n in usual) and not list(rest):
         return flags
     if len(usual) > 1:
-        raise _unclear(table, usual[0])
+        raise _explain_unclear(table, usual[0])
     # For files that lie flat, a column of any name holds labels if it speaks of class folders.
-    speaking = _speaking_of_folders(others, listed, classes)
+    speaking = _find_folder_columns(others, listed, classes)
     flat = not any(file.name in classes for _, file in listed)
     return usual or (speaking if flat and len(speaking) == 1 else [])
 
 
-def _speaking_of_folders(columns: list[int], listed: Listed, classes: Classes) -> list[int]:
+def _find_folder_columns(columns: list[int], listed: Listed, classes: Classes) -> list[int]:
     folders = {name for name in classes.values() if not is_number(name)}
     return [n for n in columns if listed and all(same(r.cell(n)) in folders for r, _ in listed)]
 
@@ -155,25 +159,25 @@ def _mirrors_folders(column: int, listed: Listed, classes: Classes) -> bool:
 
 def _numbers_classes(column: int, listed: Listed, classes: Classes, request: Request) -> bool:
     """Whether the folders are `data.classes`, and the column only has codes for them."""
-    wanted = set(map(class_key, request.classes))
+    wanted = set(map(fold_class, request.classes))
     return (
         all(classes.get(file.name) in wanted for _, file in listed)
-        and not any(class_key(plain_number(row.cell(column))) in wanted for row, _ in listed)
+        and not any(fold_class(normalise_number(row.cell(column))) in wanted for row, _ in listed)
         and _mirrors_folders(column, listed, classes)
     )
 
 
-def _unexplained(columns: list[int], listed: Listed, classes: Classes) -> list[int]:
+def _find_unexplained(columns: list[int], listed: Listed, classes: Classes) -> list[int]:
     """Those that may hold other labels than the folders give."""
     explained = {n for n in columns if _mirrors_folders(n, listed, classes)}
-    speaking = _speaking_of_folders(columns, listed, classes)
+    speaking = _find_folder_columns(columns, listed, classes)
     if explained.intersection(speaking):  # the others are then noisy copies of it
         explained.update(speaking)
     return [n for n in columns if n not in explained and _may_be_labels(n, listed)]
 
 
 def _is_flag(column: int, listed: Listed) -> bool:
-    flags = sum(plain_number(row.cell(column)).lower() in FLAGS for row, _ in listed)
+    flags = sum(normalise_number(row.cell(column)).lower() in FLAGS for row, _ in listed)
     return 2 * flags > len(listed)
 
 
@@ -181,7 +185,7 @@ def _may_be_labels(column: int, listed: Listed) -> bool:
     return 1 < len({row.cell(column) for row, _ in listed}) < len(listed)
 
 
-def _unclear(table: Table, column: int) -> InputError:
+def _explain_unclear(table: Table, column: int) -> InputError:
     # Columns match without their punctuation, which would need quotes in a command.
     files, labels = (re.sub(r"[^\w-]", "", table.header[n]) for n in (table.column, column))
     return InputError(
@@ -196,18 +200,18 @@ def _refuse_stray_cells(table: Table) -> None:
     for row in table.rows:
         if stray := list(filter(None, row.cells[max(width, table.column + 1) :])):
             raise InputError(
-                f"{table.where(row)}: {stray[0]!r:.80} is in no column. Remove it, or put quotes "
+                f"{table.locate(row)}: {stray[0]!r:.80} is in no column. Remove it, or put quotes "
                 "around a cell that holds the separator."
             )
 
 
-def _account(table: Table, labels: list[int], split: int | None) -> str:
+def _describe_table(table: Table, labels: list[int], split: int | None) -> str:
     said = [f"the labels, in {some(table.header[n] for n in labels)}"] * bool(labels)
     said += ["the splits"] if split is not None else [f"the {table.side} set"] * bool(table.side)
     return f"{table.file.path.name} gives {' and '.join(said) or 'the files'}."
 
 
-def _entries(
+def _read_rows(
     table: Table,
     listed: Listed,
     labels: list[int],
@@ -215,14 +219,14 @@ def _entries(
     owner: int | None,
     request: Request,
 ) -> Iterator[tuple[File, Entry]]:
-    def value(row: Row, column: int, optional: bool = False) -> str:
+    def read_cell(row: Row, column: int, optional: bool = False) -> str:
         cell = row.cell(column)
         # A spreadsheet's no-break space, or a doubled one, makes no other class or owner.
-        text = plain_number(" ".join(normalize("NFC", cell).split()))
+        text = normalise_number(" ".join(normalize("NFC", cell).split()))
         is_missing = MISSING.fullmatch(text) and text not in request.classes
         if (is_missing and not optional) or re.search(r"[\0-\x08\n-\x1f]", cell):
             raise InputError(
-                f"{table.where(row)}: {cell!r:.80} is no {table.header[column]}. Correct it, or "
+                f"{table.locate(row)}: {cell!r:.80} is no {table.header[column]}. Correct it, or "
                 "remove the row."
             )
         return "" if is_missing else text
@@ -230,41 +234,41 @@ def _entries(
     side = table.side
     flag = split is not None and SPLIT_FLAG.match(table.names[split])
     for row, file in listed:
-        word = side if split is None else normalize("NFKC", value(row, split))
+        word = side if split is None else normalize("NFKC", read_cell(row, split))
         if flag and word.lower() in FLAGS:
             word = FLAGGED[flag[1]][FLAGS[word.lower()]]
-        if word and not side_named(word) and not request.ignores(word):
+        if word and not find_side(word) and not request.ignores(word):
             remedy = "Correct it, or leave its rows out with data.ignore."
             if is_number(word):
                 remedy = "Write those words in place of the numbers, whose meaning varies."
             raise InputError(
-                f"{table.where(row)}: the split {word!r:.80} is not train, validation or test. "
+                f"{table.locate(row)}: the split {word!r:.80} is not train, validation or test. "
                 + remedy
             )
-        withheld = side_named(word) == "test"  # as a competition's labels are
-        cells = [value(row, column, withheld) for column in labels]
+        withheld = find_side(word) == "test"  # as a competition's labels are
+        cells = [read_cell(row, column, withheld) for column in labels]
         if len(labels) > 1 and any(cells):
             marks = [FLAGS.get(cell.lower()) for cell in cells]
             cells = [table.header[n] for n, mark in zip(labels, marks, strict=True) if mark]
             if len(cells) != 1 or None in marks:
                 raise InputError(
-                    f"{table.where(row)} marks {some(cells) or 'no class'}, and should have a 1 "
+                    f"{table.locate(row)} marks {some(cells) or 'no class'}, and should have a 1 "
                     "for one class and a 0 for each other. Correct it, or name a column of labels "
                     "in data.columns."
                 )
-        whose = "" if owner is None else value(row, owner)
+        whose = "" if owner is None else read_cell(row, owner)
         yield file, Entry("".join(cells), word, whose, table, row)
 
 
-def _merged(first: Entry, other: Entry, file: File) -> Entry:
+def _merge(first: Entry, other: Entry, file: File) -> Entry:
     """One table may give a file's label, and another its split."""
-    keys: dict[str, Callable[[str], str]] = {"label": class_key, "split": side_named, "owner": same}
+    keys: dict[str, Callable[[str], str]] = {"label": fold_class, "split": find_side, "owner": same}
     for field, key in keys.items():
         old, new = getattr(first, field), getattr(other, field)
         if old and new and key(old) != key(new):
             raise InputError(
-                f"{other.table.where(other.row)} gives {file.name} the {field} {new!r:.80}, and "
-                f"{first.table.where(first.row)} gives it {old!r:.80}. Keep one of the rows, or "
+                f"{other.table.locate(other.row)} gives {file.name} the {field} {new!r:.80}, and "
+                f"{first.table.locate(first.row)} gives it {old!r:.80}. Keep one of the rows, or "
                 "leave a table out with data.ignore."
             )
     kept = first if first.label else other
@@ -286,4 +290,4 @@ def _refuse_odd_labels(firsts: Mapping[str, Entry], request: Request) -> None:
             cause = f"and {label.swapcase()} would be one class. Give them longer names"
         else:
             continue
-        raise InputError(f"{entry.table.where(entry.row)}: the label {label} {cause}.")
+        raise InputError(f"{entry.table.locate(entry.row)}: the label {label} {cause}.")

@@ -7,8 +7,8 @@ from enum import Enum, auto
 
 from fedsys.data.names import same, some
 from fedsys.data.readers.base import Request, Splits, replaceable
-from fedsys.data.readers.contents import contents_of
-from fedsys.data.readers.folders import splits_of
+from fedsys.data.readers.contents import list_contents
+from fedsys.data.readers.folders import decode_splits
 from fedsys.data.readers.placing import Placed, place_files
 
 FIRE_FOLDERS = ("fire", "fire_disaster", "fire_images")
@@ -33,7 +33,7 @@ class Meaning(Enum):
     UNCLEAR = auto()
 
 
-def meaning(name: str) -> Meaning:
+def judge_name(name: str) -> Meaning:
     letters = "".join(filter(str.isalpha, same(name)))
     if re.fullmatch(FIRE, letters):
         return Meaning.FIRE
@@ -46,30 +46,32 @@ def meaning(name: str) -> Meaning:
 
 
 @replaceable
-def fire(request: Request) -> Splits:
-    contents = contents_of(request)
+def read_fire(request: Request) -> Splits:
+    contents = list_contents(request)
     names = {name for folder in contents.folders for name in folder.split("/")}
-    clear = [name for name in names if meaning(name) in (Meaning.FIRE, Meaning.NO_FIRE)]
+    clear = [name for name in names if judge_name(name) in (Meaning.FIRE, Meaning.NO_FIRE)]
     placed = place_files(request, contents, [*FIRE_FOLDERS, "no_fire", *clear])
     labels = sorted({place.label for place in placed.places})
-    fires = {name for name in labels if meaning(name) is Meaning.FIRE}
+    fires = {name for name in labels if judge_name(name) is Meaning.FIRE}
     check_no_fires(set(labels) - fires, request)
-    if not fires and Meaning.NO_FIRE in map(meaning, labels):
+    if not fires and Meaning.NO_FIRE in map(judge_name, labels):
         # What lies beside no_fire/, with no fire/, may be the fires in words of the user's own.
-        _doubt([name for name in labels if meaning(name) is Meaning.OTHER], request)
+        _doubt([name for name in labels if judge_name(name) is Meaning.OTHER], request)
     check_folders_around(placed, fires, request)
-    return splits_of(request, placed, request.classes, lambda name: int(name in fires))
+    return decode_splits(request, placed, request.classes, lambda name: int(name in fires))
 
 
 def check_no_fires(labels: Iterable[str], request: Request) -> None:
     labels = sorted(labels)
-    _doubt([name for name in labels if meaning(name) in (Meaning.FIRE, Meaning.UNCLEAR)], request)
+    _doubt(
+        [name for name in labels if judge_name(name) in (Meaning.FIRE, Meaning.UNCLEAR)], request
+    )
     request.remarks.notes.append(f"Read as no_fire: {some(labels, 12) or 'nothing'}.")
 
 
 def check_folders_around(placed: Placed, fires: set[str], request: Request) -> None:
     """A folder above or below the class may say the opposite, as in outdoor/fire/."""
-    root = request.needed_path().resolve().stem
+    root = request.require_path().resolve().stem
     canonical = any(same(name) in FIRE_FOLDERS for name in fires)
     unclear = set()
     for folder, place in {(f.folder, p) for f, p in zip(placed.files, placed.places, strict=True)}:
@@ -77,17 +79,17 @@ def check_folders_around(placed: Placed, fires: set[str], request: Request) -> N
         if label != place.label:  # it is from a table, which wins
             continue
         above = [name for name in folder[: place.start].split("/") if name != place.owner]
-        inner = {meaning(name) for name in below if any(map(str.isalpha, name))}
-        outer = {meaning(name) for name in above if any(map(str.isalpha, name))}
+        inner = {judge_name(name) for name in below if any(map(str.isalpha, name))}
+        outer = {judge_name(name) for name in above if any(map(str.isalpha, name))}
         if label in fires:
             contradicted = Meaning.NO_FIRE in inner or any(map(_is_negated, below))
-        elif meaning(label) is Meaning.NO_FIRE:
+        elif judge_name(label) is Meaning.NO_FIRE:
             contradicted = Meaning.FIRE in inner
         else:  # what lies in fire_dataset/ beside a folder of fires is no fire
             contradicted = (
                 bool(inner & {Meaning.FIRE, Meaning.UNCLEAR})
                 or (Meaning.FIRE in outer and not canonical)
-                or (not fires and (Meaning.UNCLEAR in outer or meaning(root) is Meaning.FIRE))
+                or (not fires and (Meaning.UNCLEAR in outer or judge_name(root) is Meaning.FIRE))
             )
         if contradicted:
             unclear.add(f"{root}/{folder}/")

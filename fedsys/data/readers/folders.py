@@ -7,35 +7,35 @@ from unicodedata import normalize
 
 import numpy as np
 
-from fedsys.data.cache import Decoded, decoded_files, key_of
+from fedsys.data.cache import Decoded, decode_files, hash_text
 from fedsys.data.images import Images
-from fedsys.data.names import class_key, in_order, is_number, same, some
+from fedsys.data.names import fold_class, is_number, same, some, sort_names
 from fedsys.data.readers.base import Request, Splits, replaceable
-from fedsys.data.readers.cards import not_found
-from fedsys.data.readers.contents import contents_of
-from fedsys.data.readers.pictures import picture_decoder
+from fedsys.data.readers.cards import explain_absence
+from fedsys.data.readers.contents import list_contents
+from fedsys.data.readers.pictures import make_picture_decoder
 from fedsys.data.readers.placing import Placed, place_files
-from fedsys.data.readers.recordings import decoded_recordings
+from fedsys.data.readers.recordings import decode_recordings
 
 
 @replaceable
-def folder(request: Request) -> Splits:
-    placed = place_files(request, contents_of(request), known=request.classes)
+def read_folder(request: Request) -> Splits:
+    placed = place_files(request, list_contents(request), known=request.classes)
     found: dict[str, str] = {}
     for place in sorted(dict.fromkeys(placed.places), key=lambda place: place.side == "test"):
-        found.setdefault(class_key(place.label), normalize("NFC", place.label))
-    classes = request.classes or tuple(in_order(found.values()))
-    labels = {class_key(name): label for label, name in enumerate(classes)}
+        found.setdefault(fold_class(place.label), normalize("NFC", place.label))
+    classes = request.classes or tuple(sort_names(found.values()))
+    labels = {fold_class(name): label for label, name in enumerate(classes)}
     request.remarks.left_out |= {name for key, name in found.items() if key not in labels}
     _check_left_out(placed, set(labels), request)
-    return splits_of(request, placed, classes, lambda name: labels.get(class_key(name)))
+    return decode_splits(request, placed, classes, lambda name: labels.get(fold_class(name)))
 
 
 def _check_left_out(placed: Placed, classes: set[str], request: Request) -> None:
     """A choice among the folders is plain only if it finds all its classes, and none like them."""
     groups: dict[tuple[str, str], set[str]] = {}
     for place in set(placed.places):
-        groups.setdefault((place.side, place.owner), set()).add(class_key(place.label))
+        groups.setdefault((place.side, place.owner), set()).add(fold_class(place.label))
     words = [name for name in classes if not is_number(name)]
     suspects = {
         name
@@ -54,7 +54,7 @@ def _check_left_out(placed: Placed, classes: set[str], request: Request) -> None
         )
 
 
-def splits_of(
+def decode_splits(
     request: Request,
     placed: Placed,
     classes: tuple[str, ...],
@@ -69,10 +69,10 @@ def splits_of(
         for place in places
         if numbers[place.label] is None
     ]
-    samples, problems, _ = _decoded(request, placed)
+    samples, problems, _ = _decode(request, placed)
     skipped += [problems[position] for position in sorted(problems)]
     if len(problems) == len(files):
-        raise not_found(request.name, request.needed_path(), "readable samples", skipped[-1])
+        raise explain_absence(request.name, request.require_path(), "readable samples", skipped[-1])
     labels[list(problems)] = -1
     totals = Counter(place.label for place in places)
     for name, count in Counter(places[position].label for position in problems).items():
@@ -85,7 +85,7 @@ def splits_of(
     spellings: dict[str, str] = {}  # train/Ann and test/ann are one owner
     owners = np.array([spellings.setdefault(same(p.owner), p.owner) for p in places])
     paths = (f"{p.owner}/{f.name[p.start :]}" for f, p in zip(files, places, strict=True))
-    keys = np.fromiter((key_of(normalize("NFC", path)) for path in paths), np.uint64)
+    keys = np.fromiter((hash_text(normalize("NFC", path)) for path in paths), np.uint64)
     images = Images(
         samples,
         labels.astype(np.int64),
@@ -99,12 +99,12 @@ def splits_of(
     return Splits(images[usable & ~in_test], images[usable & in_test], classes)
 
 
-def _decoded(request: Request, placed: Placed) -> Decoded:
+def _decode(request: Request, placed: Placed) -> Decoded:
     if placed.are_recordings:
-        return decoded_recordings(placed.files, request)
+        return decode_recordings(placed.files, request)
     request.heed("white_level")
-    decoder = picture_decoder(request)
-    result = decoded_files(request.needed_path(), placed.files, decoder, request.white_level)
+    decoder = make_picture_decoder(request)
+    result = decode_files(request.require_path(), placed.files, decoder, request.white_level)
     if result.scale:
         request.remarks.settled["data.white_level"] = result.scale
         request.remarks.notes.append(f"In pictures of 16 or 32 bits, white is {result.scale:g}.")

@@ -9,15 +9,15 @@ import numpy as np
 import PIL
 from PIL.Image import DecompressionBombError
 
-from fedsys.data.cache import Decoder, Sample, decoded, key_of
+from fedsys.data.cache import Decoder, Sample, decode_items, hash_text
 from fedsys.data.images import Images
-from fedsys.data.names import is_holdout, side_named, some
+from fedsys.data.names import find_side, is_holdout, some
 from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits, replaceable
-from fedsys.data.readers.contents import contents_of
-from fedsys.data.readers.folders import folder
-from fedsys.data.readers.labels import check_owners, checked, numbered
+from fedsys.data.readers.contents import list_contents
+from fedsys.data.readers.folders import read_folder
+from fedsys.data.readers.labels import check_labels, check_owners, number_labels
 from fedsys.data.readers.pictures import Conversion, load_picture
-from fedsys.data.readers.torch_datasets import from_items
+from fedsys.data.readers.torch_datasets import read_items
 from fedsys.errors import InputError
 
 EXTRA = 'pip install ".[datasets]"'
@@ -34,15 +34,15 @@ def holds_files(request: Request) -> bool:
     """Whether it is a plain folder of pictures, of which their library may drop any number."""
     if not request.path or not request.path.is_dir() or request.repository or request.subset:
         return False
-    contents = contents_of(request)
+    contents = list_contents(request)
     packed = any(file.suffix in (".arrow", ".parquet", ".tar") for file in contents.unread)
     return not packed and len(contents.samples) > 1 and not contents.are_recordings
 
 
 @replaceable
-def huggingface(request: Request) -> Splits:
+def read_huggingface(request: Request) -> Splits:
     if holds_files(request):
-        return folder(request)
+        return read_folder(request)
     request.heed("columns")
     try:
         from datasets import ClassLabel, Image, concatenate_datasets  # slow to import
@@ -80,12 +80,12 @@ def huggingface(request: Request) -> Splits:
             f"The splits of {source} number their classes differently. Give {label!r} one "
             "ClassLabel in all of them."
         )
-    sides = _sides({n: t.select_columns(columns) for n, t in tables.items()}, label, request)
+    sides = _assign_sides({n: t.select_columns(columns) for n, t in tables.items()}, label, request)
     joined = {side: concatenate_datasets(parts) for side, parts in sides.items()}
     if sample in kinds[Image]:
-        return _pictures(source, joined, columns, names, request)
-    items = {side: _rows(table, columns) for side, table in joined.items()}
-    return from_items(source, items, request, names)
+        return _read_pictures(source, joined, columns, names, request)
+    items = {side: _read_rows(table, columns) for side, table in joined.items()}
+    return read_items(source, items, request, names)
 
 
 def _load(request: Request) -> tuple[str, dict[str, Any]]:
@@ -114,11 +114,11 @@ def _load(request: Request) -> tuple[str, dict[str, Any]]:
     return source, tables
 
 
-def _sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, list[Any]]:
+def _assign_sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, list[Any]]:
     """The tables for training and for testing, less their unlabelled rows."""
     found: dict[str, list[Any]] = {"train": [], "validation": [], "test": []}
     for name, table in tables.items():
-        side = side_named(name) if len(tables) > 1 else "train"
+        side = find_side(name) if len(tables) > 1 else "train"
         # A ClassLabel of -1 is how the Hub withholds the labels of a test set.
         withheld = (None, -1) if hasattr(table.features[label], "names") else (None,)
         labelled = [row for row, value in enumerate(table[label][:]) if value not in withheld]
@@ -144,7 +144,7 @@ def _sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, li
     return {side: parts for side, parts in sides.items() if parts}
 
 
-def _rows(table: Any, columns: list[str]) -> Iterator[tuple[Any, ...]]:
+def _read_rows(table: Any, columns: list[str]) -> Iterator[tuple[Any, ...]]:
     # Arrow's format would turn bytes into 64-bit integers, which are no pictures.
     stored = getattr(table.features[columns[0]], "dtype", None)
     for row in table.with_format("numpy"):
@@ -152,7 +152,7 @@ def _rows(table: Any, columns: list[str]) -> Iterator[tuple[Any, ...]]:
         yield sample.astype(np.uint8) if stored == "uint8" else sample, *rest
 
 
-def _pictures(
+def _read_pictures(
     source: str, tables: dict[str, Any], columns: list[str], names: list[str], request: Request
 ) -> Splits:
     """Through the cache of decoded pictures, so that a large data set stays out of memory."""
@@ -174,23 +174,23 @@ def _pictures(
             raise InputError(f"{where} cannot be read: {error}.") from None
 
     items = [(side, row) for side, table in tables.items() for row in range(len(table))]
-    stamps = {side: _stamp(table) for side, table in tables.items()}
-    keys = np.array([key_of(f"{stamps[side]}/{row}") for side, row in items], np.uint64)
+    stamps = {side: _make_stamp(table) for side, table in tables.items()}
+    keys = np.array([hash_text(f"{stamps[side]}/{row}") for side, row in items], np.uint64)
     identity = ("huggingface", PIL.__version__, request.subset, sample, request.rules.number)
     decoder = Decoder(identity, (request.side, request.side, 3), np.uint8, decode)
-    pixels, problems, white_level = decoded(source, items, keys, decoder, request.white_level)
+    pixels, problems, white_level = decode_items(source, items, keys, decoder, request.white_level)
     request.remarks.skipped += problems.values()
     if white_level:
         request.remarks.settled["data.white_level"] = white_level
 
-    def column(name: str) -> np.ndarray:
+    def join_column(name: str) -> np.ndarray:
         return np.concatenate([np.array(table[name][:]) for table in tables.values()])
 
-    if column(label).dtype.kind not in "biufU" or column(label).ndim != 1:
+    if join_column(label).dtype.kind not in "biufU" or join_column(label).ndim != 1:
         raise InputError(f"{source}: {label} must hold one integer or name in each row.")
-    given = checked(column(label), f"{source}: {label}")
-    (labels,), classes = numbered(request, [given], names)
-    owners = column(owner[0]) if owner else None
+    given = check_labels(join_column(label), f"{source}: {label}")
+    (labels,), classes = number_labels(request, [given], names)
+    owners = join_column(owner[0]) if owner else None
     check_owners(owners, source, request)
     images = Images(pixels, labels, owners=owners)
     usable = pixels.rows >= 0
@@ -204,7 +204,7 @@ def read_stored_bytes(request: Request, cell: dict[str, Any] | None) -> bytes | 
     return (cell or {}).get("bytes")
 
 
-def _stamp(table: Any) -> str:
+def _make_stamp(table: Any) -> str:
     """Changes when the table does."""
     files = [Path(file["filename"]) for file in table.cache_files]
     return ascii([table._fingerprint, *((f.name, f.stat().st_mtime_ns) for f in files)])

@@ -7,7 +7,15 @@ from functools import cached_property
 from typing import NamedTuple
 from unicodedata import normalize
 
-from fedsys.data.names import class_key, is_number, plain_number, same, side_named, some, words
+from fedsys.data.names import (
+    find_side,
+    fold_class,
+    is_number,
+    normalise_number,
+    same,
+    some,
+    split_words,
+)
 from fedsys.data.readers import tables
 from fedsys.data.readers.base import Request
 from fedsys.data.readers.contents import SAMPLE_SUFFIXES, Contents
@@ -42,7 +50,7 @@ class Table(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        return list(map(column_key, self.header))
+        return list(map(fold_column, self.header))
 
     @property
     def is_index(self) -> bool:
@@ -53,11 +61,11 @@ class Table(NamedTuple):
         """Its folder, as its samples' paths begin."""
         return self.file.name[: self.file.name.rfind("/") + 1]
 
-    def where(self, row: Row) -> str:
+    def locate(self, row: Row) -> str:
         return f"{self.file.location}, line {row.line}"
 
 
-def column_key(name: str) -> str:
+def fold_column(name: str) -> str:
     return re.sub(r"[\W_]", "", same(normalize("NFKC", name)))
 
 
@@ -66,39 +74,39 @@ class Finder:
 
     def __init__(self, contents: Contents) -> None:
         self.samples = contents.samples
-        self.sides = {name: set(map(side_named, name.split("/"))) for name in contents.folders}
+        self.sides = {name: set(map(find_side, name.split("/"))) for name in contents.folders}
 
     @cached_property
     def stems(self) -> set[str]:
-        return {_stem(file.name.rpartition("/")[2]) for file in self.samples}
+        return {_fold_stem(file.name.rpartition("/")[2]) for file in self.samples}
 
     @cached_property
     def _by_ending(self) -> dict[str, list[File]]:
         """A whole path begins with a /."""
         found = defaultdict(list)
         for file in self.samples:
-            endings = _endings(file.name)
+            endings = _list_endings(file.name)
             for ending in (f"/{endings[0]}", *endings):
                 found[ending].append(file)
         return found
 
-    def named(self, cell: str, base: str) -> list[File]:
+    def find(self, cell: str, base: str) -> list[File]:
         """A path may start from the table, from further in, or from another machine's root."""
-        whole, *shorter = endings = _endings(cell)
+        whole, *shorter = endings = _list_endings(cell)
         if endings[-1] not in self.stems:
             return []
         starts = (f"/{same(base)}", "/")
         keys = [starts[0] + whole, whole, *(start + end for end in shorter for start in starts)]
         return next(filter(None, map(self._by_ending.get, keys)), [])
 
-    def files_of(self, table: Table) -> Iterator[tuple[Row, File | None]]:
+    def match_rows(self, table: Table) -> Iterator[tuple[Row, File | None]]:
         """A bare name is sought under the table's folder, and in the split that it is named for."""
         near = {f for f in self.sides if f"{f}/".startswith(table.base)} or set(self.sides)
         side = table.side
         near = {folder for folder in near if side and side in self.sides[folder]} or near
         for row in table.rows:
             cell = row.cell(table.column)
-            found = self.named(cell, table.base)
+            found = self.find(cell, table.base)
             if "/" not in cell and "\\" not in cell:
                 found = [file for file in found if file.folder in near]
             if len(found) > 1:
@@ -109,21 +117,21 @@ class Finder:
                 found = [file for file, count in zip(found, shared, strict=True) if count == most]
             if len(found) > 1:
                 raise InputError(
-                    f"{table.where(row)}: {cell!r:.80} may be {some(f.name for f in found)}. Give "
+                    f"{table.locate(row)}: {cell!r:.80} may be {some(f.name for f in found)}. Give "
                     "the whole path, or leave out the table or the other files with data.ignore."
                 )
             yield row, found[0] if found else None
 
 
-def _endings(path: str) -> list[str]:
+def _list_endings(path: str) -> list[str]:
     """The longest first."""
     *folders, name = [p for p in same(path).replace("\\", "/").split("/") if p.strip(".")] or [""]
-    parts = [*folders, _stem(name)]
+    parts = [*folders, _fold_stem(name)]
     return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
-def _stem(name: str) -> str:
-    return class_key(name.rpartition(".")[0] if _has_suffix(name) else plain_number(name))
+def _fold_stem(name: str) -> str:
+    return fold_class(name.rpartition(".")[0] if _has_suffix(name) else normalise_number(name))
 
 
 def _has_suffix(name: str) -> bool:
@@ -135,7 +143,7 @@ def find_tables(contents: Contents, finder: Finder, request: Request) -> list[Ta
     found = []
     for file in [*contents.texts, *contents.unread]:
         name = file.path.name.lower()
-        is_sidecar = file.suffix == ".txt" and _stem(file.path.stem) in finder.stems
+        is_sidecar = file.suffix == ".txt" and _fold_stem(file.path.stem) in finder.stems
         if file.suffix not in tables.SUFFIXES or is_sidecar or NOT_LABELS.search(name):
             continue
         if request.layout and name != INDEX:
@@ -146,16 +154,18 @@ def find_tables(contents: Contents, finder: Finder, request: Request) -> list[Ta
             if file.suffix == ".txt":  # as a rule it is prose
                 continue
             raise
-        own = [table for rows in sheets if rows and (table := _table(file, rows, finder, request))]
+        own = [
+            table for rows in sheets if rows and (table := _find_table(file, rows, finder, request))
+        ]
         if name == INDEX and not own:
-            raise _lists_nothing(file, contents.samples[0].name)
+            raise _explain_no_match(file, contents.samples[0].name)
         found += own
     return found
 
 
-def _table(file: File, rows: list[Row], finder: Finder, request: Request) -> Table | None:
+def _find_table(file: File, rows: list[Row], finder: Finder, request: Request) -> Table | None:
     """The header is the row with the most usual names, so a title above it does no harm."""
-    chosen = [column_key(name) for name in request.columns or () if not is_number(name)]
+    chosen = [fold_column(name) for name in request.columns or () if not is_number(name)]
 
     def rank(name: str) -> int:
         """How surely a column of this name is that of the files."""
@@ -163,42 +173,42 @@ def _table(file: File, rows: list[Row], finder: Finder, request: Request) -> Tab
             3 * (name in chosen[:1]) or 2 * bool(FILE_COLUMN.fullmatch(name)) or name in ID_COLUMNS
         )
 
-    def usual(row: Row) -> tuple[int, int]:
-        names = list(filter(None, map(column_key, row.cells)))
+    def count_usual(row: Row) -> tuple[int, int]:
+        names = list(filter(None, map(fold_column, row.cells)))
         count = sum(bool(rank(n) or n in chosen or LABEL_COLUMN.fullmatch(n)) for n in names)
         return count, len(names)
 
-    head = max(rows[:HEADER_ROWS], key=usual)
-    names = list(map(column_key, head.cells))
-    sides = set(map(side_named, words(file.path.stem))) - {""}
+    head = max(rows[:HEADER_ROWS], key=count_usual)
+    names = list(map(fold_column, head.cells))
+    sides = set(map(find_side, split_words(file.path.stem))) - {""}
     side = sides.pop() if len(sides) == 1 else ""
     table = Table(file, head.cells, 0, rows[rows.index(head) + 1 :], side)
 
-    def matches(column: int) -> float:
+    def count_matches(column: int) -> float:
         """Any column of numbers may seem to name 1.png and 2.png, so it needs a usual name."""
         cells = {row.cell(column) for row in rows} - {""}
-        numbers = set(filter(is_number, map(plain_number, cells)))
-        others = (cell for cell in cells if not is_number(plain_number(cell)))
-        count = sum(bool(finder.named(cell, table.base)) for cell in others)
+        numbers = set(filter(is_number, map(normalise_number, cells)))
+        others = (cell for cell in cells if not is_number(normalise_number(cell)))
+        count = sum(bool(finder.find(cell, table.base)) for cell in others)
         if rank(names[column]):
-            return count + sum(bool(finder.named(cell, table.base)) for cell in numbers) / 2
+            return count + sum(bool(finder.find(cell, table.base)) for cell in numbers) / 2
         return count * (2 * count >= min(len(table.rows), len(finder.samples)))
 
-    counts = [matches(column) for column in range(len(names))]
+    counts = [count_matches(column) for column in range(len(names))]
     if not any(counts):
         is_labelled = any(LABEL_COLUMN.fullmatch(name) for name in names)
         if table.rows and is_labelled and max(map(rank, names)) > 1 and file.suffix != ".txt":
-            raise _lists_nothing(file, finder.samples[0].name)
+            raise _explain_no_match(file, finder.samples[0].name)
         return None
     matching = (column for column, count in enumerate(counts) if count)
     column = max(matching, key=lambda n: (rank(names[n]) == 3, counts[n], rank(names[n])))
     first = head.cells[column]
-    if not rank(names[column]) and (_has_suffix(first) or finder.named(first, table.base)):
+    if not rank(names[column]) and (_has_suffix(first) or finder.find(first, table.base)):
         return Table(file, [str(n + 1) for n in range(len(names))], column, rows, side)
     return table._replace(column=column)
 
 
-def _lists_nothing(file: File, example: str) -> InputError:
+def _explain_no_match(file: File, example: str) -> InputError:
     return InputError(
         f"{file.location} lists none of the files beside it, such as {example}. Give each one's "
         "path or name, or leave the table out with data.ignore."

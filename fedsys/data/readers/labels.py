@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedsys.data.alarm_class import alarm_in
-from fedsys.data.names import class_key, in_order, is_number, some
+from fedsys.data.names import fold_class, is_number, some, sort_names
 from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.errors import InputError
 
 
-def checked(labels: np.ndarray, where: str) -> np.ndarray:
+def check_labels(labels: np.ndarray, where: str) -> np.ndarray:
     """Names, or else integers, which a table or MATLAB may have saved as floats."""
     if labels.dtype.kind == "f":
         wrong = ~(np.abs(labels) < 2**53) | (labels != labels.round())
@@ -27,7 +27,7 @@ def check_owners(owners: np.ndarray | None, where: str, request: Request) -> Non
 
 
 @replaceable
-def numbered(
+def number_labels(
     request: Request, labels: Sequence[np.ndarray], names: Sequence[str]
 ) -> tuple[list[np.ndarray], tuple[str, ...]]:
     """Each split's labels as positions among the classes, and the classes.
@@ -40,11 +40,11 @@ def numbered(
         request.doubt("Some labels are empty. Fill them in, or remove their samples.")
     named = bool(names) and are_numbers and 0 <= values[0] <= values[-1] < len(names)
     found = [names[value] if named else str(value) for value in values.tolist()]
-    classes = request.classes or tuple(names if named else _classes(found, are_numbers))
-    positions = {class_key(name): position for position, name in enumerate(classes)}
-    strangers = [name for name in found if class_key(name) not in positions]
+    classes = request.classes or tuple(names if named else _list_classes(found, are_numbers))
+    positions = {fold_class(name): position for position, name in enumerate(classes)}
+    strangers = [name for name in found if fold_class(name) not in positions]
     if not strangers and len(positions) == len(classes):
-        table = np.array([positions[class_key(name)] for name in found])
+        table = np.array([positions[fold_class(name)] for name in found])
     elif set(found) <= set(classes):  # as A and a are, among the letters
         table = np.array([classes.index(name) for name in found])
     elif are_numbers and not named:
@@ -60,10 +60,10 @@ def numbered(
     return [table[np.searchsorted(values, split)].astype(np.int64) for split in labels], classes
 
 
-def _classes(found: list[str], are_numbers: bool) -> list[str]:
+def _list_classes(found: list[str], are_numbers: bool) -> list[str]:
     """A class for each label that occurs, so that labels from 1 make no empty class 0."""
     if not are_numbers:
-        return in_order(found)
+        return sort_names(found)
     # Beside a 0, a negative label marks a sample as unlabelled, and the run refuses it.
     return [name for name in found if is_number(name)] if "0" in found else found
 

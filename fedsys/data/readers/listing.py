@@ -54,19 +54,19 @@ class File(NamedTuple):
 
 def list_files(root: Path) -> list[File]:
     """The files in a folder or a zip, in order and without system files."""
-    return ordered(_zipped(root) if root.is_file() else _walk(root, ""))
+    return sort_files(_walk_zip(root) if root.is_file() else _walk(root, ""))
 
 
-def zips_in(folder: Path) -> list[Path]:
+def list_zips(folder: Path) -> list[Path]:
     return sorted(folder.glob("[!.]*.zip"))
 
 
-def ordered(files: Iterable[File]) -> list[File]:
+def sort_files(files: Iterable[File]) -> list[File]:
     # A null sorts before every letter, so this is the order of the paths' parts.
     return sorted(files, key=lambda file: file.name.replace("/", "\0"))
 
 
-def not_an_archive(path: Path, kind: str) -> InputError:
+def explain_bad_archive(path: Path, kind: str) -> InputError:
     """The error for a file that cannot be opened as a zip, which an .npz is too."""
     with path.open("rb") as file:
         start = file.read(2)
@@ -90,12 +90,12 @@ def _walk(root: Path, prefix: str, above: tuple[Path, ...] = ()) -> Iterator[Fil
             if _is_hidden(entry.name):
                 continue
             if not entry.is_dir():
-                yield File(prefix + entry.name, root, _stamp(entry))
+                yield File(prefix + entry.name, root, _make_stamp(entry))
             elif Path(entry.path).resolve() not in above:
                 yield from _walk(root, f"{prefix}{entry.name}/", above)
 
 
-def _stamp(entry: os.DirEntry[str]) -> int:
+def _make_stamp(entry: os.DirEntry[str]) -> int:
     try:
         status = entry.stat()
     except OSError:  # a broken link, which is named when it is read
@@ -103,7 +103,7 @@ def _stamp(entry: os.DirEntry[str]) -> int:
     return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-def _zipped(path: Path) -> Iterator[File]:
+def _walk_zip(path: Path) -> Iterator[File]:
     try:
         archive = ZipFile(path, metadata_encoding="utf-8")
     except UnicodeError:
@@ -111,7 +111,7 @@ def _zipped(path: Path) -> Iterator[File]:
             f"The names in {path} are not UTF-8. Unpack it, and give the folder."
         ) from None
     except (BadZipFile, NotImplementedError, EOFError):
-        raise not_an_archive(path, "a zip file") from None
+        raise explain_bad_archive(path, "a zip file") from None
     for entry in archive.infolist():
         name = entry.filename.replace("\\", "/")
         parts = [part for part in name.split("/") if part not in ("", ".")]

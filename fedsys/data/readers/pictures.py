@@ -42,7 +42,7 @@ class Conversion:
 
     def to_rgb(self, picture: Image.Image, where: str) -> Image.Image:
         if (values := self.find_deep_values(picture)) is not None:
-            scaled = _scaled(values, where, self.white_level or _own_white_level(values))
+            scaled = _scale(values, where, self.white_level or _find_white_level(values))
             if picture.mode == "RGBA":
                 scaled.putalpha(picture.getchannel("A"))
             picture = scaled
@@ -53,11 +53,11 @@ class Conversion:
 
     def to_sample(self, picture: Image.Image, where: str, side: int) -> Sample:
         values = self.find_deep_values(picture)
-        own_level = 0.0 if values is None else _own_white_level(values)
+        own_level = 0.0 if values is None else _find_white_level(values)
         return Sample(resized(self.to_rgb(picture, where), side), own_level)
 
 
-def picture_decoder(request: Request) -> Decoder[File]:
+def make_picture_decoder(request: Request) -> Decoder[File]:
     conversion, side = request.rules.choose(Conversion), request.side
 
     def decode(file: File, white_level: float | None) -> Sample:
@@ -94,17 +94,19 @@ def load_picture(stream: IO[bytes], formats: tuple[str, ...] | None = None) -> I
         picture = Image.open(stream, formats=formats)
         if picture.width * picture.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        has_low_bytes = picture.mode in ("RGB", "RGBA") and _swapped(picture.tile) != picture.tile
+        has_low_bytes = (
+            picture.mode in ("RGB", "RGBA") and _swap_bytes(picture.tile) != picture.tile
+        )
         upright = ImageOps.exif_transpose(picture)
         if has_low_bytes:
             again = Image.open(stream, formats=formats)
-            again.tile = _swapped(again.tile)
+            again.tile = _swap_bytes(again.tile)
             low = np.asarray(ImageOps.exif_transpose(again))
             upright.info[DEEP_COLOUR] = (np.asarray(upright, np.uint16) << 8 | low)[..., :3]
         return upright
 
 
-def _swapped(tiles: list[Any]) -> list[Any]:
+def _swap_bytes(tiles: list[Any]) -> list[Any]:
     """Told the opposite order of bytes, Pillow's decoders keep the low byte of 16-bit colour."""
     opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
@@ -127,7 +129,7 @@ def is_picture(file: File) -> bool:
     return True
 
 
-def _own_white_level(values: np.ndarray) -> float:
+def _find_white_level(values: np.ndarray) -> float:
     """The usual range that a deep picture fills, or else its brightest value."""
     peak = max(float(np.nan_to_num(values, posinf=0).max()), 0)
     if peak <= 1:
@@ -135,7 +137,7 @@ def _own_white_level(values: np.ndarray) -> float:
     return next((level for level in WHITE_LEVELS if level / 17 < peak <= level), peak)
 
 
-def _scaled(values: np.ndarray, where: str, white_level: float) -> Image.Image:
+def _scale(values: np.ndarray, where: str, white_level: float) -> Image.Image:
     values = values.astype(np.float32) / white_level
     # Resampling leaves a little undershoot, which is clipped.
     if not np.isfinite(values).all() or values.min() < -0.05:
@@ -154,7 +156,7 @@ def resized(picture: Image.Image, side: int) -> np.ndarray:
     return np.atleast_3d(np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR)))
 
 
-def resized_all(pixels: np.ndarray, side: int) -> np.ndarray:
+def resize_all(pixels: np.ndarray, side: int) -> np.ndarray:
     """N x H x W x C images, with one or three channels, at N x side x side x C."""
     if pixels.shape[1:3] == (side, side):
         return pixels

@@ -8,14 +8,21 @@ from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
-from fedsys.data.names import class_key, is_holdout, side_named, some, words
+from fedsys.data.names import find_side, fold_class, is_holdout, some, split_words
 from fedsys.data.readers.base import AUTO, Request, replaceable
-from fedsys.data.readers.cards import not_found
+from fedsys.data.readers.cards import explain_absence
 from fedsys.data.readers.contents import SAMPLE_SUFFIXES, Contents
-from fedsys.data.readers.entries import Entry, owner_column, read_entries
+from fedsys.data.readers.entries import Entry, find_owner_column, read_entries
 from fedsys.data.readers.index import Finder, find_tables
 from fedsys.data.readers.listing import File, list_files
-from fedsys.data.readers.tree import REMEDY, Layout, Place, inferred, sides_by_name, spelled_out
+from fedsys.data.readers.tree import (
+    REMEDY,
+    FolderLayout,
+    Place,
+    find_flat_sides,
+    infer_layout,
+    match_layout,
+)
 from fedsys.errors import InputError
 
 MASK = re.compile("(?:mask|trimap|segmentation|ground_?truth)s?", re.IGNORECASE)
@@ -31,7 +38,7 @@ class Placed(NamedTuple):
 
 
 class Reading(NamedTuple):
-    layout: Layout
+    layout: FolderLayout
     places: dict[File, Place | None]
     """None for a file that has no class. One that is not here has been accounted for."""
     split_by_path: bool
@@ -39,13 +46,13 @@ class Reading(NamedTuple):
 
 
 def place_files(request: Request, contents: Contents, known: Iterable[str]) -> Placed:
-    root = request.needed_path()
+    root = request.require_path()
     request.heed("layout", "test_layout")
     layout, places, split_by_path, tables = consult_tables(request, contents, list(known))
     placed = {file: place for file, place in places.items() if place}
     if not placed:
         hint = f"Where files lie flat, a table such as index.csv can label them. Otherwise {REMEDY}"
-        raise not_found(request.name, root, "readable pictures in class folders", hint)
+        raise explain_absence(request.name, root, "readable pictures in class folders", hint)
     for doubt in [*layout.doubts, *_find_lost_classes(request, contents, layout)]:
         request.doubt(doubt)
     if request.rules.strict and not request.layout:
@@ -53,19 +60,24 @@ def place_files(request: Request, contents: Contents, known: Iterable[str]) -> P
         _refuse_unused_splits(placed, contents, tables)
     _check_holdout({(f.folder, place.side) for f, place in placed.items()}, request)
     _account_for_unplaced(request, [file for file in places if file not in placed], len(placed))
-    request.remarks.skipped += [*_unread(contents, layout, tables), *_still_packed(root, contents)]
-    request.remarks.notes += _notes(contents, layout, tables)
+    request.remarks.skipped += [
+        *_name_unread(contents, layout, tables),
+        *_name_packed(root, contents),
+    ]
+    request.remarks.notes += _describe_layout(contents, layout, tables)
     return Placed(list(placed), list(placed.values()), contents.are_recordings, split_by_path)
 
 
-def find_layout(request: Request, contents: Contents, known: list[str], has_owners: bool) -> Layout:
+def find_layout(
+    request: Request, contents: Contents, known: list[str], has_owners: bool
+) -> FolderLayout:
     if request.layout:
-        return spelled_out(contents.folders, request.layout, request.test_layout)
-    return inferred(contents.folders, known, by_owner=bool(request.owner) and not has_owners)
+        return match_layout(contents.folders, request.layout, request.test_layout)
+    return infer_layout(contents.folders, known, by_owner=bool(request.owner) and not has_owners)
 
 
-def place_by_folders(contents: Contents, layout: Layout) -> dict[File, Place | None]:
-    of_folder = {folder: layout.place_of(folder) for folder in contents.folders}
+def place_by_folders(contents: Contents, layout: FolderLayout) -> dict[File, Place | None]:
+    of_folder = {folder: layout.find_place(folder) for folder in contents.folders}
     return {file: of_folder[file.folder] for file in contents.samples}
 
 
@@ -76,7 +88,7 @@ def consult_tables(request: Request, contents: Contents, known: list[str]) -> Re
         return Reading(find_layout(request, contents, known, False), {}, True, set())
     finder = Finder(contents)
     tables = find_tables(contents, finder, request)
-    has_owners = any(owner_column(table, request) is not None for table in tables)
+    has_owners = any(find_owner_column(table, request) is not None for table in tables)
     if request.owner not in (None, AUTO) and not has_owners:
         columns = some(dict.fromkeys(name for table in tables for name in table.header), 12)
         raise InputError(
@@ -85,9 +97,9 @@ def consult_tables(request: Request, contents: Contents, known: list[str]) -> Re
         )
     layout = find_layout(request, contents, known, has_owners)
     places = place_by_folders(contents, layout)
-    classes = {file.name: class_key(place.label) for file, place in places.items() if place}
+    classes = {file.name: fold_class(place.label) for file, place in places.items() if place}
     entries = read_entries(tables, finder, classes, request)
-    labels = {name: class_key(entry.label) for name, entry in entries.items() if entry.label}
+    labels = {name: fold_class(entry.label) for name, entry in entries.items() if entry.label}
     folders_hold = set(labels.values()) <= set(classes.values()) and all(
         classes.get(name, label) == label for name, label in labels.items()
     )
@@ -96,7 +108,7 @@ def consult_tables(request: Request, contents: Contents, known: list[str]) -> Re
     if not folders_hold:
         layout.places.clear()
 
-    sides = sides_by_name(contents.folders)
+    sides = find_flat_sides(contents.folders)
     indexes = tuple(table.base for table in tables if table.is_index)
     for file, place in list(places.items()):
         entry = entries.get(file.name)
@@ -106,20 +118,20 @@ def consult_tables(request: Request, contents: Contents, known: list[str]) -> Re
         elif entry and (request.ignores(entry.label) or request.ignores(entry.split)):
             del places[file]
         else:
-            places[file] = _amended(place, folders_hold, entry, sides[file.folder])
-    _check_holdout({(e.split, side_named(e.split)) for e in entries.values()}, request)
+            places[file] = _amend(place, folders_hold, entry, sides[file.folder])
+    _check_holdout({(e.split, find_side(e.split)) for e in entries.values()}, request)
     split_by_path = not any(entry.split and entry.table.is_index for entry in entries.values())
     return Reading(layout, places, split_by_path, {e.table.file for e in entries.values()})
 
 
-def _amended(place: Place | None, holds: bool, entry: Entry | None, side: str) -> Place | None:
+def _amend(place: Place | None, holds: bool, entry: Entry | None, side: str) -> Place | None:
     if not entry:
         return place if holds else None
     if not (place and holds):
         side, owner = (place.side or side, place.owner) if place else (side, "")
         place = Place(entry.label, side, owner, len(entry.table.base)) if entry.label else None
     return place and place._replace(
-        side=side_named(entry.split) or place.side, owner=entry.owner or place.owner
+        side=find_side(entry.split) or place.side, owner=entry.owner or place.owner
     )
 
 
@@ -153,7 +165,7 @@ def _refuse_masks(placed: dict[File, Place], contents: Contents) -> None:
 
 def _refuse_unused_splits(placed: dict[File, Place], contents: Contents, tables: set[File]) -> None:
     """Or its test samples would be trained on."""
-    unused = [f for f in contents.texts if f not in tables and "split" in words(f.path.stem)]
+    unused = [f for f in contents.texts if f not in tables and "split" in split_words(f.path.stem)]
     if unused and not any(place.side for place in placed.values()):
         raise InputError(
             f"{unused[0].location} may give the test set, but is no table with the files' names "
@@ -168,7 +180,7 @@ def _account_for_unplaced(request: Request, files: list[File], placed: int) -> N
         request.remarks.notes.append(note)
         return
     # A test set often comes without labels, and may well be the larger.
-    others = [folder for folder in counts if side_named(folder) in ("", "train")]
+    others = [folder for folder in counts if find_side(folder) in ("", "train")]
     if sum(counts[folder] for folder in others) > placed:
         request.doubt(
             f"Most files in {request.path} have no class, from a folder or a table: those in "
@@ -180,38 +192,38 @@ def _account_for_unplaced(request: Request, files: list[File], placed: int) -> N
     ]
 
 
-def _find_lost_classes(request: Request, contents: Contents, layout: Layout) -> Iterator[str]:
+def _find_lost_classes(request: Request, contents: Contents, layout: FolderLayout) -> Iterator[str]:
     """Folders beside the classes, such as A/ by a/, that may have been meant as classes too."""
     spellings = defaultdict(set)
     for path, place in layout.places.items():
-        spellings[path[: place.start], class_key(place.label)].add(normalize("NFC", place.label))
+        spellings[path[: place.start], fold_class(place.label)].add(normalize("NFC", place.label))
     merged = {" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1}
     if merged and not request.classes:
         yield (
             f"These folders would be one class each: {some(sorted(merged))}. Rename them, or set "
             "data.classes if that is right."
         )
-    if folders := sorted(_beside_classes(contents.unread, layout)):
+    if folders := sorted(_find_beside_classes(contents.unread, layout)):
         yield (
             f"{some(folders)} would be no class, as none of its files is of a format that is read. "
             "Convert them, or leave it out with data.ignore."
         )
 
 
-def _beside_classes(files: list[File], layout: Layout) -> set[str]:
+def _find_beside_classes(files: list[File], layout: FolderLayout) -> set[str]:
     holders = {path[: place.start] for path, place in layout.places.items()}
-    classes = {class_key(place.label) for place in layout.places.values()}
+    classes = {fold_class(place.label) for place in layout.places.values()}
     return {
         f"{folder}/"
         for folder in {file.folder for file in files} - {""}
         if folder[: folder.rfind("/") + 1] in holders
-        and class_key(folder.rpartition("/")[2]) not in classes
+        and fold_class(folder.rpartition("/")[2]) not in classes
     }
 
 
-def _unread(contents: Contents, layout: Layout, tables: set[File]) -> Iterator[str]:
+def _name_unread(contents: Contents, layout: FolderLayout, tables: set[File]) -> Iterator[str]:
     texts = [file for file in contents.texts if file not in tables]
-    for folder in sorted(_beside_classes(texts, layout)):
+    for folder in sorted(_find_beside_classes(texts, layout)):
         yield f"{folder} is no class, as it holds only text files."
     for file in contents.unread:
         if _is_inside(file, layout) and file not in tables:
@@ -219,26 +231,26 @@ def _unread(contents: Contents, layout: Layout, tables: set[File]) -> Iterator[s
             yield f"a {file.suffix or 'binary'} file in {file.folder}/ is no {kind} that is read."
 
 
-def _is_inside(file: File, layout: Layout) -> bool:
+def _is_inside(file: File, layout: FolderLayout) -> bool:
     return file.name.startswith(layout.top) and "/" in file.name[len(layout.top) :]
 
 
-def _still_packed(root: Path, contents: Contents) -> Iterator[str]:
+def _name_packed(root: Path, contents: Contents) -> Iterator[str]:
     """The zips beside the class folders from which nothing has been unpacked."""
     for file in contents.unread:
         if file.suffix == ".zip" and not file.folder and not file.member:
             with suppress(InputError):
                 packed = (f for f in list_files(root / file.name) if f.suffix in SAMPLE_SUFFIXES)
-                tails = {_tail(f"{file.path.stem}/{each.name}") for each in packed}
-                if tails and tails.isdisjoint(_tail(each.name) for each in contents.samples):
+                tails = {_cut_tail(f"{file.path.stem}/{each.name}") for each in packed}
+                if tails and tails.isdisjoint(_cut_tail(each.name) for each in contents.samples):
                     yield f"{file.location} has not been unpacked, as the files beside it have."
 
 
-def _tail(path: str) -> tuple[str, ...]:
+def _cut_tail(path: str) -> tuple[str, ...]:
     return tuple(path.split("/")[-2:])
 
 
-def _notes(contents: Contents, layout: Layout, tables: set[File]) -> Iterator[str]:
+def _describe_layout(contents: Contents, layout: FolderLayout, tables: set[File]) -> Iterator[str]:
     holders = defaultdict(set)
     for path, place in layout.places.items():
         before = path[: place.start].split("/")

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fedsys.data.cache import Decoded, Decoder, Sample, decoded_files
+from fedsys.data.cache import Decoded, Decoder, Sample, decode_files
 from fedsys.data.names import some
-from fedsys.data.readers.axes import arranged, guessed_axes
+from fedsys.data.readers.axes import arrange, guess_axes
 from fedsys.data.readers.base import Request, Unclear, replaceable
 from fedsys.data.readers.listing import File
 from fedsys.errors import InputError
@@ -26,28 +26,28 @@ Events = Mapping[str, np.ndarray]
 """The time `t` and the place `x` of each event. A camera's also have `y` and the polarity `p`."""
 
 
-def decoded_recordings(files: Sequence[File], request: Request) -> Decoded:
+def decode_recordings(files: Sequence[File], request: Request) -> Decoded:
     """The first file that can be read tells what all are: frames, a camera's events or an ear's."""
     first = read_first(request, files)
     if isinstance(first, np.ndarray):
-        return decoded_files(request.needed_path(), files, _frame_decoder(first, request))
+        return decode_files(request.require_path(), files, _make_frame_decoder(first, request))
     request.heed("time_bins", "sensor_size")
     bins = request.time_bins or TIME_BINS
     shape: tuple[int, ...] = (bins, 2, request.side, request.side)
     if first and "y" not in first:
-        ears = (events for events in _readable(files, request) if isinstance(events, Mapping))
-        request = with_channels(ears, request)
+        ears = (events for events in _read_each(files, request) if isinstance(events, Mapping))
+        request = settle_channels(ears, request)
         shape = (bins, request.sensor_size or 1)
 
     def decode(file: File, sensor_size: float | None) -> Sample:
         events = _read(file, request)
         if isinstance(events, np.ndarray) or ("y" in events) != (len(shape) == 4):
             refusal = Unclear if request.rules.strict else InputError
-            raise refusal(_unlike(file))
-        return counted(events, file.location, request, sensor_size)
+            raise refusal(_describe_unlike(file))
+        return count_events(events, file.location, request, sensor_size)
 
     decoder = Decoder(("recordings", request.rules.number), shape, np.uint16, decode)
-    result = decoded_files(request.needed_path(), files, decoder, request.sensor_size)
+    result = decode_files(request.require_path(), files, decoder, request.sensor_size)
     if result.scale > request.side:  # other recordings then have to be scaled down alike
         request.remarks.settled["data.sensor_size"] = int(result.scale)
     within = f" within {result.scale:.0f} x {result.scale:.0f}" if result.scale else ""
@@ -55,17 +55,17 @@ def decoded_recordings(files: Sequence[File], request: Request) -> Decoded:
     return result
 
 
-def _frame_decoder(first: np.ndarray, request: Request) -> Decoder[File]:
+def _make_frame_decoder(first: np.ndarray, request: Request) -> Decoder[File]:
     """For files that hold an array each, as SpikingJelly leaves them."""
     where = f"The first file in {request.path}"
-    axes = guessed_axes(request, first[None], where)
-    model = arranged(first[None], axes, where, request)[0]
+    axes = guess_axes(request, first[None], where)
+    model = arrange(first[None], axes, where, request)[0]
 
     def decode(file: File, _: float | None) -> Sample:
         values = _read(file, request)
         if not isinstance(values, np.ndarray):
-            raise Unclear(_unlike(file))
-        values = arranged(values[None], axes, file.location, request)[0]
+            raise Unclear(_describe_unlike(file))
+        values = arrange(values[None], axes, file.location, request)[0]
         if values.shape != model.shape:
             raise Unclear(
                 f"{file.location} has the shape {values.shape}, and the first has {model.shape}. "
@@ -77,16 +77,16 @@ def _frame_decoder(first: np.ndarray, request: Request) -> Decoder[File]:
     return Decoder(("frames", axes, request.white_level), model.shape, dtype, decode)
 
 
-def _unlike(file: File) -> str:
+def _describe_unlike(file: File) -> str:
     return f"{file.location} is another kind of recording. Leave one kind out with data.ignore."
 
 
 @replaceable
 def read_first(request: Request, files: Sequence[File]) -> Events | np.ndarray | None:
-    return next(_readable(files, request), None)
+    return next(_read_each(files, request), None)
 
 
-def _readable(files: Sequence[File], request: Request) -> Iterator[Events | np.ndarray]:
+def _read_each(files: Sequence[File], request: Request) -> Iterator[Events | np.ndarray]:
     for file in files:
         with suppress(InputError):  # it is named when it is decoded
             yield _read(file, request)
@@ -96,16 +96,16 @@ def _read(file: File, request: Request) -> Events | np.ndarray:
     try:
         with file.open() as stream:
             if file.suffix not in (".npy", ".npz"):
-                return interpret(request, _parsed(stream.read(), file.suffix), file.suffix)
+                return interpret(request, _parse(stream.read(), file.suffix), file.suffix)
             found = interpret(request, np.load(stream, allow_pickle=False), file.suffix)
             is_plain = isinstance(found, np.ndarray) and not found.dtype.names
-            return found if is_plain else columns_of(found)
+            return found if is_plain else extract_events(found)
     except Exception as error:  # NumPy, zipfile and the parsers raise errors of many kinds
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"{file.location} cannot be read as events: {cause}.") from None
 
 
-def columns_of(events: np.ndarray | Events) -> Events:
+def extract_events(events: np.ndarray | Events) -> Events:
     """From a structured array, as Tonic has them, or a mapping, as SpikingJelly has."""
     names = set(events.dtype.names or () if isinstance(events, np.ndarray) else events.keys())
     if not set("txyp" if "y" in names else "tx") <= names:
@@ -125,7 +125,7 @@ def interpret(request: Request, found: Any, suffix: str) -> Any:
     return found
 
 
-def _parsed(data: bytes, suffix: str) -> Events:
+def _parse(data: bytes, suffix: str) -> Events:
     if suffix == ".bin" and len(data) % ATIS_EVENT_BYTES:
         raise ValueError("it is cut short, or is not in N-MNIST's format of five bytes an event")
     if suffix == ".aedat" and not data.startswith(b"#!AER-DAT3"):
@@ -139,7 +139,7 @@ def _parsed(data: bytes, suffix: str) -> Events:
         return load_ATIS_bin(path) if suffix == ".bin" else load_aedat_v3(path)
 
 
-def with_channels(recordings: Iterable[Events], request: Request) -> Request:
+def settle_channels(recordings: Iterable[Events], request: Request) -> Request:
     """Recordings of sound have as many channels as any of them reaches, if no setting says."""
     if request.sensor_size:
         return request
@@ -148,7 +148,7 @@ def with_channels(recordings: Iterable[Events], request: Request) -> Request:
     return request._replace(sensor_size=size)
 
 
-def counted(events: Events, where: str, request: Request, sensor_size: float | None) -> Sample:
+def count_events(events: Events, where: str, request: Request, sensor_size: float | None) -> Sample:
     """Counts in equal parts of the recording: T x 2 x side x side, or for sound T x channels.
 
     A camera that is larger than the side is scaled down to it, and a smaller one is padded.
@@ -172,7 +172,7 @@ def counted(events: Events, where: str, request: Request, sensor_size: float | N
     parts = np.minimum((t - t.min()) * bins // (np.ptp(t) or 1), bins - 1)
     if "y" not in events:
         counts = np.histogram2d(parts, x, (np.arange(bins + 1), np.arange(size + 1)))[0]
-        return Sample(_as_counts(counts))
+        return Sample(_clip_counts(counts))
 
     from spikingjelly.datasets.utils import integrate_events_segment_to_frame  # slow to import
 
@@ -182,7 +182,7 @@ def counted(events: Events, where: str, request: Request, sensor_size: float | N
         integrate_events_segment_to_frame(x[part], y[part], polarity[part] > 0, side, side)
         for part in (parts == number for number in range(bins))
     ]
-    return Sample(_as_counts(np.stack(frames)), own_size)
+    return Sample(_clip_counts(np.stack(frames)), own_size)
 
 
 def _check_polarities(codes: set[float], is_camera: bool, where: str, request: Request) -> None:
@@ -194,5 +194,5 @@ def _check_polarities(codes: set[float], is_camera: bool, where: str, request: R
         )
 
 
-def _as_counts(values: np.ndarray) -> np.ndarray:
+def _clip_counts(values: np.ndarray) -> np.ndarray:
     return values.clip(0, np.iinfo(np.uint16).max).astype(np.uint16)

@@ -7,23 +7,23 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from fedsys.data.cache import decoded_files, find_cache_folder
+from fedsys.data.cache import decode_files, find_cache_folder
 from fedsys.data.images import Images
-from fedsys.data.readers.arrays import lone_npz, read_npz, read_shards
+from fedsys.data.readers.arrays import find_lone_npz, read_npz, read_shards
 from fedsys.data.readers.base import Request, Splits
-from fedsys.data.readers.cards import card, not_found
+from fedsys.data.readers.cards import card, explain_absence
 from fedsys.data.readers.contents import list_unpacked
 from fedsys.data.readers.download import fetch
-from fedsys.data.readers.fire import fire
-from fedsys.data.readers.folders import folder
-from fedsys.data.readers.huggingface import huggingface, is_saved
-from fedsys.data.readers.pictures import SUFFIXES, picture_decoder, resized_all
+from fedsys.data.readers.fire import read_fire
+from fedsys.data.readers.folders import read_folder
+from fedsys.data.readers.huggingface import is_saved, read_huggingface
+from fedsys.data.readers.pictures import SUFFIXES, make_picture_decoder, resize_all
 from fedsys.errors import InputError
 
 CIFAR_FOLDER = "cifar-10-batches-py"
 
 
-def digits(request: Request) -> Splits:
+def read_digits(request: Request) -> Splits:
     if request.path:
         raise InputError(
             f"The digits are built in, and {request.path} is not read for them. "
@@ -32,11 +32,11 @@ def digits(request: Request) -> Splits:
     lines = card("digits").samples.replace(" ", "").split()
     table = np.array([[int(digit, 17) for digit in line] for line in lines], np.int64)
     pixels = np.round(table[:, 1:] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8, 1)
-    images = Images(resized_all(pixels, request.side), table[:, 0])
+    images = Images(resize_all(pixels, request.side), table[:, 0])
     return Splits(*images.split(0.2, "test"))
 
 
-def belgiumts(request: Request) -> Splits:
+def read_belgiumts(request: Request) -> Splits:
     path = request.path or fetch("belgiumts")[0].parent
     # The annotation files add nothing: the folder is the class, and the name has the pole.
     pictures = (file for file in list_unpacked(path) if file.suffix in SUFFIXES)
@@ -44,8 +44,8 @@ def belgiumts(request: Request) -> Splits:
     splits = np.array([file.path.parent.parent.name.lower() for file in files])
     for split in ("training", "testing"):
         if split not in splits:
-            raise not_found("belgiumts", path, f"{split} images")
-    pixels, problems, _ = decoded_files(path, files, picture_decoder(request))
+            raise explain_absence("belgiumts", path, f"{split} images")
+    pixels, problems, _ = decode_files(path, files, make_picture_decoder(request))
     if problems:
         raise InputError(f"{problems[min(problems)]} Fetch the data again.")
     labels = np.array([int(file.path.parent.name) for file in files])
@@ -53,14 +53,14 @@ def belgiumts(request: Request) -> Splits:
     return Splits(images[splits == "training"], images[splits == "testing"])
 
 
-def cifar10(request: Request) -> Splits:
+def read_cifar10(request: Request) -> Splits:
     path = request.path
     if path and (shards := sorted(path.glob("[!.]*.npz"))):
         train, test = (
             [s for s in shards if split in s.name.lower()] for split in ("train", "test")
         )
         if not train or not test or sorted(train + test) != shards:
-            raise not_found("cifar10", path, "clear set of train and test shards")
+            raise explain_absence("cifar10", path, "clear set of train and test shards")
         return Splits(read_shards(train, request), read_shards(test, request))
 
     root = path or find_cache_folder("cifar10")
@@ -69,7 +69,7 @@ def cifar10(request: Request) -> Splits:
         _unpack(*fetch("cifar10"))
         splits = _read_batches(root, request.side)
     if not splits:
-        raise not_found("cifar10", root, "whole, undamaged set of batches")
+        raise explain_absence("cifar10", root, "whole, undamaged set of batches")
     return splits
 
 
@@ -82,7 +82,7 @@ def _read_batches(root: Path, side: int) -> Splits | None:
         splits = [CIFAR10(root, train) for train in (True, False)]
     except (OSError, RuntimeError):
         return None
-    train, test = (Images(resized_all(s.data, side), np.array(s.targets)) for s in splits)
+    train, test = (Images(resize_all(s.data, side), np.array(s.targets)) for s in splits)
     return Splits(train, test)
 
 
@@ -98,19 +98,19 @@ def _unpack(archive: Path) -> None:
                 partial.replace(root / CIFAR_FOLDER / Path(member.name).name)
 
 
-def femnist(request: Request) -> Splits:
+def read_femnist(request: Request) -> Splits:
     """It comes as an .npz, which never reaches a data set's own reader."""
-    raise not_found("femnist", request.needed_path(), ".npz")
+    raise explain_absence("femnist", request.require_path(), ".npz")
 
 
 SOURCES: dict[str, Callable[[Request], Splits]] = {
-    "digits": digits,
-    "belgiumts": belgiumts,
-    "cifar10": cifar10,
-    "femnist": femnist,
-    "fire": fire,
-    "folder": folder,
-    "huggingface": huggingface,
+    "digits": read_digits,
+    "belgiumts": read_belgiumts,
+    "cifar10": read_cifar10,
+    "femnist": read_femnist,
+    "fire": read_fire,
+    "folder": read_folder,
+    "huggingface": read_huggingface,
 }
 
 
@@ -120,8 +120,8 @@ def read_source(request: Request) -> Splits:
     if path and path.suffix.lower() == ".npz":
         return read_npz(path, request)
     if path and path.is_dir() and request.name in ("folder", "femnist"):
-        if arrays := lone_npz(path):
+        if arrays := find_lone_npz(path):
             return read_npz(arrays, request)
         if is_saved(path):
-            return huggingface(request)
+            return read_huggingface(request)
     return SOURCES[request.name](request)

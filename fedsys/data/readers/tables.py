@@ -37,9 +37,13 @@ def read_sheets(file: File) -> list[list[Row]]:
         if file.suffix in UNREAD:
             raise ValueError("its format is not read")
         if file.suffix in WORKBOOKS:
-            return [_rows(enumerate(sheet, 1)) for sheet in _workbook(data)]
-        text = _text(data)
-        return [_rows(_records(text) if file.suffix == ".jsonl" else _separated(text))]
+            return [_clean_rows(enumerate(sheet, 1)) for sheet in _parse_workbook(data)]
+        text = _decode_text(data)
+        return [
+            _clean_rows(
+                _parse_json_lines(text) if file.suffix == ".jsonl" else _parse_separated(text)
+            )
+        ]
     except Exception as error:  # the parsers and zipfile raise errors of many kinds
         raise InputError(
             f"{file.location} cannot be read as a table: {error!s:.200}. Save it as UTF-8 CSV, "
@@ -47,7 +51,7 @@ def read_sheets(file: File) -> list[list[Row]]:
         ) from None
 
 
-def _rows(lines: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
+def _clean_rows(lines: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
     rows = (
         Row(line, ["" if cell is None else str(cell).replace("\0", "").strip() for cell in cells])
         for line, cells in lines
@@ -55,7 +59,7 @@ def _rows(lines: Iterable[tuple[int, Iterable[Any]]]) -> list[Row]:
     return [row for row in rows if any(row.cells)]
 
 
-def _text(data: bytes) -> str:
+def _decode_text(data: bytes) -> str:
     from bs4 import UnicodeDammit  # only data that has a table pays for the import
 
     decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
@@ -65,7 +69,7 @@ def _text(data: bytes) -> str:
     return decoded.unicode_markup or ""
 
 
-def _separated(text: str) -> Iterator[tuple[int, list[str]]]:
+def _parse_separated(text: str) -> Iterator[tuple[int, list[str]]]:
     """The separator is the one that most of the first lines have, or else a space."""
     lines = text[:100_000].splitlines()[:100]
     counts = {mark: sum(mark in line for line in lines) for mark in SEPARATORS}
@@ -79,7 +83,7 @@ def _separated(text: str) -> Iterator[tuple[int, list[str]]]:
         first_line = reader.line_num + 1
 
 
-def _records(text: str) -> Iterator[tuple[int, list[Any]]]:
+def _parse_json_lines(text: str) -> Iterator[tuple[int, list[Any]]]:
     """JSON Lines, whose keys are the header."""
     records = {n: json.loads(line) for n, line in enumerate(text.split("\n"), 1) if line.strip()}
     names = list(dict.fromkeys(name for record in records.values() for name in record))
@@ -87,8 +91,8 @@ def _records(text: str) -> Iterator[tuple[int, list[Any]]]:
     yield from ((line, [record.get(name) for name in names]) for line, record in records.items())
 
 
-def _workbook(data: bytes) -> Iterator[list[list[Any]]]:
-    from python_calamine import CalamineWorkbook  # as in _text
+def _parse_workbook(data: bytes) -> Iterator[list[list[Any]]]:
+    from python_calamine import CalamineWorkbook  # as in _decode_text
 
     workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
     for name in workbook.sheet_names:

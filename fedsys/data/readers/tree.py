@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from posixpath import commonpath
 from typing import NamedTuple
 
-from fedsys.data.names import class_key, same, side_named, some, words
+from fedsys.data.names import find_side, fold_class, same, some, split_words
 from fedsys.errors import InputError
 
 REMEDY = "data.layout says how to read it, and data.ignore what to leave out: see docs/data.md."
@@ -43,7 +43,7 @@ class Folder:
     children: dict[str, "Folder"] = field(default_factory=dict)
 
     @classmethod
-    def tree(cls, counts: Mapping[str, int]) -> "Folder":
+    def build_tree(cls, counts: Mapping[str, int]) -> "Folder":
         root = cls()
         for path, count in counts.items():
             folder = root
@@ -58,7 +58,7 @@ class Folder:
 
     @property
     def keys(self) -> set[str]:
-        return set(map(class_key, self.children))
+        return set(map(fold_class, self.children))
 
     def chain(self) -> list["Folder"]:
         """This folder, and each one that is alone inside the last."""
@@ -75,7 +75,7 @@ class Folder:
         """The names of the folders in it, down to where it first branches."""
         return {key for folder in self.chain() for key in folder.keys}
 
-    def holder_of(self, keys: Collection[str]) -> "Folder | None":
+    def find_holder(self, keys: Collection[str]) -> "Folder | None":
         """The first folder of its chain that holds one of these, or else the one that branches."""
         chain = self.chain()
         holders = (folder for folder in chain if not folder.keys.isdisjoint(keys))
@@ -83,7 +83,7 @@ class Folder:
 
 
 @dataclass
-class Layout:
+class FolderLayout:
     places: dict[str, Place] = field(default_factory=dict)
     """By the path of a folder, which ends in a /."""
     top: str = ""
@@ -91,7 +91,7 @@ class Layout:
     doubts: list[str] = field(default_factory=list)
     """The signs that it is not what was meant."""
 
-    def place_of(self, folder: str) -> Place | None:
+    def find_place(self, folder: str) -> Place | None:
         while folder and f"{folder}/" not in self.places:
             folder = folder.rpartition("/")[0]
         return self.places.get(f"{folder}/")
@@ -105,7 +105,7 @@ class Part(NamedTuple):
     owner: str = ""
 
 
-def levels_of(pattern: str) -> list[str]:
+def parse_levels(pattern: str) -> list[str]:
     """Raises ValueError for a pattern that makes no sense."""
     levels = pattern.replace("\\", "/").strip("/").split("/")
     if "class" not in levels or any(levels.count(role) > 1 for role in ROLES):
@@ -113,17 +113,19 @@ def levels_of(pattern: str) -> list[str]:
     return levels
 
 
-def spelled_out(folders: Iterable[str], pattern: str, test_pattern: str | None) -> Layout:
+def match_layout(folders: Iterable[str], pattern: str, test_pattern: str | None) -> FolderLayout:
     """The folders that neither pattern matches are left out."""
-    layout = Layout()
+    layout = FolderLayout()
     folders = list(folders)
     patterns = {"data.layout": pattern, "data.test_layout": test_pattern}
     for (key, text), side in zip(patterns.items(), ("", "test"), strict=True):
         if text is None:
             continue
-        levels = levels_of(text)
+        levels = parse_levels(text)
         heads = {"/".join(folder.split("/")[: len(levels)]) for folder in folders if folder}
-        places = {f"{head}/": place for head in heads if (place := _place(head, levels, side))}
+        places = {
+            f"{head}/": place for head in heads if (place := _match_place(head, levels, side))
+        }
         if not places:
             raise InputError(
                 f"{key}={text} matches no folder of samples. It starts at data.path, where there "
@@ -133,7 +135,7 @@ def spelled_out(folders: Iterable[str], pattern: str, test_pattern: str | None) 
     return layout
 
 
-def _place(folder: str, levels: list[str], side: str) -> Place | None:
+def _match_place(folder: str, levels: list[str], side: str) -> Place | None:
     names = folder.split("/")
     if len(names) < len(levels):
         return None
@@ -142,67 +144,67 @@ def _place(folder: str, levels: list[str], side: str) -> Place | None:
         if level not in ROLES and not fnmatchcase(same(name), same(level)):
             return None
     if "split" in found and not side:
-        side = side_named(found["split"])
+        side = find_side(found["split"])
         if not side:
             return None
     start = sum(len(name) + 1 for name in names[: levels.index("class")])
     return Place(found["class"], side, found.get("owner", ""), start)
 
 
-def inferred(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) -> Layout:
+def infer_layout(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) -> FolderLayout:
     """From the number of samples in each folder, and the classes if they are `known`."""
-    known = set(map(class_key, known))
-    top = _unwrapped(Folder.tree(counts), known)
+    known = set(map(fold_class, known))
+    top = _unwrap(Folder.build_tree(counts), known)
     # A folder that is given as the test set, and no more, is all for testing.
     lone_side = "test" if same(top.name) in (*TEST_NAMES, "val", "valid") else ""
-    layout = Layout(top=top.path)
-    parts = _splits(top, known, layout.doubts, by_owner) or [Part(top, lone_side)]
+    layout = FolderLayout(top=top.path)
+    parts = _find_splits(top, known, layout.doubts, by_owner) or [Part(top, lone_side)]
     if by_owner:
-        parts = _by_owner(parts, known, layout.doubts)
+        parts = _divide_by_owner(parts, known, layout.doubts)
 
-    holders = [part.folder.holder_of(known) for part in parts]
+    holders = [part.folder.find_holder(known) for part in parts]
     classes = known.union(*(holder.keys for holder in holders if holder))
     for part in parts:
-        holder = part.folder if part.folder is top else part.folder.holder_of(classes)
+        holder = part.folder if part.folder is top else part.folder.find_holder(classes)
         # A lone folder of an unheard-of name, such as test/images, holds unlabelled pictures.
         if not holder and (part.owner or not any(holders)):
             holder = part.folder
         if holder and holder.children:
-            layout.places |= _classes(holder, part)
+            layout.places |= _place_classes(holder, part)
             if holder.keys.isdisjoint(known):
-                layout.doubts += _doubts(holder)
+                layout.doubts += _find_doubts(holder)
     return layout
 
 
-def sides_by_name(folders: Collection[str]) -> dict[str, str]:
+def find_flat_sides(folders: Collection[str]) -> dict[str, str]:
     """The split of each folder in which files lie flat, unless all the names say the same."""
     shared = len(commonpath(list(folders)))
-    named = {folder: map(side_named, folder[shared:].split("/")) for folder in folders}
+    named = {folder: map(find_side, folder[shared:].split("/")) for folder in folders}
     sides = {folder: next(filter(None, found), "") for folder, found in named.items()}
     return sides if len(set(sides.values())) > 1 else dict.fromkeys(folders, "")
 
 
-def _unwrapped(root: Folder, known: set[str]) -> Folder:
+def _unwrap(root: Folder, known: set[str]) -> Folder:
     """Past the folders that merely enclose everything, as when a zip holds one folder."""
     folder = root
     while len(folder.children) == 1:
         (only,) = folder.inside
-        holds_data_set = only.keys_within() & known or any(map(side_named, only.children))
-        if not only.children or (class_key(only.name) in known and not holds_data_set):
+        holds_data_set = only.keys_within() & known or any(map(find_side, only.children))
+        if not only.children or (fold_class(only.name) in known and not holds_data_set):
             break
         folder = only
     return folder
 
 
-def _splits(
+def _find_splits(
     parent: Folder, known: set[str], doubts: list[str], by_owner: bool = False
 ) -> list[Part]:
     """The folders in `parent`, if they are splits."""
-    sides = {folder.path: _side_of(folder, by_owner) for folder in parent.inside}
+    sides = {folder.path: _find_folder_side(folder, by_owner) for folder in parent.inside}
     named = [
         folder
         for folder in parent.inside
-        if sides[folder.path] and (class_key(folder.name) not in known or folder.keys & known)
+        if sides[folder.path] and (fold_class(folder.name) not in known or folder.keys & known)
     ]
     others = [folder for folder in parent.inside if folder not in named]
     classes = {key for folder in named for key in folder.chain()[-1].keys} | known
@@ -210,7 +212,7 @@ def _splits(
 
     if by_owner and len(named) > 1 and len({split.side for split in splits}) == 1:
         return []  # owners such as dev1/ and dev2/
-    if any(f.keys_within() & {class_key(other.name) for other in others} for f in named):
+    if any(f.keys_within() & {fold_class(other.name) for other in others} for f in named):
         # As in cat/, dog/ and test/cat/: the classes beside a split are for training.
         rest = replace(parent, children={folder.name: folder for folder in others})
         return [Part(rest, "train"), *splits]
@@ -227,52 +229,52 @@ def _splits(
     return splits
 
 
-def _side_of(folder: Folder, by_owner: bool) -> str:
+def _find_folder_side(folder: Folder, by_owner: bool) -> str:
     """A split may have been unpacked into a folder of any name, as in archive-2/test/."""
     wrappers = folder.chain()[1:] if folder.branches and not by_owner else []
-    return next(filter(None, (side_named(each.name) for each in [folder, *wrappers])), "")
+    return next(filter(None, (find_side(each.name) for each in [folder, *wrappers])), "")
 
 
-def _by_owner(parts: list[Part], known: set[str], doubts: list[str]) -> list[Part]:
+def _divide_by_owner(parts: list[Part], known: set[str], doubts: list[str]) -> list[Part]:
     """A part for each owner's folder. Where there is no level of owners, the parts as they are."""
-    holders = [part.folder.holder_of(known) for part in parts]
+    holders = [part.folder.find_holder(known) for part in parts]
     candidates = [
         owner for holder in holders if holder and not holder.keys & known for owner in holder.inside
     ]
     if len({key for owner in candidates for key in owner.keys_within()}) < 2:
         return parts
-    owners = {class_key(owner.name) for owner in candidates}
+    owners = {fold_class(owner.name) for owner in candidates}
     classes = known.union(*(owner.keys_within() for owner in candidates)) - owners
     found = []
     for part in parts:
-        holder = part.folder.holder_of(owners)
+        holder = part.folder.find_holder(owners)
         # A test set may lie in class folders, for all owners together.
         if not holder or holder.keys <= classes or not any(f.children for f in holder.inside):
             found.append(part)
             continue
         for owner in holder.inside:
-            inner = _splits(_unwrapped(owner, known), known, doubts) or [Part(owner)]
+            inner = _find_splits(_unwrap(owner, known), known, doubts) or [Part(owner)]
             found += [Part(folder, side or part.side, owner.name) for folder, side, _ in inner]
     return found
 
 
-def _classes(holder: Folder, part: Part) -> dict[str, Place]:
+def _place_classes(holder: Folder, part: Part) -> dict[str, Place]:
     start = len(holder.path)
     places = {f.path: Place(f.name, part.side, part.owner, start) for f in holder.inside}
     if not part.side and _splits_lie_inside(holder):
         for folder in holder.inside:
             for split in folder.inside:
-                places[split.path] = places[folder.path]._replace(side=side_named(split.name))
+                places[split.path] = places[folder.path]._replace(side=find_side(split.name))
     return places
 
 
 def _splits_lie_inside(holder: Folder) -> bool:
     """As in cat/train, cat/test, dog/train and dog/test."""
-    sides = {side_named(name) for folder in holder.inside for name in folder.children}
+    sides = {find_side(name) for folder in holder.inside for name in folder.children}
     return len(sides) > 1 and "" not in sides
 
 
-def _doubts(holder: Folder) -> Iterator[str]:
+def _find_doubts(holder: Folder) -> Iterator[str]:
     """The signs that the folders in `holder` are not the classes, though they are taken to be."""
     outer = holder.inside
     taken = f"{some(f.path for f in outer)} would be the classes, but"
@@ -289,7 +291,7 @@ def _doubts(holder: Folder) -> Iterator[str]:
             f"{taken} the same folders recur inside them ({some(recurring)}). If the outer ones "
             f"are owners, set partition.kind=natural. Otherwise {REMEDY}"
         )
-    elif suspect := _data_set_among(holder):
+    elif suspect := _find_data_set(holder):
         yield f"{taken} {suspect.path} looks like a data set by itself. {REMEDY}"
     elif len(outer) > 1 and all(branching):
         yield f"{taken} each holds several folders, which may be the classes instead. {REMEDY}"
@@ -299,7 +301,7 @@ def _doubts(holder: Folder) -> Iterator[str]:
         yield f"{taken} {some(parts)} is no name of a class. A table can give labels, or {REMEDY}"
 
 
-def _data_set_among(holder: Folder) -> Folder | None:
+def _find_data_set(holder: Folder) -> Folder | None:
     """A folder that repeats those beside it, or alone has many of its own and most samples."""
     nested = [folder for folder in holder.inside if folder.branches]
     total = sum(folder.files for folder in holder.inside)
@@ -313,5 +315,5 @@ def _data_set_among(holder: Folder) -> Folder | None:
 
 def _is_called_test(name: str) -> bool:
     """As test1 and TestImages are, and a test tube is not."""
-    word = "".join(words(name))
-    return word.startswith(TEST_NAMES) and bool(side_named(word))
+    word = "".join(split_words(name))
+    return word.startswith(TEST_NAMES) and bool(find_side(word))

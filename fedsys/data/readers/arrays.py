@@ -54,8 +54,8 @@ def read_arrays(
     read = {f"x{suffix}" for suffix in suffixes}
     if unread := [name for name, array in arrays.items() if array.ndim > 2 and name not in read]:
         request.doubt(
-            f"{path} also holds {some(unread)}, which would not be read. Rename it, as in x_train, "
-            "x_val or x_test, or leave it out with data.ignore."
+            f"{path} also holds {some(unread)}, which would not be read. Rename it, as in "
+            "x_train, x_val or x_test, or leave it out with data.ignore."
         )
     brightest = train.pixels.max() if train.are_pictures else 0
     if 0 < brightest <= MAX_COUNT and not request.white_level:

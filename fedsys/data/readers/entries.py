@@ -252,8 +252,8 @@ def _read_rows(
             cells = [table.header[n] for n, mark in zip(labels, marks, strict=True) if mark]
             if len(cells) != 1 or None in marks:
                 raise InputError(
-                    f"{table.locate(row)} marks {some(cells) or 'no class'}, and should have a 1 "
-                    "for one class and a 0 for each other. Correct it, or name a column of labels "
+                    f"{table.locate(row)} marks {some(cells) or 'no class'}, and should have "
+                    "a 1 for one class and a 0 for each other. Correct it, or name a column of labels "
                     "in data.columns."
                 )
         whose = "" if owner is None else read_cell(row, owner)

@@ -103,6 +103,6 @@ def _is_negated(name: str) -> bool:
 def _doubt(names: list[str], request: Request) -> None:
     if names:
         request.doubt(
-            f"It is unclear whether {some(names)} is fire. Call its class fire or no_fire, leave "
-            "it out with data.ignore, or set data.name=folder."
+            f"It is unclear whether {some(names)} is fire. Call its class fire or no_fire, "
+            "leave it out with data.ignore, or set data.name=folder."
         )

@@ -48,8 +48,8 @@ def _check_left_out(placed: Placed, classes: set[str], request: Request) -> None
     if suspects:
         request.doubt(
             f"{request.path} has {some(sorted(suspects))}, which is not among data.classes "
-            f"({some(request.classes, 12)}) and may be one of them by another name. Rename it, or "
-            "leave it out with data.ignore. To take folders and not a table's labels, set "
+            f"({some(request.classes, 12)}) and may be one of them by another name. Rename it, "
+            "or leave it out with data.ignore. To take folders and not a table's labels, set "
             "data.layout."
         )
 

@@ -117,8 +117,8 @@ class Finder:
                 found = [file for file, count in zip(found, shared, strict=True) if count == most]
             if len(found) > 1:
                 raise InputError(
-                    f"{table.locate(row)}: {cell!r:.80} may be {some(f.name for f in found)}. Give "
-                    "the whole path, or leave out the table or the other files with data.ignore."
+                    f"{table.locate(row)}: {cell!r:.80} may be {some(f.name for f in found)}. "
+                    "Give the whole path, or leave out the table or the other files with data.ignore."
                 )
             yield row, found[0] if found else None
 

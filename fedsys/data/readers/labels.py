@@ -52,8 +52,8 @@ def number_labels(
         mixed = len(strangers) < len(found) and all(map(is_number, classes))
         if mixed and 0 <= values[0] <= values[-1] < len(classes):
             request.doubt(
-                f"The labels {some(strangers)} are not among the classes {some(classes)}, and the "
-                "others are. Correct them or data.classes."
+                f"The labels {some(strangers)} are not among the classes {some(classes)}, "
+                "and the others are. Correct them or data.classes."
             )
     else:
         raise InputError(f"The labels {some(strangers)} are not among data.classes. Check both.")

@@ -141,8 +141,8 @@ def _check_holdout(sides: set[tuple[str, str]], request: Request) -> None:
     held = {name for path in validation for name in path.split("/") if is_holdout(name)}
     if held and any(side == "test" for _, side in sides):
         request.doubt(
-            f"{some(sorted(held))} would be trained on, as there is a test set too. Leave one of "
-            "them out with data.ignore, or choose the sets with data.layout and data.test_layout."
+            f"{some(sorted(held))} would be trained on, as there is a test set too. Leave one "
+            "of them out with data.ignore, or choose the sets with data.layout and data.test_layout."
         )
 
 
@@ -200,13 +200,13 @@ def _find_lost_classes(request: Request, contents: Contents, layout: FolderLayou
     merged = {" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1}
     if merged and not request.classes:
         yield (
-            f"These folders would be one class each: {some(sorted(merged))}. Rename them, or set "
-            "data.classes if that is right."
+            f"These folders would be one class each: {some(sorted(merged))}. Rename them, or "
+            "set data.classes if that is right."
         )
     if folders := sorted(_find_beside_classes(contents.unread, layout)):
         yield (
-            f"{some(folders)} would be no class, as none of its files is of a format that is read. "
-            "Convert them, or leave it out with data.ignore."
+            f"{some(folders)} would be no class, as none of its files is of a format that is "
+            "read. Convert them, or leave it out with data.ignore."
         )
 
 

@@ -298,7 +298,8 @@ def _find_doubts(holder: Folder) -> Iterator[str]:
     elif tests := [folder.path for folder in outer if _is_called_test(folder.name)]:
         yield f"{taken} {some(tests)} looks like a test set without labels. {REMEDY}"
     elif parts := [folder.path for folder in outer if PACKAGING.fullmatch(same(folder.name))]:
-        yield f"{taken} {some(parts)} is no name of a class. A table can give labels, or {REMEDY}"
+        named = some(parts)
+        yield f"{taken} {named} is no name of a class. A table can give labels, or {REMEDY}"
 
 
 def _find_data_set(holder: Folder) -> Folder | None:

@@ -305,11 +305,10 @@ def _hold_out_owners(train: Images, test: Images, unseen: tuple[str, ...]) -> tu
         )
     owners = everything.owners.astype(str)
     known = {same(owner): owner for owner in np.unique(owners).tolist()}
+    names = some(known.values())
     for name in unseen:
         if same(name) not in known:
-            raise InputError(
-                f"data.test_owners: no owner is called {name!r}. There are {some(known.values())}."
-            )
+            raise InputError(f"data.test_owners: no owner is called {name!r}. There are {names}.")
     held = np.isin(owners, [known[same(name)] for name in unseen])
     if held[: len(train)].all():
         raise InputError("data.test_owners leaves nobody's samples to train on. Name fewer.")

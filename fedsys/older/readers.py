@@ -28,7 +28,7 @@ from fedsys.data.readers.labels import number_labels, put_alarm_last
 from fedsys.data.readers.listing import File
 from fedsys.data.readers.pictures import SUFFIXES, Conversion, make_picture_decoder
 from fedsys.data.readers.torch_datasets import read_torch
-from fedsys.data.readers.tree import FolderLayout, Place
+from fedsys.data.readers.tree import FolderLayout, Place, find_layout
 from fedsys.errors import InputError
 
 FIRE_CLASSES = (*fire.FIRE_FOLDERS, "no_fire")
@@ -86,11 +86,10 @@ def _assume_axes(request: Request, x: np.ndarray, where: str) -> str:
 def _take_labels_as_positions(
     request: Request, labels: Sequence[np.ndarray], names: Sequence[str]
 ) -> tuple[list[np.ndarray], tuple[str, ...]]:
+    second = request._replace(rules=SECOND)
     if labels[0].dtype.kind == "U":
-        return number_labels(request._replace(rules=SECOND), labels, names)
-    by_name, classes = number_labels(
-        request._replace(rules=SECOND, remarks=Remarks()), labels, names
-    )
+        return number_labels(second, labels, names)
+    by_name, classes = number_labels(second._replace(remarks=Remarks()), labels, names)
     differ = not all(map(np.array_equal, by_name, labels))
     if request.classes and all(map(is_number, request.classes)) and differ:
         request.doubt(
@@ -163,9 +162,8 @@ def _read_tree(request: Request, known: Collection[str]) -> Tree:
             folders.append(parents[0])
             splits.append(listed[key].split if indexes else split)
     if not rows:
-        raise explain_absence(
-            request.name, root, "readable pictures in class folders", *skipped[:1]
-        )
+        wanted = "readable pictures in class folders"
+        raise explain_absence(request.name, root, wanted, *skipped[:1])
     # A validation folder is the test set where there is no other, and else more to train on.
     in_test = np.array(splits) == ("test" if "test" in splits else "validation")
     return Tree(pixels[np.array(rows)], folders, in_test)
@@ -200,7 +198,7 @@ def _consult_index(request: Request, contents: Contents, known: list[str]) -> pl
     index = _find_index(contents)
     listed = _read_index(index, request.owner) if index else {}
     has_owners = any(entry.owner for entry in listed.values())
-    layout = placing.find_layout(request, contents, known, has_owners)
+    layout = find_layout(request, contents.folders, known, has_owners)
     places = placing.place_by_folders(contents, layout)
     if index:
         places = _apply_index(request, places, layout, index, listed)

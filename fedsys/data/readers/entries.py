@@ -35,9 +35,7 @@ class Entry(NamedTuple):
 
 def find_owner_column(table: Table, request: Request) -> int | None:
     wanted = OWNER_COLUMNS if request.owner == AUTO else filter(None, [request.owner])
-    return next(
-        (_find_column(table, n) for n in map(fold_column, wanted) if n in table.names), None
-    )
+    return next((table.find_column(n) for n in map(fold_column, wanted) if n in table.names), None)
 
 
 def read_entries(
@@ -55,9 +53,7 @@ def read_entries(
             for column, name in enumerate(table.names)
             if name and column not in (table.column, split, owner) and not SPLIT_FLAG.match(name)
         ]
-        labels = (
-            [] if request.layout else _find_label_columns(table, others, listed, classes, request)
-        )
+        labels = _find_label_columns(table, others, listed, classes, request)
         if not labels and not request.layout and not request.columns:
             unclear += [(table, listed, n) for n in _find_unexplained(others, listed, classes)[:1]]
         if labels and not request.columns and _numbers_classes(labels[0], listed, classes, request):
@@ -73,17 +69,13 @@ def read_entries(
             for row, file in rows
             if not file and not request.ignores(row.cell(table.column))
         ]
-        for file, entry in _read_rows(table, listed, labels, split, owner, request):
+        for file, entry in _read_rows(table, listed, labels, split, request):
             entries[file.name] = _merge(entries.setdefault(file.name, entry), entry, file)
 
-    if (
-        tables
-        and request.columns
-        and not request.layout
-        and "columns" not in request.remarks.heeded
-    ):
+    unmatched = request.columns and "columns" not in request.remarks.heeded
+    if tables and unmatched and not request.layout:
         raise InputError(
-            f"data.columns: no table has {some(request.columns)}, with the files first. "
+            f"data.columns: no table has {some(request.columns or ())}, with the files first. "
             f"{tables[0].file.location} has {some(tables[0].header, 12)}."
         )
     _refuse_odd_labels({entry.label: entry for entry in reversed(entries.values())}, request)
@@ -98,16 +90,10 @@ def read_entries(
     return entries
 
 
-def _find_column(table: Table, name: str) -> int:
-    if table.names.count(name) > 1:
-        raise InputError(f"{table.file.location} has two columns called {name}. Rename one.")
-    return table.names.index(name)
-
-
 def _find_split_column(table: Table) -> int | None:
     """The one that is called split, or in which most cells are names of splits, or is_train."""
     if "split" in table.names:
-        return _find_column(table, "split")
+        return table.find_column("split")
     for column, name in enumerate(table.names):
         cells = {row.cell(column) for row in table.rows}
         if column != table.column and not LABEL_COLUMN.fullmatch(name) and len(cells) < 10:
@@ -125,12 +111,14 @@ def _find_label_columns(
 ) -> list[int]:
     """One column of labels, or one of 0 and 1 for each class, or none."""
     names = table.names
+    if request.layout:  # which says that the folders are the classes
+        return []
     if request.columns:
         first, *wanted = map(fold_column, request.columns)
         if first != names[table.column] or not set(wanted) <= set(names):
             return []
         request.heed("columns")
-        return [_find_column(table, name) for name in wanted]
+        return [table.find_column(name) for name in wanted]
     usual = [n for n in others if names[n] in ("label", "labels")]
     usual = usual or [n for n in others if LABEL_COLUMN.fullmatch(names[n])]
     flags = [n for n in others if _is_flag(n, listed)]
@@ -212,12 +200,7 @@ def _describe_table(table: Table, labels: list[int], split: int | None) -> str:
 
 
 def _read_rows(
-    table: Table,
-    listed: Listed,
-    labels: list[int],
-    split: int | None,
-    owner: int | None,
-    request: Request,
+    table: Table, listed: Listed, labels: list[int], split: int | None, request: Request
 ) -> Iterator[tuple[File, Entry]]:
     def read_cell(row: Row, column: int, optional: bool = False) -> str:
         cell = row.cell(column)
@@ -231,10 +214,10 @@ def _read_rows(
             )
         return "" if is_missing else text
 
-    side = table.side
+    owner = find_owner_column(table, request)
     flag = split is not None and SPLIT_FLAG.match(table.names[split])
     for row, file in listed:
-        word = side if split is None else normalize("NFKC", read_cell(row, split))
+        word = table.side if split is None else normalize("NFKC", read_cell(row, split))
         if flag and word.lower() in FLAGS:
             word = FLAGGED[flag[1]][FLAGS[word.lower()]]
         if word and not find_side(word) and not request.ignores(word):
@@ -253,8 +236,8 @@ def _read_rows(
             if len(cells) != 1 or None in marks:
                 raise InputError(
                     f"{table.locate(row)} marks {some(cells) or 'no class'}, and should have "
-                    "a 1 for one class and a 0 for each other. Correct it, or name a column of labels "
-                    "in data.columns."
+                    "a 1 for one class and a 0 for each other. Correct it, or name a column of "
+                    "labels in data.columns."
                 )
         whose = "" if owner is None else read_cell(row, owner)
         yield file, Entry("".join(cells), word, whose, table, row)

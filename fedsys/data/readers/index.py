@@ -61,6 +61,11 @@ class Table(NamedTuple):
         """Its folder, as its samples' paths begin."""
         return self.file.name[: self.file.name.rfind("/") + 1]
 
+    def find_column(self, name: str) -> int:
+        if self.names.count(name) > 1:
+            raise InputError(f"{self.file.location} has two columns called {name}. Rename one.")
+        return self.names.index(name)
+
     def locate(self, row: Row) -> str:
         return f"{self.file.location}, line {row.line}"
 
@@ -118,7 +123,8 @@ class Finder:
             if len(found) > 1:
                 raise InputError(
                     f"{table.locate(row)}: {cell!r:.80} may be {some(f.name for f in found)}. "
-                    "Give the whole path, or leave out the table or the other files with data.ignore."
+                    "Give the whole path, or leave out the table or the other files with "
+                    "data.ignore."
                 )
             yield row, found[0] if found else None
 

@@ -15,14 +15,7 @@ from fedsys.data.readers.contents import SAMPLE_SUFFIXES, Contents
 from fedsys.data.readers.entries import Entry, find_owner_column, read_entries
 from fedsys.data.readers.index import Finder, find_tables
 from fedsys.data.readers.listing import File, list_files
-from fedsys.data.readers.tree import (
-    REMEDY,
-    FolderLayout,
-    Place,
-    find_flat_sides,
-    infer_layout,
-    match_layout,
-)
+from fedsys.data.readers.tree import REMEDY, FolderLayout, Place, find_flat_sides, find_layout
 from fedsys.errors import InputError
 
 MASK = re.compile("(?:mask|trimap|segmentation|ground_?truth)s?", re.IGNORECASE)
@@ -68,14 +61,6 @@ def place_files(request: Request, contents: Contents, known: Iterable[str]) -> P
     return Placed(list(placed), list(placed.values()), contents.are_recordings, split_by_path)
 
 
-def find_layout(
-    request: Request, contents: Contents, known: list[str], has_owners: bool
-) -> FolderLayout:
-    if request.layout:
-        return match_layout(contents.folders, request.layout, request.test_layout)
-    return infer_layout(contents.folders, known, by_owner=bool(request.owner) and not has_owners)
-
-
 def place_by_folders(contents: Contents, layout: FolderLayout) -> dict[File, Place | None]:
     of_folder = {folder: layout.find_place(folder) for folder in contents.folders}
     return {file: of_folder[file.folder] for file in contents.samples}
@@ -85,7 +70,7 @@ def place_by_folders(contents: Contents, layout: FolderLayout) -> dict[File, Pla
 def consult_tables(request: Request, contents: Contents, known: list[str]) -> Reading:
     """A table's labels win. Where they agree with the folders, those label the other files."""
     if not contents.samples:
-        return Reading(find_layout(request, contents, known, False), {}, True, set())
+        return Reading(find_layout(request, contents.folders, known, False), {}, True, set())
     finder = Finder(contents)
     tables = find_tables(contents, finder, request)
     has_owners = any(find_owner_column(table, request) is not None for table in tables)
@@ -95,7 +80,7 @@ def consult_tables(request: Request, contents: Contents, known: list[str]) -> Re
             f"data.owner: {request.path} has no column {request.owner!r}. "
             + (f"Its tables have {columns}." if tables else "It has no table, so remove it.")
         )
-    layout = find_layout(request, contents, known, has_owners)
+    layout = find_layout(request, contents.folders, known, has_owners)
     places = place_by_folders(contents, layout)
     classes = {file.name: fold_class(place.label) for file, place in places.items() if place}
     entries = read_entries(tables, finder, classes, request)
@@ -142,7 +127,8 @@ def _check_holdout(sides: set[tuple[str, str]], request: Request) -> None:
     if held and any(side == "test" for _, side in sides):
         request.doubt(
             f"{some(sorted(held))} would be trained on, as there is a test set too. Leave one "
-            "of them out with data.ignore, or choose the sets with data.layout and data.test_layout."
+            "of them out with data.ignore, or choose the sets with data.layout and "
+            "data.test_layout."
         )
 
 

@@ -1,6 +1,6 @@
 """A reader for each data set. `read_source` chooses among them."""
 
-import tarfile
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -87,15 +87,12 @@ def _read_batches(root: Path, side: int) -> Splits | None:
 
 
 def _unpack(archive: Path) -> None:
-    root = archive.parent
-    # Each batch gets its name only once it is whole.
-    with tarfile.open(archive) as tar, TemporaryDirectory(prefix=".", dir=root) as scratch:
-        (root / CIFAR_FOLDER).mkdir(exist_ok=True)
-        for member in tar:
-            if member.isfile() and (file := tar.extractfile(member)):
-                partial = Path(scratch, "batch")
-                partial.write_bytes(file.read())
-                partial.replace(root / CIFAR_FOLDER / Path(member.name).name)
+    """Each batch gets its name only once it is whole."""
+    (archive.parent / CIFAR_FOLDER).mkdir(exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=archive.parent) as scratch:
+        shutil.unpack_archive(archive, scratch)  # its checksum has shown it to be the official one
+        for batch in Path(scratch, CIFAR_FOLDER).iterdir():
+            batch.replace(archive.parent / CIFAR_FOLDER / batch.name)
 
 
 def read_femnist(request: Request) -> Splits:

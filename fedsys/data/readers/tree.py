@@ -14,6 +14,7 @@ from posixpath import commonpath
 from typing import NamedTuple
 
 from fedsys.data.names import find_side, fold_class, same, some, split_words
+from fedsys.data.readers.base import Request
 from fedsys.errors import InputError
 
 REMEDY = "data.layout says how to read it, and data.ignore what to leave out: see docs/data.md."
@@ -105,6 +106,15 @@ class Part(NamedTuple):
     owner: str = ""
 
 
+def find_layout(
+    request: Request, counts: Mapping[str, int], known: Iterable[str], has_owners: bool
+) -> FolderLayout:
+    """From each folder's number of samples, the classes if `known`, and what the tables give."""
+    if request.layout:
+        return _match_layout(counts, request.layout, request.test_layout)
+    return _infer_layout(counts, known, by_owner=bool(request.owner) and not has_owners)
+
+
 def parse_levels(pattern: str) -> list[str]:
     """Raises ValueError for a pattern that makes no sense."""
     levels = pattern.replace("\\", "/").strip("/").split("/")
@@ -113,10 +123,9 @@ def parse_levels(pattern: str) -> list[str]:
     return levels
 
 
-def match_layout(folders: Iterable[str], pattern: str, test_pattern: str | None) -> FolderLayout:
+def _match_layout(folders: Collection[str], pattern: str, test_pattern: str | None) -> FolderLayout:
     """The folders that neither pattern matches are left out."""
     layout = FolderLayout()
-    folders = list(folders)
     patterns = {"data.layout": pattern, "data.test_layout": test_pattern}
     for (key, text), side in zip(patterns.items(), ("", "test"), strict=True):
         if text is None:
@@ -151,8 +160,7 @@ def _match_place(folder: str, levels: list[str], side: str) -> Place | None:
     return Place(found["class"], side, found.get("owner", ""), start)
 
 
-def infer_layout(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) -> FolderLayout:
-    """From the number of samples in each folder, and the classes if they are `known`."""
+def _infer_layout(counts: Mapping[str, int], known: Iterable[str], by_owner: bool) -> FolderLayout:
     known = set(map(fold_class, known))
     top = _unwrap(Folder.build_tree(counts), known)
     # A folder that is given as the test set, and no more, is all for testing.

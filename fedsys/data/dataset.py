@@ -9,19 +9,17 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from fedsys.data.alarm_class import alarm_in
-from fedsys.data.corruptions import salt_and_pepper
-from fedsys.data.images import Images
+from fedsys.data.images import Images, add_salt_and_pepper
 from fedsys.data.names import same, some
-from fedsys.data.readers.arrays import from_arrays, lone_npz, read_npz
-from fedsys.data.readers.axes import order_for
-from fedsys.data.readers.base import AUTO, Remarks, Request, Splits
+from fedsys.data.readers.arrays import read_arrays
+from fedsys.data.readers.axes import find_order
+from fedsys.data.readers.base import AUTO, VERSION, Remarks, Request, Rules, Splits
 from fedsys.data.readers.cards import card
-from fedsys.data.readers.huggingface import huggingface, is_saved
-from fedsys.data.readers.patterns import levels_of
+from fedsys.data.readers.labels import put_alarm_last
 from fedsys.data.readers.recordings import MAX_SENSOR
-from fedsys.data.readers.sources import SOURCES
-from fedsys.data.readers.torch_datasets import from_torch
+from fedsys.data.readers.sources import read_source
+from fedsys.data.readers.torch_datasets import read_torch
+from fedsys.data.readers.tree import parse_levels
 from fedsys.errors import InputError
 from fedsys.parts.plugins import is_own
 from fedsys.parts.randomness import numpy_generator
@@ -32,16 +30,8 @@ MAX_STEPS = 1000
 MIN_SIDE = 4
 ClassNames = Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_CLASSES)]
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
-FORM_SETTINGS: tuple[str, ...] = (
-    "layout",
-    "test_layout",
-    "ignore",
-    "columns",
-    "subset",
-    "owner",
-    "axes",
-)
-FORM_SETTINGS += ("time_bins", "sensor_size", "white_level")
+FORM_SETTINGS = ["layout", "test_layout", "ignore", "columns", "subset", "owner"]
+FORM_SETTINGS += ["axes", "time_bins", "sensor_size", "white_level"]
 """Each applies to some forms of data only."""
 
 
@@ -71,6 +61,14 @@ class RemarkedDataset(Dataset):
 
 def remarks_on(dataset: Dataset) -> Remarks:
     return getattr(dataset, "remarks", None) or Remarks(skipped=list(dataset.skipped))
+
+
+def find_rules(reader_version: int) -> Rules:
+    if reader_version == VERSION:
+        return Rules()
+    from fedsys.older.readers import RULES  # only a stored run needs it
+
+    return RULES[reader_version]
 
 
 class Data(Settings):
@@ -117,37 +115,37 @@ class Data(Settings):
 
     @field_validator("name")
     @classmethod
-    def _has_a_card(cls, name: str) -> str:
+    def _check_card(cls, name: str) -> str:
         card(name)
         return name
 
     @field_validator("ignore", mode="before")
     @classmethod
-    def _one_or_more(cls, names: Any) -> Any:
+    def _wrap_lone_name(cls, names: Any) -> Any:
         is_ours = cls.model_fields["ignore"].annotation == Data.model_fields["ignore"].annotation
         return [names] if is_ours and isinstance(names, str) else names
 
     @field_validator("classes")
     @classmethod
-    def _differ(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    def _check_distinct(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
         if classes and len(set(map(same, classes))) < len(classes):
             raise ValueError("a class is named twice")
         return classes
 
     @model_validator(mode="after")
-    def _patterns_make_sense(self) -> Self:
-        checks = {"layout": levels_of, "test_layout": levels_of, "axes": order_for}
+    def _check_patterns(self) -> Self:
+        checks = {"layout": parse_levels, "test_layout": parse_levels, "axes": find_order}
         for name, check in checks.items():
             try:
-                if value := self._setting(name):
+                if value := self._get_setting(name):
                     check(value)
             except ValueError as error:
                 raise InputError(f"data.{name} cannot be {value!r:.80}: {error}.") from None
-        if self._setting("test_layout") and not self._setting("layout"):
+        if self._get_setting("test_layout") and not self._get_setting("layout"):
             raise InputError("data.test_layout needs data.layout, which finds the training set.")
         return self
 
-    def _setting(self, name: str) -> Any:
+    def _get_setting(self, name: str) -> Any:
         """None where a user's own class has a field of that name, with a meaning of its own."""
         own_classes = (kind for kind in type(self).__mro__ if kind is not Data)
         taken = any(name in get_annotations(kind) for kind in own_classes)
@@ -166,7 +164,7 @@ class Data(Settings):
             heeded.add("owner")
         if is_own(self.name):  # its own code may read these
             heeded |= {"ignore", "columns", "subset", "owner", "sensor_size", "white_level"}
-        return [name for name in FORM_SETTINGS if self._setting(name) and name not in heeded]
+        return [name for name in FORM_SETTINGS if self._get_setting(name) and name not in heeded]
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -175,15 +173,14 @@ class Data(Settings):
 
     def load(self, seed: int, unsplit: Literal["split", "train", "test"] = "split") -> Dataset:
         """Data that names no test set has a fifth split off, or is all of the kind `unsplit`."""
-        remarks = Remarks()
-        request = self._request(remarks)
+        request = self._make_request()
+        remarks = request.remarks
         train, test, classes = self._read(request)
-        classes = self._checked_classes(classes, np.concatenate([train.labels, test.labels]))
-        if not self.class_names and self.reader_version > 2 and alarm_in(classes) == 0:
-            train, test, classes = _flipped(train), _flipped(test), classes[::-1]
+        classes = self._settle_classes(classes, np.concatenate([train.labels, test.labels]))
+        train, test, classes = put_alarm_last(request, Splits(train, test, classes))
         self._check_samples(train, test)
-        if unseen := self._setting("test_owners"):
-            train, test = _with_unseen(train, test, unseen)
+        if unseen := self._get_setting("test_owners"):
+            train, test = _hold_out_owners(train, test, unseen)
             remarks.notes.append(f"The test set is all that {some(unseen)} holds.")
         self._check_test_classes(train, test, classes, request)
 
@@ -200,9 +197,9 @@ class Data(Settings):
 
         rng = numpy_generator(seed, "salt and pepper")
         dataset = RemarkedDataset(
-            test=salt_and_pepper(test, self.test_noise, rng),
-            validation=salt_and_pepper(validation, self.test_noise, rng),
-            train=salt_and_pepper(train, self.train_noise, rng),
+            test=add_salt_and_pepper(test, self.test_noise, rng),
+            validation=add_salt_and_pepper(validation, self.test_noise, rng),
+            train=add_salt_and_pepper(train, self.train_noise, rng),
             classes=classes,
             skipped=tuple(remarks.skipped),
         )
@@ -217,16 +214,16 @@ class Data(Settings):
         """Or override this: a torch Dataset, or a dict of two under `train` and `test`."""
         return None
 
-    def _request(self, remarks: Remarks) -> Request:
-        given = ("name", "path", "side", "classes", "remarks", "version")
+    def _make_request(self) -> Request:
+        given = ("name", "path", "side", "classes", "remarks", "rules")
         return Request(
             name=self.name,
             path=self.path,
             side=self.image_size or card(self.name).image_size,
             classes=self.class_names,
-            remarks=remarks,
-            version=self.reader_version,
-            **{name: self._setting(name) for name in Request._fields if name not in given},
+            remarks=Remarks(),
+            rules=find_rules(self.reader_version),
+            **{name: self._get_setting(name) for name in Request._fields if name not in given},
         )
 
     def _read(self, request: Request) -> Splits:
@@ -235,14 +232,14 @@ class Data(Settings):
                 self.path.stat()
             arrays = self.arrays()
             if arrays is not None:
-                return from_arrays(self.name, arrays, request)
+                return read_arrays(self.name, arrays, request)
             if type(self).torch_datasets is not Data.torch_datasets:
-                return from_torch(self.torch_datasets, request)
+                return read_torch(request, self.torch_datasets)
             if is_own(self.name):
                 raise InputError(
                     f"{self.name} has to define arrays or torch_datasets. See docs/extending.md."
                 )
-            return _read_path(request)
+            return read_source(request)
         except OSError as error:
             raise InputError(
                 f"Cannot read {error.filename or self.path}: {error.strerror or error}. "
@@ -280,7 +277,7 @@ class Data(Settings):
                 "meant to differ, list all of them in data.classes."
             )
 
-    def _checked_classes(self, found: tuple[str, ...], labels: np.ndarray) -> tuple[str, ...]:
+    def _settle_classes(self, found: tuple[str, ...], labels: np.ndarray) -> tuple[str, ...]:
         if not len(labels):
             raise InputError(f"{self.path} has no folder of any of data.classes. Check both.")
         numbered = tuple(map(str, range(min(labels.max() + 1, MAX_CLASSES))))
@@ -298,14 +295,7 @@ class Data(Settings):
         return classes
 
 
-def _flipped(images: Images) -> Images:
-    """With its two classes the other way round."""
-    return Images(images.stored, 1 - images.labels, images.tracks).tagged(
-        images.owners, images.keys
-    )
-
-
-def _with_unseen(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[Images, Images]:
+def _hold_out_owners(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[Images, Images]:
     """The training samples of all the other owners, and every sample of these."""
     everything = Images.joined([train, test]) if test else train
     if everything.owners is None:
@@ -315,25 +305,11 @@ def _with_unseen(train: Images, test: Images, unseen: tuple[str, ...]) -> tuple[
         )
     owners = everything.owners.astype(str)
     known = {same(owner): owner for owner in np.unique(owners).tolist()}
+    names = some(known.values())
     for name in unseen:
         if same(name) not in known:
-            raise InputError(
-                f"data.test_owners: no owner is called {name!r}. There are {some(known.values())}."
-            )
+            raise InputError(f"data.test_owners: no owner is called {name!r}. There are {names}.")
     held = np.isin(owners, [known[same(name)] for name in unseen])
     if held[: len(train)].all():
         raise InputError("data.test_owners leaves nobody's samples to train on. Name fewer.")
     return train[~held[: len(train)]], everything[held]
-
-
-def _read_path(request: Request) -> Splits:
-    """An .npz serves for any data set, and `folder` takes whatever form it finds."""
-    path = request.path
-    if path and path.suffix.lower() == ".npz":
-        return read_npz(path, request)
-    if path and path.is_dir() and request.name in ("folder", "femnist"):
-        if arrays := lone_npz(path):
-            return read_npz(arrays, request)
-        if is_saved(path):
-            return huggingface(request)
-    return SOURCES[request.name](request)

@@ -14,7 +14,7 @@ from federation import random_images
 from PIL import Image
 
 from fedsys.data import Data, Images
-from fedsys.data.corruptions import salt_and_pepper
+from fedsys.data.images import add_salt_and_pepper
 from fedsys.data.readers import download, sources
 from fedsys.data.readers.cards import card
 from fedsys.errors import InputError
@@ -76,6 +76,18 @@ def test_validation_never_splits_a_track_or_empties_a_class(zips):
     assert set(dataset.train.labels) == {0, 7}
 
 
+def test_the_digits_are_those_that_scikit_learn_has():
+    from sklearn.datasets import load_digits
+
+    theirs = load_digits()
+    pixels = np.round(theirs.images[..., None] * (255 / 16)).astype(np.uint8)
+    ours = Data().load(0)
+    expected = Images(pixels, theirs.target).split(0.2, "test")
+    for found, wanted in zip((ours.train, ours.test), expected, strict=True):
+        assert np.array_equal(found.pixels, wanted.pixels)
+        assert np.array_equal(found.labels, wanted.labels)
+
+
 def test_digits_are_split_once_and_for_all():
     one, other = (Data(validation=0.25).load(seed) for seed in (0, 1))
     assert len(one.train) + len(one.validation) + len(one.test) == 1797
@@ -87,7 +99,7 @@ def test_digits_are_split_once_and_for_all():
 def test_salt_and_pepper_hits_a_fixed_share_of_whole_pixels():
     images = random_images(50, side=10)
     images.pixels[:] = 128
-    noisy = salt_and_pepper(images, 0.3, np.random.default_rng(0)).pixels
+    noisy = add_salt_and_pepper(images, 0.3, np.random.default_rng(0)).pixels
     assert ((noisy != 128).sum((1, 2)) == 30).all()
     assert (noisy == noisy[..., :1]).all()
     assert (noisy == 255).mean() == pytest.approx(0.15, abs=0.02)
@@ -184,8 +196,8 @@ def server(zips, monkeypatch):
     threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
     names = [url.rsplit("/", 1)[1] for url in card("belgiumts").downloads]
     urls = [f"http://127.0.0.1:{httpd.server_port}/{name}" for name in names]
-    local = card("belgiumts").model_copy(update={"downloads": urls})
-    monkeypatch.setattr(sources, "card", lambda name: local)
+    local = card("belgiumts").model_copy(update={"downloads": dict.fromkeys(urls)})
+    monkeypatch.setattr(download, "card", lambda name: local)
     monkeypatch.setattr(download, "PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield httpd
@@ -222,7 +234,7 @@ def test_a_login_page_is_not_kept_as_the_data(server, zips):
 
 def test_a_view_is_the_same_selection_and_copies_only_what_is_asked_for():
     pixels = np.random.default_rng(0).integers(256, size=(1000, 32, 32, 3), dtype=np.uint8)
-    images = Images(pixels, np.arange(1000) % 7).tagged(np.arange(1000) % 3)
+    images = Images(pixels, np.arange(1000) % 7, owners=np.arange(1000) % 3)
     share, batch = np.arange(999, 0, -2), np.array([4, 0, 17])
     tracemalloc.start()
     chosen = images.view(share)[batch]

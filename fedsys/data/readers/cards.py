@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import yaml
+from pydantic import Field
 
 from fedsys.errors import InputError, unknown
 from fedsys.parts.plugins import is_own
@@ -14,13 +15,16 @@ from fedsys.system.files import bundled
 class Card(Settings):
     title: str
     source: str
-    downloads: tuple[str, ...] = ()
+    downloads: dict[str, str | None] = Field(default_factory=dict)
+    """Each file's address, and its checksum where one is known, as in `sha256:DIGEST`."""
     layout: str
     image_size: int
     classes: int | tuple[str, ...]
     """Their names, or their number where they have none."""
     credit: str
     terms: str
+    samples: str = ""
+    """Those of a data set that is small enough to be built in."""
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -37,6 +41,6 @@ def card(name: str) -> Card:
     return Card(**yaml.safe_load(cards[name].read_bytes()))
 
 
-def not_found(name: str, path: Path, what: str = "images", hint: str = "") -> InputError:
+def explain_absence(name: str, path: Path, what: str = "images", hint: str = "") -> InputError:
     cause = f"data.path: {path} holds no {what} for data.name={name}. {hint}"
     return InputError(f"{cause.rstrip()} Its layout: {card(name).layout}")

@@ -9,15 +9,15 @@ import numpy as np
 import PIL
 from PIL.Image import DecompressionBombError
 
-from fedsys.data.cache import Decoder, Sample, decoded, key_of
+from fedsys.data.cache import Decoder, Sample, decode_items, hash_text
 from fedsys.data.images import Images
-from fedsys.data.names import is_holdout, side_named, some
-from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits
-from fedsys.data.readers.contents import contents_of
-from fedsys.data.readers.folders import folder
-from fedsys.data.readers.labels import checked, checked_owners, numbered
-from fedsys.data.readers.pictures import Conversion, as_sample, load_picture
-from fedsys.data.readers.torch_datasets import from_items
+from fedsys.data.names import find_side, is_holdout, some
+from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits, replaceable
+from fedsys.data.readers.contents import list_contents
+from fedsys.data.readers.folders import read_folder
+from fedsys.data.readers.labels import check_labels, check_owners, number_labels
+from fedsys.data.readers.pictures import Conversion, load_picture
+from fedsys.data.readers.torch_datasets import read_items
 from fedsys.errors import InputError
 
 EXTRA = 'pip install ".[datasets]"'
@@ -29,18 +29,20 @@ def is_saved(path: Path) -> bool:
     return table or (path / "dataset_dict.json").exists()
 
 
-def _holds_files(request: Request) -> bool:
+@replaceable
+def holds_files(request: Request) -> bool:
     """Whether it is a plain folder of pictures, of which their library may drop any number."""
     if not request.path or not request.path.is_dir() or request.repository or request.subset:
         return False
-    contents = contents_of(request.path, request.ignores)
+    contents = list_contents(request)
     packed = any(file.suffix in (".arrow", ".parquet", ".tar") for file in contents.unread)
     return not packed and len(contents.samples) > 1 and not contents.are_recordings
 
 
-def huggingface(request: Request) -> Splits:
-    if request.version > 2 and _holds_files(request):
-        return folder(request)
+@replaceable
+def read_huggingface(request: Request) -> Splits:
+    if holds_files(request):
+        return read_folder(request)
     request.heed("columns")
     try:
         from datasets import ClassLabel, Image, concatenate_datasets  # slow to import
@@ -57,7 +59,12 @@ def huggingface(request: Request) -> Splits:
     samples = kinds[Image] or [name for name in features if name == "x"]
     if request.columns:
         samples, labels = [request.columns[0]], list(request.columns[1:])
-    sample, label = _only(samples, labels, list(features), source)
+    if len(samples) != 1 or len(labels) != 1:
+        raise InputError(
+            f"{source} has the columns {some(features, 20)}. Say which hold the samples and the "
+            "labels, as in data.columns=[image,label]."
+        )
+    sample, label = samples[0], labels[0]
     owner = request.owner
     if owner == AUTO:
         owner = next((name for name in OWNER_COLUMNS if name in features), None)
@@ -73,12 +80,12 @@ def huggingface(request: Request) -> Splits:
             f"The splits of {source} number their classes differently. Give {label!r} one "
             "ClassLabel in all of them."
         )
-    sides = _sides({n: t.select_columns(columns) for n, t in tables.items()}, label, request)
+    sides = _assign_sides({n: t.select_columns(columns) for n, t in tables.items()}, label, request)
     joined = {side: concatenate_datasets(parts) for side, parts in sides.items()}
     if sample in kinds[Image]:
-        return _pictures(source, joined, columns, names, request)
-    items = {side: _rows(table, columns) for side, table in joined.items()}
-    return from_items(source, items, request, names)
+        return _read_pictures(source, joined, columns, names, request)
+    items = {side: _read_rows(table, columns) for side, table in joined.items()}
+    return read_items(source, items, request, names)
 
 
 def _load(request: Request) -> tuple[str, dict[str, Any]]:
@@ -107,20 +114,11 @@ def _load(request: Request) -> tuple[str, dict[str, Any]]:
     return source, tables
 
 
-def _only(samples: list[str], labels: list[str], names: list[str], source: str) -> tuple[str, str]:
-    if len(samples) != 1 or len(labels) != 1:
-        raise InputError(
-            f"{source} has the columns {some(names, 20)}. Say which hold the samples and the "
-            "labels, as in data.columns=[image,label]."
-        )
-    return samples[0], labels[0]
-
-
-def _sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, list[Any]]:
+def _assign_sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, list[Any]]:
     """The tables for training and for testing, less their unlabelled rows."""
     found: dict[str, list[Any]] = {"train": [], "validation": [], "test": []}
     for name, table in tables.items():
-        side = side_named(name) if len(tables) > 1 else "train"
+        side = find_side(name) if len(tables) > 1 else "train"
         # A ClassLabel of -1 is how the Hub withholds the labels of a test set.
         withheld = (None, -1) if hasattr(table.features[label], "names") else (None,)
         labelled = [row for row, value in enumerate(table[label][:]) if value not in withheld]
@@ -142,12 +140,11 @@ def _sides(tables: dict[str, Any], label: str, request: Request) -> dict[str, li
                 "one of them out with data.ignore."
             )
         return {"train": found["train"] + found["validation"], "test": found["test"]}
-    if found["validation"]:
-        return {"train": found["train"], "test": found["validation"]}
-    return {"train": found["train"]}
+    sides = {"train": found["train"], "test": found["validation"]}
+    return {side: parts for side, parts in sides.items() if parts}
 
 
-def _rows(table: Any, columns: list[str]) -> Iterator[tuple[Any, ...]]:
+def _read_rows(table: Any, columns: list[str]) -> Iterator[tuple[Any, ...]]:
     # Arrow's format would turn bytes into 64-bit integers, which are no pictures.
     stored = getattr(table.features[columns[0]], "dtype", None)
     for row in table.with_format("numpy"):
@@ -155,14 +152,14 @@ def _rows(table: Any, columns: list[str]) -> Iterator[tuple[Any, ...]]:
         yield sample.astype(np.uint8) if stored == "uint8" else sample, *rest
 
 
-def _pictures(
+def _read_pictures(
     source: str, tables: dict[str, Any], columns: list[str], names: list[str], request: Request
 ) -> Splits:
     """Through the cache of decoded pictures, so that a large data set stays out of memory."""
     from datasets import Image
 
     sample, label, *owner = columns
-    version = max(request.version, 2)
+    conversion = request.rules.choose(Conversion)
     request.heed("white_level")
     stored = {side: t.cast_column(sample, Image(decode=False)) for side, t in tables.items()}
 
@@ -170,39 +167,44 @@ def _pictures(
         side, row = item
         where = f"{source}: {side} row {row}"
         try:
-            data = version > 2 and (stored[side][row][sample] or {}).get("bytes")
+            data = read_stored_bytes(request, stored[side][row][sample])
             picture = load_picture(io.BytesIO(data)) if data else tables[side][row][sample]
-            return as_sample(picture, where, request.side, Conversion(white_level, version))
+            return conversion(white_level).to_sample(picture, where, request.side)
         except (OSError, ValueError, AttributeError, SyntaxError, DecompressionBombError) as error:
             raise InputError(f"{where} cannot be read: {error}.") from None
 
     items = [(side, row) for side, table in tables.items() for row in range(len(table))]
-    stamps = {side: _stamp(table) for side, table in tables.items()}
-    keys = np.array([key_of(f"{stamps[side]}/{row}") for side, row in items], np.uint64)
-    shape = (request.side, request.side, 3)
-    decoder = Decoder(
-        ("huggingface", PIL.__version__, request.subset, sample, version), shape, np.uint8, decode
-    )
-    pixels, problems, white_level = decoded(source, items, keys, decoder, request.white_level)
+    stamps = {side: _make_stamp(table) for side, table in tables.items()}
+    keys = np.array([hash_text(f"{stamps[side]}/{row}") for side, row in items], np.uint64)
+    identity = ("huggingface", PIL.__version__, request.subset, sample, request.rules.number)
+    decoder = Decoder(identity, (request.side, request.side, 3), np.uint8, decode)
+    pixels, problems, white_level = decode_items(source, items, keys, decoder, request.white_level)
     request.remarks.skipped += problems.values()
     if white_level:
         request.remarks.settled["data.white_level"] = white_level
 
-    def column(name: str) -> np.ndarray:
+    def join_column(name: str) -> np.ndarray:
         return np.concatenate([np.array(table[name][:]) for table in tables.values()])
 
-    if column(label).dtype.kind not in "biufU" or column(label).ndim != 1:
+    if join_column(label).dtype.kind not in "biufU" or join_column(label).ndim != 1:
         raise InputError(f"{source}: {label} must hold one integer or name in each row.")
-    given = checked(column(label), f"{source}: {label}")
-    (labels,), classes = numbered([given], request._replace(version=version), names)
-    owners = checked_owners(column(owner[0]), source, request) if owner else None
-    images = Images(pixels, labels).tagged(owners)
+    given = check_labels(join_column(label), f"{source}: {label}")
+    (labels,), classes = number_labels(request, [given], names)
+    owners = join_column(owner[0]) if owner else None
+    check_owners(owners, source, request)
+    images = Images(pixels, labels, owners=owners)
     usable = pixels.rows >= 0
     in_test = np.array([side == "test" for side, _ in items])
     return Splits(images[usable & ~in_test], images[usable & in_test], classes)
 
 
-def _stamp(table: Any) -> str:
+@replaceable
+def read_stored_bytes(request: Request, cell: dict[str, Any] | None) -> bytes | None:
+    """We open these ourselves, as their library would keep only the top 8 bits of deep colour."""
+    return (cell or {}).get("bytes")
+
+
+def _make_stamp(table: Any) -> str:
     """Changes when the table does."""
     files = [Path(file["filename"]) for file in table.cache_files]
     return ascii([table._fingerprint, *((f.name, f.stat().st_mtime_ns) for f in files)])

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedsys.data.names import class_key, in_order, is_number, some
-from fedsys.data.readers.base import Request
+from fedsys.data.alarm_class import alarm_in
+from fedsys.data.names import fold_class, is_number, some, sort_names
+from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.errors import InputError
 
 
-def checked(labels: np.ndarray, where: str) -> np.ndarray:
+def check_labels(labels: np.ndarray, where: str) -> np.ndarray:
     """Names, or else integers, which a table or MATLAB may have saved as floats."""
     if labels.dtype.kind == "f":
         wrong = ~(np.abs(labels) < 2**53) | (labels != labels.round())
@@ -19,15 +20,15 @@ def checked(labels: np.ndarray, where: str) -> np.ndarray:
     return labels if labels.dtype.kind == "U" else labels.astype(np.int64)
 
 
-def checked_owners(owners: np.ndarray, where: str, request: Request) -> np.ndarray:
-    missing = [owner in (None, "") or owner != owner for owner in owners.tolist()]
-    if any(missing):
-        request.doubt(f"{where} has no owner in row {missing.index(True)}. Fill it in.")
-    return owners
+def check_owners(owners: np.ndarray | None, where: str, request: Request) -> None:
+    for row, owner in enumerate([] if owners is None else owners.tolist()):
+        if owner in (None, "") or owner != owner:
+            return request.doubt(f"{where} has no owner in row {row}. Fill it in.")
 
 
-def numbered(
-    labels: Sequence[np.ndarray], request: Request, names: Sequence[str] = ()
+@replaceable
+def number_labels(
+    request: Request, labels: Sequence[np.ndarray], names: Sequence[str]
 ) -> tuple[list[np.ndarray], tuple[str, ...]]:
     """Each split's labels as positions among the classes, and the classes.
 
@@ -39,37 +40,38 @@ def numbered(
         request.doubt("Some labels are empty. Fill them in, or remove their samples.")
     named = bool(names) and are_numbers and 0 <= values[0] <= values[-1] < len(names)
     found = [names[value] if named else str(value) for value in values.tolist()]
-    classes = request.classes or tuple(names if named else _classes(found, are_numbers))
-    positions = {class_key(name): position for position, name in enumerate(classes)}
-    strangers = [name for name in found if class_key(name) not in positions]
+    classes = request.classes or tuple(names if named else _list_classes(found, are_numbers))
+    positions = {fold_class(name): position for position, name in enumerate(classes)}
+    strangers = [name for name in found if fold_class(name) not in positions]
     if not strangers and len(positions) == len(classes):
-        table = np.array([positions[class_key(name)] for name in found])
+        table = np.array([positions[fold_class(name)] for name in found])
     elif set(found) <= set(classes):  # as A and a are, among the letters
         table = np.array([classes.index(name) for name in found])
     elif are_numbers and not named:
         table = values
         mixed = len(strangers) < len(found) and all(map(is_number, classes))
-        if mixed and request.version > 1 and 0 <= values[0] <= values[-1] < len(classes):
+        if mixed and 0 <= values[0] <= values[-1] < len(classes):
             request.doubt(
-                f"The labels {some(strangers)} are not among the classes {some(classes)}, and the "
-                "others are. Correct them or data.classes."
+                f"The labels {some(strangers)} are not among the classes {some(classes)}, "
+                "and the others are. Correct them or data.classes."
             )
     else:
         raise InputError(f"The labels {some(strangers)} are not among data.classes. Check both.")
-
-    if request.version == 1 and are_numbers:
-        if all(map(is_number, request.classes)) and request.classes and (table != values).any():
-            request.doubt(
-                f"The labels are taken as positions among the classes {some(classes)}, as the "
-                "first release took them. To take them as names, set data.reader_version=3."
-            )
-        return [split.astype(np.int64) for split in labels], ()
     return [table[np.searchsorted(values, split)].astype(np.int64) for split in labels], classes
 
 
-def _classes(found: list[str], are_numbers: bool) -> list[str]:
+def _list_classes(found: list[str], are_numbers: bool) -> list[str]:
     """A class for each label that occurs, so that labels from 1 make no empty class 0."""
     if not are_numbers:
-        return in_order(found)
+        return sort_names(found)
     # Beside a 0, a negative label marks a sample as unlabelled, and the run refuses it.
     return [name for name in found if is_number(name)] if "0" in found else found
+
+
+@replaceable
+def put_alarm_last(request: Request, splits: Splits) -> Splits:
+    """Precision and recall are those of the second class. Classes that are given stay."""
+    if request.classes or alarm_in(splits.classes) != 0:
+        return splits
+    train, test = (part.replace(labels=1 - part.labels) for part in (splits.train, splits.test))
+    return Splits(train, test, splits.classes[::-1])

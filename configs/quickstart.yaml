@@ -1,4 +1,4 @@
-# A spiking federation on scikit-learn's digits: about a minute, with no download.
+# A spiking federation on handwritten digits: about a minute, with no download.
 rounds: 15
 data:
   name: digits

@@ -2,7 +2,7 @@
 
 from inspect import getdoc
 
-from fedsys.data.readers.cards import card
+from fedsys.data.readers.cards import load_card
 from fedsys.experiment.registry import SECTIONS
 from fedsys.system.files import bundled
 from fedsys.system.terminal import format_table
@@ -12,7 +12,7 @@ def format_catalogue() -> str:
     groups = {
         "presets": _read_purposes("configs"),
         "studies": _read_purposes("configs/studies"),
-        "data.name": {name: card(name).title for name in bundled("datasets")},
+        "data.name": {name: load_card(name).title for name in bundled("datasets")},
     }
     for title, section in SECTIONS.items():
         if section.field != "enabled" and len(section.kinds) > 1:

@@ -7,7 +7,7 @@ from flwr.app import Context, Message
 
 from fedsys.app.saved import open_run
 from fedsys.data import Dataset
-from fedsys.data.names import same
+from fedsys.data.names import fold_case
 from fedsys.errors import InputError
 from fedsys.evaluation.logits import logits_of
 from fedsys.experiment.resolution import changed
@@ -35,7 +35,7 @@ class HeldOut(NamedTuple):
             raise InputError(f"There is no copy of {name} to score.")
         classifier, _ = open_run(shelf.path / name)
         experiment, dataset, unsplit = self
-        ours, its = (list(map(same, own)) for own in (dataset.classes, classifier.classes))
+        ours, its = (list(map(fold_case, own)) for own in (dataset.classes, classifier.classes))
         if sorted(ours) != sorted(its):
             raise InputError(f"{name} has other classes.")
         task = classifier.task

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fedsys.data.dataset import find_rules
-from fedsys.data.description import class_table
+from fedsys.data.description import tabulate_classes
 from fedsys.experiment.config import Overrides, read_overrides
 from fedsys.experiment.loading import as_recorded, class_counts, load_data, refuse_without_effect
 from fedsys.experiment.resolution import assemble, changed, resolve
@@ -21,9 +21,9 @@ def preview(source: str, overrides: Overrides, out: Path) -> None:
     experiment = _experiment(source, overrides)
     with showing_progress():
         dataset = load_data(experiment, reasons=None)
-        if find_rules(experiment.data.reader_version).strict:
+        if experiment.data.rules.strict:
             refuse_without_effect(experiment.data.without_effect(dataset))
-        for line in class_table(dataset):
+        for line in tabulate_classes(dataset):
             print(printable(line))
         partition = experiment.partition
         clients = len(partition.client_owners(dataset.train)) or partition.clients

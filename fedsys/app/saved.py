@@ -7,8 +7,8 @@ from typing import Any
 from torch import nn
 
 from fedsys.data import Dataset, Images
-from fedsys.data.dataset import MIN_SIDE, find_rules, remarks_on
-from fedsys.data.names import same, some
+from fedsys.data.dataset import MIN_SIDE, find_rules, get_remarks
+from fedsys.data.names import abridge, fold_case
 from fedsys.data.readers.pictures import Conversion
 from fedsys.errors import InputError
 from fedsys.evaluation.panels import Classifier, Explained
@@ -105,7 +105,9 @@ def _as_trained(task: Task, classes: list[str]) -> FlatConfig:
         settings["data.image_size"] = task.side
     if task.frames:
         settings["data.time_bins"] = task.frames
-    if len(set(map(same, classes))) == len(classes):  # an array's labels may differ in case alone
+    if len(set(map(fold_case, classes))) == len(
+        classes
+    ):  # an array's labels may differ in case alone
         settings["data.classes"] = classes
     return settings
 
@@ -166,10 +168,10 @@ def _refuse_misread(
     """Only the run's own data may be read with the doubts and the choice of classes that it had."""
     sources = ("data.name", "data.path", "data.repository")
     is_other = any(key in layer and layer[key] != recorded.get(key) for key in sources)
-    remarks = remarks_on(dataset)
+    remarks = get_remarks(dataset)
     if remarks.left_out and (is_other or not recorded.get("data.classes")):
         raise InputError(
-            f"The data has classes that the model lacks: {some(sorted(remarks.left_out))}. Rename "
+            f"The data has classes that the model lacks: {abridge(sorted(remarks.left_out))}. Rename "
             "them, or leave them out with data.ignore."
         )
     if remarks.warnings and is_other and READER not in layer:

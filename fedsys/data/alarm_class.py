@@ -13,7 +13,7 @@ QUIET = "normal|neutral|background|calm|quiet|clear|safe|ok|good|healthy|benign|
 NEGATION = "no|non|not|without"
 
 
-def alarm_in(classes: Sequence[str]) -> int | None:
+def find_alarm(classes: Sequence[str]) -> int | None:
     """The alarm's position, or None if the classes are not two, or their names do not tell."""
     if len(classes) != 2:
         return None

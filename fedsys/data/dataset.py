@@ -10,11 +10,11 @@ import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from fedsys.data.images import Images, add_salt_and_pepper
-from fedsys.data.names import same, some
+from fedsys.data.names import abridge, fold_case
 from fedsys.data.readers.arrays import read_arrays
 from fedsys.data.readers.axes import find_order
 from fedsys.data.readers.base import AUTO, VERSION, Remarks, Request, Rules, Splits
-from fedsys.data.readers.cards import card
+from fedsys.data.readers.cards import load_card
 from fedsys.data.readers.labels import put_alarm_last
 from fedsys.data.readers.recordings import MAX_SENSOR
 from fedsys.data.readers.sources import read_source
@@ -59,14 +59,14 @@ class RemarkedDataset(Dataset):
     remarks: Remarks
 
 
-def remarks_on(dataset: Dataset) -> Remarks:
+def get_remarks(dataset: Dataset) -> Remarks:
     return getattr(dataset, "remarks", None) or Remarks(skipped=list(dataset.skipped))
 
 
 def find_rules(reader_version: int) -> Rules:
     if reader_version == VERSION:
         return Rules()
-    from fedsys.older.readers import RULES  # only a stored run needs it
+    from fedsys.data.older import RULES  # only a stored run needs it
 
     return RULES[reader_version]
 
@@ -116,7 +116,7 @@ class Data(Settings):
     @field_validator("name")
     @classmethod
     def _check_card(cls, name: str) -> str:
-        card(name)
+        load_card(name)
         return name
 
     @field_validator("ignore", mode="before")
@@ -128,7 +128,7 @@ class Data(Settings):
     @field_validator("classes")
     @classmethod
     def _check_distinct(cls, classes: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if classes and len(set(map(same, classes))) < len(classes):
+        if classes and len(set(map(fold_case, classes))) < len(classes):
             raise ValueError("a class is named twice")
         return classes
 
@@ -152,14 +152,14 @@ class Data(Settings):
         return None if taken else getattr(self, name)
 
     def idle(self) -> dict[str, str]:
-        idle = ["classes"] if card(self.name).class_names else []
+        idle = ["classes"] if load_card(self.name).class_names else []
         if self.name != "huggingface" and not is_own(self.name):
             idle += ["repository", "subset"]
         return dict.fromkeys(idle, "name")
 
     def without_effect(self, dataset: Dataset) -> list[str]:
         """The settings that are given, and that do not apply to data of this form."""
-        heeded = set(remarks_on(dataset).heeded)
+        heeded = set(get_remarks(dataset).heeded)
         if self.owner == AUTO or any(part.owners is not None for part in dataset[:3]):
             heeded.add("owner")
         if is_own(self.name):  # its own code may read these
@@ -169,7 +169,7 @@ class Data(Settings):
     @property
     def class_names(self) -> tuple[str, ...]:
         """Empty if only the data can tell."""
-        return card(self.name).class_names or self.classes or ()
+        return load_card(self.name).class_names or self.classes or ()
 
     def load(self, seed: int, unsplit: Literal["split", "train", "test"] = "split") -> Dataset:
         """Data that names no test set has a fifth split off, or is all of the kind `unsplit`."""
@@ -181,7 +181,7 @@ class Data(Settings):
         self._check_samples(train, test)
         if unseen := self._get_setting("test_owners"):
             train, test = _hold_out_owners(train, test, unseen)
-            remarks.notes.append(f"The test set is all that {some(unseen)} holds.")
+            remarks.notes.append(f"The test set is all that {abridge(unseen)} holds.")
         self._check_test_classes(train, test, classes, request)
 
         # Not keyed by the seed: runs with different seeds are scored on the same images.
@@ -219,7 +219,7 @@ class Data(Settings):
         return Request(
             name=self.name,
             path=self.path,
-            side=self.image_size or card(self.name).image_size,
+            side=self.image_size or load_card(self.name).image_size,
             classes=self.class_names,
             remarks=Remarks(),
             rules=find_rules(self.reader_version),
@@ -267,7 +267,7 @@ class Data(Settings):
         trained, tested = set(train.labels.tolist()), set(test.labels.tolist())
         if not trained or tested <= trained:
             return
-        untrained = some(classes[label] for label in sorted(tested - trained))
+        untrained = abridge(classes[label] for label in sorted(tested - trained))
         problem = f"The test set has classes that the training set lacks: {untrained}."
         if self.class_names:
             request.remarks.notes.append(problem)
@@ -304,12 +304,12 @@ def _hold_out_owners(train: Images, test: Images, unseen: tuple[str, ...]) -> tu
             "data.owner, or set data.test_owners=null."
         )
     owners = everything.owners.astype(str)
-    known = {same(owner): owner for owner in np.unique(owners).tolist()}
-    names = some(known.values())
+    known = {fold_case(owner): owner for owner in np.unique(owners).tolist()}
+    names = abridge(known.values())
     for name in unseen:
-        if same(name) not in known:
+        if fold_case(name) not in known:
             raise InputError(f"data.test_owners: no owner is called {name!r}. There are {names}.")
-    held = np.isin(owners, [known[same(name)] for name in unseen])
+    held = np.isin(owners, [known[fold_case(name)] for name in unseen])
     if held[: len(train)].all():
         raise InputError("data.test_owners leaves nobody's samples to train on. Name fewer.")
     return train[~held[: len(train)]], everything[held]

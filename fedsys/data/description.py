@@ -4,26 +4,26 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedsys.data.dataset import Dataset, remarks_on
+from fedsys.data.dataset import Dataset, get_remarks
 from fedsys.data.images import Images
-from fedsys.data.names import some
+from fedsys.data.names import abridge
 
 CLASSES_NAMED = 12
 
 
-def description(dataset: Dataset) -> Iterator[str]:
+def describe_dataset(dataset: Dataset) -> Iterator[str]:
     """A few lines: the kind of sample, the counts, the classes, and how the reader chose."""
     counts = [f"{len(images):,} {name}" for name, images in _name_splits(dataset).items()]
     skipped = len(dataset.skipped) or "no"
     yield f"Read {_describe_sample(dataset.train)}: {', '.join(counts)}; {skipped} file(s) skipped."
-    yield f"{len(dataset.classes)} classes: {some(dataset.classes, CLASSES_NAMED)}"
+    yield f"{len(dataset.classes)} classes: {abridge(dataset.classes, CLASSES_NAMED)}"
     if dataset.train.owners is not None and dataset.train:
         owners = np.unique(dataset.train.owners)
-        yield f"{len(owners):,} owners: {some(owners)}"
-    yield from remarks_on(dataset).notes
+        yield f"{len(owners):,} owners: {abridge(owners)}"
+    yield from get_remarks(dataset).notes
 
 
-def class_table(dataset: Dataset) -> Iterator[str]:
+def tabulate_classes(dataset: Dataset) -> Iterator[str]:
     """A line for each class, with its samples in each split."""
     splits = _name_splits(dataset)
     counts = [np.bincount(each.labels, minlength=len(dataset.classes)) for each in splits.values()]

@@ -96,7 +96,7 @@ class Images:
 
     def tensors(self, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
         """Images as a network takes them, and their labels."""
-        return as_input(self.pixels, device), torch.tensor(self.labels, device=device)
+        return to_input(self.pixels, device), torch.tensor(self.labels, device=device)
 
     def subsampled(self, count: int | None) -> Self:
         """At most `count` images, spread evenly."""
@@ -149,7 +149,7 @@ def add_salt_and_pepper(images: Images, share: float, rng: np.random.Generator) 
     return images.replace(pixels=pixels.reshape(-1, height, width, channels))
 
 
-def as_input(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
+def to_input(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
     """N x H x W x C bytes as N x C x H x W floats in [0, 1]. Samples in time stay as they are."""
     if pixels.ndim != 4:
         return torch.tensor(pixels.astype(np.float32), device=device)

@@ -11,14 +11,14 @@ SIDES["validation"] += "|dev|eval(uation)?|holdout"
 TRAILER = "(val|set|data|dataset|split|image|img)?s?"
 
 
-def same(name: str) -> str:
+def fold_case(name: str) -> str:
     """What names have in common that differ only in case, or in how their accents are stored."""
     return normalize("NFC", name).casefold()
 
 
 def fold_class(name: str) -> str:
-    """As `same`, and the folders 7 and 00007 are one class."""
-    return (name.lstrip("0") or "0") if is_number(name) else same(name)
+    """As `fold_case`, and the folders 7 and 00007 are one class."""
+    return (name.lstrip("0") or "0") if is_number(name) else fold_case(name)
 
 
 def is_number(name: str) -> bool:
@@ -38,7 +38,7 @@ def sort_names(names: Iterable[str]) -> list[str]:
     names = list(names)
     if all(map(is_number, names)):
         return sorted(names, key=lambda name: (len(fold_class(name)), fold_class(name)))
-    return sorted(names, key=same)
+    return sorted(names, key=fold_case)
 
 
 def split_words(name: str) -> list[str]:
@@ -57,10 +57,10 @@ def find_side(name: str) -> str:
 
 def is_holdout(name: str) -> bool:
     """Whether it names a validation set in words that may mean "never train on this"."""
-    return find_side(name) == "validation" and bool(re.search("holdout|eval", same(name)))
+    return find_side(name) == "validation" and bool(re.search("holdout|eval", fold_case(name)))
 
 
-def some(names: Iterable[object], limit: int = 5) -> str:
+def abridge(names: Iterable[object], limit: int = 5) -> str:
     """The first few of them, for a message."""
     names = list(names)
     shown = ", ".join(map(str, names[:limit]))

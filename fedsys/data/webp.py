@@ -19,7 +19,7 @@ class Coding(NamedTuple):
 CODINGS = tuple(map(Coding._make, product((1 / 12, 1 / 6, 1 / 3, 1 / 2, 1), (0, 25, 75))))
 
 
-def coded(images: Tensor, codings: list[Coding]) -> tuple[Tensor, list[int]]:
+def transcode(images: Tensor, codings: list[Coding]) -> tuple[Tensor, list[int]]:
     """B x C x H x W images as they arrive, each under its own coding, and their files' bytes."""
     pixels = (images * 255).round().clamp(0, 255).to("cpu", torch.uint8).permute(0, 2, 3, 1).numpy()
     arrived = []

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from fedsys.data import Images
-from fedsys.data.webp import CODINGS, coded
+from fedsys.data.webp import CODINGS, transcode
 from fedsys.errors import InputError
 from fedsys.evaluation.logits import outputs_of, without_channel
 from fedsys.evaluation.view import LinkKind, View
@@ -130,7 +130,7 @@ def webp(model: nn.Module, images: Images, pool: Executor, validation: Images) -
 
 def _files(model: nn.Module, images: Images, guess: int, pool: Executor) -> Files:
     def sizes_and_answers(coding: int, inputs: Tensor) -> Tensor:
-        arrived, sizes = coded(inputs, [CODINGS[coding]] * len(inputs))
+        arrived, sizes = transcode(inputs, [CODINGS[coding]] * len(inputs))
         answers = without_channel(model)(arrived).argmax(1)
         return torch.stack([torch.tensor(sizes), answers.cpu()], 1)
 

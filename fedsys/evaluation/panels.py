@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from fedsys.data.images import Images, as_input
-from fedsys.data.readers.pictures import Conversion, resized
+from fedsys.data.images import Images, to_input
+from fedsys.data.readers.pictures import Conversion, resize
 from fedsys.errors import InputError
 from fedsys.evaluation.view import View
 from fedsys.models import Task
@@ -47,8 +47,8 @@ class Classifier(NamedTuple):
             raise InputError(
                 "This model takes event frames or time series, not pictures. Use fedsys evaluate."
             )
-        pixels = resized(picture.convert("RGB" if self.task.channels == 3 else "L"), self.task.side)
-        return as_input(pixels[np.newaxis], next(self.model.parameters()).device)
+        pixels = resize(picture.convert("RGB" if self.task.channels == 3 else "L"), self.task.side)
+        return to_input(pixels[np.newaxis], next(self.model.parameters()).device)
 
     @property
     def zooms(self) -> tuple[int, ...]:

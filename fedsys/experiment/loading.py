@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from fedsys.data import Dataset
-from fedsys.data.alarm_class import alarm_in
-from fedsys.data.dataset import remarks_on
-from fedsys.data.description import description
+from fedsys.data.alarm_class import find_alarm
+from fedsys.data.dataset import get_remarks
+from fedsys.data.description import describe_dataset
 from fedsys.data.readers.base import VERSION
 from fedsys.errors import InputError
 from fedsys.experiment.config import FlatConfig, read_yaml, to_layer
@@ -52,7 +52,7 @@ def load_data(
 ) -> Dataset:
     """It says what was read, and gives so many `reasons` for skipping files."""
     dataset = experiment.data.load(experiment.seed, unsplit)
-    for line in description(dataset) if describe else ():
+    for line in describe_dataset(dataset) if describe else ():
         log.info("%s", printable(line))
     warn_about(dataset, reasons)
     experiment.eval.images(dataset)
@@ -60,7 +60,7 @@ def load_data(
 
 
 def warn_about(dataset: Dataset, reasons: int | None = None) -> None:
-    for warning in remarks_on(dataset).warnings[:reasons]:
+    for warning in get_remarks(dataset).warnings[:reasons]:
         log.warning("Warning: %s", printable(warning))
     counts = Counter(dataset.skipped)
     for reason, count in list(counts.items())[:reasons]:
@@ -83,9 +83,9 @@ def fitted(experiment: Experiment, dataset: Dataset) -> Experiment:
     if owners and owners != experiment.partition.clients:
         log.info("Each owner is a client: partition.clients=%d", owners)
         forced["partition.clients"] = owners
-    if dataset.train and experiment.data.reader_version > 2:  # devices may hold another form
+    if dataset.train and experiment.data.rules.strict:  # devices may hold another form
         refuse_without_effect(experiment.data.without_effect(dataset))
-    forced |= remarks_on(dataset).settled
+    forced |= get_remarks(dataset).settled
     return changed(experiment, forced) if forced else experiment
 
 
@@ -116,7 +116,7 @@ def _for_time(experiment: Experiment, task: Task) -> FlatConfig:
 
 def _refuse_one_class(experiment: Experiment, dataset: Dataset) -> None:
     labels = np.unique(dataset.train.labels)
-    if len(labels) == 1 and experiment.data.reader_version > 1:
+    if len(labels) == 1 and not experiment.data.rules.allows_one_class:
         remedy = "`fedsys data` shows what is read."
         if experiment.data.name == "fire":
             remedy = "Name the folder of fires fire/, or set data.name=folder."
@@ -127,10 +127,10 @@ def _refuse_one_class(experiment: Experiment, dataset: Dataset) -> None:
 
 
 def _refuse_unclear_alarm(experiment: Experiment, classes: tuple[str, ...]) -> None:
-    if len(classes) != 2 or not experiment.data.validation or experiment.data.reader_version < 3:
+    if len(classes) != 2 or not experiment.data.validation or not experiment.data.rules.strict:
         return
     first, second = classes
-    if alarm_in(classes) == 0:
+    if find_alarm(classes) == 0:
         raise InputError(
             f"The alarm would be raised for {second}, as that is the second of data.classes. To "
             f"raise it for {first}, set data.classes=[{second},{first}]."
@@ -151,7 +151,7 @@ def class_counts(experiment: Experiment, dataset: Dataset) -> np.ndarray:
 def describe_data(experiment: Experiment, dataset: Dataset) -> dict[str, Any]:
     """For the summary. Devices with their own pictures do not say what classes they hold."""
     about: dict[str, Any] = {"data": dataset.fingerprint(), "classes": dataset.classes}
-    about["reading"] = [*description(dataset), *remarks_on(dataset).warnings]
+    about["reading"] = [*describe_dataset(dataset), *get_remarks(dataset).warnings]
     if dataset.train:
         about["class_counts"] = class_counts(experiment, dataset).tolist()
     if owners := experiment.partition.client_owners(dataset.train):

@@ -3,13 +3,13 @@
 import logging
 
 from fedsys.data import Dataset
-from fedsys.data.names import some
+from fedsys.data.names import abridge
 from fedsys.errors import InputError
 from fedsys.experiment.config import flatten
 from fedsys.experiment.loading import as_recorded
 from fedsys.experiment.resolution import changed, resolve
 from fedsys.experiment.schema import Experiment
-from fedsys.older import checkpoints as older
+from fedsys.runs import older
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder, load_tensors
 from fedsys.runs.memory import Memory
@@ -107,7 +107,7 @@ def _refuse_changes(
 
 def _check_metrics(folder: RunFolder, done: int, nothing_left: bool) -> None:
     missing = sorted(set(range(1, done + 1)) - {row["round"] for row in folder.rounds()})
-    problem = f"{folder.metrics} lacks round(s) {some(missing)}"
+    problem = f"{folder.metrics} lacks round(s) {abridge(missing)}"
     if nothing_left and done in missing:
         raise InputError(f"{problem}, and so the run's result. Copy it again, or raise rounds.")
     if missing:

@@ -10,7 +10,7 @@ from attacks.base import Attack
 from attacks.settings import NoAttack
 from fedsys.aggregation import Aggregator
 from fedsys.data import Data, Dataset
-from fedsys.data.alarm_class import alarm_in
+from fedsys.data.alarm_class import find_alarm
 from fedsys.data.partitions import Partition
 from fedsys.data.readers.base import AUTO
 from fedsys.errors import InputError
@@ -103,7 +103,7 @@ class Experiment(Settings):
 
     def has_alarm(self, classes: tuple[str, ...]) -> bool:
         """Whether the second of two classes is known to be an alarm: by name, or by its place."""
-        return len(classes) == 2 and (bool(self.data.class_names) or alarm_in(classes) == 1)
+        return len(classes) == 2 and (bool(self.data.class_names) or find_alarm(classes) == 1)
 
     def as_config(self) -> dict[str, Any]:
         """Every setting that is read, nested as in a config file."""

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedsys.data.webp import CODINGS, coded
+from fedsys.data.webp import CODINGS, transcode
 from fedsys.training.settings import Training
 
 
@@ -30,7 +30,7 @@ def augment(images: Tensor, training: Training, generator: torch.Generator) -> T
         )
     if training.webp:
         picks = torch.randint(len(CODINGS), (count,), generator=generator, device=device)
-        images, _ = coded(images, [CODINGS[pick] for pick in picks.tolist()])
+        images, _ = transcode(images, [CODINGS[pick] for pick in picks.tolist()])
     return images
 
 

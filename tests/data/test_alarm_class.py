@@ -6,7 +6,7 @@ from devices import paint
 from trees import load, reading, write_tree
 
 import fedsys
-from fedsys.data.alarm_class import alarm_in
+from fedsys.data.alarm_class import find_alarm
 
 FOLDERS = "data.name=folder data.path=data data.image_size=8 model.name=cnn model.width=0.25"
 FOLDERS += " rounds=2 partition.clients=2 workers=1 data.validation=0.3 train.batch_size=4"
@@ -16,14 +16,14 @@ PAIRS += ["ok not_ok", "normal abnormal", "ok_front def_front", "NORMAL PNEUMONI
 
 @pytest.mark.parametrize("pair", PAIRS)
 def test_the_alarm_is_known_by_its_name_in_either_order(pair):
-    assert (alarm_in(pair.split()), alarm_in(pair.split()[::-1])) == (1, 0)
+    assert (find_alarm(pair.split()), find_alarm(pair.split()[::-1])) == (1, 0)
 
 
 @pytest.mark.parametrize(
     "names", ["cat dog", "helmet no_helmet", "fire smoke", "1 2", "calm fire sun"]
 )
 def test_names_that_do_not_tell_make_no_alarm(names):
-    assert alarm_in(names.split()) is None
+    assert find_alarm(names.split()) is None
 
 
 def test_the_alarm_comes_second_but_a_stored_run_keeps_its_order():

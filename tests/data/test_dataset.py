@@ -16,7 +16,7 @@ from PIL import Image
 from fedsys.data import Data, Images
 from fedsys.data.images import add_salt_and_pepper
 from fedsys.data.readers import download, sources
-from fedsys.data.readers.cards import card
+from fedsys.data.readers.cards import load_card
 from fedsys.errors import InputError
 from fedsys.system.files import bundled
 
@@ -148,7 +148,7 @@ def test_torchvisions_folder_is_read_only_with_the_right_checksums(tmp_path, mon
 
 def test_every_card_has_a_reader():
     assert set(bundled("datasets")) == set(sources.SOURCES)
-    assert all(card(name).credit for name in sources.SOURCES)
+    assert all(load_card(name).credit for name in sources.SOURCES)
 
 
 X, Y = np.zeros((4, 28, 28, 3), np.uint8), np.arange(4)
@@ -194,10 +194,10 @@ def server(zips, monkeypatch):
     """Stands in for the official address."""
     httpd = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=zips))
     threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-    names = [url.rsplit("/", 1)[1] for url in card("belgiumts").downloads]
+    names = [url.rsplit("/", 1)[1] for url in load_card("belgiumts").downloads]
     urls = [f"http://127.0.0.1:{httpd.server_port}/{name}" for name in names]
-    local = card("belgiumts").model_copy(update={"downloads": dict.fromkeys(urls)})
-    monkeypatch.setattr(download, "card", lambda name: local)
+    local = load_card("belgiumts").model_copy(update={"downloads": dict.fromkeys(urls)})
+    monkeypatch.setattr(download, "load_card", lambda name: local)
     monkeypatch.setattr(download, "PAUSES", (0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield httpd

@@ -13,7 +13,7 @@ import pytest
 from fedsys.data import Data
 from fedsys.data.cache import find_cache_folder
 from fedsys.data.readers import download
-from fedsys.data.readers.cards import card
+from fedsys.data.readers.cards import load_card
 from fedsys.errors import InputError
 
 pytestmark = pytest.mark.slow  # torchvision takes seconds to import
@@ -57,8 +57,8 @@ def answers(archive, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/cifar-10-python.tar.gz"
         checksum = f"md5:{hashlib.md5(archive).hexdigest()}"
-        local = card("cifar10").model_copy(update={"downloads": {url: checksum}})
-        monkeypatch.setattr(download, "card", lambda name: local)
+        local = load_card("cifar10").model_copy(update={"downloads": {url: checksum}})
+        monkeypatch.setattr(download, "load_card", lambda name: local)
         monkeypatch.setattr(download, "PAUSES", (0, 0))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield queue
@@ -104,4 +104,4 @@ def test_a_damaged_archive_is_set_aside_and_a_moved_one_is_followed(archive, ans
 def test_the_card_has_the_checksum_that_torchvision_knows():
     from torchvision.datasets import CIFAR10
 
-    assert list(card("cifar10").downloads.values()) == [f"md5:{CIFAR10.tgz_md5}"]
+    assert list(load_card("cifar10").downloads.values()) == [f"md5:{CIFAR10.tgz_md5}"]

@@ -119,7 +119,7 @@ def test_a_folder_that_may_be_a_class_by_another_name_is_refused(folders):
 
 @pytest.mark.parametrize("name", ["folder", "fire"])
 def test_only_a_stored_run_needs_the_older_rules(name, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fedsys.older.readers", None)
+    monkeypatch.setitem(sys.modules, "fedsys.data.older", None)
     settings = {"name": name, "path": write_tree(["fire", "forest"])}
     assert Data(**settings).load(0).train
     with pytest.raises(ImportError):

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from fedsys.data.webp import Coding, coded
+from fedsys.data.webp import Coding, transcode
 from fedsys.evaluation.links import Files, Point, bit_error_rate, delivery_rate
 from fedsys.parts.randomness import Noise
 from fedsys.semantic import Channel
@@ -40,7 +40,9 @@ def test_a_picture_arrives_as_its_webp_file_has_it(channels):
     images = torch.randint(256, (1, channels, 24, 24)) / 255
     pixels = (255 * images[0]).round().byte().permute(1, 2, 0).squeeze(2).numpy()
     Image.fromarray(pixels).save(file := io.BytesIO(), "WEBP", quality=25)
-    arrived, (size, smaller) = coded(images.repeat(2, 1, 1, 1), [Coding(1, 25), Coding(0.25, 25)])
+    arrived, (size, smaller) = transcode(
+        images.repeat(2, 1, 1, 1), [Coding(1, 25), Coding(0.25, 25)]
+    )
     assert smaller < size == len(file.getvalue())
     expected = np.atleast_3d(Image.open(file).convert("RGB" if channels == 3 else "L"))
     assert (255 * arrived[0].permute(1, 2, 0)).round().tolist() == expected.tolist()

@@ -8,7 +8,7 @@ from zipfile import is_zipfile
 import numpy as np
 
 from fedsys.data.images import Images
-from fedsys.data.names import find_side, is_holdout, some, split_words
+from fedsys.data.names import abridge, find_side, is_holdout, split_words
 from fedsys.data.readers.axes import MAX_COUNT, arrange, guess_axes
 from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
 from fedsys.data.readers.labels import check_labels, check_owners, number_labels
@@ -54,7 +54,7 @@ def read_arrays(
     read = {f"x{suffix}" for suffix in suffixes}
     if unread := [name for name, array in arrays.items() if array.ndim > 2 and name not in read]:
         request.doubt(
-            f"{path} also holds {some(unread)}, which would not be read. Rename it, as in "
+            f"{path} also holds {abridge(unread)}, which would not be read. Rename it, as in "
             "x_train, x_val or x_test, or leave it out with data.ignore."
         )
     brightest = train.pixels.max() if train.are_pictures else 0

@@ -33,7 +33,7 @@ class Card(Settings):
 
 
 @cache
-def card(name: str) -> Card:
+def load_card(name: str) -> Card:
     name = "folder" if is_own(name) else name
     cards = bundled("datasets")
     if name not in cards:
@@ -43,4 +43,4 @@ def card(name: str) -> Card:
 
 def explain_absence(name: str, path: Path, what: str = "images", hint: str = "") -> InputError:
     cause = f"data.path: {path} holds no {what} for data.name={name}. {hint}"
-    return InputError(f"{cause.rstrip()} Its layout: {card(name).layout}")
+    return InputError(f"{cause.rstrip()} Its layout: {load_card(name).layout}")

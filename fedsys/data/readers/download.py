@@ -10,7 +10,7 @@ import httpx
 from rich.progress import DownloadColumn, Progress
 
 from fedsys.data.cache import find_cache_folder
-from fedsys.data.readers.cards import card
+from fedsys.data.readers.cards import load_card
 from fedsys.errors import InputError
 
 PAUSES = (1, 4)
@@ -20,7 +20,7 @@ PAUSES = (1, 4)
 def fetch(name: str) -> list[Path]:
     """The files that a data set's card lists. Those that the cache lacks are downloaded."""
     targets = []
-    for url, checksum in card(name).downloads.items():
+    for url, checksum in load_card(name).downloads.items():
         target = find_cache_folder(name) / url.rsplit("/", 1)[1]
         try:
             if checksum and target.exists() and not _has_checksum(target, checksum):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 from unicodedata import normalize
 
-from fedsys.data.names import find_side, fold_class, is_number, normalise_number, same, some
+from fedsys.data.names import abridge, find_side, fold_case, fold_class, is_number, normalise_number
 from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request
 from fedsys.data.readers.index import LABEL_COLUMN, Finder, Table, fold_column
 from fedsys.data.readers.listing import File
@@ -75,8 +75,8 @@ def read_entries(
     unmatched = request.columns and "columns" not in request.remarks.heeded
     if tables and unmatched and not request.layout:
         raise InputError(
-            f"data.columns: no table has {some(request.columns or ())}, with the files first. "
-            f"{tables[0].file.location} has {some(tables[0].header, 12)}."
+            f"data.columns: no table has {abridge(request.columns or ())}, with the files first. "
+            f"{tables[0].file.location} has {abridge(tables[0].header, 12)}."
         )
     _refuse_odd_labels({entry.label: entry for entry in reversed(entries.values())}, request)
     named = {fold_class(entry.label) for entry in entries.values() if entry.label}
@@ -135,7 +135,9 @@ def _find_label_columns(
 
 def _find_folder_columns(columns: list[int], listed: Listed, classes: Classes) -> list[int]:
     folders = {name for name in classes.values() if not is_number(name)}
-    return [n for n in columns if listed and all(same(r.cell(n)) in folders for r, _ in listed)]
+    return [
+        n for n in columns if listed and all(fold_case(r.cell(n)) in folders for r, _ in listed)
+    ]
 
 
 def _mirrors_folders(column: int, listed: Listed, classes: Classes) -> bool:
@@ -177,7 +179,7 @@ def _explain_unclear(table: Table, column: int) -> InputError:
     # Columns match without their punctuation, which would need quotes in a command.
     files, labels = (re.sub(r"[^\w-]", "", table.header[n]) for n in (table.column, column))
     return InputError(
-        f"{table.file.location} lists the samples, in the columns {some(table.header, 12)}. Say "
+        f"{table.file.location} lists the samples, in the columns {abridge(table.header, 12)}. Say "
         f"which holds the labels, as in data.columns=[{files},{labels}], or leave the table out "
         "with data.ignore. To take the folders as the classes, set data.layout."
     )
@@ -194,7 +196,7 @@ def _refuse_stray_cells(table: Table) -> None:
 
 
 def _describe_table(table: Table, labels: list[int], split: int | None) -> str:
-    said = [f"the labels, in {some(table.header[n] for n in labels)}"] * bool(labels)
+    said = [f"the labels, in {abridge(table.header[n] for n in labels)}"] * bool(labels)
     said += ["the splits"] if split is not None else [f"the {table.side} set"] * bool(table.side)
     return f"{table.file.path.name} gives {' and '.join(said) or 'the files'}."
 
@@ -235,7 +237,7 @@ def _read_rows(
             cells = [table.header[n] for n, mark in zip(labels, marks, strict=True) if mark]
             if len(cells) != 1 or None in marks:
                 raise InputError(
-                    f"{table.locate(row)} marks {some(cells) or 'no class'}, and should have "
+                    f"{table.locate(row)} marks {abridge(cells) or 'no class'}, and should have "
                     "a 1 for one class and a 0 for each other. Correct it, or name a column of "
                     "labels in data.columns."
                 )
@@ -245,7 +247,11 @@ def _read_rows(
 
 def _merge(first: Entry, other: Entry, file: File) -> Entry:
     """One table may give a file's label, and another its split."""
-    keys: dict[str, Callable[[str], str]] = {"label": fold_class, "split": find_side, "owner": same}
+    keys: dict[str, Callable[[str], str]] = {
+        "label": fold_class,
+        "split": find_side,
+        "owner": fold_case,
+    }
     for field, key in keys.items():
         old, new = getattr(first, field), getattr(other, field)
         if old and new and key(old) != key(new):

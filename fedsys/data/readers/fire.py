@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import Enum, auto
 
-from fedsys.data.names import same, some
+from fedsys.data.names import abridge, fold_case
 from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.data.readers.contents import list_contents
 from fedsys.data.readers.folders import decode_splits
@@ -34,7 +34,7 @@ class Meaning(Enum):
 
 
 def judge_name(name: str) -> Meaning:
-    letters = "".join(filter(str.isalpha, same(name)))
+    letters = "".join(filter(str.isalpha, fold_case(name)))
     if re.fullmatch(FIRE, letters):
         return Meaning.FIRE
     if re.fullmatch(NO_FIRE, letters):
@@ -66,13 +66,13 @@ def check_no_fires(labels: Iterable[str], request: Request) -> None:
     _doubt(
         [name for name in labels if judge_name(name) in (Meaning.FIRE, Meaning.UNCLEAR)], request
     )
-    request.remarks.notes.append(f"Read as no_fire: {some(labels, 12) or 'nothing'}.")
+    request.remarks.notes.append(f"Read as no_fire: {abridge(labels, 12) or 'nothing'}.")
 
 
 def check_folders_around(placed: Placed, fires: set[str], request: Request) -> None:
     """A folder above or below the class may say the opposite, as in outdoor/fire/."""
     root = request.require_path().resolve().stem
-    canonical = any(same(name) in FIRE_FOLDERS for name in fires)
+    canonical = any(fold_case(name) in FIRE_FOLDERS for name in fires)
     unclear = set()
     for folder, place in {(f.folder, p) for f, p in zip(placed.files, placed.places, strict=True)}:
         label, *below = folder[place.start :].split("/")
@@ -97,12 +97,14 @@ def check_folders_around(placed: Placed, fires: set[str], request: Request) -> N
 
 
 def _is_negated(name: str) -> bool:
-    return bool(re.match(r"(non?|not|without)([\W_]|smoke)|(normal|neutral|negative)", same(name)))
+    return bool(
+        re.match(r"(non?|not|without)([\W_]|smoke)|(normal|neutral|negative)", fold_case(name))
+    )
 
 
 def _doubt(names: list[str], request: Request) -> None:
     if names:
         request.doubt(
-            f"It is unclear whether {some(names)} is fire. Call its class fire or no_fire, "
+            f"It is unclear whether {abridge(names)} is fire. Call its class fire or no_fire, "
             "leave it out with data.ignore, or set data.name=folder."
         )

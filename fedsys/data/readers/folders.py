@@ -9,7 +9,7 @@ import numpy as np
 
 from fedsys.data.cache import Decoded, decode_files, hash_text
 from fedsys.data.images import Images
-from fedsys.data.names import fold_class, is_number, same, some, sort_names
+from fedsys.data.names import abridge, fold_case, fold_class, is_number, sort_names
 from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.data.readers.cards import explain_absence
 from fedsys.data.readers.contents import list_contents
@@ -47,8 +47,8 @@ def _check_left_out(placed: Placed, classes: set[str], request: Request) -> None
     }
     if suspects:
         request.doubt(
-            f"{request.path} has {some(sorted(suspects))}, which is not among data.classes "
-            f"({some(request.classes, 12)}) and may be one of them by another name. Rename it, "
+            f"{request.path} has {abridge(sorted(suspects))}, which is not among data.classes "
+            f"({abridge(request.classes, 12)}) and may be one of them by another name. Rename it, "
             "or leave it out with data.ignore. To take folders and not a table's labels, set "
             "data.layout."
         )
@@ -83,7 +83,7 @@ def decode_splits(
             )
 
     spellings: dict[str, str] = {}  # train/Ann and test/ann are one owner
-    owners = np.array([spellings.setdefault(same(p.owner), p.owner) for p in places])
+    owners = np.array([spellings.setdefault(fold_case(p.owner), p.owner) for p in places])
     paths = (f"{p.owner}/{f.name[p.start :]}" for f, p in zip(files, places, strict=True))
     keys = np.fromiter((hash_text(normalize("NFC", path)) for path in paths), np.uint64)
     images = Images(

@@ -11,7 +11,7 @@ from PIL.Image import DecompressionBombError
 
 from fedsys.data.cache import Decoder, Sample, decode_items, hash_text
 from fedsys.data.images import Images
-from fedsys.data.names import find_side, is_holdout, some
+from fedsys.data.names import abridge, find_side, is_holdout
 from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits, replaceable
 from fedsys.data.readers.contents import list_contents
 from fedsys.data.readers.folders import read_folder
@@ -61,7 +61,7 @@ def read_huggingface(request: Request) -> Splits:
         samples, labels = [request.columns[0]], list(request.columns[1:])
     if len(samples) != 1 or len(labels) != 1:
         raise InputError(
-            f"{source} has the columns {some(features, 20)}. Say which hold the samples and the "
+            f"{source} has the columns {abridge(features, 20)}. Say which hold the samples and the "
             "labels, as in data.columns=[image,label]."
         )
     sample, label = samples[0], labels[0]
@@ -70,7 +70,7 @@ def read_huggingface(request: Request) -> Splits:
         owner = next((name for name in OWNER_COLUMNS if name in features), None)
     columns = [sample, label, *([owner] if owner else [])]
     if missing := [name for name in columns if name not in features]:
-        raise InputError(f"{source} has no column {missing[0]!r}. It has: {some(features, 20)}.")
+        raise InputError(f"{source} has no column {missing[0]!r}. It has: {abridge(features, 20)}.")
     request.remarks.notes.append(f"The samples are the column {sample}, and the labels {label}.")
 
     names = getattr(features[label], "names", [])
@@ -131,12 +131,12 @@ def _assign_sides(tables: dict[str, Any], label: str, request: Request) -> dict[
             found[side].append(table.select(labelled))
         request.remarks.skipped += [f"a row of {name} has no label."] * (len(table) - len(labelled))
     if not found["train"]:
-        raise InputError(f"None of the splits {some(tables)} is a labelled one for training.")
+        raise InputError(f"None of the splits {abridge(tables)} is a labelled one for training.")
     # A validation split is the test set where there is no other, and else more to train on.
     if found["test"]:
         if held := list(filter(is_holdout, tables)):
             request.doubt(
-                f"The split {some(held)} would be trained on, as there is a test set too. Leave "
+                f"The split {abridge(held)} would be trained on, as there is a test set too. Leave "
                 "one of them out with data.ignore."
             )
         return {"train": found["train"] + found["validation"], "test": found["test"]}

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 from fedsys.data.names import (
+    abridge,
     find_side,
+    fold_case,
     fold_class,
     is_number,
     normalise_number,
-    same,
-    some,
     split_words,
 )
 from fedsys.data.readers import tables
@@ -71,7 +71,7 @@ class Table(NamedTuple):
 
 
 def fold_column(name: str) -> str:
-    return re.sub(r"[\W_]", "", same(normalize("NFKC", name)))
+    return re.sub(r"[\W_]", "", fold_case(normalize("NFKC", name)))
 
 
 class Finder:
@@ -100,7 +100,7 @@ class Finder:
         whole, *shorter = endings = _list_endings(cell)
         if endings[-1] not in self.stems:
             return []
-        starts = (f"/{same(base)}", "/")
+        starts = (f"/{fold_case(base)}", "/")
         keys = [starts[0] + whole, whole, *(start + end for end in shorter for start in starts)]
         return next(filter(None, map(self._by_ending.get, keys)), [])
 
@@ -116,13 +116,15 @@ class Finder:
                 found = [file for file in found if file.folder in near]
             if len(found) > 1:
                 found = [f for f in found if cell.lower().endswith(f.suffix)] or found
-                cells = set(map(same, row.cells))  # its class, split or owner may be its folder
-                shared = [len(cells.intersection(same(f.folder).split("/"))) for f in found]
+                cells = set(
+                    map(fold_case, row.cells)
+                )  # its class, split or owner may be its folder
+                shared = [len(cells.intersection(fold_case(f.folder).split("/"))) for f in found]
                 most = max(shared)
                 found = [file for file, count in zip(found, shared, strict=True) if count == most]
             if len(found) > 1:
                 raise InputError(
-                    f"{table.locate(row)}: {cell!r:.80} may be {some(f.name for f in found)}. "
+                    f"{table.locate(row)}: {cell!r:.80} may be {abridge(f.name for f in found)}. "
                     "Give the whole path, or leave out the table or the other files with "
                     "data.ignore."
                 )
@@ -131,7 +133,9 @@ class Finder:
 
 def _list_endings(path: str) -> list[str]:
     """The longest first."""
-    *folders, name = [p for p in same(path).replace("\\", "/").split("/") if p.strip(".")] or [""]
+    *folders, name = [p for p in fold_case(path).replace("\\", "/").split("/") if p.strip(".")] or [
+        ""
+    ]
     parts = [*folders, _fold_stem(name)]
     return ["/".join(parts[start:]) for start in range(len(parts))]
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedsys.data.alarm_class import alarm_in
-from fedsys.data.names import fold_class, is_number, some, sort_names
+from fedsys.data.alarm_class import find_alarm
+from fedsys.data.names import abridge, fold_class, is_number, sort_names
 from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.errors import InputError
 
@@ -52,11 +52,11 @@ def number_labels(
         mixed = len(strangers) < len(found) and all(map(is_number, classes))
         if mixed and 0 <= values[0] <= values[-1] < len(classes):
             request.doubt(
-                f"The labels {some(strangers)} are not among the classes {some(classes)}, "
+                f"The labels {abridge(strangers)} are not among the classes {abridge(classes)}, "
                 "and the others are. Correct them or data.classes."
             )
     else:
-        raise InputError(f"The labels {some(strangers)} are not among data.classes. Check both.")
+        raise InputError(f"The labels {abridge(strangers)} are not among data.classes. Check both.")
     return [table[np.searchsorted(values, split)].astype(np.int64) for split in labels], classes
 
 
@@ -71,7 +71,7 @@ def _list_classes(found: list[str], are_numbers: bool) -> list[str]:
 @replaceable
 def put_alarm_last(request: Request, splits: Splits) -> Splits:
     """Precision and recall are those of the second class. Classes that are given stay."""
-    if request.classes or alarm_in(splits.classes) != 0:
+    if request.classes or find_alarm(splits.classes) != 0:
         return splits
     train, test = (part.replace(labels=1 - part.labels) for part in (splits.train, splits.test))
     return Splits(train, test, splits.classes[::-1])

@@ -54,7 +54,7 @@ class Conversion:
     def to_sample(self, picture: Image.Image, where: str, side: int) -> Sample:
         values = self.find_deep_values(picture)
         own_level = 0.0 if values is None else _find_white_level(values)
-        return Sample(resized(self.to_rgb(picture, where), side), own_level)
+        return Sample(resize(self.to_rgb(picture, where), side), own_level)
 
 
 def make_picture_decoder(request: Request) -> Decoder[File]:
@@ -151,7 +151,7 @@ def _scale(values: np.ndarray, where: str, white_level: float) -> Image.Image:
     return Image.fromarray(scaled)
 
 
-def resized(picture: Image.Image, side: int) -> np.ndarray:
+def resize(picture: Image.Image, side: int) -> np.ndarray:
     """The whole picture as a side x side x C array, with no cropping."""
     return np.atleast_3d(np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR)))
 
@@ -163,4 +163,4 @@ def resize_all(pixels: np.ndarray, side: int) -> np.ndarray:
     needed = 2 * len(pixels) * side**2 * pixels.shape[3]  # the pictures, and then their stack
     require_memory(needed, f"The data at {side} x {side}", "Lower data.image_size.")
     planes = pixels[..., 0] if pixels.shape[3] == 1 else pixels
-    return np.stack([resized(Image.fromarray(image), side) for image in planes])
+    return np.stack([resize(Image.fromarray(image), side) for image in planes])

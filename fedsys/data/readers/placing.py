@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
 
-from fedsys.data.names import find_side, fold_class, is_holdout, some, split_words
+from fedsys.data.names import abridge, find_side, fold_class, is_holdout, split_words
 from fedsys.data.readers.base import AUTO, Request, replaceable
 from fedsys.data.readers.cards import explain_absence
 from fedsys.data.readers.contents import SAMPLE_SUFFIXES, Contents
@@ -75,7 +75,7 @@ def consult_tables(request: Request, contents: Contents, known: list[str]) -> Re
     tables = find_tables(contents, finder, request)
     has_owners = any(find_owner_column(table, request) is not None for table in tables)
     if request.owner not in (None, AUTO) and not has_owners:
-        columns = some(dict.fromkeys(name for table in tables for name in table.header), 12)
+        columns = abridge(dict.fromkeys(name for table in tables for name in table.header), 12)
         raise InputError(
             f"data.owner: {request.path} has no column {request.owner!r}. "
             + (f"Its tables have {columns}." if tables else "It has no table, so remove it.")
@@ -126,7 +126,7 @@ def _check_holdout(sides: set[tuple[str, str]], request: Request) -> None:
     held = {name for path in validation for name in path.split("/") if is_holdout(name)}
     if held and any(side == "test" for _, side in sides):
         request.doubt(
-            f"{some(sorted(held))} would be trained on, as there is a test set too. Leave one "
+            f"{abridge(sorted(held))} would be trained on, as there is a test set too. Leave one "
             "of them out with data.ignore, or choose the sets with data.layout and "
             "data.test_layout."
         )
@@ -162,7 +162,7 @@ def _refuse_unused_splits(placed: dict[File, Place], contents: Contents, tables:
 def _account_for_unplaced(request: Request, files: list[File], placed: int) -> None:
     counts = Counter(f"{file.folder or '.'}/" for file in files)
     if request.layout and files:
-        note = f"data.layout leaves out {len(files):,} file(s), in {some(counts)}."
+        note = f"data.layout leaves out {len(files):,} file(s), in {abridge(counts)}."
         request.remarks.notes.append(note)
         return
     # A test set often comes without labels, and may well be the larger.
@@ -170,7 +170,7 @@ def _account_for_unplaced(request: Request, files: list[File], placed: int) -> N
     if sum(counts[folder] for folder in others) > placed:
         request.doubt(
             f"Most files in {request.path} have no class, from a folder or a table: those in "
-            f"{some(others)}. Label them, or else {REMEDY}"
+            f"{abridge(others)}. Label them, or else {REMEDY}"
         )
     places = (f"a file in {file.folder}/" if file.folder else file.location for file in files)
     request.remarks.skipped += [
@@ -186,12 +186,12 @@ def _find_lost_classes(request: Request, contents: Contents, layout: FolderLayou
     merged = {" and ".join(sorted(names)) for names in spellings.values() if len(names) > 1}
     if merged and not request.classes:
         yield (
-            f"These folders would be one class each: {some(sorted(merged))}. Rename them, or "
+            f"These folders would be one class each: {abridge(sorted(merged))}. Rename them, or "
             "set data.classes if that is right."
         )
     if folders := sorted(_find_beside_classes(contents.unread, layout)):
         yield (
-            f"{some(folders)} would be no class, as none of its files is of a format that is "
+            f"{abridge(folders)} would be no class, as none of its files is of a format that is "
             "read. Convert them, or leave it out with data.ignore."
         )
 
@@ -244,9 +244,9 @@ def _describe_layout(contents: Contents, layout: FolderLayout, tables: set[File]
         after = path[place.start + len(place.label) :]
         holders[place.side].add(f"{'/'.join(levels)}CLASS{after}")
     for side, paths in sorted(holders.items()):
-        yield f"Folders{f' named as {side}' if side else ''}: {some(sorted(paths))}"
+        yield f"Folders{f' named as {side}' if side else ''}: {abridge(sorted(paths))}"
     outside = (file for file in contents.unread if not _is_inside(file, layout))
     others = Counter(f.suffix or "other" for f in [*contents.texts, *outside] if f not in tables)
     if others:
-        kinds = some(f"{count:,} {suffix}" for suffix, count in others.items())
+        kinds = abridge(f"{count:,} {suffix}" for suffix, count in others.items())
         yield f"Passed over, as they are no samples: {kinds} file(s)."

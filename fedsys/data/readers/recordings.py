@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedsys.data.cache import Decoded, Decoder, Sample, decode_files
-from fedsys.data.names import some
+from fedsys.data.names import abridge
 from fedsys.data.readers.axes import arrange, guess_axes
 from fedsys.data.readers.base import Request, Unclear, replaceable
 from fedsys.data.readers.listing import File
@@ -189,7 +189,7 @@ def _check_polarities(codes: set[float], is_camera: bool, where: str, request: R
     if not any(codes <= pair for pair in POLARITIES) if is_camera else len(codes) > 1:
         remedy = "Save OFF as 0 and ON as 1" if is_camera else "Give each its own channels in x"
         request.doubt(
-            f"{where} has the polarities {some(f'{code:g}' for code in sorted(codes))}, which "
+            f"{where} has the polarities {abridge(f'{code:g}' for code in sorted(codes))}, which "
             f"would be counted as one. {remedy}."
         )
 

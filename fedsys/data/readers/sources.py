@@ -11,7 +11,7 @@ from fedsys.data.cache import decode_files, find_cache_folder
 from fedsys.data.images import Images
 from fedsys.data.readers.arrays import find_lone_npz, read_npz, read_shards
 from fedsys.data.readers.base import Request, Splits
-from fedsys.data.readers.cards import card, explain_absence
+from fedsys.data.readers.cards import explain_absence, load_card
 from fedsys.data.readers.contents import list_unpacked
 from fedsys.data.readers.download import fetch
 from fedsys.data.readers.fire import read_fire
@@ -29,7 +29,7 @@ def read_digits(request: Request) -> Splits:
             f"The digits are built in, and {request.path} is not read for them. "
             "For your own pictures, set data.name=folder."
         )
-    lines = card("digits").samples.replace(" ", "").split()
+    lines = load_card("digits").samples.replace(" ", "").split()
     table = np.array([[int(digit, 17) for digit in line] for line in lines], np.int64)
     pixels = np.round(table[:, 1:] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8, 1)
     images = Images(resize_all(pixels, request.side), table[:, 0])

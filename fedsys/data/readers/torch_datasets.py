@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset, Subset
 from fedsys.data.readers.arrays import read_arrays
 from fedsys.data.readers.axes import MAX_CHANNELS, transpose
 from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
-from fedsys.data.readers.pictures import Conversion, resize_all, resized
+from fedsys.data.readers.pictures import Conversion, resize, resize_all
 from fedsys.data.readers.recordings import Events, count_events, extract_events, settle_channels
 from fedsys.errors import InputError
 
@@ -137,7 +137,7 @@ def _convert_sample(sample: Any, where: str, request: Request) -> np.ndarray | E
     if isinstance(sample, Image.Image):
         request.heed("white_level")
         picture = Conversion(request.white_level).to_rgb(sample, where)
-        return resized(picture, request.side)
+        return resize(picture, request.side)
     if isinstance(sample, Mapping) or getattr(getattr(sample, "dtype", None), "names", None):
         try:
             events = extract_events(sample)

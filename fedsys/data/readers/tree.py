@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from posixpath import commonpath
 from typing import NamedTuple
 
-from fedsys.data.names import find_side, fold_class, same, some, split_words
+from fedsys.data.names import abridge, find_side, fold_case, fold_class, split_words
 from fedsys.data.readers.base import Request
 from fedsys.errors import InputError
 
@@ -150,7 +150,7 @@ def _match_place(folder: str, levels: list[str], side: str) -> Place | None:
         return None
     found = dict(zip(levels, names, strict=True))
     for level, name in zip(levels, names, strict=True):
-        if level not in ROLES and not fnmatchcase(same(name), same(level)):
+        if level not in ROLES and not fnmatchcase(fold_case(name), fold_case(level)):
             return None
     if "split" in found and not side:
         side = find_side(found["split"])
@@ -164,7 +164,7 @@ def _infer_layout(counts: Mapping[str, int], known: Iterable[str], by_owner: boo
     known = set(map(fold_class, known))
     top = _unwrap(Folder.build_tree(counts), known)
     # A folder that is given as the test set, and no more, is all for testing.
-    lone_side = "test" if same(top.name) in (*TEST_NAMES, "val", "valid") else ""
+    lone_side = "test" if fold_case(top.name) in (*TEST_NAMES, "val", "valid") else ""
     layout = FolderLayout(top=top.path)
     parts = _find_splits(top, known, layout.doubts, by_owner) or [Part(top, lone_side)]
     if by_owner:
@@ -231,8 +231,8 @@ def _find_splits(
         return []
     if unclear := [f for f in others if f.branches or f.keys_within() & classes]:
         doubts.append(
-            f"{some(f.path for f in named)} look like splits, and it is unclear what "
-            f"{some(f.path for f in unclear)} beside them would be. {REMEDY}"
+            f"{abridge(f.path for f in named)} look like splits, and it is unclear what "
+            f"{abridge(f.path for f in unclear)} beside them would be. {REMEDY}"
         )
     return splits
 
@@ -285,7 +285,7 @@ def _splits_lie_inside(holder: Folder) -> bool:
 def _find_doubts(holder: Folder) -> Iterator[str]:
     """The signs that the folders in `holder` are not the classes, though they are taken to be."""
     outer = holder.inside
-    taken = f"{some(f.path for f in outer)} would be the classes, but"
+    taken = f"{abridge(f.path for f in outer)} would be the classes, but"
     if _splits_lie_inside(holder):
         below = [{k for split in f.inside for k in split.keys_within()} for f in outer]
         branching = [any(split.branches for split in f.inside) for f in outer]
@@ -296,7 +296,7 @@ def _find_doubts(holder: Folder) -> Iterator[str]:
     nested = [keys for keys, branches in zip(below, branching, strict=True) if branches]
     if recurring := sorted({key for keys in nested for key in keys if seen[key] > 1}):
         yield (
-            f"{taken} the same folders recur inside them ({some(recurring)}). If the outer ones "
+            f"{taken} the same folders recur inside them ({abridge(recurring)}). If the outer ones "
             f"are owners, set partition.kind=natural. Otherwise {REMEDY}"
         )
     elif suspect := _find_data_set(holder):
@@ -304,9 +304,9 @@ def _find_doubts(holder: Folder) -> Iterator[str]:
     elif len(outer) > 1 and all(branching):
         yield f"{taken} each holds several folders, which may be the classes instead. {REMEDY}"
     elif tests := [folder.path for folder in outer if _is_called_test(folder.name)]:
-        yield f"{taken} {some(tests)} looks like a test set without labels. {REMEDY}"
-    elif parts := [folder.path for folder in outer if PACKAGING.fullmatch(same(folder.name))]:
-        named = some(parts)
+        yield f"{taken} {abridge(tests)} looks like a test set without labels. {REMEDY}"
+    elif parts := [folder.path for folder in outer if PACKAGING.fullmatch(fold_case(folder.name))]:
+        named = abridge(parts)
         yield f"{taken} {named} is no name of a class. A table can give labels, or {REMEDY}"
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 from flwr.app import Context, Message
 
-from fedsys.data.dataset import Dataset, remarks_on
+from fedsys.data.dataset import Dataset, get_remarks
 from fedsys.errors import InputError
 from fedsys.experiment.config import flatten
 from fedsys.experiment.loading import warn_about
@@ -76,7 +76,7 @@ def workspace_of(config: str, own_path: Path | None, partitions: int) -> Workspa
 
 def _refuse_doubts(dataset: Dataset) -> None:
     """Nobody reads a device's log, and its wrong labels would reach every other device's model."""
-    doubts = list(remarks_on(dataset).warnings)
+    doubts = list(get_remarks(dataset).warnings)
     skipped = len(dataset.skipped)
     files = skipped + len(dataset.train) + len(dataset.validation) + len(dataset.test)
     if skipped > MOST_SKIPPED * files:

@@ -16,7 +16,7 @@ from PIL import Image
 from fedsys.data.cache import decode_files
 from fedsys.data.images import Images
 from fedsys.data.mapped import Rows
-from fedsys.data.names import find_side, fold_class, is_number, same, some
+from fedsys.data.names import abridge, find_side, fold_case, fold_class, is_number
 from fedsys.data.readers import fire, huggingface, placing, recordings
 from fedsys.data.readers.arrays import standardise_names
 from fedsys.data.readers.axes import FRAMES, PICTURES, guess_axes, scale_to_bytes
@@ -93,7 +93,7 @@ def _take_labels_as_positions(
     differ = not all(map(np.array_equal, by_name, labels))
     if request.classes and all(map(is_number, request.classes)) and differ:
         request.doubt(
-            f"The labels are taken as positions among the classes {some(classes)}, as the "
+            f"The labels are taken as positions among the classes {abridge(classes)}, as the "
             "first release took them. To take them as names, set data.reader_version=3."
         )
     return [split.astype(np.int64) for split in labels], ()
@@ -114,23 +114,23 @@ def _read_second_fire(request: Request) -> Splits:
 
 def _find_fires(labels: Iterable[str], request: Request) -> set[str]:
     labels = set(labels)
-    fires = {name for name in labels if same(name) in fire.FIRE_FOLDERS}
+    fires = {name for name in labels if fold_case(name) in fire.FIRE_FOLDERS}
     fire.check_no_fires(labels - fires, request)
     return fires
 
 
 def _read_first_folder(request: Request) -> Splits:
-    tree = _read_tree(request, known=[same(name) for name in request.classes])
-    found = {same(name): normalize("NFC", name) for name in reversed(tree.folders)}
+    tree = _read_tree(request, known=[fold_case(name) for name in request.classes])
+    found = {fold_case(name): normalize("NFC", name) for name in reversed(tree.folders)}
     classes = request.classes or tuple(found[key] for key in sorted(found))
-    label_of = {same(name): label for label, name in enumerate(classes)}
-    request.remarks.left_out |= {name for name in tree.folders if same(name) not in label_of}
+    label_of = {fold_case(name): label for label, name in enumerate(classes)}
+    request.remarks.left_out |= {name for name in tree.folders if fold_case(name) not in label_of}
     request.remarks.skipped.extend(
         f"a picture in {name}/, which is not among data.classes."
         for name in tree.folders
-        if same(name) not in label_of
+        if fold_case(name) not in label_of
     )
-    return tree.label([label_of.get(same(name), -1) for name in tree.folders], classes)
+    return tree.label([label_of.get(fold_case(name), -1) for name in tree.folders], classes)
 
 
 def _read_tree(request: Request, known: Collection[str]) -> Tree:
@@ -150,7 +150,11 @@ def _read_tree(request: Request, known: Collection[str]) -> Tree:
     rows, folders, splits = [], [], []
     for row, (file, key) in enumerate(zip(pictures, keys, strict=True)):
         parents = key.split("/")[:-1]
-        split = SPLITS[same(parents.pop(0))] if parents and same(parents[0]) in SPLITS else "train"
+        split = (
+            SPLITS[fold_case(parents.pop(0))]
+            if parents and fold_case(parents[0]) in SPLITS
+            else "train"
+        )
         if row in problems:
             skipped.append(problems[row])
         elif not parents:
@@ -186,7 +190,7 @@ def _count_wrappers(files: list[File], known: Collection[str]) -> int:
 
 
 def _list_level(folders: list[list[str]], level: int) -> set[str]:
-    return {same(parts[level]) for parts in folders if len(parts) > level}
+    return {fold_case(parts[level]) for parts in folders if len(parts) > level}
 
 
 def _normalise_path(path: str) -> str:

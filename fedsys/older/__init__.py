@@ -1,1 +1,0 @@
-"""What opens the runs of formats 1 and 2. New runs never come here."""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from fedsys.aggregation import mean
 from fedsys.aggregation.geometry import gram, squared_distances
-from fedsys.updates.sparse import largest
+from fedsys.updates.bits import largest
 
 Direction = Literal["std", "unit", "sign"]
 
@@ -93,7 +93,7 @@ def sparse(benign: Tensor, malicious: int, chosen: Tensor | None, z: float) -> T
 
 def most_varied(benign: Tensor, share: float) -> Tensor:
     """The positions of the `share` with the largest σ."""
-    return largest(spread_of(benign).float(), share)
+    return largest(measure_spread(benign).float(), share)
 
 
 def decoy(benign: Tensor, malicious: int, kappa: float, scale: float) -> Tensor:
@@ -104,7 +104,7 @@ def decoy(benign: Tensor, malicious: int, kappa: float, scale: float) -> Tensor:
     if len(benign) < 2:
         return _zero(benign)
     rows = benign[0].repeat(malicious, 1)
-    spread = spread_of(benign)
+    spread = measure_spread(benign)
     rows[-1] = _at_length(-spread * _top_mask(spread, kappa), scale * _sent_length(benign, kappa))
     return rows
 
@@ -116,14 +116,14 @@ def split(benign: Tensor, malicious: int, kappa: float) -> Tensor:
     """
     if len(benign) < 2:
         return _zero(benign)
-    spread = spread_of(benign)
+    spread = measure_spread(benign)
     dealt = largest(spread.float(), min(1, malicious * kappa))
     rows = benign.new_zeros(malicious, len(spread))
     rows[torch.arange(len(dealt), device=dealt.device) % malicious, dealt] = -spread[dealt]
     return _at_length(rows, _sent_length(benign, kappa))
 
 
-def spread_of(benign: Tensor) -> Tensor:
+def measure_spread(benign: Tensor) -> Tensor:
     """σ, or zero if there is only one update."""
     return _std(benign, mean(benign)) if len(benign) > 1 else _zero(benign)
 

@@ -9,10 +9,10 @@ from pydantic import Field
 from torch import Tensor
 
 from attacks.base import CollusiveAttack
-from attacks.colluding import spread_of
+from attacks.colluding import measure_spread
 from fedsys.aggregation import mean
 from fedsys.aggregation.geometry import layer_totals
-from fedsys.updates.sparse import largest
+from fedsys.updates.bits import largest
 
 if TYPE_CHECKING:
     from fedsys.parts.layout import GlobalModel
@@ -95,7 +95,7 @@ class Disguised(CollusiveAttack):
     def _support(self, benign: Tensor, kappa: float) -> Tensor:
         """Each layer's outermost weights, the targets, and then those that vary most."""
         model = self.layout
-        scores = spread_of(benign).float().clamp_min(1e-30)
+        scores = measure_spread(benign).float().clamp_min(1e-30)
         top = float(scores.max())
         fewest = min(FEWEST, kappa * model.size / (2 * len(model.sizes)))
         layers = zip(scores.split(model.sizes), model.flat.split(model.sizes), strict=True)

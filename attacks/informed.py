@@ -51,7 +51,7 @@ class OptimalALIE(Searching):
     """Whether it pushes the weights up, or down."""
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        return self.along(mean(benign), self.sign * colluding.spread_of(benign))
+        return self.along(mean(benign), self.sign * colluding.measure_spread(benign))
 
 
 class OptimalIPM(Searching):

@@ -15,10 +15,10 @@ import torch
 from timing import interleave, machine, milliseconds, noise_file, speedup
 
 from clients import Client
-from fedsys.experiment.resolution import changed, resolve
+from fedsys.experiment.resolution import override, resolve
 from fedsys.runs.memory import HeldMemory
 from fedsys.system.hardware import keep_freed_memory
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 from fedsys.training.hooks import Job
 from strategies.act import ACTSettings, Freezing
 from strategies.budgets import Budget
@@ -35,7 +35,7 @@ BUDGETS = {
 def device(experiment, dataset, budget, folder):
     """A job for each later round, and what it last reported. A first round trains everything."""
     start, rounds, reported = experiment.initial_state(dataset), count(2), {}
-    network = experiment.network(task_of(dataset))
+    network = experiment.network(derive_task(dataset))
     hooks = {"act": Freezing(budget=budget)}
     memory = HeldMemory(folder)
     few = Client(network, dataset.train.subsampled(32), experiment.train, memory)
@@ -64,7 +64,7 @@ def main(folder):
         sys.argv[1], [*sys.argv[2:], "train.schedule=constant", "train.device=cpu"]
     )
     if not experiment.data.path:
-        experiment = changed(experiment, {"data.path": noise_file(folder, experiment, 600)})
+        experiment = override(experiment, {"data.path": noise_file(folder, experiment, 600)})
     dataset = experiment.data.load(0)
     devices = {
         name: device(experiment, dataset, budget, folder) for name, budget in BUDGETS.items()

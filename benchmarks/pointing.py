@@ -21,7 +21,7 @@ from PIL import Image
 from scipy.stats import spearmanr
 
 from fedsys.app.saved import open_run
-from fedsys.semantic.esc import Explanation, explain, margin, over_zooms
+from fedsys.semantic.esc import Explanation, average_zooms, explain, margin
 from fedsys.semantic.heatmaps import upsample
 
 FIRE = 1
@@ -39,7 +39,7 @@ def hits(classifier, random, picture, flame):
     model, image = classifier.model, classifier.input(picture)[0]
     methods = [partial(explain, model, target=FIRE), partial(grad_cam, model)]
     methods.append(partial(explain, random, target=FIRE))
-    maps = [over_zooms(method, image, classifier.zooms).combined for method in methods]
+    maps = [average_zooms(method, image, classifier.zooms).combined for method in methods]
     ours, theirs, blind = (flame.flat[upsample(own, picture.size).argmax()] for own in maps)
     likeness = spearmanr(maps[0].flatten(), maps[2].flatten()).statistic
     return [ours, theirs, flame[picture.height // 2, picture.width // 2], blind, likeness]

@@ -20,7 +20,7 @@ from flwr.serverapp.strategy import FedAvg
 from fedsys.experiment.resolution import resolve
 from fedsys.runtime.patches import keep_ray_private
 from fedsys.system.quota import cores
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 
 
 @functools.cache
@@ -37,7 +37,7 @@ def train(step_mode, words, message, context):
     if message.content["config"]["server-round"] == 1:
         share = share[:8]
     torch.set_num_threads(1)
-    net = stock.StockNet(experiment, task_of(dataset), step_mode)
+    net = stock.StockNet(experiment, derive_task(dataset), step_mode)
     net.load_state_dict(message.content["arrays"].to_torch_state_dict())
     x, y = dataset.train[share].tensors(torch.device("cpu"))
     samples = stock.train(net, x.contiguous(), y, experiment.train, experiment.train.epochs)
@@ -60,7 +60,7 @@ def main(step_mode, *words):
 
     @server.main()
     def serve(grid, context):
-        net = stock.StockNet(experiment, task_of(dataset), step_mode)
+        net = stock.StockNet(experiment, derive_task(dataset), step_mode)
         strategy = FedAvg(
             fraction_train=experiment.strategy.fraction,
             fraction_evaluate=0.0,

@@ -21,12 +21,12 @@ from timing import interleave, machine, milliseconds, noise_file, speedup
 from torch import nn
 
 from clients import SpikingClient
-from fedsys.experiment.resolution import changed, resolve
+from fedsys.experiment.resolution import override, resolve
 from fedsys.flower.records import to_record
 from fedsys.runs.memory import HeldMemory
 from fedsys.runtime.patches import allow_messages
 from fedsys.system.hardware import autocast, has_native_bf16, keep_freed_memory, pick_device
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 
 BATCHES = 4
 
@@ -89,7 +89,7 @@ def jobs_for(e, case, folder, with_compile):
         variants["Triton"] = {"model.triton": True}
         variants["Triton and graphs"] = {"model.triton": True, "train.cuda_graphs": True}
     for name, settings in variants.items():
-        jobs[f"fedsys, {name}"] = ours(changed(e, settings), *case, folder / name)
+        jobs[f"fedsys, {name}"] = ours(override(e, settings), *case, folder / name)
     return jobs | {"bare dense convolutions": bare_convolutions(e, task, device)}
 
 
@@ -112,7 +112,7 @@ def main(folder):
         words.append(f"data.path={noise_file(folder, e)}")
     e = resolve(words[0], words[1:])
     dataset, device = e.data.load(0), pick_device(e.train.device)
-    case = task_of(dataset), dataset.train.subsampled(BATCHES * e.train.batch_size), device
+    case = derive_task(dataset), dataset.train.subsampled(BATCHES * e.train.batch_size), device
     jobs = jobs_for(e, case, folder, "--no-compile" not in sys.argv)
 
     repeats = 15 if e.model.steps < 20 else 3

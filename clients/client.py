@@ -12,13 +12,12 @@ from fedsys.flower.messages import read_job, write_reply
 from fedsys.parts.context import Context
 from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.state import select, snapshot
-from fedsys.system.hardware import CPU, naming_gpu_memory, to_device
+from fedsys.system.hardware import CPU, name_gpu_memory, to_device
 from fedsys.training.descent import descend
 from fedsys.training.hooks import Chain, Job
 from fedsys.training.local_round import LocalRound, Trainer
-from fedsys.updates.checks import LOGGED
 from fedsys.updates.downlink import receive
-from fedsys.updates.replies import EXAMPLES, Reply, size_of
+from fedsys.updates.replies import EXAMPLES, LOGGED, Reply, count_bytes
 from fedsys.updates.uplink import EXTRA, Uplink, without_extras
 from strategies import CODECS, HOOKS
 
@@ -39,7 +38,7 @@ class Client(Trainer):
         if self.training.tet or self.training.firing_penalty:
             raise InputError("train.tet and train.firing_penalty need a SpikingClient.")
 
-    @naming_gpu_memory()
+    @name_gpu_memory()
     def answer(self, job: Job, home: torch.device = CPU) -> Reply:
         """Do a job, and remember what comes of it. `home` is where the server has its model."""
         self.check()
@@ -65,7 +64,7 @@ class Client(Trainer):
         metrics |= {LOGGED + name: value for name, value in context.logbook.means().items()}
         self.memory.keep(job.round, memory)
         shown = model if self.simulated and job.uncompressed else None
-        return Reply(arrays, metrics, size_of(arrays), shown)
+        return Reply(arrays, metrics, count_bytes(arrays), shown)
 
     @torch.no_grad()
     def _run_hooks(self, local: LocalRound, job: Job) -> float:

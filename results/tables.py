@@ -11,10 +11,10 @@ from fedsys.experiment.resume import HARMLESS
 from fedsys.experiment.schema import Experiment
 from fedsys.studies.audit import plan_audit
 from fedsys.studies.plan import Planned, plan
-from fedsys.system.files import bundled
+from fedsys.system.files import list_bundled
 
 FOLDER = Path(__file__).with_name("tables")
-STUDIES = bundled("configs/studies") | {
+STUDIES = list_bundled("configs/studies") | {
     f"tuning-{path.stem}": path for path in sorted(FOLDER.with_name("tuning").glob("*.yaml"))
 }
 AUDITS = {

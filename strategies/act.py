@@ -15,12 +15,12 @@ from flwr.serverapp.strategy import Strategy
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from fedsys.aggregation.defence import DENSE, needs_density, refuse_sparse
+from fedsys.aggregation.aggregators import DENSE, needs_density, refuse_sparse
 from fedsys.errors import InputError
 from fedsys.flower.strategy import Wrapper
-from fedsys.models.isolation import isolated
-from fedsys.models.layers import Freezable, deepened, depth_for, layers_of, reach
-from fedsys.parts.layout import GlobalModel, widened
+from fedsys.models.isolation import isolate
+from fedsys.models.layers import Freezable, choose_depth, deepen, list_layers, reach
+from fedsys.parts.layout import GlobalModel, widen
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.parts.state import select
@@ -30,15 +30,15 @@ from fedsys.round.server import Round, Server, ServerState
 from fedsys.system.hardware import CPU, to_device
 from fedsys.training.hooks import Hooks
 from fedsys.training.local_round import LocalRound
-from fedsys.updates.replies import size_of
+from fedsys.updates.replies import count_bytes
 from strategies.budgets import (
     LEAST_SAMPLES,
     Budget,
     Traffic,
     Work,
-    by_clusters,
-    by_pace,
-    within_deadline,
+    plan_by_clusters,
+    plan_by_pace,
+    plan_for_deadline,
 )
 
 PACE = "pace/"
@@ -153,8 +153,8 @@ class ACT(Wrapper):
         compute = partial(self._estimate_work, server, volumes)
         if not settings.deadline:
             if settings.speeds == "measured":
-                return by_pace(paces, compute, settings.min_share)
-            return by_clusters(volumes, settings.clusters, settings.fisher_samples)
+                return plan_by_pace(paces, compute, settings.min_share)
+            return plan_by_clusters(volumes, settings.clusters, settings.fisher_samples)
         traffic = self._traffic = self._traffic or self._estimate_traffic(server, model)
 
         def work(client: int, share: float) -> Work:
@@ -166,7 +166,7 @@ class ACT(Wrapper):
             device = server.devices[client]
             device = device._replace(forward_seconds=paces.get(client, device.forward_seconds))
             own = partial(work, client)
-            budget = within_deadline(device, own, settings.deadline, settings.min_share)
+            budget = plan_for_deadline(device, own, settings.deadline, settings.min_share)
             if budget is None and strict:
                 raise InputError(
                     f"Client {client} cannot meet act.deadline={settings.deadline:g}, even with "
@@ -183,7 +183,7 @@ class ACT(Wrapper):
         work = Work(0, 0, server.training.samples(volumes[client]), share, fisher)
         if self.settings.freeze == "layers":
             return work._replace(
-                share=1, reach=reach(server.layers, depth_for(server.layers, share))
+                share=1, reach=reach(server.layers, choose_depth(server.layers, share))
             )
         return work
 
@@ -192,7 +192,7 @@ class ACT(Wrapper):
         state = ServerState(0, to_device(model.state, CPU))
         first = open_round(replace(server, methods=server.methods[:1]), state, [0], {})
         job = first.jobs[0]
-        return Traffic(first.model, job.codec, first.extras, size_of(job.download))
+        return Traffic(first.model, job.codec, first.extras, count_bytes(job.download))
 
 
 class Freezing(Hooks):
@@ -226,7 +226,7 @@ class Freezing(Hooks):
         if budget.fisher_samples:
             if budget.by_layer:  # the layers that the budget rules out need no scores
                 layers = _list_layers(local)
-                _hold(local, layers, depth_for(layers, budget.share))
+                _hold(local, layers, choose_depth(layers, budget.share))
             local.memory["fisher"] = self._take_fisher(local)
         if trained is not None:  # a learnt ternary scale reaches the frozen weights too
             local.weights = torch.where(trained, local.weights, local.start)
@@ -250,7 +250,7 @@ class Freezing(Hooks):
         pieces = importance.split(local.layout.sizes)
         sums = dict(zip(weights, torch.stack([p.sum() for p in pieces]).tolist(), strict=True))
         importances = [sum(sums.get(weight, 0) for weight in layer.parameters) for layer in layers]
-        depth = deepened(layers, depth_for(layers, self.budget.share), importances)
+        depth = deepen(layers, choose_depth(layers, self.budget.share), importances)
         _hold(local, layers, depth)
         self._reach = reach(layers, depth)
 
@@ -274,7 +274,7 @@ class Freezing(Hooks):
         def loss(image: Tensor, label: Tensor) -> Tensor:
             return local.trainer.objective.loss(local.trainer.logits(image, generator, {}), label)
 
-        with isolated(local.network.eval(), 1, *key):
+        with isolate(local.network.eval(), 1, *key):
             return fisher(loss, weights, images, labels)
 
 
@@ -285,7 +285,7 @@ def fisher(
     labels: Tensor,
 ) -> Tensor:
     """F = the mean over samples of (∂loss/∂w)², flat. A batch's gradient, squared, is not that."""
-    total = widened(weights[0].new_zeros(sum(weight.numel() for weight in weights)))
+    total = widen(weights[0].new_zeros(sum(weight.numel() for weight in weights)))
     pieces = zip(weights, total.split([weight.numel() for weight in weights]), strict=True)
     learnt, sums = zip(*(piece for piece in pieces if piece[0].requires_grad), strict=True)
     for image, label in zip(images.split(1), labels.split(1), strict=True):
@@ -315,6 +315,6 @@ def _hold(local: LocalRound, layers: list[Freezable], depth: int) -> None:
 def _list_layers(local: LocalRound) -> list[Freezable]:
     if local.network not in _layers:
         (image,), _ = local.data[:1].tensors(local.device)
-        with isolated(local.network.eval(), 1, "operations"):
-            _layers[local.network] = layers_of(local.network, image)
+        with isolate(local.network.eval(), 1, "operations"):
+            _layers[local.network] = list_layers(local.network, image)
     return _layers[local.network]

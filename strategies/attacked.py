@@ -17,7 +17,7 @@ from attacks.settings import LOCAL_ATTACKS
 from fedsys.aggregation import Mean
 from fedsys.errors import RunError
 from fedsys.flower.strategy import Wrapper
-from fedsys.models.isolation import isolated
+from fedsys.models.isolation import isolate
 from fedsys.parts.context import Context
 from fedsys.parts.plugins import is_own
 from fedsys.parts.randomness import numpy_generator, torch_generator
@@ -28,7 +28,7 @@ from fedsys.round.arrivals import decode
 from fedsys.round.server import Round
 from fedsys.training.hooks import Hooks
 from fedsys.training.local_round import LocalRound
-from fedsys.updates.replies import Reply, Update, size_of
+from fedsys.updates.replies import Reply, Update, count_bytes
 from fedsys.updates.uplink import Uplink
 
 COLLUDER = "colluder/"
@@ -120,7 +120,7 @@ class Attacking(Hooks):
             # A client may lack some classes, so only the network knows how many there are.
             image, _ = local.data[:1].tensors(local.device)
             generator = torch_generator("classes", device=local.device)
-            with isolated(local.network.eval(), 1, "classes"):
+            with isolate(local.network.eval(), 1, "classes"):
                 self._classes = local.trainer.logits(image, generator, {}).shape[1]
 
     def batch(self, local: LocalRound, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -159,7 +159,7 @@ class Forger:
         for client, update in zip(self.colluders, forged.detach().expand(whole), strict=True):
             local = model.state | model.unflatten(model.flat + update) | self._statistics
             arrays = self._pack(round, client, local)
-            yield client, Reply(arrays, self._claims, size_of(arrays))
+            yield client, Reply(arrays, self._claims, count_bytes(arrays))
 
     @torch.no_grad()
     def try_out(self, forged: Tensor) -> Verdict:

@@ -16,7 +16,7 @@ from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.round.clock import DeviceProfile
 from fedsys.updates.codec import Codec
-from fedsys.updates.replies import size_of
+from fedsys.updates.replies import count_bytes
 from fedsys.updates.uplink import Shapes, Uplink
 
 LEAST_SAMPLES = 2  # one batch that can be normalised
@@ -95,10 +95,10 @@ class Traffic:
         arrays = uplink.pack(model.state | model.unflatten(model.flat + update), rng, mask)
         for name, shape in self.extras.items():
             arrays |= uplink.pack_extra(name, torch.randn(shape, generator=generator), rng, mask)
-        return size_of(arrays) * (HEADROOM if self.codec or share < 1 else 1)
+        return count_bytes(arrays) * (HEADROOM if self.codec or share < 1 else 1)
 
 
-def by_clusters(
+def plan_by_clusters(
     volumes: Mapping[int, int], clusters: int, fisher_samples: int
 ) -> dict[int, Budget]:
     """The paper's budgets. A volume is a claim, and one huge claim must not freeze all the rest."""
@@ -150,7 +150,7 @@ def k_medoids(volumes: np.ndarray, clusters: int) -> np.ndarray:
     return labels[inverse]
 
 
-def within_deadline(
+def plan_for_deadline(
     device: DeviceProfile, work: Callable[[float], Work], deadline: float, least_share: float
 ) -> Budget | None:
     """The largest share that meets the deadline, or else the least share and fewer samples.
@@ -178,7 +178,7 @@ def within_deadline(
     return None
 
 
-def by_pace(
+def plan_by_pace(
     paces: Mapping[int, float], work: Callable[[int, float], Work], least_share: float
 ) -> dict[int, Budget]:
     """Budgets with which the slow devices keep up. A pace is the seconds of one forward pass.

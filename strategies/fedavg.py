@@ -1,6 +1,5 @@
 """Federated averaging, which every other strategy of ours builds on."""
 
-import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import FedAvg
 
 from fedsys.aggregation import Aggregator, Mean
-from fedsys.aggregation.defence import DENSE, check_defence, needs_density, refuse_sparse
+from fedsys.aggregation.aggregators import DENSE, check_defence, needs_density, refuse_sparse
 from fedsys.errors import Rejected
 from fedsys.flower.messages import read_metrics
 from fedsys.flower.strategy import RoundStrategy
@@ -25,13 +24,13 @@ from fedsys.parts.state import State, select
 from fedsys.round.optimizers import ServerOptimizer, ServerSGD
 from fedsys.round.server import Method, Round, Server
 from fedsys.round.timing import Synchronous
+from fedsys.system.terminal import log
 from fedsys.training.algorithm import Algorithm
 from fedsys.training.hooks import Hooks
-from fedsys.updates import checks
 from fedsys.updates.codec import Codec
+from fedsys.updates.replies import MAX_EXAMPLES, check_count
 from fedsys.updates.uplink import Uplink
 
-log = logging.getLogger("fedsys")
 ROUNDS_TO_FILL = 20
 
 
@@ -57,7 +56,7 @@ class FedAvgSNN(RoundStrategy, FedAvg):
         server_optimizer: ServerOptimizer | None = None,
         seed: int = 0,
         clients: Mapping[int, int] | None = None,
-        max_examples: int = checks.MAX_EXAMPLES,
+        max_examples: int = MAX_EXAMPLES,
         min_replies: int = 1,
         **options: Any,
     ) -> None:
@@ -128,7 +127,7 @@ class FedAvgSNN(RoundStrategy, FedAvg):
             with suppress(Rejected):
                 if reply.has_content():
                     claim = read_metrics(reply).get(self.weighted_by_key)
-                    checks.checked_count(claim, self.max_examples)
+                    check_count(claim, self.max_examples)
                 sound.append(reply)
         return super().aggregate_evaluate(server_round, sound)
 

@@ -1,6 +1,5 @@
 """Federated trained ternary quantisation (Xu et al.)."""
 
-import logging
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
 
@@ -14,15 +13,13 @@ from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.settings import Share
 from fedsys.parts.state import State
 from fedsys.round.server import Round, Server, Step
+from fedsys.system.terminal import log
 from fedsys.training.hooks import Hooks
 from fedsys.training.local_round import LocalRound
-from fedsys.updates.bits import Reader, Writer
+from fedsys.updates.bits import Reader, Writer, read_ternary, write_ternary
 from fedsys.updates.codec import BitCodec
-from fedsys.updates.downlink import broadcast, keep_steps, steps_in
-from fedsys.updates.sparse import read_ternary, write_ternary
+from fedsys.updates.downlink import broadcast, keep_steps, read_steps
 from strategies.fedavg import FedAvgSNN, StrategySettings
-
-log = logging.getLogger("fedsys")
 
 
 class TernaryCodec(BitCodec):
@@ -130,7 +127,7 @@ class FTTQ(FedAvgSNN):
 
     def open(self, round: Round) -> None:
         super().open(round)
-        if coded := steps_in(round.state.tensors):  # the global weights, unless they are float
+        if coded := read_steps(round.state.tensors):  # the global weights, unless they are float
             download = broadcast(coded, round.model)
             for job in round.jobs.values():
                 job.download = download
@@ -151,7 +148,7 @@ class FTTQ(FedAvgSNN):
 
     def close(self, round: Round) -> None:
         super().close(round)
-        round.metrics["ternary"] = int(bool(steps_in(round.state.tensors)))
+        round.metrics["ternary"] = int(bool(read_steps(round.state.tensors)))
 
 
 class FTTQSettings(TernaryCodec, StrategySettings):

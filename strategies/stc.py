@@ -11,10 +11,9 @@ from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.settings import PositiveShare
 from fedsys.parts.state import State
 from fedsys.round.server import Round, Step
-from fedsys.updates.bits import Reader, Writer
+from fedsys.updates.bits import Reader, Writer, budget, largest, read_ternary, write_ternary
 from fedsys.updates.codec import LossyCodec
-from fedsys.updates.downlink import broadcast, keep_steps, steps_in
-from fedsys.updates.sparse import budget, largest, read_ternary, write_ternary
+from fedsys.updates.downlink import broadcast, keep_steps, read_steps
 from strategies.fedavg import FedAvgSNN, StrategySettings
 
 
@@ -55,7 +54,7 @@ class STC(FedAvgSNN):
 
     def open(self, round: Round) -> None:
         super().open(round)
-        steps = steps_in(round.state.tensors)
+        steps = read_steps(round.state.tensors)
         holds = _read_holds(round.state.tensors)
         for client, job in round.jobs.items():
             # Forgotten until it answers, so that one that fails gets the whole model next time.
@@ -71,7 +70,7 @@ class STC(FedAvgSNN):
         rng = numpy_generator(self.seed, round.number, "broadcast")
         payload = self.codec.encode(change, round.model, rng)
 
-        steps = steps_in(tensors) | {round.number: payload}
+        steps = read_steps(tensors) | {round.number: payload}
         while sum(map(len, steps.values())) > round.model.flat.nbytes:
             del steps[min(steps)]
         keep_steps(tensors, steps)

@@ -8,9 +8,8 @@ from torch import Tensor
 from fedsys.parts.layout import GlobalModel
 from fedsys.parts.settings import PositiveShare
 from fedsys.round.server import Round
-from fedsys.updates.bits import Reader, Writer
+from fedsys.updates.bits import Reader, Writer, budget, largest, scatter
 from fedsys.updates.codec import LossyCodec
-from fedsys.updates.sparse import budget, largest, scattered
 from strategies.fedavg import FedAvgSNN, StrategySettings
 
 
@@ -30,7 +29,7 @@ class TopKCodec(LossyCodec):
 
     def read(self, reader: Reader, model: GlobalModel) -> Tensor:
         positions = reader.positions(model.size, at_most=budget(self.kappa, model.size))
-        return scattered(reader.floats(len(positions)), positions, model.flat)
+        return scatter(reader.floats(len(positions)), positions, model.flat)
 
 
 class TopK(FedAvgSNN):

@@ -16,7 +16,7 @@ import fedsys
 from fedsys.app.cli import cli
 from fedsys.experiment.registry import SECTIONS, selector
 from fedsys.experiment.schema import Experiment
-from fedsys.system.files import bundled
+from fedsys.system.files import list_bundled
 from fedsys.training import LocalRound
 from fedsys.updates import Layout
 
@@ -52,7 +52,7 @@ def commands():
     yield from (f"command {option.opts[0]}" for option in typer.main.get_command(cli).params)
     yield from commands_of(typer.main.get_command(cli), "command")
     for folder in ("configs", "configs/studies", "datasets"):
-        yield from (f"{folder} {name}" for name in bundled(folder))
+        yield from (f"{folder} {name}" for name in list_bundled(folder))
 
 
 def config_keys():

@@ -8,14 +8,15 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from fedsys.aggregation import rules
-from fedsys.aggregation.lasa import lasa
-from fedsys.aggregation.screening import scores_of
+from fedsys.aggregation.screening import score_updates
 from fedsys.errors import InputError
 from fedsys.parts.context import Part
 from fedsys.parts.settings import whole_share
 
 MAJORITY = 3
 """The fewest updates among which the honest ones can outnumber an attacker."""
+DENSE = 0.5
+"""The median of a coordinate is zero unless at least this share of the updates have it."""
 
 
 class Inputs(NamedTuple):
@@ -255,7 +256,7 @@ class LASA(Aggregator):
         layout = getattr(self, "layout", None)  # outside a round, the update is one layer
         sizes = layout.sizes if layout else inputs.updates.shape[1:]
         radii = self.length_radius, self.sign_radius
-        return Aggregate(lasa(inputs.updates, sizes, self.sparsity, *radii))
+        return Aggregate(rules.lasa(inputs.updates, sizes, self.sparsity, *radii))
 
     def fewest_replies(self) -> int:
         return MAJORITY
@@ -270,7 +271,7 @@ class Screening(Aggregator):
     counts_attackers = True
 
     def combine(self, inputs: Inputs) -> Aggregate:
-        scores = scores_of(inputs.updates, inputs.malicious)
+        scores = score_updates(inputs.updates, inputs.malicious)
         # Not their sum: a lone opponent is unlike all others, which would cancel its opposition.
         suspicion = torch.maximum(scores.likeness, scores.opposition)
         # Capped, so that no client can earn in one round the credit to oppose for many.
@@ -283,3 +284,28 @@ class Screening(Aggregator):
         order = [row for _, row in sorted((rank, row) for row, rank in enumerate(ranks))]
         selected = sorted(order[: len(order) - inputs.malicious])
         return Aggregate(rules.mean(inputs.updates[selected]), selected, records)
+
+
+def check_defence(rule: Aggregator, clients: int) -> None:
+    """Raises InputError if it cannot, in a round of so many clients."""
+    title = rule.name if rule.before == "none" else f"{rule.name} after {rule.before}"
+    if clients < rule.fewest_replies():
+        raise InputError(
+            f"{title} needs {rule.fewest_replies()} clients in a round to outvote an attacker, and "
+            f"has {clients}. Raise partition.clients or strategy.fraction."
+        )
+    needs_share = "assumed" not in rule.idle() and (rule.before != "none" or type(rule) is not Krum)
+    if needs_share and not rule.assumed and not getattr(rule, "keep", None):
+        raise InputError(f"With aggregator.assumed=0, {title} would stop nobody. Raise it.")
+
+
+def needs_density(rule: Aggregator) -> bool:
+    return rule.by_coordinate and "nnm" not in rule.before  # mixing fills the updates
+
+
+def refuse_sparse(rule: Aggregator, cause: str, remedy: str) -> None:
+    raise InputError(
+        f"{rule.name} works coordinate by coordinate, and under {cause} most of each update is "
+        f"zero, so most of its result would be. {remedy}, or choose an aggregator.name that takes "
+        "whole updates, such as caf or screening."
+    )

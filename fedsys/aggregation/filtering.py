@@ -38,7 +38,7 @@ class CAF(Aggregator):
             trends = self._running("trend", clients, totals)
             spread = _spread(products)
             products += _at_spread(_pushed_out(gram(means)), spread)
-            products += _at_spread(gram(_standardised(trends)), TREND_WEIGHT * spread)
+            products += _at_spread(gram(_standardise(trends)), TREND_WEIGHT * spread)
         return Aggregate(rules.mean(updates, rules.caf_weights(products, inputs.malicious)))
 
     def _running(self, name: str, clients: list[int], rows: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ class CAF(Aggregator):
         return torch.stack(means)
 
 
-def _standardised(rows: Tensor) -> Tensor:
+def _standardise(rows: Tensor) -> Tensor:
     """Each column in median absolute deviations from its median, or zero if most rows agree."""
     deviations = rows.double() - rows.median(0).values
     usual = deviations.abs().median(0).values

@@ -1,5 +1,8 @@
-"""Lengths and distances of long vectors, from one pass over them."""
+"""Lengths, distances and order among long vectors, from one pass over them."""
 
+from functools import cache
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,7 +28,7 @@ def gram(*blocks: Tensor) -> Tensor:
     return products
 
 
-def lengths_of(matrix: Tensor) -> Tensor:
+def measure_lengths(matrix: Tensor) -> Tensor:
     """‖u_i‖ for each row, in float64, without the other dot products that `gram` works out."""
     parts = [torch.linalg.vector_norm(part.double(), dim=1) for part in columns(matrix.detach())]
     return torch.linalg.vector_norm(torch.stack(parts), dim=0)
@@ -47,3 +50,27 @@ def layer_totals(updates: Tensor, weights: Tensor, sizes: list[int]) -> Tensor:
     """Σ u and u·w, as ... x layers x 2: how an update shifts a layer's weights, and grows them."""
     layers = zip(updates.split(sizes, -1), weights.split(sizes), strict=True)
     return torch.stack([torch.stack([u.sum(-1), u @ w], -1) for u, w in layers], -2)
+
+
+def sort_columns(matrix: Tensor) -> Tensor:
+    """Each column in rising order, with NaN last."""
+    if not matrix.is_cpu:
+        return matrix.sort(0).values
+    # A sorting network makes the same comparisons in every column, so it works on whole rows.
+    rows = list(matrix.numpy(force=True))
+    for i, j in _comparisons(len(rows)):
+        rows[i], rows[j] = np.fmin(rows[i], rows[j]), np.maximum(rows[i], rows[j])
+    return torch.from_numpy(np.stack(rows))
+
+
+@cache
+def _comparisons(count: int) -> list[tuple[int, int]]:
+    """Batcher's odd-even merge sort: sorted runs of 1, 2, 4, ... are merged in twos."""
+    powers = [1 << bit for bit in range((count - 1).bit_length())]
+    return [
+        (i, i + gap)
+        for run in powers
+        for gap in reversed(powers[: run.bit_length()])
+        for i in range(count - gap)
+        if bool(i & gap) == (gap < run) and i // (2 * run) == (i + gap) // (2 * run)
+    ]

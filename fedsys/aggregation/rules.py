@@ -5,12 +5,19 @@ matrix: they come before a rule.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from fedsys.aggregation.geometry import columns, distances_from, gram, lengths_of, squared_distances
-from fedsys.aggregation.sorting import sort_columns
+from fedsys.aggregation.geometry import (
+    columns,
+    distances_from,
+    gram,
+    measure_lengths,
+    sort_columns,
+    squared_distances,
+)
 
 
 def mean(updates: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -112,9 +119,45 @@ def caf_weights(products: Tensor, malicious: int) -> Tensor:
     return best
 
 
+def lasa(
+    updates: Tensor,
+    sizes: Sequence[int],
+    sparsity: float = 0.3,
+    length_radius: float = 1.0,
+    sign_radius: float = 1.0,
+) -> Tensor:
+    """Layer-adaptive sparsified model aggregation (Xu et al., arXiv 2409.01435).
+
+    Each update loses its smallest values. Then each layer, of those `sizes`, is averaged over
+    the clients whose length and whose share of positive values in it are both near the median.
+    """
+    sparse = torch.stack([_sparsify(update, sparsity) for update in updates])
+    steps = []
+    for layer in sparse.split(list(sizes), 1):
+        lengths = torch.linalg.vector_norm(layer, dim=1, dtype=torch.float64)
+        purity = (layer > 0).sum(1).double() / layer.count_nonzero(1).clamp_min(1)
+        oddness = torch.maximum(_z_scores(lengths) / length_radius, _z_scores(purity) / sign_radius)
+        # If all are odd, the least odd is kept. To keep all would be the plain mean.
+        kept = oddness <= oddness.min().clamp_min(1)
+        steps.append(mean(layer, kept.to(layer)))
+    return torch.cat(steps)
+
+
+def _sparsify(update: Tensor, sparsity: float) -> Tensor:
+    dropped = int(sparsity * len(update))
+    if not dropped:
+        return update
+    return update.where(update.abs() > update.abs().kthvalue(dropped).values, 0)
+
+
+def _z_scores(values: Tensor) -> Tensor:
+    """|x - median|/standard deviation"""
+    return (values - values.quantile(0.5)).abs() / values.std(correction=0).clamp_min(1e-300)
+
+
 def clip_norms(updates: Tensor, radius: float | None = None) -> Tensor:
     """Shorten every update to `radius`: by default, the median of their lengths."""
-    factors = _clipping_factors(lengths_of(updates), radius)
+    factors = _clipping_factors(measure_lengths(updates), radius)
     return updates * factors.to(updates)[:, None]
 
 
@@ -124,7 +167,7 @@ def clip_adaptively(updates: Tensor, malicious: int) -> Tensor:
     The k = ⌊2·(f/n)·(n - f)⌋ longest updates are shortened to the length of the next.
     """
     count = len(updates)
-    lengths = lengths_of(updates)
+    lengths = measure_lengths(updates)
     radius = lengths.sort().values[count - 1 - 2 * malicious * (count - malicious) // count]
     return updates * _clipping_factors(lengths, float(radius)).to(updates)[:, None]
 

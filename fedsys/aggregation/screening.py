@@ -25,15 +25,15 @@ class Scores(NamedTuple):
     """How far it points against most of the others."""
 
 
-def scores_of(updates: Tensor, malicious: int) -> Scores:
+def score_updates(updates: Tensor, malicious: int) -> Scores:
     products = gram(updates)
     lengths = products.diagonal().sqrt().clamp_min(TINY)
     cosines = products / lengths / lengths[:, None]
     partners = max(1, malicious - 1)
     return Scores(
-        _standardised(lengths.log()).abs(),
-        _standardised(_likeness(cosines, partners)),
-        _standardised(_opposition(cosines, partners)),
+        _standardise(lengths.log()).abs(),
+        _standardise(_likeness(cosines, partners)),
+        _standardise(_opposition(cosines, partners)),
     )
 
 
@@ -50,6 +50,6 @@ def _opposition(cosines: Tensor, partners: int) -> Tensor:
     return -cosines.sort(descending=True).values[:, 1 + partners :].sum(1)
 
 
-def _standardised(values: Tensor) -> Tensor:
+def _standardise(values: Tensor) -> Tensor:
     deviations = values - values.median()
     return deviations / deviations.abs().median().clamp_min(TINY)

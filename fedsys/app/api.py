@@ -9,7 +9,7 @@ from typing import Any
 from fedsys.errors import InputError, unknown
 from fedsys.experiment.config import Overrides, find_config
 from fedsys.runtime.engines import ray
-from fedsys.system.imports import collection_paused
+from fedsys.system.imports import pause_collection
 
 ENGINES = ("ray", "inprocess")
 
@@ -49,8 +49,8 @@ def run(
         ray.check_address(ray_address)
 
     # Both processes take seconds to import torch, so they do it side by side.
-    with ray.simulation(ray_address) if engine == "ray" else nullcontext() as simulation:
-        with collection_paused():
+    with ray.start_simulation(ray_address) if engine == "ray" else nullcontext() as simulation:
+        with pause_collection():
             from fedsys.experiment.resolution import resolve
             from fedsys.experiment.start import out_folder
             from fedsys.runtime.launch import launch

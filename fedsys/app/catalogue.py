@@ -4,7 +4,7 @@ from inspect import getdoc
 
 from fedsys.data.readers.cards import load_card
 from fedsys.experiment.registry import SECTIONS
-from fedsys.system.files import bundled
+from fedsys.system.files import list_bundled
 from fedsys.system.terminal import format_table
 
 
@@ -12,7 +12,7 @@ def format_catalogue() -> str:
     groups = {
         "presets": _read_purposes("configs"),
         "studies": _read_purposes("configs/studies"),
-        "data.name": {name: load_card(name).title for name in bundled("datasets")},
+        "data.name": {name: load_card(name).title for name in list_bundled("datasets")},
     }
     for title, section in SECTIONS.items():
         if section.field != "enabled" and len(section.kinds) > 1:
@@ -27,4 +27,4 @@ def format_catalogue() -> str:
 
 def _read_purposes(folder: str) -> dict[str, str]:
     """Each file's first line is a comment that says what it is for."""
-    return {name: path.read_text("utf-8")[2:] for name, path in bundled(folder).items()}
+    return {name: path.read_text("utf-8")[2:] for name, path in list_bundled(folder).items()}

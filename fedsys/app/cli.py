@@ -12,7 +12,7 @@ import typer
 
 import fedsys
 from fedsys.app.fleet_cli import PASSES_ON, ControlPort, fleet, warn_of_expiry
-from fedsys.system.files import expanded
+from fedsys.system.files import expand_home
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -155,7 +155,7 @@ def evaluate(
     from fedsys.runs.folder import RunFolder
 
     metrics = fedsys.evaluate(run, overrides, whole=whole)
-    _, task = RunFolder(expanded(run)).load_model()
+    _, task = RunFolder(expand_home(run)).load_model()
     print(json.dumps(metrics) if as_json else describe(metrics, task["classes"]))
 
 
@@ -188,7 +188,7 @@ def explain(
     for path, picture in _read_pictures(images, classifier.conversion):
         explained = classifier.explained(picture, slope)
         _, name, probability = explained.prediction
-        folder = save_panels(explained, expanded(out or run / "explanations") / path.stem)
+        folder = save_panels(explained, expand_home(out or run / "explanations") / path.stem)
         print(_quote(path), _quote(name), f"{probability:.4f}", _quote(folder), sep="\t")
 
 
@@ -218,8 +218,8 @@ def provision(
     """Write the keys, certificates and start commands of a secure federation."""
     from fedsys.provision import provision
 
-    link = provision(address, devices, expanded(out), transport, control_port)
-    warn_of_expiry(expanded(out) / "server")
+    link = provision(address, devices, expand_home(out), transport, control_port)
+    warn_of_expiry(expand_home(out) / "server")
     print(
         f"Devices reach the server at {link.address}, over {link.transport}.\n"
         f"1. Copy {out / 'server'} to the server, run its start.sh, then its register.sh.\n"

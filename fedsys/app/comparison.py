@@ -9,16 +9,16 @@ from fedsys.app.saved import open_run
 from fedsys.data import Dataset
 from fedsys.data.names import fold_case
 from fedsys.errors import InputError
-from fedsys.evaluation.logits import logits_of
-from fedsys.experiment.resolution import changed
+from fedsys.evaluation.view import compute_logits
+from fedsys.experiment.resolution import override
 from fedsys.experiment.schema import Experiment
 from fedsys.runtime import messages
 from fedsys.runtime.nodes.node import Node
 from fedsys.runtime.nodes.shelf import Shelf
-from fedsys.runtime.nodes.switching import shelf_of
+from fedsys.runtime.nodes.switching import open_shelf
 from fedsys.system.hardware import thread_pool
-from fedsys.tasks.alarms import scores_of
-from fedsys.tasks.base import task_of
+from fedsys.tasks.alarms import compute_leads
+from fedsys.tasks.base import derive_task
 from fedsys.tasks.classification import count_confusion
 
 
@@ -39,20 +39,20 @@ class HeldOut(NamedTuple):
         if sorted(ours) != sorted(its):
             raise InputError(f"{name} has other classes.")
         task = classifier.task
-        if task != task_of(dataset):  # a sample's side of the split does not depend on its size
+        if task != derive_task(dataset):  # a sample's side of the split does not depend on its size
             sizes = {"data.image_size": task.side, "data.time_bins": task.frames}
-            resized = changed(experiment, {key: size for key, size in sizes.items() if size})
+            resized = override(experiment, {key: size for key, size in sizes.items() if size})
             dataset = resized.data.load(experiment.seed, unsplit)
-        if task != task_of(dataset):
+        if task != derive_task(dataset):
             raise InputError(f"{name} takes another kind of sample.")
 
         # All of them, although a quick trial may have scored itself on a few.
         images = experiment.eval.model_copy(update={"max_samples": None}).images(dataset)
         with thread_pool(1, experiment.train.threads) as pool:
-            logits = logits_of(classifier.model, images, pool)
+            logits = compute_logits(classifier.model, images, pool)
         answers = logits.argmax(1).numpy()
         if classifier.threshold is not None:
-            answers = (scores_of(logits) > classifier.threshold).astype(int)
+            answers = (compute_leads(logits) > classifier.threshold).astype(int)
         if classifier.classes != dataset.classes:
             answers = np.array([ours.index(own) for own in its])[answers]
         return count_confusion(images.labels, answers, len(ours))
@@ -60,11 +60,11 @@ class HeldOut(NamedTuple):
 
 def compare(message: Message, context: Context) -> Message:
     """A device's part, where the server has no data. Only two confusion matrices leave."""
-    shelf = shelf_of(context)
+    shelf = open_shelf(context)
     try:
         workspace = Node.of(message, context, simulated=False).workspace
         held_out = HeldOut(workspace.experiment, workspace.dataset, "split")
-        models = {"new": messages.model_in(message), "live": shelf.live}
+        models = {"new": messages.read_model_name(message), "live": shelf.live}
         counts = {role: held_out.confusion(shelf, name) for role, name in models.items()}
     except InputError as error:
         return messages.failure(str(error), to=message)

@@ -1,6 +1,5 @@
 """`fedsys.export`: write a finished run's model for other runtimes, and check what was written."""
 
-import logging
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -9,20 +8,19 @@ import torch
 
 from fedsys.app.saved import Run, evaluation_layer, load, open_run, open_with_data
 from fedsys.errors import InputError, unknown
-from fedsys.evaluation.logits import BATCH
 from fedsys.evaluation.panels import Classifier
+from fedsys.evaluation.view import BATCH
 from fedsys.experiment.config import FlatConfig, Overrides
 from fedsys.exporting.agreement import Function, compare, describe_agreement, refuse_disagreement
 from fedsys.exporting.plain import Deterministic
 from fedsys.models.semantic import SemanticNet
 from fedsys.parts.randomness import torch_generator
 from fedsys.runs.folder import RunFolder, cannot_write
-from fedsys.system.files import expanded, write_atomically
+from fedsys.system.files import expand_home, write_atomically
 from fedsys.system.hardware import CPU, thread_pool
-from fedsys.system.terminal import printable, showing_progress
+from fedsys.system.terminal import log, printable, show_progress
 from fedsys.tasks.alarms import NOISELESS_THRESHOLD
 
-log = logging.getLogger("fedsys")
 LIBRARIES = {"onnx": ("onnx", "onnxruntime", "onnxscript"), "nir": ("nir",)}
 RANDOM_INPUTS = 64
 
@@ -40,7 +38,7 @@ def export(
         raise InputError(
             f'Export needs {missing[0]}, which is in an extra: pip install ".[export]"'
         )
-    out = expanded(out)
+    out = expand_home(out)
     _refuse_taken(out)
     layer = evaluation_layer(overrides)
     classifier, _ = open_run(run)
@@ -56,7 +54,7 @@ def export(
     for path in paths:
         _refuse_taken(path)
 
-    with showing_progress():
+    with show_progress():
         try:
             _, experiment, dataset = open_with_data(run, layer)
             images = experiment.eval.images(dataset)
@@ -88,7 +86,7 @@ def export(
 
 def _find_file_threshold(classifier: Classifier, run: Run, layer: FlatConfig) -> float | None:
     """The whole file has no channel, so a threshold from under its noise would not hold."""
-    _, saved = RunFolder(expanded(run)).load_model()
+    _, saved = RunFolder(expand_home(run)).load_model()
     if NOISELESS_THRESHOLD in saved:
         return saved[NOISELESS_THRESHOLD]
     if classifier.threshold is None or not isinstance(classifier.model, SemanticNet):

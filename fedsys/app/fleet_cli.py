@@ -10,11 +10,13 @@ from typing import Annotated
 import typer
 
 from fedsys.errors import InputError, RunError
-from fedsys.system.files import expanded
+from fedsys.system.files import expand_home
 
 fleet = typer.Typer(help="Look after a provisioned federation.", no_args_is_help=True)
 
-Server = Annotated[Path, typer.Option(help="The server's folder.", parser=expanded, metavar="DIR")]
+Server = Annotated[
+    Path, typer.Option(help="The server's folder.", parser=expand_home, metavar="DIR")
+]
 Device = Annotated[str, typer.Argument(metavar="DEVICE", help="The device's name.")]
 Devices = Annotated[
     list[str] | None, typer.Argument(metavar="[DEVICE]...", help="By default all of them.")
@@ -49,7 +51,7 @@ def add(
     from fedsys.provision.registry import Registry
 
     registry = Registry(server)
-    folder = expanded(out or Path("devices", device))
+    folder = expand_home(out or Path("devices", device))
     registry.add(device, folder)
     print(f"Move {folder} to the device, install its requirements.txt, and run its start.sh.")
     print("\n".join(registry.register()))
@@ -75,12 +77,12 @@ def status(
 ) -> None:
     """Show who is connected, who answered the last round, what is live, and what is amiss."""
     from fedsys.provision.registry import Registry
-    from fedsys.provision.status import find_newest_run, fleet_notes, status_table
+    from fedsys.provision.status import describe_fleet, find_newest_run, format_status
 
     warn_of_expiry(server)
     states = Registry(server).states()
-    print(status_table(states, expanded(run) if run else find_newest_run(server)))
-    for line in fleet_notes(server, {name for name in states if states[name] != "revoked"}):
+    print(format_status(states, expand_home(run) if run else find_newest_run(server)))
+    for line in describe_fleet(server, {name for name in states if states[name] != "revoked"}):
         print(line)
 
 
@@ -146,7 +148,7 @@ def renew(
     """Give the server a new certificate, which the devices trust as they are."""
     from fedsys.provision import keys
 
-    keys.renew(expanded(authority), server)
+    keys.renew(expand_home(authority), server)
     end = keys.read_certificate(server / "server.crt").not_valid_after_utc
     print(f"The new certificate lasts until {end:%Y-%m-%d}. Restart the server to use it.")
     for earlier in sorted(server.glob(f"{keys.REPLACED}/ca-*.crt")):
@@ -166,7 +168,7 @@ def fetch(
     name = PurePosixPath(path).name
     if not host or name in ("", ".."):
         raise InputError(f"{source!r} should be like server.example.org:/opt/fedsys/runs/fire.")
-    out = expanded(out) if out else Path("runs", name)
+    out = expand_home(out) if out else Path("runs", name)
     if out.exists():
         raise InputError(f"{out} exists. Choose another --out.")
     out.parent.mkdir(parents=True, exist_ok=True)

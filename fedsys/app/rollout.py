@@ -1,7 +1,6 @@
 """The end of a deployed run: every device gets the model, and it goes live where it is no worse."""
 
 import json
-import logging
 from collections import defaultdict
 
 import numpy as np
@@ -10,18 +9,16 @@ from fedsys.app.comparison import HeldOut, judge
 from fedsys.errors import InputError, Rejected
 from fedsys.experiment.fleet import run_info
 from fedsys.flower.messages import read_metrics, read_reason
-from fedsys.runs.attendance import Attendance
-from fedsys.runs.fleet_record import MODELS, FleetRecord
+from fedsys.runs.devices import MODELS, Attendance, FleetRecord
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.messages import compare_messages, delivery_messages
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.shelf import FILES, Shelf
-from fedsys.runtime.nodes.switching import live_in, switch_message
-from fedsys.runtime.nodes.waiting import listed
-from fedsys.system.terminal import printable
+from fedsys.runtime.nodes.switching import read_live, switch_message
+from fedsys.runtime.nodes.waiting import list_titles
+from fedsys.system.terminal import log, printable
 from fedsys.tasks.classification import read_confusion
 
-log = logging.getLogger("fedsys")
 PROMOTE = "`fedsys fleet promote` makes it live all the same."
 
 
@@ -44,7 +41,7 @@ def roll_out(fleet: DeployedFleet, held_out: HeldOut) -> None:
             no_worse, why = judge(*_confusions(fleet, held_out, name, model, nodes))
         except InputError as error:
             no_worse, why = False, f"the two cannot be compared. {error}"
-        where = f"{printable(model)} on {listed(map(fleet.title, nodes))}: {printable(why)}"
+        where = f"{printable(model)} on {list_titles(map(fleet.title, nodes))}: {printable(why)}"
         if no_worse:
             log.info("%s replaces %s", name, where)
             live |= _switch(fleet, name, nodes)
@@ -53,7 +50,9 @@ def roll_out(fleet: DeployedFleet, held_out: HeldOut) -> None:
 
     with FleetRecord.editing() as record:
         record.live |= {fleet.title(node): model for node, model in live.items()}
-    log.info("%s is live on: %s", name, listed(fleet.title(n) for n in live if live[n] == name))
+    log.info(
+        "%s is live on: %s", name, list_titles(fleet.title(n) for n in live if live[n] == name)
+    )
 
 
 def model_files(folder: RunFolder) -> dict[str, bytes]:
@@ -79,7 +78,7 @@ def _send(fleet: DeployedFleet, files: dict[str, bytes]) -> dict[int, tuple[str,
         if answer.has_error():
             fleet.discovery.warn(node, "model", f"did not take the model: {read_reason(answer)}")
         else:
-            holdings[node] = live_in(answer)
+            holdings[node] = read_live(answer)
 
     attendance = Attendance.load(fleet.folder.path)
     for node, client in fleet.clients.items():
@@ -87,11 +86,11 @@ def _send(fleet: DeployedFleet, files: dict[str, bytes]) -> dict[int, tuple[str,
     attendance.save(fleet.folder.path)
     holders = {title for title, attendee in attendance.devices.items() if attendee.has_model}
     holders |= set(map(fleet.title, holdings))
-    log.info("The final model is on: %s", listed(holders))
+    log.info("The final model is on: %s", list_titles(holders))
     if lacking := {*attendance.devices, *fleet.discovery.names.values()} - holders:
         log.warning(
             "Warning: it is not on: %s. To send it again, start the run with resume=true.",
-            listed(lacking),
+            list_titles(lacking),
         )
     return holdings
 
@@ -129,5 +128,5 @@ def _switch(fleet: DeployedFleet, name: str, nodes: list[int]) -> dict[int, str]
         if answer.has_error():
             fleet.discovery.warn(node, "model", f"did not switch to {name}: {read_reason(answer)}")
         else:
-            live[node], _ = live_in(answer)
+            live[node], _ = read_live(answer)
     return live

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from fedsys.data import Dataset, Images
-from fedsys.data.dataset import MIN_SIDE, find_rules, get_remarks
+from fedsys.data.dataset import MIN_SIDE, Data
 from fedsys.data.names import abridge, fold_case
 from fedsys.data.readers.pictures import Conversion
 from fedsys.errors import InputError
@@ -16,15 +16,15 @@ from fedsys.evaluation.scoring import list_scorers
 from fedsys.evaluation.view import View
 from fedsys.experiment.config import FlatConfig, Overrides, read_overrides
 from fedsys.experiment.loading import READER, load_data, recorded_config, refuse_without_effect
-from fedsys.experiment.resolution import assemble, changed
+from fedsys.experiment.resolution import assemble, override
 from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
 from fedsys.runs.folder import RunFolder, fresh_folder
-from fedsys.system.files import expanded
+from fedsys.system.files import expand_home
 from fedsys.system.hardware import pick_device, thread_pool
-from fedsys.system.terminal import showing_progress
+from fedsys.system.terminal import show_progress
 from fedsys.tasks.alarms import THRESHOLD
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 
 Run = str | PathLike[str]
 TRAINING_ONLY = (
@@ -73,7 +73,7 @@ def load(run: Run) -> nn.Module:
 
 def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier, Experiment]:
     """Of the user's own parts it imports the model and the encoder; with `overrides`, the data."""
-    path = expanded(run)
+    path = expand_home(run)
     # A device turns its link to the latest model at any time, and the files must be of one.
     folder = RunFolder(path.resolve() if path.is_symlink() else path)
     state, saved = folder.load_model()
@@ -92,7 +92,7 @@ def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier,
     except RuntimeError:
         raise InputError(f"{folder.config} no longer describes the model beside it.") from None
     white_level = float(recorded.get("data.white_level") or 0) or None
-    conversion = find_rules(int(recorded[READER])).choose(Conversion)(white_level)
+    conversion = Data(reader_version=int(recorded[READER])).rules.choose(Conversion)(white_level)
     classes = tuple(saved["classes"])
     threshold = saved.get(THRESHOLD)
     return Classifier(model.eval(), task, classes, conversion, threshold), experiment
@@ -118,7 +118,7 @@ def evaluate(
     """A finished run's metrics on other data, noise or SNR. With `whole`, on all of that data."""
     classifier, experiment, dataset = open_with_data(run, evaluation_layer(overrides), whole)
     model = classifier.model.to(pick_device(experiment.train.device))
-    owners = RunFolder(expanded(run)).summary().get("owners", ())
+    owners = RunFolder(expand_home(run)).summary().get("owners", ())
     with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
         view = View(model, dataset, experiment.eval, experiment.objective, pool)
         for observe in list_scorers(owners, classifier.threshold):
@@ -148,15 +148,15 @@ def open_with_data(
     classifier, experiment = open_run(run, afresh | layer)
     if whole:  # the training images are to be scored too, under the same noise
         everything = {"data.train_noise": experiment.data.test_noise, "data.validation": 0}
-        experiment = changed(experiment, everything | {"eval.split": "test"})
-    with showing_progress():
+        experiment = override(experiment, everything | {"eval.split": "test"})
+    with show_progress():
         dataset = load_data(experiment, "test" if whole else "split", describe=False)
-    if task_of(dataset) != classifier.task or dataset.classes != classifier.classes:
+    if derive_task(dataset) != classifier.task or dataset.classes != classifier.classes:
         raise InputError(
             f"{experiment.data.name} has other classes or colour channels than the model was "
             "trained on. Check data.name and data.path."
         )
-    _refuse_misread(experiment, dataset, layer, recorded_config(RunFolder(expanded(run))))
+    _refuse_misread(experiment, dataset, layer, recorded_config(RunFolder(expand_home(run))))
     if whole:
         dataset = dataset._replace(test=Images.joined([dataset.train, dataset.test]))
     return classifier, experiment, dataset
@@ -168,11 +168,11 @@ def _refuse_misread(
     """Only the run's own data may be read with the doubts and the choice of classes that it had."""
     sources = ("data.name", "data.path", "data.repository")
     is_other = any(key in layer and layer[key] != recorded.get(key) for key in sources)
-    remarks = get_remarks(dataset)
+    remarks = dataset.remarks
     if remarks.left_out and (is_other or not recorded.get("data.classes")):
         raise InputError(
-            f"The data has classes that the model lacks: {abridge(sorted(remarks.left_out))}. Rename "
-            "them, or leave them out with data.ignore."
+            f"The data has classes that the model lacks: {abridge(sorted(remarks.left_out))}. "
+            "Rename them, or leave them out with data.ignore."
         )
     if remarks.warnings and is_other and READER not in layer:
         raise InputError(

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import closing
+from dataclasses import replace
 from statistics import mode
 
 import numpy as np
@@ -15,23 +16,22 @@ from fedsys.errors import InputError
 from fedsys.evaluation import Metric
 from fedsys.experiment.config import find_config, read_overrides
 from fedsys.experiment.fleet import Fleet
-from fedsys.experiment.loading import as_recorded, load_data
+from fedsys.experiment.loading import keep_recorded_rules, load_data
 from fedsys.experiment.resolution import resolve
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.serving import serve
-from fedsys.experiment.start import out_folder, started
+from fedsys.experiment.start import out_folder, start_run
 from fedsys.models import Task
-from fedsys.provision.registry import roster
+from fedsys.provision.registry import open_roster
 from fedsys.runs.folder import RunFolder
+from fedsys.runtime.messages import Member
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.grid import SimulatedFleet
-from fedsys.runtime.nodes.members import Member
 from fedsys.runtime.patches import in_flower_simulation
-from fedsys.system.terminal import showing_progress
-from fedsys.tasks.base import task_of
+from fedsys.system.terminal import log, show_progress
+from fedsys.tasks.base import derive_task
 
-log = logging.getLogger("fedsys")
 app = ServerApp()
 
 
@@ -40,13 +40,15 @@ def main(grid: Grid, context: Context) -> None:
     preset, words, out = (str(context.run_config[key]) for key in ("preset", "overrides", "out"))
     resume = str(context.run_config["resume"]).lower() == "true"
     simulated = in_flower_simulation()
-    with showing_progress():
+    with show_progress():
         path = find_config(preset)
         overrides = read_overrides(words)
         folder = out_folder(path, out, resume)
         experiment = resolve(path, overrides)
-        experiment = as_recorded(experiment, folder)
-        discovery = Discovery(grid, experiment, simulated, None if simulated else roster(context))
+        experiment = keep_recorded_rules(experiment, folder)
+        discovery = Discovery(
+            grid, experiment, simulated, None if simulated else open_roster(context)
+        )
         start_with = _start_with(context)
         members = discovery.wait_for_all(experiment.partition.clients, start_with)
         first = min(members.values(), key=lambda member: member.title)
@@ -55,7 +57,7 @@ def main(grid: Grid, context: Context) -> None:
             dataset = _test_data(experiment, mode(member.task for member in members.values()))
         else:
             count = _partitions(experiment, first, "partition.clients" in overrides, simulated)
-            experiment = as_recorded(
+            experiment = keep_recorded_rules(
                 resolve(path, overrides | {"partition.clients": count}), folder
             )
             dataset = load_data(experiment)
@@ -64,11 +66,11 @@ def main(grid: Grid, context: Context) -> None:
             fleet = SimulatedFleet(grid, members, experiment.volumes(dataset))
         else:
             fleet = DeployedFleet(
-                discovery, experiment, task_of(dataset), bool(first.name), start_with
+                discovery, experiment, derive_task(dataset), bool(first.name), start_with
             )
             fleet.gather()
         # Flower does not say where its nodes are, so only the server's memory can be checked.
-        start = started(
+        start = start_run(
             experiment, dataset, fleet.volumes, path.stem, folder, resume, "elsewhere", simulated
         )
         with start as (plan, folder):
@@ -124,7 +126,10 @@ def _test_data(experiment: Experiment, task: Task | None) -> Dataset:
         )
     if experiment.data.path:
         dataset = load_data(experiment, unsplit="test")
-        return dataset._replace(train=dataset.train[:0])
+        # What the server's data has settled need not hold for the devices'.
+        return dataset._replace(
+            train=dataset.train[:0], remarks=replace(dataset.remarks, settled={})
+        )
     if task is None:
         raise InputError("The devices did not say what their data is. Check their --node-config.")
     if experiment.eval.split == "validation":

@@ -17,10 +17,16 @@ from flwr.serverapp import Grid, ServerApp
 import fedsys
 from fedsys.errors import InputError, RunError, unknown
 from fedsys.provision.federation import refuse_unsafe
-from fedsys.provision.registry import roster
-from fedsys.runs.fleet_record import FleetRecord
-from fedsys.runtime.nodes.switching import SWITCH, live_in, rollback_message, switch, switch_message
-from fedsys.runtime.nodes.waiting import collect, listed, send
+from fedsys.provision.registry import open_roster
+from fedsys.runs.devices import FleetRecord
+from fedsys.runtime.nodes.switching import (
+    SWITCH,
+    read_live,
+    rollback_message,
+    switch,
+    switch_message,
+)
+from fedsys.runtime.nodes.waiting import collect, list_titles, send
 from fedsys.system.terminal import printable
 
 OUTCOME = "fedsys-outcome "
@@ -68,14 +74,14 @@ def send_order(folder: Path, devices: list[str], model: str | None, wait: float)
         print(printable(f"{device}: {line}"))
     if outcome["failed"]:
         raise RunError(
-            f"Not done on: {listed(outcome['failed'])}. Give the command again for those."
+            f"Not done on: {list_titles(outcome['failed'])}. Give the command again for those."
         )
 
 
 @server.main()
 def main(grid: Grid, context: Context) -> None:
     try:
-        read_names = roster(context)
+        read_names = open_roster(context)
         names = read_names() if read_names else {}
         outcome = carry_out(grid, names, *json.loads(str(context.run_config["order"])))
     except InputError as error:
@@ -107,7 +113,7 @@ def carry_out(
         elif replies[node].has_error():
             problems[name] = (replies[node].error.reason or "")[-400:]
         else:
-            live[name], _ = live_in(replies[node])
+            live[name], _ = read_live(replies[node])
     with FleetRecord.editing() as record:
         record.live |= live
     lines = {name: f"{own} is live." for name, own in live.items()} | problems

@@ -22,7 +22,7 @@ from platformdirs import user_cache_path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from fedsys.data.mapped import Rows, Store
+from fedsys.data.images import Rows, Store
 from fedsys.data.readers.base import Unclear
 from fedsys.data.readers.listing import File
 from fedsys.errors import InputError

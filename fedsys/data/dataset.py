@@ -11,9 +11,10 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from fedsys.data.images import Images, add_salt_and_pepper
 from fedsys.data.names import abridge, fold_case
+from fedsys.data.older import RULES
 from fedsys.data.readers.arrays import read_arrays
 from fedsys.data.readers.axes import find_order
-from fedsys.data.readers.base import AUTO, VERSION, Remarks, Request, Rules, Splits
+from fedsys.data.readers.base import AUTO, Remarks, Request, Rules, Splits
 from fedsys.data.readers.cards import load_card
 from fedsys.data.readers.labels import put_alarm_last
 from fedsys.data.readers.recordings import MAX_SENSOR
@@ -41,6 +42,8 @@ class Dataset(NamedTuple):
     test: Images
     classes: tuple[str, ...]
     skipped: tuple[str, ...] = ()
+    remarks: Remarks = Remarks()
+    """What its reader has to say."""
 
     def fingerprint(self) -> str:
         digest = sha256(ascii(self.classes).encode())
@@ -51,24 +54,6 @@ class Dataset(NamedTuple):
             if images.owners is not None:
                 digest.update(ascii(images.owners.tolist()).encode())
         return digest.hexdigest()
-
-
-class RemarkedDataset(Dataset):
-    """A data set with what its reader has to say. As a tuple it is like any other."""
-
-    remarks: Remarks
-
-
-def get_remarks(dataset: Dataset) -> Remarks:
-    return getattr(dataset, "remarks", None) or Remarks(skipped=list(dataset.skipped))
-
-
-def find_rules(reader_version: int) -> Rules:
-    if reader_version == VERSION:
-        return Rules()
-    from fedsys.data.older import RULES  # only a stored run needs it
-
-    return RULES[reader_version]
 
 
 class Data(Settings):
@@ -159,12 +144,16 @@ class Data(Settings):
 
     def without_effect(self, dataset: Dataset) -> list[str]:
         """The settings that are given, and that do not apply to data of this form."""
-        heeded = set(get_remarks(dataset).heeded)
+        heeded = set(dataset.remarks.heeded)
         if self.owner == AUTO or any(part.owners is not None for part in dataset[:3]):
             heeded.add("owner")
         if is_own(self.name):  # its own code may read these
             heeded |= {"ignore", "columns", "subset", "owner", "sensor_size", "white_level"}
         return [name for name in FORM_SETTINGS if self._get_setting(name) and name not in heeded]
+
+    @property
+    def rules(self) -> Rules:
+        return RULES.get(self.reader_version, Rules())
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -196,15 +185,14 @@ class Data(Settings):
             train, test = test, train
 
         rng = numpy_generator(seed, "salt and pepper")
-        dataset = RemarkedDataset(
+        return Dataset(
             test=add_salt_and_pepper(test, self.test_noise, rng),
             validation=add_salt_and_pepper(validation, self.test_noise, rng),
             train=add_salt_and_pepper(train, self.train_noise, rng),
             classes=classes,
             skipped=tuple(remarks.skipped),
+            remarks=remarks,
         )
-        dataset.remarks = remarks
-        return dataset
 
     def arrays(self) -> Mapping[str, np.ndarray] | None:
         """For a data set of your own to override: the arrays that an .npz would hold."""
@@ -222,7 +210,7 @@ class Data(Settings):
             side=self.image_size or load_card(self.name).image_size,
             classes=self.class_names,
             remarks=Remarks(),
-            rules=find_rules(self.reader_version),
+            rules=self.rules,
             **{name: self._get_setting(name) for name in Request._fields if name not in given},
         )
 

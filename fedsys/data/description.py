@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedsys.data.dataset import Dataset, get_remarks
+from fedsys.data.dataset import Dataset
 from fedsys.data.images import Images
 from fedsys.data.names import abridge
 
@@ -20,7 +20,7 @@ def describe_dataset(dataset: Dataset) -> Iterator[str]:
     if dataset.train.owners is not None and dataset.train:
         owners = np.unique(dataset.train.owners)
         yield f"{len(owners):,} owners: {abridge(owners)}"
-    yield from get_remarks(dataset).notes
+    yield from dataset.remarks.notes
 
 
 def tabulate_classes(dataset: Dataset) -> Iterator[str]:

@@ -1,17 +1,61 @@
-"""Labelled samples: pictures, event frames or time series."""
+"""Labelled samples: pictures, event frames or time series. They stay where they are, in a file
+or a larger array, until a batch needs them."""
 
+import math
+import mmap
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.data.mapped import Rows
-from fedsys.parts.randomness import numpy_generator, seed_of
+from fedsys.parts.randomness import derive_seed, numpy_generator
 
 CHUNK_BYTES = 1 << 22
+
+
+class Store:
+    """An open file of equal rows. Every process that reads it shares the system's one copy."""
+
+    def __init__(self, file: IO[bytes], shape: tuple[int, ...], dtype: type[np.generic]) -> None:
+        self.file = file
+        self.shape = (-1, *shape)  # as an array's, of any length
+        self.dtype = np.dtype(dtype)
+        self.row_bytes = math.prod(shape) * self.dtype.itemsize
+        weakref.finalize(self, file.close)
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        if not len(rows):
+            return np.zeros((0, *self.shape[1:]), self.dtype)
+        count = int(rows.max()) + 1
+        # A map that stayed open would keep every page that it has touched in this process.
+        with mmap.mmap(self.file.fileno(), count * self.row_bytes, access=mmap.ACCESS_READ) as view:
+            return np.frombuffer(view, self.dtype).reshape(self.shape)[rows]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a store or an array. Indexing chooses among them, and only `read` reads."""
+
+    store: Store | np.ndarray
+    rows: np.ndarray
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.rows), *self.store.shape[1:])
+
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        return replace(self, rows=self.rows[index])
+
+    def read(self) -> np.ndarray:
+        return self.store[self.rows.reshape(-1)].reshape(*self.rows.shape, *self.shape[1:])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An open file cannot be pickled, so the samples themselves are."""
+        return np.asarray, (self.read(),)
 
 
 class Pixels:
@@ -109,7 +153,7 @@ class Images:
         if self.keys is None:
             held = self._draw_held(share, numpy_generator(*key))
         else:
-            held = _hold_by_key(self.keys, self.labels, share, seed_of(*key))
+            held = _hold_by_key(self.keys, self.labels, share, derive_seed(*key))
         return self[~held], self[held]
 
     def _draw_held(self, share: float, rng: np.random.Generator) -> np.ndarray:

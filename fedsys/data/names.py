@@ -1,7 +1,7 @@
 """What the names of folders, splits and classes mean."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from unicodedata import normalize
@@ -9,6 +9,12 @@ from unicodedata import normalize
 SIDES = {"train": "train(ing)?", "test": "test(ing)?", "validation": "val(id(ation)?)?"}
 SIDES["validation"] += "|dev|eval(uation)?|holdout"
 TRAILER = "(val|set|data|dataset|split|image|img)?s?"
+ALARMING = (
+    "(wild)?fires?|flames?|smoke|burning|alarms?|alerts?|anomal(y|ies|ous)|abnormal|defect(s|ive)?"
+    "|faults?|faulty|damaged?|danger|intruders?|malignant|pos(itives?)?|true|yes"
+)
+QUIET = "normal|neutral|background|calm|quiet|clear|safe|ok|good|healthy|benign|neg(atives?)?|false"
+NEGATION = "no|non|not|without"
 
 
 def fold_case(name: str) -> str:
@@ -65,3 +71,27 @@ def abridge(names: Iterable[object], limit: int = 5) -> str:
     names = list(names)
     shown = ", ".join(map(str, names[:limit]))
     return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+
+
+def find_alarm(classes: Sequence[str]) -> int | None:
+    """The alarm's position, or None if the classes are not two, or their names do not tell."""
+    if len(classes) != 2:
+        return None
+    if sorted(classes) == ["0", "1"]:
+        return classes.index("1")
+    first, second = map(_rate_name, classes)
+    return None if first == second else int(second > first)
+
+
+def _rate_name(name: str) -> int:
+    """1 for a name such as fire or not_ok, -1 for no_fire or normal, and 0 for any other.
+
+    A negation alone tells nothing: the alarm of a building site is no_helmet.
+    """
+    negated = any(re.fullmatch(NEGATION, word) for word in split_words(name))
+    leanings = set()
+    for word in split_words(name):
+        for pattern, leaning in ((ALARMING, 1), (QUIET, -1)):
+            if found := re.fullmatch(f"({NEGATION})?(?:{pattern})", word):
+                leanings.add(-leaning if negated or found[1] else leaning)
+    return sum(leanings)

@@ -14,8 +14,7 @@ import numpy as np
 from PIL import Image
 
 from fedsys.data.cache import decode_files
-from fedsys.data.images import Images
-from fedsys.data.mapped import Rows
+from fedsys.data.images import Images, Rows
 from fedsys.data.names import abridge, find_side, fold_case, fold_class, is_number
 from fedsys.data.readers import fire, huggingface, placing, recordings
 from fedsys.data.readers.arrays import standardise_names

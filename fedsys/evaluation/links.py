@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from fedsys.data import Images
 from fedsys.data.webp import CODINGS, transcode
 from fedsys.errors import InputError
-from fedsys.evaluation.logits import outputs_of, without_channel
-from fedsys.evaluation.view import LinkKind, View
+from fedsys.evaluation.view import LinkKind, View, compute_outputs, without_channel
 from fedsys.models import Task
 from fedsys.models.semantic import SemanticNet
 from fedsys.parts.randomness import Noise, torch_generator
@@ -68,7 +67,7 @@ def observe_links(view: View) -> None:
 @torch.no_grad()
 def semantic(model: SemanticNet, images: Images, pool: Executor) -> Scores:
     """The model's own symbols, decoded at the server."""
-    sent = outputs_of(model, model.transmit, images, pool).repeat(DRAWS, 1)
+    sent = compute_outputs(model, model.transmit, images, pool).repeat(DRAWS, 1)
     sent = sent.to(next(model.parameters()).device)
     labels = torch.tensor(images.labels).repeat(DRAWS)
     for point in _points([sent.shape[1] / 2]):
@@ -79,7 +78,7 @@ def semantic(model: SemanticNet, images: Images, pool: Executor) -> Scores:
 
 def answer(model: nn.Module, images: Images, pool: Executor) -> Scores:
     """The camera classifies, and repeats its one bit on every symbol."""
-    logits = outputs_of(model, without_channel(model), images, pool)
+    logits = compute_outputs(model, without_channel(model), images, pool)
     right = float((logits.argmax(1).numpy() == images.labels).mean())
     for point in _points(SYMBOLS):
         flipped = bit_error_rate(point)
@@ -135,7 +134,7 @@ def _files(model: nn.Module, images: Images, guess: int, pool: Executor) -> File
         return torch.stack([torch.tensor(sizes), answers.cpu()], 1)
 
     each = [
-        outputs_of(model, partial(sizes_and_answers, coding), images, pool)
+        compute_outputs(model, partial(sizes_and_answers, coding), images, pool)
         for coding in range(len(CODINGS))
     ]
     sizes, answers = torch.stack(each).numpy().transpose(2, 0, 1)

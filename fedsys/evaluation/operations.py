@@ -4,6 +4,7 @@ An operation counts only if neither its input nor its weight is zero. It is an a
 layer's whole input is in {-1, 0, 1}, and otherwise a multiply-accumulate.
 """
 
+import warnings
 from collections import Counter
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -12,16 +13,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedsys.models.isolation import isolated
+from fedsys.data import Images
+from fedsys.evaluation.view import View
+from fedsys.models.isolation import isolate
 from fedsys.models.twin import NormReLU
-from fedsys.spiking import NormLIF
+from fedsys.spiking import NormLIF, energy
 from fedsys.spiking.energy import COSTS, Costs
+from fedsys.spiking.network import SpikingNet
 
 Synapses = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 UNCOUNTED: tuple[type[nn.Module], ...] = (nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention)
 UNCOUNTED += (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 UNCOUNTED += (nn.Bilinear, torch.jit.ScriptModule)
 """Their work is not seen, so a network with one gets no count rather than a low one."""
+ENERGY_IMAGES = 64
 
 
 class Operations(NamedTuple):
@@ -45,7 +50,7 @@ class Operations(NamedTuple):
 
 
 @torch.no_grad()
-def effective_operations(network: nn.Module, images: Tensor) -> Operations:
+def count_operations(network: nn.Module, images: Tensor) -> Operations:
     """The mean over the images. Layers that are functions and not modules are not seen."""
     totals = Counter[str]()
 
@@ -62,7 +67,7 @@ def effective_operations(network: nn.Module, images: Tensor) -> Operations:
         totals["active"] += int(output.count_nonzero())
         totals["neuron_updates"] += output.numel() if _spikes(layer) else 0
 
-    with ExitStack() as hooks, isolated(network.eval(), len(images), "operations"):
+    with ExitStack() as hooks, isolate(network.eval(), len(images), "operations"):
         for layer in network.modules():
             if isinstance(layer, Synapses):
                 hooks.enter_context(layer.register_forward_pre_hook(on_synapses, with_kwargs=True))
@@ -98,3 +103,33 @@ def _spikes(layer: nn.Module) -> bool:
     """Whether it is a layer of spiking neurons: ours, SpikingJelly's or snnTorch's."""
     bases = {kind.__name__ for kind in type(layer).__mro__}
     return isinstance(layer, NormLIF) or not bases.isdisjoint(("BaseNode", "SpikingNeuron"))
+
+
+def observe_energy(view: View) -> None:
+    view.metrics |= view.pool.submit(estimate_energy, view.network, view.images).result()
+
+
+def estimate_energy(model: nn.Module, images: Images) -> dict[str, float]:
+    """The operations and the energy per image in µJ, on images spread evenly over the set."""
+    if any(isinstance(layer, UNCOUNTED) for layer in model.modules()):
+        return {}
+    inputs, _ = images.subsampled(ENERGY_IMAGES).tensors(next(model.eval().parameters()).device)
+    try:
+        metrics = count_operations(model, inputs).metrics()
+    except (RuntimeError, AttributeError) as error:  # a user's subclass of a layer may be anything
+        warnings.warn(f"The model's operations cannot be counted: {error}", stacklevel=1)
+        return {}
+    return metrics | (estimate_as_paper(model, inputs) if isinstance(model, SpikingNet) else {})
+
+
+def estimate_as_paper(model: SpikingNet, inputs: Tensor) -> dict[str, float]:
+    """Spike rates, and the energy as the first paper estimates it."""
+    activities = energy.measure(model, inputs)
+    metrics = {f"spike_rate/{activity.name}": activity.rate for activity in activities}
+    for kind, costs in energy.COSTS.items():
+        metrics[f"energy_uj/snn_{kind}"] = sum(a.snn_pj(costs) for a in activities) / 1e6
+        metrics[f"energy_uj/cnn_{kind}"] = sum(a.cnn_pj(costs) for a in activities) / 1e6
+    for activity in activities:
+        metrics[f"snn_energy_uj/{activity.name}"] = activity.snn_pj(energy.COSTS["int"]) / 1e6
+        metrics[f"cnn_energy_uj/{activity.name}"] = activity.cnn_pj(energy.COSTS["int"]) / 1e6
+    return metrics

@@ -14,11 +14,11 @@ from fedsys.data.readers.pictures import Conversion, resize
 from fedsys.errors import InputError
 from fedsys.evaluation.view import View
 from fedsys.models import Task
-from fedsys.models.isolation import isolated
+from fedsys.models.isolation import isolate
 from fedsys.models.semantic import SemanticNet
-from fedsys.semantic.esc import SLOPE, Explainable, Explanation, explain, over_zooms
+from fedsys.semantic.esc import SLOPE, Explainable, Explanation, average_zooms, explain
 from fedsys.semantic.heatmaps import draw_sheet, overlay
-from fedsys.tasks.alarms import THRESHOLD, scores_of
+from fedsys.tasks.alarms import THRESHOLD, compute_leads
 
 MAX_PANELS = 32
 SHEETS = 3
@@ -63,11 +63,11 @@ class Classifier(NamedTuple):
 
     @torch.no_grad()
     def predict(self, picture: Image.Image) -> Prediction:
-        with isolated(self.model, 1, "prediction"):
+        with isolate(self.model, 1, "prediction"):
             logits = self.model(self.input(picture)).cpu()
         label = int(logits.argmax())
         if self.threshold is not None:
-            label = int(scores_of(logits)[0] > self.threshold)
+            label = int(compute_leads(logits)[0] > self.threshold)
         return Prediction(label, self.classes[label], float(logits.softmax(1)[0, label]))
 
     def explained(self, picture: Image.Image, slope: float = SLOPE) -> "Explained":
@@ -75,7 +75,9 @@ class Classifier(NamedTuple):
             raise InputError("To be explained, a model needs activations, semantics and decide.")
         prediction = self.predict(picture)
         once = partial(explain, self.model, target=prediction.label, slope=slope)
-        return Explained(picture, prediction, over_zooms(once, self.input(picture)[0], self.zooms))
+        return Explained(
+            picture, prediction, average_zooms(once, self.input(picture)[0], self.zooms)
+        )
 
     def contact_sheet(self, images: Images) -> Image.Image:
         """The sheets of a few of the pictures, the same each time, one above the other."""

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from fedsys.data import Images
 from fedsys.errors import RunError
-from fedsys.evaluation.energy import observe_energy
 from fedsys.evaluation.metrics import client_metrics
+from fedsys.evaluation.operations import observe_energy
 from fedsys.evaluation.view import Observer, View
 from fedsys.models.semantic import SemanticNet
 from fedsys.parts.context import Part
@@ -53,13 +53,13 @@ def observe_alarm(threshold: float | None, has_alarm: bool, view: View) -> None:
     """A model that `has_alarm` gets its `threshold` from the validation images."""
     settings = view.settings
     if has_alarm and view.validation:
-        scores = alarms.scores_of(view.validation_outputs)
-        threshold = alarms.chosen_threshold(scores, view.validation.labels, settings.false_alarms)
+        scores = alarms.compute_leads(view.validation_outputs)
+        threshold = alarms.choose_threshold(scores, view.validation.labels, settings.false_alarms)
         if isinstance(view.network, SemanticNet):
             noiseless = settings.noiseless_threshold(view.network, view.dataset, view.pool)
             view.metrics[alarms.NOISELESS_THRESHOLD] = noiseless
     if threshold is not None:
-        scores = alarms.scores_of(view.outputs)
+        scores = alarms.compute_leads(view.outputs)
         view.metrics |= alarms.at_threshold(scores, view.images.labels, threshold)
 
 

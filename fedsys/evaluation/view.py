@@ -6,19 +6,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
+import torch
 from PIL.Image import Image
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
-from fedsys.evaluation.logits import outputs_of, without_channel
+from fedsys.models.adapter import writes_to_itself
+from fedsys.models.isolation import isolate
+from fedsys.models.semantic import SemanticNet
 from fedsys.parts.context import Context
 from fedsys.parts.settings import Settings, Share
 from fedsys.tasks import alarms
-from fedsys.tasks.objective import Objective
+from fedsys.tasks.base import Objective
 
 LinkKind = Literal["semantic", "answer", "webp"]
+BATCH = 32
 
 
 class Evaluation(Settings):
@@ -45,8 +49,10 @@ class Evaluation(Settings):
         self, model: nn.Module, dataset: Dataset, pool: Executor
     ) -> float | None:
         validation = dataset.validation.subsampled(self.max_samples)
-        scores = alarms.scores_of(outputs_of(model, without_channel(model), validation, pool))
-        return alarms.chosen_threshold(scores, validation.labels, self.false_alarms)
+        scores = alarms.compute_leads(
+            compute_outputs(model, without_channel(model), validation, pool)
+        )
+        return alarms.choose_threshold(scores, validation.labels, self.false_alarms)
 
 
 @dataclass
@@ -83,8 +89,38 @@ class View:
 
     def run(self, images: Images, forward: Callable[[Tensor], Tensor] | None = None) -> Tensor:
         """The outputs of the network, or of a function that calls it."""
-        return outputs_of(self.network, forward or self.network, images, self.pool)
+        return compute_outputs(self.network, forward or self.network, images, self.pool)
 
 
 Observer = Callable[[View], None]
 """It adds to the view's metrics and pictures, and can read those of the observers before it."""
+
+
+def compute_logits(model: nn.Module, images: Images, pool: Executor) -> Tensor:
+    """In fp32 and evaluation mode, as `fedsys.load` gives the model."""
+    return compute_outputs(model, model, images, pool)
+
+
+def without_channel(model: nn.Module) -> Callable[[Tensor], Tensor]:
+    """The model on one machine, where a semantic one's symbols meet no noise."""
+    if isinstance(model, SemanticNet):
+        return lambda inputs: model.receive(model.transmit(inputs))
+    return model
+
+
+def compute_outputs(
+    model: nn.Module, forward: Callable[[Tensor], Tensor], images: Images, pool: Executor
+) -> Tensor:
+    """What `forward`, which calls the model or a part of it, gives for each image."""
+    device = next(model.eval().parameters()).device
+
+    @torch.no_grad()
+    def outputs_from(start: int) -> Tensor:
+        inputs, _ = images[start : start + BATCH].tensors(device)
+        with isolate(model, len(inputs), "evaluation", start):
+            return forward(inputs).cpu()
+
+    starts = range(0, len(images), BATCH)
+    if writes_to_itself(model):
+        return torch.cat([pool.submit(outputs_from, start).result() for start in starts])
+    return torch.cat(list(pool.map(outputs_from, starts)))

@@ -19,13 +19,13 @@ from fedsys.evaluation.scoring import Metric, list_scorers, observe_cost, observ
 from fedsys.evaluation.triggers import observe_backdoor
 from fedsys.evaluation.view import Observer, View
 from fedsys.experiment.schema import Experiment
-from fedsys.models.isolation import isolated
-from fedsys.models.layers import layers_of
+from fedsys.models.isolation import isolate
+from fedsys.models.layers import list_layers
 from fedsys.parts.layout import Roles
 from fedsys.parts.state import State
 from fedsys.round.server import Method, Server
 from fedsys.round.timing import Synchronous
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 from strategies import ACT, Attacked
 from strategies.act import ACTSettings
 
@@ -37,7 +37,7 @@ def assemble_server(
 
     Without deploy.min_replies, a round needs replies from the share `quorum` of those it asks.
     """
-    task = task_of(dataset)
+    task = derive_task(dataset)
     clients = experiment.partition.clients
     if (experiment.deploy.min_replies or 0) > clients:
         raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
@@ -60,8 +60,8 @@ def assemble_server(
         wrappers.append(Attacked(strategy, experiment.attack, attackers, seed=experiment.seed))
 
     blank = torch.zeros(task.input_shape, device=next(model.parameters()).device)
-    with isolated(model.eval(), 1, "operations"):
-        layers = layers_of(model, blank)
+    with isolate(model.eval(), 1, "operations"):
+        layers = list_layers(model, blank)
     operations = sum(layer.operations for layer in layers)
     return replace(
         strategy.build_server(clients, wrappers),
@@ -99,7 +99,7 @@ def assemble_observers(
         return [observe_devices, observe_cost]
     owners = experiment.partition.client_owners(dataset.train)
     observers = list_scorers(owners, has_alarm=experiment.has_alarm(dataset.classes))
-    observers += [observe_cost, observe_links, partial(observe_heatmaps, task_of(dataset))]
+    observers += [observe_cost, observe_links, partial(observe_heatmaps, derive_task(dataset))]
     if isinstance(attack := experiment.attack, Backdoor):
         observers.append(partial(observe_backdoor, attack.stamp, attack.target))
     if isinstance(experiment.metric, Metric):

@@ -9,15 +9,15 @@ from torch import nn
 
 from fedsys.data import Dataset
 from fedsys.errors import InputError
-from fedsys.evaluation.logits import BATCH
+from fedsys.evaluation.view import BATCH
 from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
-from fedsys.models.adapter import naming_faults
-from fedsys.models.isolation import isolated
+from fedsys.models.adapter import name_faults
+from fedsys.models.isolation import isolate
 from fedsys.parts.plugins import is_own
 from fedsys.system.hardware import gpu_count, pick_device
 from fedsys.system.quota import memory_in_use, require_memory
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 from strategies.act import ACTSettings
 
 LARGE_INPUT = 500_000
@@ -38,7 +38,7 @@ class Footprint:
 
 def check_memory(experiment: Experiment, dataset: Dataset, largest: int, engine: str) -> None:
     """`largest` is the most images that a client holds. Raises InputError with the estimate."""
-    task = task_of(dataset)
+    task = derive_task(dataset)
     for model in footprints(experiment, task):
         require_memory(
             estimate(experiment, model, largest, engine),
@@ -99,7 +99,7 @@ def footprints(experiment: Experiment, task: Task) -> Iterator[Footprint]:
     device = next(network.parameters()).device
     network.train(device.type == "meta")  # in evaluation, noise is seeded by pixels' values
     blank = torch.zeros(1, *task.input_shape, device=device)
-    with naming_faults(f"{type(network).__name__}.forward", blank), isolated(network, 1, "size"):
+    with name_faults(f"{type(network).__name__}.forward", blank), isolate(network, 1, "size"):
         network(blank)
     yield Footprint(weights, sum(outputs), max(outputs, default=0), frozen)
 

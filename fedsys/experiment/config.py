@@ -14,7 +14,7 @@ import yaml
 
 from fedsys.errors import InputError, unknown
 from fedsys.parts.plugins import reference_to
-from fedsys.system.files import bundled, expanded
+from fedsys.system.files import expand_home, list_bundled
 
 FlatConfig = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
@@ -26,8 +26,8 @@ NULLS = ("", "~", "null", "Null", "NULL")
 
 def find_config(preset_or_path: str | Path, what: str = "preset", start: Path = Path()) -> Path:
     """A preset or a study by its name, or else a file, or a run's folder."""
-    names = bundled(FOLDERS[what])
-    path = start / expanded(preset_or_path)
+    names = list_bundled(FOLDERS[what])
+    path = start / expand_home(preset_or_path)
     if isinstance(preset_or_path, str) and preset_or_path in names:
         return names[preset_or_path]
     if path.is_file():
@@ -83,7 +83,7 @@ def to_layer(mapping: yaml.MappingNode, path: Path) -> FlatConfig:
             if name in layer:
                 raise InputError(f"{place} is set twice. Remove one.")
             layer[name] = _value(value, place)
-    return _anchored(layer, path.parent)
+    return _anchor(layer, path.parent)
 
 
 def entries(mapping: Any, path: Path, prefix: str = "") -> Iterator[tuple[str, yaml.Node, str]]:
@@ -117,7 +117,7 @@ def read_overrides(overrides: Overrides) -> FlatConfig:
     """A relative path among them starts from the working directory."""
     if isinstance(overrides, Mapping):
         named = {key: _named(value) for key, value in flatten(overrides).items()}
-        return _anchored(named, Path.cwd())
+        return _anchor(named, Path.cwd())
     layer: FlatConfig = {}
     for word in _words(overrides) if isinstance(overrides, str) else overrides:
         key, equals, text = word.partition("=")
@@ -127,7 +127,7 @@ def read_overrides(overrides: Overrides) -> FlatConfig:
             layer[key] = _value(_compose(text, key), key)
         else:
             layer[key] = None if text in NULLS and text != "~" else text
-    return _anchored(layer, Path.cwd())
+    return _anchor(layer, Path.cwd())
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> FlatConfig:
@@ -152,12 +152,12 @@ def _words(line: str) -> list[str]:
         raise InputError(f"Cannot split the overrides {line!r}: {error}.") from None
 
 
-def _anchored(layer: FlatConfig, folder: Path) -> FlatConfig:
+def _anchor(layer: FlatConfig, folder: Path) -> FlatConfig:
     def whole(path: Any) -> Any:
         if isinstance(path, list):
             return list(map(whole, path))
         if isinstance(path, str | PathLike):
-            return str((folder / expanded(path)).resolve())
+            return str((folder / expand_home(path)).resolve())
         return path
 
     return {key: whole(value) if key.endswith(PATH_KEYS) else value for key, value in layer.items()}

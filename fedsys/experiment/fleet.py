@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedsys.experiment.schema import Experiment
+from fedsys.parts.layout import Sharing
 from fedsys.parts.plugins import project
-from fedsys.parts.sharing import Sharing
 from fedsys.parts.state import State
 from fedsys.runs.memory import Memories, Memory
 from fedsys.system.hardware import CPU

@@ -1,27 +1,24 @@
 """Loads an experiment's data, says what was read, and fits the experiment to it."""
 
-import logging
 from collections import Counter
 from typing import Any, Literal
 
 import numpy as np
 
 from fedsys.data import Dataset
-from fedsys.data.alarm_class import find_alarm
-from fedsys.data.dataset import get_remarks
 from fedsys.data.description import describe_dataset
+from fedsys.data.names import find_alarm
 from fedsys.data.readers.base import VERSION
 from fedsys.errors import InputError
 from fedsys.experiment.config import FlatConfig, read_yaml, to_layer
-from fedsys.experiment.resolution import changed
+from fedsys.experiment.resolution import override
 from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
 from fedsys.runs.folder import RunFolder
-from fedsys.system.terminal import printable
+from fedsys.system.terminal import log, printable
 from fedsys.tasks.alarms import FALSE_ALARMS
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 
-log = logging.getLogger("fedsys")
 READER = "data.reader_version"
 REASONS_NAMED = 20
 PICTURE_AUGMENTATIONS = {"flip": False, "gamma": 1, "rotate": 0, "zoom": 0, "shift": 0}
@@ -37,10 +34,10 @@ def has_older_reader(folder: RunFolder) -> bool:
     return folder.config.exists() and recorded_config(folder)[READER] != str(VERSION)
 
 
-def as_recorded(experiment: Experiment, folder: RunFolder | None) -> Experiment:
+def keep_recorded_rules(experiment: Experiment, folder: RunFolder | None) -> Experiment:
     """The experiment, reading its data by the older rules that the run in `folder` may have."""
     if folder and has_older_reader(folder):
-        return changed(experiment, {READER: recorded_config(folder)[READER]})
+        return override(experiment, {READER: recorded_config(folder)[READER]})
     return experiment
 
 
@@ -60,7 +57,7 @@ def load_data(
 
 
 def warn_about(dataset: Dataset, reasons: int | None = None) -> None:
-    for warning in get_remarks(dataset).warnings[:reasons]:
+    for warning in dataset.remarks.warnings[:reasons]:
         log.warning("Warning: %s", printable(warning))
     counts = Counter(dataset.skipped)
     for reason, count in list(counts.items())[:reasons]:
@@ -71,12 +68,12 @@ def warn_about(dataset: Dataset, reasons: int | None = None) -> None:
         log.warning("%d %s(s) skipped.%s", len(dataset.skipped), kind, rest)
 
 
-def fitted(experiment: Experiment, dataset: Dataset) -> Experiment:
+def fit_to_data(experiment: Experiment, dataset: Dataset) -> Experiment:
     """With the settings that the data leaves no choice in, and those that its reader chose."""
     _refuse_one_class(experiment, dataset)
     _refuse_unclear_alarm(experiment, dataset.classes)
-    forced = _for_time(experiment, task_of(dataset))
-    if forced and changed(experiment, forced) != experiment:
+    forced = _for_time(experiment, derive_task(dataset))
+    if forced and override(experiment, forced) != experiment:
         steps = forced["model.steps"]
         log.info("The samples go in as they are: encoder.name=none model.steps=%d", steps)
     owners = len(experiment.partition.client_owners(dataset.train))
@@ -85,8 +82,8 @@ def fitted(experiment: Experiment, dataset: Dataset) -> Experiment:
         forced["partition.clients"] = owners
     if dataset.train and experiment.data.rules.strict:  # devices may hold another form
         refuse_without_effect(experiment.data.without_effect(dataset))
-    forced |= get_remarks(dataset).settled
-    return changed(experiment, forced) if forced else experiment
+    forced |= dataset.remarks.settled
+    return override(experiment, forced) if forced else experiment
 
 
 def refuse_without_effect(settings: list[str]) -> None:
@@ -151,7 +148,7 @@ def class_counts(experiment: Experiment, dataset: Dataset) -> np.ndarray:
 def describe_data(experiment: Experiment, dataset: Dataset) -> dict[str, Any]:
     """For the summary. Devices with their own pictures do not say what classes they hold."""
     about: dict[str, Any] = {"data": dataset.fingerprint(), "classes": dataset.classes}
-    about["reading"] = [*describe_dataset(dataset), *get_remarks(dataset).warnings]
+    about["reading"] = [*describe_dataset(dataset), *dataset.remarks.warnings]
     if dataset.train:
         about["class_counts"] = class_counts(experiment, dataset).tolist()
     if owners := experiment.partition.client_owners(dataset.train):

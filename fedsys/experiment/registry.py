@@ -44,7 +44,7 @@ class Section(NamedTuple):
     """The built-in settings. Their first field picks one, and the first is the default."""
     bases: tuple[type[Settings], ...] = ()
     """A plug-in extends one of these."""
-    settings_of: Callable[[Any], type[Settings]] = lambda plugin: plugin
+    wrap: Callable[[Any], type[Settings]] = lambda plugin: plugin
     combine: Callable[..., type[Settings]] | None = None
     """Makes the settings of several at once, if a list can be chosen."""
 
@@ -66,7 +66,7 @@ class Section(NamedTuple):
         if self.combine and isinstance(name, list | tuple):
             return self.combine(*(self.choose(str(each), key) for each in name))
         if self.bases and is_own(name):
-            return self.settings_of(load_plugin(str(name), *self.bases))
+            return self.wrap(load_plugin(str(name), *self.bases))
         if len(self.kinds) == 1:
             return self.kinds[0]
         if str(name) not in self.by_name:

@@ -1,8 +1,9 @@
 """From layers of settings to a checked experiment."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ValidationError
 
@@ -13,12 +14,15 @@ from fedsys.experiment.config import (
     Overrides,
     find_config,
     flatten,
+    parse_yaml,
     read_config,
     read_overrides,
+    to_layer,
 )
-from fedsys.experiment.registry import SECTIONS, selector
+from fedsys.experiment.registry import SECTIONS, Section, selector
 from fedsys.experiment.schema import Experiment
 from fedsys.parts.settings import S, Settings
+from fedsys.runs.folder import config_text
 
 Chosen = dict[str, type[Settings]]
 
@@ -27,7 +31,7 @@ def resolve(preset_or_path: str | Path, overrides: Overrides = ()) -> Experiment
     return assemble(*read_config(find_config(preset_or_path)), read_overrides(overrides))
 
 
-def changed(experiment: Experiment, layer: FlatConfig) -> Experiment:
+def override(experiment: Experiment, layer: FlatConfig) -> Experiment:
     return assemble(flatten(experiment.as_config()), layer)
 
 
@@ -146,3 +150,26 @@ def _build(kind: type[S], prefix: str, values: FlatConfig) -> S:
         if error["type"] == "missing":
             raise InputError(f"{key} has no default. Set it.") from None
         raise InputError(f"{key} cannot be {error['input']!r:.80}: {problem}.") from None
+
+
+def add_defaults(config: FlatConfig) -> FlatConfig:
+    """The config, as text, with each key that it lacks and that is read. It imports no plug-in."""
+    defaults = {}
+    for title, section in SECTIONS.items():
+        prefix = f"{title}."
+        given = {k.removeprefix(prefix): v for k, v in config.items() if k.startswith(prefix)}
+        if given or title != "encoder":  # only spiking models have one
+            with suppress(ValidationError, InputError):  # it was edited, or is from a later release
+                defaults[title] = _defaults(section, given)
+    path = Path("config.yaml")
+    return to_layer(parse_yaml(config_text(defaults), path), path) | config
+
+
+def _defaults(section: Section, given: dict[str, Any]) -> dict[str, Any]:
+    by_name = {str(name).lower(): kind for name, kind in section.by_name.items()}
+    kind = by_name.get(str(given.get(section.field, section.default)).lower())
+    if kind is None and len(section.kinds) > 1:
+        return {}  # a plug-in
+    kind = kind or section.kinds[0]
+    settings = kind(**{name: value for name, value in given.items() if name in kind.model_fields})
+    return settings.model_dump(mode="json", exclude={*settings.idle(), *given})

@@ -1,20 +1,18 @@
 """Whether an experiment may go on in the folder of an earlier start, and from where."""
 
-import logging
-
 from fedsys.data import Dataset
 from fedsys.data.names import abridge
 from fedsys.errors import InputError
 from fedsys.experiment.config import flatten
-from fedsys.experiment.loading import as_recorded
-from fedsys.experiment.resolution import changed, resolve
+from fedsys.experiment.loading import keep_recorded_rules
+from fedsys.experiment.resolution import override, resolve
 from fedsys.experiment.schema import Experiment
 from fedsys.runs import older
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder, load_tensors
 from fedsys.runs.memory import Memory
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 HARMLESS = {"workers", "gpus_per_worker", "checkpoint.every", "eval.every", "deploy.timeout"}
 HARMLESS |= {"checkpoint.allow_edits"}
 HARMLESS |= {"data.path"}  # the data may move: its fingerprint is what counts
@@ -36,7 +34,7 @@ def plan_resume(
     """The experiment to go on with, and the rounds that are done. It writes nothing."""
     summary = folder.summary() if folder.finished else None  # a newer format is named first
     saved = load_checkpoint(experiment, folder)
-    earlier = as_recorded(resolve(folder.config), folder)
+    earlier = keep_recorded_rules(resolve(folder.config), folder)
     done = saved.round if saved else earlier.rounds if summary else 0
     _refuse_changes(earlier, experiment, folder, _fewest_rounds(earlier, done, folder), simulated)
     if summary and not saved and experiment.rounds > done:
@@ -68,7 +66,7 @@ def plan_resume(
             f"Up to round {earlier.rounds} the learning rate keeps to its schedule, so the result "
             f"is not that of a run that was started with rounds={experiment.rounds}."
         )
-    return changed(experiment, {"train.earlier_ends": ends}) if ends else experiment, done
+    return override(experiment, {"train.earlier_ends": ends}) if ends else experiment, done
 
 
 def _fewest_rounds(earlier: Experiment, done: int, folder: RunFolder) -> int:

@@ -10,7 +10,7 @@ from attacks.base import Attack
 from attacks.settings import NoAttack
 from fedsys.aggregation import Aggregator
 from fedsys.data import Data, Dataset
-from fedsys.data.alarm_class import find_alarm
+from fedsys.data.names import find_alarm
 from fedsys.data.partitions import Partition
 from fedsys.data.readers.base import AUTO
 from fedsys.errors import InputError
@@ -19,8 +19,8 @@ from fedsys.evaluation.view import Evaluation
 from fedsys.experiment.combination import Combination
 from fedsys.experiment.registry import SECTIONS, Deployment, list_plugins
 from fedsys.models import Model, Task
-from fedsys.models.adapter import adapt, initialise, naming_faults
-from fedsys.models.isolation import seeded_globals
+from fedsys.models.adapter import adapt, initialise, name_faults
+from fedsys.models.isolation import seed_globals
 from fedsys.models.trial import try_out
 from fedsys.parts.layout import Roles
 from fedsys.parts.plugins import digest, is_local, is_own
@@ -33,9 +33,8 @@ from fedsys.runs.folder import RunFolder
 from fedsys.spiking.encoders import Encoder
 from fedsys.system.hardware import gpu_count, pick_device
 from fedsys.system.quota import cores, gpu_share
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import Objective, derive_task
 from fedsys.tasks.classification import Classification
-from fedsys.tasks.objective import Objective
 from fedsys.training import Algorithm
 from fedsys.training.settings import Training
 from strategies.act import ACTSettings, NoACT
@@ -151,10 +150,10 @@ class Experiment(Settings):
         encoder = self.encoder and self.encoder.fitted(
             task.side, task.channels, self.train.batch_size, epochs
         )
-        with seeded_globals(self.seed, "weights"):
+        with seed_globals(self.seed, "weights"):
             if not is_own(self.model.name):
                 return self.model.build(task, encoder)
-            with naming_faults(f"{self.model.name}.build"):
+            with name_faults(f"{self.model.name}.build"):
                 network = self.model.build(task, encoder)
             return adapt(network, task)
 
@@ -166,10 +165,10 @@ class Experiment(Settings):
 
     def initial_state(self, dataset: Dataset) -> State:
         """The weights of round 1: random, pretrained, or an earlier run's."""
-        task = task_of(dataset)
+        task = derive_task(dataset)
         network = self.network(task)
         if self.model.init is None:
-            with seeded_globals(self.seed, "initialise"):
+            with seed_globals(self.seed, "initialise"):
                 initialise(self.model, network)
             return dict(network.state_dict())
         state = network.state_dict()

@@ -8,8 +8,7 @@ import torch
 from torch import nn
 
 from fedsys.data import Dataset
-from fedsys.evaluation.logits import logits_of
-from fedsys.evaluation.view import View
+from fedsys.evaluation.view import View, compute_logits
 from fedsys.experiment.assembly import assemble_observers, assemble_server
 from fedsys.experiment.config import flatten
 from fedsys.experiment.fleet import Fleet, run_info
@@ -17,7 +16,7 @@ from fedsys.experiment.loading import describe_data
 from fedsys.experiment.resume import load_checkpoint
 from fedsys.experiment.schema import Experiment
 from fedsys.parts.context import Context
-from fedsys.parts.sharing import Sharing
+from fedsys.parts.layout import Sharing
 from fedsys.parts.state import State, snapshot
 from fedsys.round.loop import run_rounds
 from fedsys.round.server import ServerState
@@ -28,13 +27,13 @@ from fedsys.runs.recorder import Recorder
 from fedsys.spiking.energy import reproduces_paper
 from fedsys.system.hardware import (
     keep_freed_memory,
-    naming_gpu_memory,
+    name_gpu_memory,
     pick_device,
     thread_pool,
     to_device,
 )
 from fedsys.tasks.alarms import NOISELESS_THRESHOLD, THRESHOLD
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 
 
 class Networks:
@@ -63,7 +62,7 @@ class Networks:
     def validate(self, model: State) -> float:
         objective, samples = self.experiment.objective, self.dataset.validation
         self.sharing.load(self.own, model)
-        outputs = logits_of(self.own, samples, self.pool)
+        outputs = compute_logits(self.own, samples, self.pool)
         return objective.judge(outputs, torch.tensor(samples.labels))[objective.headline]
 
     def load_spare(self, model: State) -> nn.Module:
@@ -77,16 +76,16 @@ class Networks:
 
     def _build(self) -> nn.Module:
         device = pick_device(self.experiment.train.device)
-        return self.experiment.network(task_of(self.dataset)).to(device)
+        return self.experiment.network(derive_task(self.dataset)).to(device)
 
 
-@naming_gpu_memory()
+@name_gpu_memory()
 def serve(
     fleet: Fleet, experiment: Experiment, dataset: Dataset, folder: RunFolder, quorum: float = 0
 ) -> None:
     """Train on the fleet and fill `folder`, from its checkpoint if it has one."""
     keep_freed_memory()
-    task = task_of(dataset)
+    task = derive_task(dataset)
     saved = load_checkpoint(experiment, folder) or Checkpoint(
         dataset.fingerprint(), experiment.initial_state(dataset), roles=experiment.roles(task)
     )

@@ -1,6 +1,5 @@
 """What comes before round 1: every check, then the run folder."""
 
-import logging
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,20 +12,18 @@ from fedsys.experiment.assembly import assemble_server
 from fedsys.experiment.capacity import check_memory
 from fedsys.experiment.config import parse_yaml, to_layer
 from fedsys.experiment.ineffective import refuse_ineffective
-from fedsys.experiment.loading import fitted
+from fedsys.experiment.loading import fit_to_data
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.resume import load_checkpoint, plan_resume
 from fedsys.experiment.schema import Experiment
-from fedsys.parts.layout import GlobalModel
-from fedsys.parts.sharing import Sharing
+from fedsys.parts.layout import GlobalModel, Sharing
 from fedsys.parts.state import snapshot
-from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, locked
-from fedsys.system.files import expanded
+from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, lock_folder
+from fedsys.system.files import expand_home
 from fedsys.system.hardware import CPU, pick_device
-from fedsys.tasks.base import task_of
+from fedsys.system.terminal import log
+from fedsys.tasks.base import derive_task
 from fedsys.training.algorithm import list_extras
-
-log = logging.getLogger("fedsys")
 
 
 def out_folder(config: Path, out: str | Path | None, resume: bool) -> RunFolder | None:
@@ -35,7 +32,7 @@ def out_folder(config: Path, out: str | Path | None, resume: bool) -> RunFolder 
         if config != RunFolder(config.parent).config:
             raise InputError("To resume, give the run's folder as --out.")
         out = config.parent
-    folder = RunFolder(expanded(out).absolute()) if out else None
+    folder = RunFolder(expand_home(out).absolute()) if out else None
     if folder and not resume:
         _refuse_taken(folder)
     return folder
@@ -51,7 +48,7 @@ def check(
     """Raises InputError if the parts do not fit together. Returns the number of weights."""
     _refuse_unreadable(experiment)
     check_memory(experiment, dataset, max(volumes.values()), engine)
-    task = task_of(dataset)
+    task = derive_task(dataset)
     for algorithm in experiment.algorithms:
         algorithm.check(experiment.train)
     # A run that has begun may go on, whatever is asked of a new one.
@@ -72,7 +69,7 @@ def check(
 
 
 @contextmanager
-def started(
+def start_run(
     experiment: Experiment,
     dataset: Dataset,
     volumes: dict[int, int],
@@ -84,12 +81,12 @@ def started(
 ) -> Iterator[tuple[Experiment, RunFolder]]:
     """The experiment as it will run, and its folder, locked. A mistake leaves no new folder."""
     device = pick_device(experiment.train.device)
-    experiment = fitted(experiment, dataset)
+    experiment = fit_to_data(experiment, dataset)
     weights = check(experiment, dataset, volumes, folder, engine)
     folder = folder or RunFolder(
         fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")).absolute()
     )
-    with locked(folder.path):
+    with lock_folder(folder.path):
         done = 0
         if resume and folder.config.exists():
             experiment, done = plan_resume(experiment, dataset, folder, simulated)

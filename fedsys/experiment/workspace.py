@@ -9,10 +9,10 @@ from clients import Client, Memory, SemanticClient, SpikingClient
 from fedsys.data import Dataset, Images
 from fedsys.experiment.schema import Experiment
 from fedsys.models.snapshot import Snapshot
+from fedsys.parts.layout import Sharing
 from fedsys.parts.plugins import is_own
-from fedsys.parts.sharing import Sharing
 from fedsys.system.hardware import keep_freed_memory, pick_device
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 
 CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}
 
@@ -47,7 +47,7 @@ class Workspace:
         thread = threading.get_ident()
         if thread not in self._networks:
             torch.set_num_threads(experiment.train.threads)
-            network = experiment.network(task_of(self.dataset))
+            network = experiment.network(derive_task(self.dataset))
             network.to(pick_device(experiment.train.device))
             foreign = is_own(experiment.model.name) or is_own(experiment.algorithm.name)
             self._networks[thread] = network, Snapshot(network) if foreign else None

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedsys.errors import InputError
-from fedsys.tasks.alarms import at_threshold, scores_of
+from fedsys.tasks.alarms import at_threshold, compute_leads
 
 Function = Callable[[Tensor], Tensor]
 Thresholds = tuple[float, float]
@@ -49,11 +49,13 @@ def compare(
         report["run_accuracy"] = _share(answers["run"], torch.cat(labels))
     if thresholds:
         of_file, of_run = thresholds
-        raised = [torch.from_numpy(scores_of(own) > of_file) for own in (logits["file"], exact)]
+        raised = [torch.from_numpy(compute_leads(own) > of_file) for own in (logits["file"], exact)]
         report["alarm_agreement"] = _share(*raised)
         for prefix, name, threshold in (("", "file", of_file), ("run_", "run", of_run)):
             if labels:
-                rates = at_threshold(scores_of(logits[name]), torch.cat(labels).numpy(), threshold)
+                rates = at_threshold(
+                    compute_leads(logits[name]), torch.cat(labels).numpy(), threshold
+                )
                 report |= {prefix + rate: rates[rate] for rate in ("alarm_recall", "false_alarms")}
     return report
 

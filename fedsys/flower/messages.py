@@ -96,9 +96,9 @@ def read_reply(message: Message, uncompressed: bool = False) -> Reply:
     try:
         metrics = read_metrics(message)
         shown = from_record(copy) if isinstance(copy, ArrayRecord) else None
-        return Reply(read_arrays(message), metrics, count_bytes(message), shown)
+        return Reply(read_arrays(message), metrics, count_sent_bytes(message), shown)
     except Rejected as reason:
-        return Reply({}, metrics, count_bytes(message), problem=str(reason))
+        return Reply({}, metrics, count_sent_bytes(message), problem=str(reason))
 
 
 def read_metrics(message: Message) -> MetricRecord:
@@ -113,7 +113,7 @@ def read_reason(message: Message) -> str:
     return repr((message.error.reason or "")[-400:])
 
 
-def count_bytes(message: Message) -> int:
+def count_sent_bytes(message: Message) -> int:
     """The bytes of a message's arrays, as encoded."""
     records = () if message.has_error() else message.content.array_records.values()
     return sum(len(array.data) for record in records for array in record.values())

@@ -3,7 +3,6 @@
 Flower's loop opens and closes a round in two calls, so the round waits here in between.
 """
 
-import logging
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -21,9 +20,9 @@ from fedsys.round.loop import close_round, open_round
 from fedsys.round.optimizers import ServerSGD
 from fedsys.round.server import Method, Round, Server, ServerState, Step
 from fedsys.round.timing import Synchronous
+from fedsys.system.terminal import log
 from fedsys.updates.replies import EXAMPLES
 
-log = logging.getLogger("fedsys")
 CLIENT = "client/"
 
 

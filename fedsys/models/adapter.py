@@ -20,7 +20,7 @@ from torch import Generator, Tensor, nn
 
 from fedsys.errors import InputError
 from fedsys.models.base import Model
-from fedsys.parts.layout import widened
+from fedsys.parts.layout import widen
 from fedsys.spiking.neuron import bring_to_rest, keeps_potentials
 from fedsys.tasks.base import Task
 
@@ -51,7 +51,7 @@ def adapt(network: nn.Module, task: Task) -> nn.Module:
         network.register_forward_hook(_take_logits, with_kwargs=True)
 
     blank = as_batch(torch.zeros(2, *task.stored_shape), task)
-    with naming_faults(f"{type(network).__name__}.forward", blank):
+    with name_faults(f"{type(network).__name__}.forward", blank):
         _fit(form, network, blank)
     _refuse_unstorable(network)
     return network
@@ -65,7 +65,7 @@ def initialise(model: Model, network: nn.Module) -> None:
         return frozen + [module.training for module in network.modules()]
 
     before = switches()
-    with naming_faults(f"{model.name}.initialise"):
+    with name_faults(f"{model.name}.initialise"):
         model.initialise(network)
     if switches() != before:
         raise InputError(
@@ -80,7 +80,7 @@ def writes_to_itself(network: nn.Module) -> bool:
 
 
 @contextmanager
-def naming_faults(what: str, images: Tensor | None = None) -> Iterator[None]:
+def name_faults(what: str, images: Tensor | None = None) -> Iterator[None]:
     """Whatever a user's code raises before round 1 becomes an InputError, which says where."""
     try:
         yield
@@ -240,11 +240,11 @@ def _take_logits(
     logits = logits.get("logits") if isinstance(logits, Mapping) else logits
     if isinstance(logits, Tensor):
         if logits.dim() == 3 and logits.shape[1] == images:
-            return widened(logits.sum(0))
+            return widen(logits.sum(0))
         if logits.dim() == 2 and logits.shape[0] == images:
-            return widened(logits)
+            return widen(logits)
         if logits.dim() == 1 and images == 1:  # squeeze() has taken the batch's axis too
-            return widened(logits[None])
+            return widen(logits[None])
     found = tuple(logits.shape) if isinstance(logits, Tensor) else type(output).__name__
     mode = "training" if network.training else "evaluation"
     raise InputError(

@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from fedsys.parts.randomness import seed_of
+from fedsys.parts.randomness import derive_seed
 
 _turn = RLock()
 _within: ContextVar[nn.Module | None] = ContextVar("isolated", default=None)
@@ -28,7 +28,7 @@ _independent: WeakKeyDictionary[nn.Module, set[tuple[bool, bool]]] = WeakKeyDict
 
 
 @contextmanager
-def isolated(network: nn.Module, images: int, *key: int | str) -> Iterator[None]:
+def isolate(network: nn.Module, images: int, *key: int | str) -> Iterator[None]:
     """Around a pass of so many `images` through the network, and its backward pass."""
     if _within.get() is network:  # a pass within a step, which is isolated as a whole
         yield
@@ -53,7 +53,7 @@ def _seed_if_needed(network: nn.Module, key: tuple[int | str, ...]) -> Iterator[
     if mode in independent:
         yield
         return
-    with seeded_globals(*key):
+    with seed_globals(*key):
         before = _fingerprint()
         yield
         if _fingerprint() == before and not has_snntorch(network):
@@ -61,9 +61,9 @@ def _seed_if_needed(network: nn.Module, key: tuple[int | str, ...]) -> Iterator[
 
 
 @contextmanager
-def seeded_globals(*key: int | str) -> Iterator[None]:
+def seed_globals(*key: int | str) -> Iterator[None]:
     """Take a turn on torch's, NumPy's and Python's global generators, and leave them as found."""
-    seed = seed_of(*key)
+    seed = derive_seed(*key)
     with _turn:
         torch_states = {generator: generator.get_state() for generator in _torch_generators()}
         numpy_state = np.random.get_state()

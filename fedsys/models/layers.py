@@ -29,7 +29,7 @@ class Freezable(NamedTuple):
 
 
 @torch.no_grad()
-def layers_of(model: nn.Module, image: Tensor) -> list[Freezable]:
+def list_layers(model: nn.Module, image: Tensor) -> list[Freezable]:
     """In the order of a forward pass. Parameters whose module is never called go with the last."""
     operations: Counter[nn.Module] = Counter()
 
@@ -58,14 +58,14 @@ def layers_of(model: nn.Module, image: Tensor) -> list[Freezable]:
     return layers
 
 
-def depth_for(layers: Sequence[Freezable], share: float) -> int:
+def choose_depth(layers: Sequence[Freezable], share: float) -> int:
     """The most layers that can be frozen, such that the rest still hold `share` of the weights."""
     total = sum(layer.size for layer in layers)
     frozen = accumulate(layer.size for layer in layers[:-1])
     return sum(total - size >= share * total for size in frozen)
 
 
-def deepened(layers: Sequence[Freezable], depth: int, importances: Sequence[float]) -> int:
+def deepen(layers: Sequence[Freezable], depth: int, importances: Sequence[float]) -> int:
     """`depth`, and any next layers that together matter little.
 
     The last convolution is left to learn, or if there is none, the last hidden layer.

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedsys.errors import InputError
-from fedsys.models.adapter import as_batch, naming_faults, unfit
-from fedsys.models.isolation import isolated
+from fedsys.models.adapter import as_batch, name_faults, unfit
+from fedsys.models.isolation import isolate
 from fedsys.parts.layout import Role, Roles
 from fedsys.parts.randomness import torch_generator
 from fedsys.parts.state import State, is_finite, same_bytes
@@ -81,8 +81,8 @@ def _find_statistics(network: nn.Module) -> Iterator[str]:
 def _train(network: nn.Module, task: Task, size: int) -> None:
     images = _draw_images(task, size)
     title = type(network).__name__
-    faults = naming_faults(f"A training step of {title}", images)
-    with faults, torch.enable_grad(), isolated(network, size, "trial", size):
+    faults = name_faults(f"A training step of {title}", images)
+    with faults, torch.enable_grad(), isolate(network, size, "trial", size):
         logits = _check_logits(network(images, torch_generator("trial", size)), network, task)
         if not logits.requires_grad:
             raise InputError(
@@ -112,7 +112,7 @@ def _evaluate(network: nn.Module, task: Task) -> None:
     answers = []
     for size in (BATCHES[-1], BATCHES[-1], 1):
         images = _draw_images(task, size)
-        with naming_faults(f"{title}.forward", images), isolated(network, size, "trial"):
+        with name_faults(f"{title}.forward", images), isolate(network, size, "trial"):
             answers.append(_check_logits(network(images), network, task))
     if not torch.allclose(answers[0], answers[1], rtol=1e-3, atol=1e-5, equal_nan=True):
         raise InputError(
@@ -177,7 +177,7 @@ def _refuse_forgetting(network: nn.Module) -> None:
     for weight in weights.values():
         weight.detach().add_(1)
     before = {name: weight.detach().clone() for name, weight in weights.items()}
-    with isolated(network, 2, "trial"):
+    with isolate(network, 2, "trial"):
         bring_to_rest(network)
     for name, weight in network.named_parameters():
         if not same_bytes(weight, before[name]):

@@ -1,12 +1,16 @@
-"""A model's arrays, seen as one flat vector of weights with statistics beside it."""
+"""A model's tensors: which travel, and those as one flat vector of weights with statistics."""
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from fedsys.parts.state import State
+from fedsys.errors import RunError
+from fedsys.parts.state import State, checksum, same_bytes
 
 Role = Literal["shared", "statistic", "frozen", "tied"]
 """A weight that is trained; a buffer that training changes; a constant; or a second name."""
@@ -35,7 +39,7 @@ class Layout:
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         """The weights as one vector, in float32 at least: sums need more digits than bf16 has."""
-        return widened(torch.cat([state[name].detach().flatten() for name in self.weights]))
+        return widen(torch.cat([state[name].detach().flatten() for name in self.weights]))
 
     def unflatten(self, flat: Tensor) -> State:
         pieces = zip(self.weights, flat.split(self.sizes), self.shapes, self._types, strict=True)
@@ -68,5 +72,57 @@ def _role_by_name(name: str, array: Tensor) -> Role:
     return "statistic" if counted else "shared"
 
 
-def widened(tensor: Tensor) -> Tensor:
+def widen(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """A round sees only the shared weights and the statistics. With no `roles`, that is all."""
+
+    roles: Roles = field(default_factory=dict)
+    """In the order of the state dict."""
+    frozen: State = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, roles: Roles, state: Mapping[str, Tensor]) -> Self:
+        return cls(roles, {n: state[n].clone() for n, role in roles.items() if role == "frozen"})
+
+    @cached_property
+    def checksum(self) -> int:
+        return checksum(self.frozen)
+
+    def travelling(self, state: Mapping[str, Tensor]) -> State:
+        return {n: t for n, t in state.items() if self.roles.get(n) not in ("frozen", "tied")}
+
+    def whole(self, network: nn.Module, travelling: State) -> State:
+        """The state dict of that network, with the frozen tensors and the second names."""
+        state = travelling | self.frozen
+        if "tied" in self.roles.values():
+            first_names: dict[Tensor, str] = {}
+            for name, tensor in network.state_dict(keep_vars=True).items():
+                first = first_names.setdefault(tensor, name)
+                if self.roles[name] == "tied":
+                    state[name] = state[first]
+        return state
+
+    def load(self, network: nn.Module, travelling: State) -> None:
+        # In evaluation mode a layer may hold its weights merged, as low-rank adapters do.
+        network.train().load_state_dict(self.whole(network, travelling))
+
+    @contextmanager
+    def holding_still(self, network: nn.Module) -> Iterator[None]:
+        """Around a client's steps. What they did to a frozen tensor would be lost."""
+        before = self._moved(network)  # by a plug-in, for this client alone
+        yield
+        if moved := self._moved(network) - before:
+            raise RunError(
+                f"Training has changed {min(moved)}, which the trial steps left alone, so that it "
+                f"does not travel. Give your Model the line changing = ({min(moved)!r},), and "
+                "start anew."
+            )
+
+    def _moved(self, network: nn.Module) -> set[str]:
+        own = network.state_dict() if self.frozen else {}
+        present = self.frozen.keys() & own.keys()
+        return {name for name in present if not same_bytes(own[name], self.frozen[name])}

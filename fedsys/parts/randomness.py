@@ -15,16 +15,16 @@ def _seed(data: bytes) -> int:
     return int.from_bytes(blake2b(data, digest_size=7).digest())
 
 
-def seed_of(*key: int | str) -> int:
+def derive_seed(*key: int | str) -> int:
     return _seed("/".join(map(str, key)).encode())
 
 
 def numpy_generator(*key: int | str) -> np.random.Generator:
-    return np.random.default_rng(seed_of(*key))
+    return np.random.default_rng(derive_seed(*key))
 
 
 def torch_generator(*key: int | str, device: torch.device | str = "cpu") -> torch.Generator:
-    return torch.Generator(device).manual_seed(seed_of(*key))
+    return torch.Generator(device).manual_seed(derive_seed(*key))
 
 
 class FixedDraws(torch.Generator):

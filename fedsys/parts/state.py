@@ -29,11 +29,11 @@ def checksum(state: Mapping[str, Tensor], beside: str = "") -> int:
     total = crc32(beside.encode())
     for name, tensor in sorted(state.items()):
         total = crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), total)
-        total = crc32(bytes_of(tensor).numpy(force=True).data, total)
+        total = crc32(view_bytes(tensor).numpy(force=True).data, total)
     return total
 
 
-def bytes_of(tensor: Tensor) -> Tensor:
+def view_bytes(tensor: Tensor) -> Tensor:
     """Its bytes in a row. Unlike its values, they equal themselves where it holds NaN."""
     row = tensor.detach().flatten()
     row = row if row.stride() == (1,) else row.clone(memory_format=torch.contiguous_format)
@@ -43,7 +43,7 @@ def bytes_of(tensor: Tensor) -> Tensor:
 def same_bytes(first: Tensor, second: Tensor) -> bool:
     # Comparing values is several times quicker, and fails only for NaN.
     second = second.to(first.device)
-    return torch.equal(first, second) or torch.equal(bytes_of(first), bytes_of(second))
+    return torch.equal(first, second) or torch.equal(view_bytes(first), view_bytes(second))
 
 
 def is_finite(tensor: Tensor) -> bool:

@@ -1,6 +1,5 @@
 """Keeps a running SuperLink in step with the keys in the server's folder."""
 
-import logging
 import os
 import re
 import time
@@ -16,11 +15,11 @@ from fedsys.errors import InputError, RunError, unknown
 from fedsys.provision.federation import REVOKED, check_names, refuse_unsafe, write_device
 from fedsys.provision.keys import check_expiry, public_key, read_certificate
 from fedsys.provision.link import read_link
-from fedsys.runs.fleet_record import FleetRecord
+from fedsys.runs.devices import FleetRecord
 from fedsys.runtime.patches.control import Control, Registration
 from fedsys.runtime.signatures import SIGNATURE
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 STATES = {"registered": "never seen", "unregistered": "revoked"}
 """Our words for Flower's. The other two are online and offline."""
 UNKNOWN = "not registered"
@@ -147,7 +146,7 @@ class Registry:
             ) from None
 
 
-def roster(context: Context) -> Callable[[], dict[int, str]] | None:
+def open_roster(context: Context) -> Callable[[], dict[int, str]] | None:
     """For a ServerApp, which works in the server's folder. A trial's stock SuperLink has none."""
     server = Path()
     if not (server / "flwr.sh").exists():

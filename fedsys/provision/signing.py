@@ -14,16 +14,16 @@ from fedsys.experiment.config import FlatConfig, find_config, read_overrides, re
 from fedsys.provision.keys import SIGNER, SIGNING_KEY, read_signer, read_signing_key
 from fedsys.runtime.patches.control import Config, run_flwr
 from fedsys.runtime.signatures import SETTINGS, SIGNATURE, sign
-from fedsys.system.files import expanded
+from fedsys.system.files import expand_home
 
 
 def run_signed(server: Path, arguments: Sequence[str]) -> None:
-    run_flwr(arguments, partial(signed, server), [SETTINGS, SIGNATURE])
+    run_flwr(arguments, partial(sign_run, server), [SETTINGS, SIGNATURE])
 
 
-def signed(server: Path, bundle: bytes, defaults: Config, given: Config) -> Config:
+def sign_run(server: Path, bundle: bytes, defaults: Config, given: Config) -> Config:
     """What a run config needs beside the `given` values, for devices to take the run."""
-    path = expanded(os.environ.get("FEDSYS_SIGNING_KEY") or server / SIGNING_KEY)
+    path = expand_home(os.environ.get("FEDSYS_SIGNING_KEY") or server / SIGNING_KEY)
     key = read_signing_key(path)
     if (server / SIGNER).exists() and key.public_key() != read_signer(server / SIGNER):
         raise InputError(f"{path} is not the key of {server / SIGNER}. It is another fleet's.")
@@ -32,11 +32,13 @@ def signed(server: Path, bundle: bytes, defaults: Config, given: Config) -> Conf
     if {"preset", "overrides"} <= config.keys():  # or it is an app of the operator's own
         presets = [file.stem for file in ZipPath(io.BytesIO(bundle), "configs/").iterdir()]
         with chdir(server):  # where the run works
-            added[SETTINGS] = settings_of(str(config["preset"]), str(config["overrides"]), presets)
+            added[SETTINGS] = read_settings(
+                str(config["preset"]), str(config["overrides"]), presets
+            )
     return added | {SIGNATURE: sign(key, bundle, given | added)}
 
 
-def settings_of(name: str | None, overrides: str, presets: Collection[str]) -> str:
+def read_settings(name: str | None, overrides: str, presets: Collection[str]) -> str:
     """The preset that a config rests on, which is in the bundle, and each layer above it."""
     layers: dict[Path, FlatConfig] = {}
     folder = Path()

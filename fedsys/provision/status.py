@@ -5,25 +5,24 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fedsys.errors import InputError
-from fedsys.runs.attendance import FILE, Attendance, Attendee
-from fedsys.runs.fleet_record import FleetRecord
+from fedsys.runs.devices import ATTENDANCE, Attendance, Attendee, FleetRecord
 from fedsys.system.terminal import format_table, printable
 
 HEADER = ("device", "connection", "client", "last round", "final model")
 
 
 def find_newest_run(server: Path) -> Path | None:
-    records = server.glob(f"runs/*/{FILE}")
+    records = server.glob(f"runs/*/{ATTENDANCE}")
     newest = max(records, key=lambda path: path.stat().st_mtime, default=None)
     return newest and newest.parent
 
 
-def status_table(states: dict[str, str], run: Path | None) -> str:
+def format_status(states: dict[str, str], run: Path | None) -> str:
     """`states` has each device's connection. The other columns are from `run`."""
     if run is None:
         return format_table([HEADER[:2], *states.items()])
-    if not (run / FILE).exists():
-        raise InputError(f"{run} has no {FILE}. Give a deployed run that has done a round.")
+    if not (run / ATTENDANCE).exists():
+        raise InputError(f"{run} has no {ATTENDANCE}. Give a deployed run that has done a round.")
     attendance = Attendance.load(run)
     rows: list[tuple[str, ...]] = [HEADER]
     for name in sorted(states.keys() | attendance.devices.keys()):
@@ -32,7 +31,7 @@ def status_table(states: dict[str, str], run: Path | None) -> str:
     return f"{printable(str(run))}, after round {attendance.round}:\n{format_table(rows)}"
 
 
-def fleet_notes(server: Path, devices: Collection[str]) -> list[str]:
+def describe_fleet(server: Path, devices: Collection[str]) -> list[str]:
     """Which model is live where, and what is amiss with each of these devices."""
     record = FleetRecord.load(server)
     holders: dict[str, list[str]] = defaultdict(list)

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from fedsys.system.files import bundled
+from fedsys.system.files import list_bundled
 from fedsys.system.imports import PACKAGES
 
 ROOT = Path(__file__).parents[2]
@@ -38,7 +38,9 @@ def build_wheel() -> tuple[str, bytes]:
         for path in sorted((ROOT / package).rglob(pattern))
     }
     for folder in ("configs", "configs/studies", "datasets"):
-        places |= {str(path): f"fedsys/{folder}/{path.name}" for path in bundled(folder).values()}
+        places |= {
+            str(path): f"fedsys/{folder}/{path.name}" for path in list_bundled(folder).values()
+        }
     for_server = [line for line in list_libraries(is_server=True) if line.startswith(SERVER_ONLY)]
     project = {
         "name": "fedsys",

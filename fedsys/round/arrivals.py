@@ -1,6 +1,5 @@
 """Reads each reply, once, and decides which count and what they have cost. None is trusted."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,11 +9,18 @@ from fedsys.errors import Rejected
 from fedsys.parts.context import Context
 from fedsys.parts.state import State, select, snapshot
 from fedsys.round.server import Round
-from fedsys.updates import checks
-from fedsys.updates.replies import Rejection, Reply, Update, size_of
+from fedsys.system.terminal import log
+from fedsys.updates.replies import (
+    Rejection,
+    Reply,
+    Update,
+    check_count,
+    check_logs,
+    check_metrics,
+    count_bytes,
+)
 from fedsys.updates.uplink import Uplink
 
-log = logging.getLogger("fedsys")
 DECODER = "codec/"
 """What the codec's tensors begin with, among those that the server keeps for a client."""
 
@@ -25,7 +31,7 @@ def decode(round: Round, client: int, reply: Reply) -> Update | Rejection:
     except Rejected as reason:
         claims: dict[str, float] = {}
         with suppress(Rejected):
-            claims = checks.checked_metrics(reply.metrics, round.limits[1])
+            claims = check_metrics(reply.metrics, round.limits[1])
         return Rejection(client, str(reason), claims, reply.bytes)
 
 
@@ -33,7 +39,7 @@ def _decode_or_reject(round: Round, client: int, reply: Reply) -> Update:
     if reply.problem:
         raise Rejected(reply.problem)
     max_examples, max_samples = round.limits
-    examples = checks.checked_count(reply.metrics.get(round.server.examples_key), max_examples)
+    examples = check_count(reply.metrics.get(round.server.examples_key), max_examples)
 
     job = round.jobs[client]
     decoder: State = {}
@@ -43,8 +49,8 @@ def _decode_or_reject(round: Round, client: int, reply: Reply) -> Update:
     uplink = Uplink(context, job.codec)
     delta, statistics = uplink.unpack(reply.arrays)
     extras = uplink.unpack_extras(reply.arrays, round.extras)
-    metrics = checks.checked_metrics(reply.metrics, max_samples)
-    logged = checks.checked_logs(reply.metrics)
+    metrics = check_metrics(reply.metrics, max_samples)
+    logged = check_logs(reply.metrics)
 
     shown = None
     if reply.uncompressed is not None:
@@ -92,7 +98,7 @@ def _run_clock(round: Round, arrivals: list[Update | Rejection]) -> list[int]:
     """Model each delay from the real bytes and the claimed work. Returns who is late."""
     delays = {
         arrival.client: round.server.devices[arrival.client].delay(
-            size_of(round.jobs[arrival.client].download), arrival.bytes, count_passes(arrival)
+            count_bytes(round.jobs[arrival.client].download), arrival.bytes, count_passes(arrival)
         )
         for arrival in arrivals
         if arrival.bytes  # a client that failed has no delay to model
@@ -118,7 +124,7 @@ def _count_work(round: Round, arrivals: list[Update | Rejection]) -> None:
     if missing := sum(not arrival.bytes for arrival in arrivals):  # silence, or an error
         metrics["missing"] = missing
     metrics["bytes_up"] = sum(arrival.bytes for arrival in arrivals)
-    metrics["bytes_down"] = sum(size_of(job.download) for job in round.jobs.values())
+    metrics["bytes_down"] = sum(count_bytes(job.download) for job in round.jobs.values())
     for name in ("samples", "train_seconds"):
         metrics[name] = sum(update.metrics.get(name, 0) for update in updates)
     if losses := [u.metrics["train_loss"] for u in updates if "train_loss" in u.metrics]:

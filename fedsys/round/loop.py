@@ -1,25 +1,29 @@
 """The one round. Every experiment runs through it, on every engine and on real devices."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
-from fedsys.errors import RunError
+from fedsys.errors import Diverged, Rejected, RunError
 from fedsys.evaluation.view import Observer, View
 from fedsys.parts.context import Context
 from fedsys.parts.layout import GlobalModel
-from fedsys.parts.randomness import seed_of
-from fedsys.parts.state import State, add_prefix
+from fedsys.parts.randomness import derive_seed
+from fedsys.parts.state import State, add_prefix, is_finite
 from fedsys.round.aggregation import take_step
 from fedsys.round.arrivals import admit, decode
-from fedsys.round.failures import check_loss, check_progress, check_weights, naming_divergence
 from fedsys.round.server import Round, Server, ServerState
+from fedsys.runs.folder import RunFolder
 from fedsys.runs.recorder import Recorder
 from fedsys.system.hardware import empty_rows
 from fedsys.training.algorithm import Plain, name_owners
 from fedsys.training.hooks import Hooks, Job
 from fedsys.updates.replies import Reply
 from fedsys.updates.uplink import EXTRA
+
+MAX_EMPTY_ROUNDS = 3
 
 
 class Engine(Protocol):
@@ -46,7 +50,7 @@ def run_rounds(
 ) -> None:
     """Go on from `state` to the last round. `look` gives a view of the models that are scored."""
     while state.round < server.rounds:
-        with naming_divergence(state.round + 1):
+        with name_divergence(state.round + 1):
             round = play_round(server, state, engine)
         check_weights(state)
 
@@ -84,7 +88,7 @@ def open_round(
     hooks: dict[str, Hooks] = {o: a for o, a in algorithms.items() if type(a) is not Plain}
     jobs = {client: Job(client, number, state.model, dict(hooks)) for client in clients}
     for client, job in jobs.items():
-        job.codec_key = seed_of(server.seed, number, client, "codec")
+        job.codec_key = derive_seed(server.seed, number, client, "codec")
     model = GlobalModel(state.model, server.roles)
     deltas = empty_rows(len(jobs), model.flat)
     round = Round(server, state, number, model, volumes, idle, jobs, deltas)
@@ -123,3 +127,50 @@ def _attach(job: Job, extras: State) -> None:
             raise RunError(f"Two algorithms broadcast a tensor named {name!r}. Rename one.")
     if extras:  # otherwise all jobs share the one model
         job.download = job.download | add_prefix(EXTRA, extras)
+
+
+@contextmanager
+def name_divergence(number: int) -> Iterator[None]:
+    try:
+        yield
+    except Rejected:  # by the server's own codec, of the server's own step
+        raise _diverged(number, "its step") from None
+
+
+def check_weights(state: ServerState) -> None:
+    if not all(map(is_finite, state.model.values())):
+        raise _diverged(state.round, "its weights")
+
+
+def check_loss(state: ServerState, metrics: Mapping[str, Any]) -> None:
+    if not math.isfinite(metrics.get("loss", 0)):
+        raise _diverged(state.round, "its loss")
+
+
+def check_progress(
+    state: ServerState, metrics: Mapping[str, Any], rounds: int, folder: RunFolder
+) -> None:
+    if state.empty_rounds < min(MAX_EMPTY_ROUNDS, rounds):
+        return
+    problem = (
+        f"Too few replies could be used in {state.empty_rounds} round(s) in a row, up to round "
+        f"{state.round}. The reasons are in {folder.path / 'run.log'}."
+    )
+    if "missing" in metrics:
+        raise RunError(
+            f"{problem} {metrics['missing']} device(s) failed, or did not reply in time. If they "
+            "or their links are slow, raise deploy.timeout; to go on without them, lower "
+            "deploy.min_replies. Then resume the run."
+        )
+    if metrics["rejected"]:
+        raise Diverged(f"{problem} If the clients' models turned NaN, lower train.lr.")
+    if metrics["late"]:
+        raise RunError(f"{problem} The devices were late: raise delay.d_max.")
+    raise RunError(f"{problem} A robust rule needs three devices. Resume when they are online.")
+
+
+def _diverged(number: int, what: str) -> Diverged:
+    return Diverged(
+        f"The model turned NaN or infinite in round {number} ({what}). "
+        "Lower train.lr; or, under attack, choose a robust aggregator.name."
+    )

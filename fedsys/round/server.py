@@ -22,8 +22,7 @@ from fedsys.round.timing import Timing
 from fedsys.training.algorithm import Algorithm, Federation, list_extras
 from fedsys.training.hooks import Job
 from fedsys.training.settings import Training
-from fedsys.updates import checks
-from fedsys.updates.replies import EXAMPLES, Rejection, Reply, Update
+from fedsys.updates.replies import EXAMPLES, LARGEST, MAX_EXAMPLES, Rejection, Reply, Update
 from fedsys.updates.uplink import Shapes
 
 
@@ -67,7 +66,7 @@ class Server:
     seed: int
     clients: int
     """The number of all clients."""
-    max_examples: int = checks.MAX_EXAMPLES
+    max_examples: int = MAX_EXAMPLES
     examples_key: str = EXAMPLES
 
     roles: Roles = field(default_factory=dict)
@@ -140,7 +139,7 @@ class Round:
         """The most samples that a client may claim to hold, and to have trained on."""
         training = self.server.training
         if not (training and self.volumes):
-            return self.server.max_examples, checks.LARGEST
+            return self.server.max_examples, LARGEST
         volumes = set(self.volumes.values())
         return max(volumes), max(*volumes, *map(training.samples, volumes))
 

@@ -5,16 +5,51 @@ with the same file, which a resumed run can therefore cut back to its checkpoint
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from re import fullmatch
 from typing import Any
 
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import HistogramProto, Summary
+from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.util.tensor_util import make_tensor_proto
 
 HISTOGRAM_BINS = 20
+TOPICS = {
+    "Learning": {
+        "Accuracy": "(validation_)?accuracy",
+        "Loss": "(validation_|train_)?loss",
+        "Precision, recall, specificity and F1": "precision|recall|specificity|f1",
+        "Clients' own accuracy": r"worst_client_accuracy|client_accuracy/\d+",
+    },
+    "Alarms": {
+        "Ranking": "roc_auc|recall_at_1pct_false_alarms",
+        "At the threshold": "alarm_recall|alarm_precision|false_alarms",
+    },
+    "Attacks": {
+        "Attackers": "(selected_)?attackers",
+        "Backdoor success": "attack_success",
+    },
+    "Traffic": {
+        "Bytes": "bytes_(up|down)",
+        "Replies not used": "rejected|missing|late",
+        "Share kept by Top-κ": "kept/.*",
+    },
+    "Time": {
+        "A round, in seconds": "modelled_delay|measured_seconds|round_seconds",
+        "Devices, modelled": "modelled_device_delay/.*",
+        "Devices, measured": "device/.*/measured_seconds",
+    },
+    "Energy": {
+        "µJ per image": "(full_)?energy_uj/.*",
+        "Operations": "operations/(.*accumulates|neuron_updates)",
+        "Spike rates": "spike_rate/.*",
+    },
+}
+"""Each topic's charts, with a pattern for the metrics in each."""
 
 
 class Board:
@@ -59,3 +94,22 @@ class Board:
     def _write(self, **fields: Any) -> None:
         with self.path.open("ab") as file:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+
+
+def layout(metrics: Collection[str]) -> Summary:
+    """The topics and charts in which some of these metrics appear."""
+    categories = []
+    for topic, patterns in TOPICS.items():
+        charts = [
+            layout_pb2.Chart(title=title, multiline={"tag": [f"({pattern})$"]})
+            for title, pattern in patterns.items()
+            if any(fullmatch(pattern, name) for name in metrics)
+        ]
+        categories += [layout_pb2.Category(title=topic, chart=charts)] if charts else []
+    text = layout_pb2.Layout(category=categories).SerializeToString()
+    value = Summary.Value(
+        tag=metadata.CONFIG_SUMMARY_TAG,
+        metadata=metadata.create_summary_metadata(),
+        tensor=make_tensor_proto(text),
+    )
+    return Summary(value=[value])

@@ -1,11 +1,9 @@
 """The files that a run leaves."""
 
 import json
-import logging
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from importlib.metadata import distributions
 from itertools import count
 from pathlib import Path
@@ -21,8 +19,8 @@ from fedsys.errors import InputError
 from fedsys.parts.state import State, snapshot
 from fedsys.system.files import write_atomically
 from fedsys.system.hardware import CPU
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 FORMAT = 3
 LIBRARIES = ("fedsys", "flwr", "ray", "torch", "spikingjelly", "numba", "numpy")
 CONTENTS = ["config.yaml", "metrics.jsonl", "summary.json", "model.safetensors", "sweep.json"]
@@ -31,39 +29,18 @@ EARLIER_SUMMARY = "earlier-summary.json"
 CONTENTS += ["devices.json", EARLIER_SUMMARY]
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model.safetensors"
-
-    @property
-    def heatmaps(self) -> Path:
-        return self.path / "heatmaps.png"
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint" / "server.safetensors"
-
-    @property
-    def clients(self) -> Path:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.jsonl"
+        self.model = path / "model.safetensors"
+        self.heatmaps = path / "heatmaps.png"
+        self.checkpoint = path / "checkpoint" / "server.safetensors"
+        self.clients = path / "checkpoint" / "clients"
         """What the simulated clients remember."""
-        return self.path / "checkpoint" / "clients"
-
-    @property
-    def by_client(self) -> Path:
+        self.by_client = path / "checkpoint" / "by-client"
         """What the server remembers of each client."""
-        return self.path / "checkpoint" / "by-client"
 
     @property
     def finished(self) -> bool:
@@ -180,7 +157,7 @@ def load_tensors(path: Path, key: str) -> tuple[State, dict[str, Any]]:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def lock_folder(folder: Path) -> Iterator[None]:
     """Make the folder, and be its one writer. The system drops the lock if this process dies."""
     lock = FileLock(folder / ".lock", timeout=1)
     try:

@@ -1,6 +1,5 @@
 """What a client remembers from round to round, and what the server remembers of it."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -13,8 +12,8 @@ from torch import Tensor
 from fedsys.parts.state import State, is_finite
 from fedsys.system.files import sync, write_atomically
 from fedsys.system.hardware import to_device
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 Written = dict[str, list[int]]
 """For each client, the round and the checksum of its state on the disk."""
 

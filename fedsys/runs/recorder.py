@@ -11,14 +11,12 @@ from typing import Any, Self
 from PIL.Image import Image
 
 from fedsys.evaluation.metrics import client_accuracies, describe, lone_answer
-from fedsys.runs.board import Board
+from fedsys.runs.board import Board, layout
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
-from fedsys.runs.topics import layout
 from fedsys.system.files import sync, write_atomically
-from fedsys.system.terminal import printable
+from fedsys.system.terminal import log, printable
 
-log = logging.getLogger("fedsys")
 SECONDS_BETWEEN_LINES = 5
 TOTALS = ("samples", "bytes_up", "bytes_down", "rejected", "round_seconds", "measured_seconds")
 

@@ -15,11 +15,11 @@ from fedsys.runtime.joining import joining_mod
 from fedsys.runtime.nodes import frozen
 from fedsys.runtime.nodes.approval import check_model
 from fedsys.runtime.nodes.device_scores import tally_held_out
-from fedsys.runtime.nodes.node import Node, forget_old_runs, workspace_of
-from fedsys.runtime.nodes.switching import SWITCH, live_message, shelf_of, switch
+from fedsys.runtime.nodes.node import Node, forget_old_runs, load_workspace
+from fedsys.runtime.nodes.switching import SWITCH, live_message, open_shelf, switch
 from fedsys.runtime.signatures import VERIFIED
 from fedsys.system.hardware import thread_pool
-from fedsys.tasks.base import task_of
+from fedsys.tasks.base import derive_task
 
 
 def client_app(is_simulated: Callable[[], bool]) -> ClientApp:
@@ -46,7 +46,7 @@ def introduce(message: Message, context: Context, simulated: bool) -> Message:
     }
     if not simulated:
         forget_old_runs(context)
-        workspace_of.cache_clear()  # it is asked again after its data was refused
+        load_workspace.cache_clear()  # it is asked again after its data was refused
         try:
             node = Node.of(message, context, simulated)
         except InputError as error:
@@ -55,7 +55,7 @@ def introduce(message: Message, context: Context, simulated: bool) -> Message:
         member["verifies"] = bool(context.run_config.get(VERIFIED))
         member["examples"] = len(node.workspace.images(node.number))
         member["skipped"] = len(dataset.skipped)
-        member["task"] = task_of(dataset)
+        member["task"] = derive_task(dataset)
     return messages.member_message(json.dumps(member), to=message)
 
 
@@ -81,9 +81,9 @@ def evaluate(message: Message, context: Context, simulated: bool) -> Message:
 
 def keep_model(message: Message, context: Context) -> Message:
     """It goes live at once only on a device that has none."""
-    run, files = messages.delivery_in(message)
+    run, files = messages.read_delivery(message)
     check_model(files["config.yaml"], context)
-    shelf = shelf_of(context)
+    shelf = open_shelf(context)
     name = shelf.add(run, files)
     if not shelf.live:
         shelf.promote(name)

@@ -20,7 +20,7 @@ INDEX = TypeAdapter(list[tuple[str, str, tuple[int, ...], str, NonNegativeInt]])
 Known = dict[tuple[tuple[str, int], ...], bytes]
 
 
-def joined(content: RecordDict, known: Known | None = None) -> RecordDict:
+def join(content: RecordDict, known: Known | None = None) -> RecordDict:
     """Contents that share a dict of `known` arrays, and the same model, hold it only once."""
     shrink_chunks()
     known = {} if known is None else known
@@ -41,7 +41,7 @@ def joined(content: RecordDict, known: Known | None = None) -> RecordDict:
 
 
 def split(content: RecordDict) -> RecordDict:
-    """Undo `joined`, if it was done. It raises only ValueError, whoever wrote what it reads."""
+    """Undo `join`, if it was done. It raises only ValueError, whoever wrote what it reads."""
     if JOINED not in content:
         return content
     readers: dict[str, Any] = {
@@ -66,7 +66,7 @@ def joining_mod(message: Message, context: Context, call_next: ClientAppCallable
     message.content = split(message.content)
     reply = call_next(message, context)
     if reply.has_content():
-        reply.content = joined(reply.content)
+        reply.content = join(reply.content)
     return reply
 
 

@@ -1,20 +1,17 @@
 """Runs an experiment on an engine."""
 
-import logging
 from importlib.util import find_spec
 
 from fedsys.errors import InputError
 from fedsys.experiment import inprocess
 from fedsys.experiment.capacity import check_gpu_share
-from fedsys.experiment.loading import as_recorded, fitted, load_data
+from fedsys.experiment.loading import fit_to_data, keep_recorded_rules, load_data
 from fedsys.experiment.schema import Experiment
-from fedsys.experiment.start import started
+from fedsys.experiment.start import start_run
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.engines import ray
-from fedsys.runtime.engines.process import Engine
-from fedsys.system.terminal import showing_progress
-
-log = logging.getLogger("fedsys")
+from fedsys.runtime.engines.process import RayProcess
+from fedsys.system.terminal import log, show_progress
 
 
 def launch(
@@ -22,25 +19,28 @@ def launch(
     name: str,
     folder: RunFolder | None,
     resume: bool,
-    simulation: Engine | None = None,
+    simulation: RayProcess | None = None,
     ray_address: str | None = None,
 ) -> RunFolder:
     """Returns the finished run's folder. Without a `folder`, it makes one that is called `name`.
 
     The clients train on Ray if there is a `simulation` that can have them, and else in process.
     """
-    with showing_progress():
+    with show_progress():
         if simulation and stays_in_process(experiment.local_plugins(), ray_address):
             simulation = None
         engine = "ray" if simulation else "inprocess"
         if engine == "ray" and not ray_address:
             check_gpu_share(experiment)
-        experiment = as_recorded(experiment, folder)
+        experiment = keep_recorded_rules(experiment, folder)
         dataset = load_data(experiment)
-        experiment = fitted(experiment, dataset)
+        experiment = fit_to_data(experiment, dataset)
         volumes = experiment.volumes(dataset)
         clients = "elsewhere" if ray_address else engine
-        with started(experiment, dataset, volumes, name, folder, resume, clients) as (plan, folder):
+        with start_run(experiment, dataset, volumes, name, folder, resume, clients) as (
+            plan,
+            folder,
+        ):
             if not folder.finished and simulation:
                 ray.run(simulation, folder.path)
             elif not folder.finished:

@@ -13,19 +13,25 @@ from flwr.app import (
     MetricRecord,
     RecordDict,
 )
+from pydantic import Field, NonNegativeInt, field_validator
 
 from fedsys.experiment.fleet import RunInfo
 from fedsys.flower.messages import ARRAYS, CONFIG, METRICS, write_orders
 from fedsys.flower.records import to_record
+from fedsys.models import Task
+from fedsys.parts.settings import Settings
 from fedsys.parts.state import State
 from fedsys.runtime.patches import CLIENT_FAILED
 from fedsys.training.hooks import Job
+from fedsys.updates.replies import MAX_EXAMPLES
 
 MEMBER = "member"
 DELIVER = "deliver"
 """The action of the query that brings a device the final model."""
 COMPARE = "compare"
 """That of the query which has it score that model beside its live one."""
+MAX_CHANNELS = 65_536
+"""Of a time series."""
 
 
 # From the server to a client.
@@ -59,10 +65,10 @@ def delivery_messages(name: str, files: Mapping[str, bytes], nodes: list[int]) -
     return [Message(content, node, f"{MessageType.QUERY}.{DELIVER}") for node in nodes]
 
 
-def delivery_in(message: Message) -> tuple[str, dict[str, bytes]]:
+def read_delivery(message: Message) -> tuple[str, dict[str, bytes]]:
     """The run's name, and its files."""
     files = {file: array.data for file, array in message.content.array_records[ARRAYS].items()}
-    return model_in(message), files
+    return read_model_name(message), files
 
 
 def compare_messages(model: str, nodes: list[int], run: RunInfo) -> list[Message]:
@@ -70,7 +76,7 @@ def compare_messages(model: str, nodes: list[int], run: RunInfo) -> list[Message
     return [Message(content, node, f"{MessageType.QUERY}.{COMPARE}") for node in nodes]
 
 
-def model_in(message: Message) -> str:
+def read_model_name(message: Message) -> str:
     return str(message.content.config_records[CONFIG]["name"])
 
 
@@ -94,12 +100,40 @@ def refusal(name: str, reason: str, to: Message) -> Message:
     return failure(f"{name}\t{reason}", to)
 
 
-def refusal_in(message: Message) -> tuple[str, str]:
+def read_refusal(message: Message) -> tuple[str, str]:
     """The name, if the node got as far as to give one, and the reason."""
     text = message.error.reason or "it gave no reason."
     name, tab, reason = text.partition("\t")
     return (name, reason[:1000] or text) if tab and len(name) <= 200 else ("", text[-1000:])
 
 
-def member_in(message: Message) -> str:
+def read_member(message: Message) -> str:
     return str(message.content.config_records.get(MEMBER, ConfigRecord()).get("json"))
+
+
+class Member(Settings):
+    """A device with a name and data of its own, or a numbered part of the experiment's data."""
+
+    name: str = Field("", pattern=r"^[^\x00-\x1f\x7f]{0,200}$")
+    partition: NonNegativeInt | None = None
+    partitions: int | None = Field(None, ge=1, le=100_000)
+    examples: int = Field(0, ge=0, le=MAX_EXAMPLES)
+    skipped: NonNegativeInt = 0
+    task: Task | None = None
+    verifies: bool = False
+    """Whether its SuperNode has checked the run's signature."""
+
+    @field_validator("task")
+    @classmethod
+    def _could_be_built(cls, task: Task | None) -> Task | None:
+        if task is None:
+            return None
+        has_a_shape = min(task) >= 0 and task.channels and (task.side or task.frames)
+        fits = max(task[1:]) <= 1024 and task.channels <= (1024 if task.side else MAX_CHANNELS)
+        if not (has_a_shape and task.classes and fits):
+            raise ValueError("no network fits it")
+        return task
+
+    @property
+    def title(self) -> str:
+        return self.name or f"partition {self.partition}"

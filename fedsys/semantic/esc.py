@@ -57,7 +57,7 @@ def explain(model: Explainable, image: Tensor, target: int, slope: float = SLOPE
     return Explanation(maps, effects.abs(), torch.einsum("l,lhw->hw", effects.abs(), maps))
 
 
-def over_zooms(
+def average_zooms(
     explained: Callable[[Tensor], Explanation], image: Tensor, zooms: Sequence[int]
 ) -> Explanation:
     """The mean of the maps of the image at each of these enlargements, at the image's own size.

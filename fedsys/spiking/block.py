@@ -4,7 +4,6 @@ No GPU path is taken on trust. ROCm answers to `cuda` too, and Triton, which Spi
 uses, needs a C compiler at run time. So each path is tried once, and the first that works serves.
 """
 
-import logging
 from functools import cache
 from importlib import import_module
 from threading import RLock
@@ -18,8 +17,8 @@ from torch import Tensor, nn
 from fedsys.spiking.kernels.firing import Firing, NormaliseAndFire, Pool, apply_pool, pad_lanes
 from fedsys.spiking.neuron import Neuron, fire, fire_in_torch
 from fedsys.system.hardware import find_mismatch
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 EPS = 1e-4
 MOMENTUM = 0.1
 # Imported on first use: numba is slow to import, and Triton may be absent.

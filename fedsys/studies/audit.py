@@ -1,6 +1,5 @@
 """`fedsys.audit`: a defence against every attack, as a sweep."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,10 +20,9 @@ from fedsys.studies.findings import NO_ATTACK, REFERENCE, RULE, describe_finding
 from fedsys.studies.plan import Planned
 from fedsys.studies.results import read_sweep
 from fedsys.studies.sweep import carry_out, raise_for
-from fedsys.system.files import expanded
-from fedsys.system.terminal import showing_progress
+from fedsys.system.files import expand_home
+from fedsys.system.terminal import log, show_progress
 
-log = logging.getLogger("fedsys")
 ATTACKS: dict[str, FlatConfig] = {
     "noise": {"name": "noise"},
     "sign-flip": {"name": "sign-flip"},
@@ -76,8 +74,8 @@ def audit(
     config = find_config(preset_or_path)
     runs = plan_audit(config, read_overrides(overrides or ()), attacks, quick)
     name = f"audit-{config.stem}{'-quick' if quick else ''}"
-    folder = expanded(out or Path("runs", name)).absolute()
-    with showing_progress():
+    folder = expand_home(out or Path("runs", name)).absolute()
+    with show_progress():
         failures = carry_out(runs, name, folder, jobs, dry_run, ray_address)
         if not dry_run:
             log.info("\n%s", describe_findings(read_sweep(folder)))

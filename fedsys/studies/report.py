@@ -12,7 +12,7 @@ from fedsys.studies.charts import use_style
 from fedsys.studies.figures import FIGURES
 from fedsys.studies.results import find_varying, read_all
 from fedsys.studies.tables import COLUMNS, tabulate
-from fedsys.system.files import expanded
+from fedsys.system.files import expand_home
 from fedsys.system.terminal import printable
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
@@ -23,7 +23,7 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
 
     Each folder is a run, a sweep, or holds some of them.
     """
-    folders = [expanded(path).absolute() for path in (folder, *more)]
+    folders = [expand_home(path).absolute() for path in (folder, *more)]
     groups = read_all(folders)
     out = folders[0]
     runs = [run for group in groups for run in group.runs]

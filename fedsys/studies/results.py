@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from fedsys.errors import InputError
 from fedsys.experiment.config import FlatConfig, read_yaml, to_layer
-from fedsys.experiment.defaults import with_defaults
+from fedsys.experiment.resolution import add_defaults
 from fedsys.experiment.resume import HARMLESS
 from fedsys.runs.folder import RunFolder, read_versioned
 from fedsys.spiking.energy import reproduces_paper
-from fedsys.system.files import expanded
+from fedsys.system.files import expand_home
 from fedsys.system.terminal import printable
 
 MANIFEST = "sweep.json"
@@ -58,7 +58,7 @@ class Run:
         """All that decides the result, but for the seed."""
         ignored = {"seed", "data.reader_version", *HARMLESS} - {"data.path"}
         return {
-            key: value for key, value in with_defaults(self.config).items() if key not in ignored
+            key: value for key, value in add_defaults(self.config).items() if key not in ignored
         }
 
 
@@ -115,7 +115,7 @@ def table(*folders: str | PathLike[str], last: bool = False) -> list[dict[str, A
     run. It begins with the run's `setting`, its choices in the sweep, and its `seed`.
     """
     rows = []
-    for group in read_all([expanded(folder) for folder in folders]):
+    for group in read_all([expand_home(folder) for folder in folders]):
         choices = {k: parse_number(text) for k, text in group.choices.items() if k != "variant"}
         for run in group.finished if last else group.runs:
             about: dict[str, Any] = {"setting": group.label, **group.choices, **choices}

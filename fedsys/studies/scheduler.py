@@ -9,13 +9,13 @@ from fedsys.errors import Diverged, InputError, RunError
 from fedsys.parts.plugins import project
 from fedsys.runtime.engines.process import Parent
 from fedsys.runtime.patches import keep_ray_private
-from fedsys.system.imports import collection_paused
+from fedsys.system.imports import pause_collection
 from fedsys.system.quota import cores, gpu_share
 
 
 def attempt_run(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Run what is left of one run in this process. Returns its accuracy, or why it failed."""
-    with collection_paused():  # only here, as the scheduler itself has no use for torch
+    with pause_collection():  # only here, as the scheduler itself has no use for torch
         from fedsys.experiment.config import flatten
         from fedsys.experiment.resolution import assemble
         from fedsys.runs.folder import RunFolder

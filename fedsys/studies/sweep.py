@@ -1,7 +1,6 @@
 """`fedsys.sweep`."""
 
 import json
-import logging
 import os
 import shlex
 from collections.abc import Iterator
@@ -11,10 +10,10 @@ from typing import Any
 from fedsys.errors import InputError, RunError
 from fedsys.experiment.capacity import check_gpu_share
 from fedsys.experiment.config import Overrides, find_config, read_overrides
-from fedsys.experiment.loading import as_recorded, fitted, has_older_reader, load_data
+from fedsys.experiment.loading import fit_to_data, has_older_reader, keep_recorded_rules, load_data
 from fedsys.experiment.resume import plan_resume
 from fedsys.experiment.start import check
-from fedsys.runs.folder import FORMAT, RunFolder, locked, read_versioned
+from fedsys.runs.folder import FORMAT, RunFolder, lock_folder, read_versioned
 from fedsys.runtime.engines.process import start_engine
 from fedsys.runtime.engines.ray import check_address
 from fedsys.runtime.launch import stays_in_process
@@ -22,10 +21,9 @@ from fedsys.studies.plan import Planned, plan
 from fedsys.studies.results import MANIFEST, read_sweep
 from fedsys.studies.scheduler import attempt_run
 from fedsys.studies.tables import BRIEF, tabulate, write_csv, write_hparams
-from fedsys.system.files import expanded, write_atomically
-from fedsys.system.terminal import format_table, printable, showing_progress
+from fedsys.system.files import expand_home, write_atomically
+from fedsys.system.terminal import format_table, log, printable, show_progress
 
-log = logging.getLogger("fedsys")
 Outcome = dict[str, Any]
 """A run's `name`, and its `accuracy` or else its `failure`."""
 
@@ -45,8 +43,8 @@ def sweep(
     """
     study = find_config(study_or_path, "study")
     runs = plan(study, read_overrides(overrides or ()))
-    folder = expanded(out or Path("runs", study.stem)).absolute()
-    with showing_progress():
+    folder = expand_home(out or Path("runs", study.stem)).absolute()
+    with show_progress():
         failures = carry_out(runs, study.stem, folder, jobs, dry_run, ray_address)
         if not dry_run:
             table = format_table(tabulate(read_sweep(folder), BRIEF), "right")
@@ -77,7 +75,7 @@ def carry_out(
         log.info("%s", format_table(rows))
         return []
 
-    with locked(folder):
+    with lock_folder(folder):
         listed = [{"folder": run.name, "choices": run.choices} for run in runs]
         manifest = {"format": FORMAT, "study": name, "runs": listed}
         write_atomically(folder / MANIFEST, json.dumps(manifest, indent=2).encode())
@@ -105,7 +103,7 @@ def _keep_older_reader(runs: list[Planned], folder: Path) -> list[Planned]:
     """A sweep that an earlier release began keeps its split, also in the runs that are left."""
     begun = (RunFolder(folder / run.name) for run in runs)
     released = next((own for own in begun if has_older_reader(own)), None)
-    return [run._replace(experiment=as_recorded(run.experiment, released)) for run in runs]
+    return [run._replace(experiment=keep_recorded_rules(run.experiment, released)) for run in runs]
 
 
 def _check_runs(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int | None]:
@@ -118,7 +116,7 @@ def _check_runs(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str
             if loaded != _data_key(run):
                 loaded = _data_key(run)
                 dataset = load_data(run.experiment)
-            experiment = fitted(run.experiment, dataset)
+            experiment = fit_to_data(run.experiment, dataset)
             rounds = plan_resume(experiment, dataset, own)[1] if own.config.exists() else 0
             done[run.name] = None if own.finished and rounds == experiment.rounds else rounds
             if done[run.name] is not None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def expanded(path: str | os.PathLike[str]) -> Path:
+def expand_home(path: str | os.PathLike[str]) -> Path:
     """The path with ~ expanded. Unlike Path.expanduser, it leaves an unknown ~name alone."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
@@ -45,7 +45,7 @@ def flush_folder(path: Path) -> None:
 _PACKAGE = Path(__file__).parents[1]
 
 
-def bundled(folder: str) -> dict[str, Path]:
+def list_bundled(folder: str) -> dict[str, Path]:
     """The files of `configs` or `datasets`, by name."""
     # A wheel holds them inside the package; a checkout and a Flower bundle, beside it.
     root = _PACKAGE if (_PACKAGE / folder).is_dir() else _PACKAGE.parent

@@ -62,7 +62,7 @@ def gpu_count() -> int:
 
 
 @contextmanager
-def naming_gpu_memory() -> Iterator[None]:
+def name_gpu_memory() -> Iterator[None]:
     """Torch's own error says how much was asked for, but not which of our settings asked."""
     try:
         yield

@@ -10,7 +10,7 @@ from fedsys.errors import InputError
 
 
 @contextmanager
-def collection_paused() -> Iterator[None]:
+def pause_collection() -> Iterator[None]:
     """Importing torch makes a million lasting objects, and a fifth of its time goes to the garbage
     collector looking through them."""
     was_on = gc.isenabled()

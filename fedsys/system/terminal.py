@@ -14,7 +14,7 @@ log = logging.getLogger("fedsys")
 
 
 @contextmanager
-def showing_progress() -> Iterator[None]:
+def show_progress() -> Iterator[None]:
     """Print the log, unless the caller has given it a handler or a level of their own."""
     level = log.level
     propagate = log.propagate

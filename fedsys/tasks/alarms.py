@@ -13,7 +13,7 @@ EDGES = np.sinh(np.linspace(-4, 4, 399))
 """Devices count their scores between these, which are finest around 0, and send only the counts."""
 
 
-def scores_of(logits: Tensor) -> np.ndarray:
+def compute_leads(logits: Tensor) -> np.ndarray:
     """The lead of the alarm's logit. Unlike a probability, it does not round to 1."""
     return (logits[:, 1].double() - logits[:, 0].double()).numpy(force=True)
 
@@ -39,7 +39,7 @@ def from_counts(counts: np.ndarray) -> dict[str, float]:
     }
 
 
-def chosen_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float) -> float | None:
+def choose_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float) -> float | None:
     """With the most recall for that share of false alarms at most, or None if that is no recall.
 
     It lies midway in the gap below the weakest alarm that it catches, so that a model which tells
@@ -50,7 +50,7 @@ def chosen_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float
     return float(levels[list(gap)].mean()) if gap and np.isfinite(scores).all() else None
 
 
-def chosen_edge(histogram: np.ndarray, false_alarms: float) -> float | None:
+def choose_edge(histogram: np.ndarray, false_alarms: float) -> float | None:
     """The same from a histogram. It is one of the EDGES, at which the counts are exact."""
     gap = _best_gap(histogram, false_alarms)
     return float(EDGES[(sum(gap) - 1) // 2]) if gap else None

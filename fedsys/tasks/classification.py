@@ -9,8 +9,8 @@ from torch import Tensor
 
 from fedsys.errors import Rejected
 from fedsys.tasks import alarms
-from fedsys.tasks.objective import Objective, Tally
-from fedsys.updates import checks
+from fedsys.tasks.base import Objective, Tally
+from fedsys.updates.replies import LARGEST, MAX_EXAMPLES, check_count
 
 
 class Classification(Objective):
@@ -29,13 +29,13 @@ class Classification(Objective):
             "confusion": count_confusion(labels, outputs.argmax(1).numpy(), outputs.shape[1]),
         }
         if outputs.shape[1] == 2:
-            tally["histogram"] = alarms.histogram(alarms.scores_of(outputs), labels)
+            tally["histogram"] = alarms.histogram(alarms.compute_leads(outputs), labels)
         return tally
 
     def read_tally(self, sent: Mapping[str, Any], outputs: int) -> Tally:
         confusion = read_confusion(sent.get("confusion", []), outputs)
         loss = np.array(sent.get("loss", []), float)
-        if loss.shape != (1,) or not abs(loss[0]) <= checks.LARGEST * confusion.sum():
+        if loss.shape != (1,) or not abs(loss[0]) <= LARGEST * confusion.sum():
             raise Rejected("its loss is not a finite number")
         tally = {"loss": loss.reshape(()), "confusion": confusion}
         if outputs == 2:
@@ -54,7 +54,7 @@ class Classification(Objective):
     def judge(self, outputs: Tensor, targets: Tensor) -> dict[str, Any]:
         scores = super().judge(outputs, targets)
         if outputs.shape[1] == 2:  # the samples' own ranks are finer than a histogram's
-            scores |= alarms.ranking(alarms.scores_of(outputs), targets.numpy())
+            scores |= alarms.ranking(alarms.compute_leads(outputs), targets.numpy())
         return scores
 
 
@@ -69,7 +69,7 @@ def read_confusion(sent: Any, classes: int) -> np.ndarray:
         raise Rejected("it has too few images to hold any out")
     if counts.shape != (classes**2,) or not (counts >= 0).all():
         raise Rejected("its confusion matrix makes no sense")
-    checks.checked_count(float(counts.round().sum()), checks.MAX_EXAMPLES)
+    check_count(float(counts.round().sum()), MAX_EXAMPLES)
     return counts.round().astype(np.int64).reshape(classes, classes)
 
 

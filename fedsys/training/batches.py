@@ -1,16 +1,17 @@
-"""The order in which a client goes through its images."""
+"""A client's batches: the order of its samples, and random changes that keep their meaning."""
 
+import math
 from collections.abc import Iterator
 from itertools import count
 
 import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
 
+from fedsys.data.webp import CODINGS, transcode
 from fedsys.parts.randomness import numpy_generator
-
-
-def batches_per_epoch(examples: int, batch_size: int) -> int:
-    # A last lone image cannot be normalised, and is too dear to drop: it joins the batch before.
-    return max(1, (examples + batch_size - 2) // batch_size)
+from fedsys.training.settings import Training, batches_per_epoch
 
 
 def batch_stream(examples: int, batch_size: int, start: int, *key: int) -> Iterator[np.ndarray]:
@@ -41,3 +42,41 @@ def cap_batches(batches: Iterator[np.ndarray], samples: int | None) -> Iterator[
                 return
             batch, samples = batch[:samples], samples - len(batch)
         yield batch
+
+
+def augment(images: Tensor, training: Training, generator: torch.Generator) -> Tensor:
+    """Each image gets its own draw. All the event frames of one recording move alike."""
+    count = len(images)
+    device = images.device
+    if training.flip:
+        mirrored = torch.rand(count, generator=generator, device=device) < 0.5
+        images[mirrored] = images[mirrored].flip(-1)
+    if training.gamma > 1:
+        draws = 2 * torch.rand(count, generator=generator, device=device) - 1
+        images = images ** (training.gamma**draws).view(-1, *[1] * (images.dim() - 1))
+    if training.rotate or training.zoom or training.shift:
+        angle, zoom, *shift = 2 * torch.rand(4, count, generator=generator, device=device) - 1
+        images = warp(
+            images,
+            angle * math.radians(training.rotate),
+            1 + zoom * training.zoom,
+            torch.stack(shift, 1) * training.shift,
+        )
+    if training.webp:
+        picks = torch.randint(len(CODINGS), (count,), generator=generator, device=device)
+        images, _ = transcode(images, [CODINGS[pick] for pick in picks.tolist()])
+    return images
+
+
+def warp(images: Tensor, angles: Tensor, scales: Tensor, shifts: Tensor) -> Tensor:
+    """Shifted by (x, y) sides, then turned and scaled. The edge fills what comes into view.
+
+    result(p) = image(R(angle)·p/scale - 2·shift), where p runs from -1 to 1 along a side.
+    """
+    cos, sin = angles.cos() / scales, angles.sin() / scales
+    x, y = -2 * shifts.T
+    matrices = torch.stack([cos, -sin, x, sin, cos, y], 1).view(-1, 2, 3)
+    planes = images.flatten(1, -3)
+    grid = F.affine_grid(matrices, list(planes.shape), align_corners=False)
+    # Bilinear would blur away the few pixels that tell two small pictures apart.
+    return F.grid_sample(planes, grid, "bicubic", "border", align_corners=False).view_as(images)

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.models.isolation import isolated
-from fedsys.parts.layout import widened
+from fedsys.models.isolation import isolate
+from fedsys.parts.layout import widen
 from fedsys.system.hardware import autocast
-from fedsys.training.augmentation import augment
-from fedsys.training.batches import batch_stream, cap_batches, rebalance
-from fedsys.training.graphs import graph_of
+from fedsys.training.batches import augment, batch_stream, cap_batches, rebalance
+from fedsys.training.graphs import record_graph
 from fedsys.training.hooks import Chain
 from fedsys.training.local_round import LocalRound
 from fedsys.training.optimizers import SGD, AdamW
@@ -72,9 +71,9 @@ def _backpropagate(local: LocalRound, hooks: Chain, images: Tensor, labels: Tens
             return trainer.loss(partial(trainer.logits, images, generator, {}), labels)
 
     graphed = training.cuda_graphs and images.is_cuda and len(images) == training.batch_size
-    with isolated(local.network, len(images), *local.key, local.steps):
+    with isolate(local.network, len(images), *local.key, local.steps):
         graph = graphed and _is_usual(local, hooks)
-        if graph and (replay := graph_of(local.network, usual_loss, images, labels)):
+        if graph and (replay := record_graph(local.network, usual_loss, images, labels)):
             return replay(images, labels, local.generator)
         with autocast(local.device, training.precision):
             loss = hooks.loss(images, labels)
@@ -92,6 +91,6 @@ def _correct_gradients(local: LocalRound, hooks: Chain) -> None:
     """A weight that has no gradient, such as a constant, counts as zero and stays as it is."""
     weights = list(local.parameters.values())
     pieces = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
-    gradient = hooks.gradient(widened(torch.cat([piece.flatten() for piece in pieces])))
+    gradient = hooks.gradient(widen(torch.cat([piece.flatten() for piece in pieces])))
     for piece, corrected in zip(pieces, gradient.split(local.layout.sizes), strict=True):
         piece.copy_(corrected.view(piece.shape))

@@ -1,6 +1,5 @@
 """A training step as a CUDA graph: one launch, where eager torch makes hundreds."""
 
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
@@ -8,10 +7,10 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from fedsys.models.isolation import seeded_globals
+from fedsys.models.isolation import seed_globals
 from fedsys.system.hardware import find_mismatch
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 Loss = Callable[[Tensor, Tensor, torch.Generator], Tensor]
 """A function from images, labels and a generator to their loss."""
 TOLERANCE = 0.05  # cuDNN may sum in another order when it records, and so flip a few spikes
@@ -56,13 +55,13 @@ class Graph:
 _graphs: WeakKeyDictionary[nn.Module, Graph | None] = WeakKeyDictionary()
 
 
-def graph_of(model: nn.Module, loss_of: Loss, images: Tensor, labels: Tensor) -> Graph | None:
+def record_graph(model: nn.Module, loss_of: Loss, images: Tensor, labels: Tensor) -> Graph | None:
     """A model has one graph, which all the clients that take turns on that model replay.
 
     It has none if recording fails, or if a replay differs from eager torch.
     """
     if model not in _graphs:
-        with seeded_globals("graph"):  # a turn of its own, as torch records one graph at a time
+        with seed_globals("graph"):  # a turn of its own, as torch records one graph at a time
             try:
                 graph = Graph(model, loss_of, images, labels)
                 fault = _fault_of(graph, model, loss_of, images.roll(1, 0), labels)
@@ -85,7 +84,7 @@ def _fault_of(
         return loss.detach()
 
     def results(step: Loss) -> dict[str, Tensor]:
-        with _undone(model), seeded_globals("graph"):
+        with _undone(model), seed_globals("graph"):
             loss = step(images, labels, torch.Generator(images.device).manual_seed(0))
             gradients = [w.grad.flatten() for w in model.parameters() if w.grad is not None]
             return {"losses": loss.clone(), "gradients": torch.cat(gradients)}

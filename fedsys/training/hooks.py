@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from torch import Tensor, nn
 
 from fedsys.errors import RunError
-from fedsys.models.isolation import expect_draws, seeded_globals
+from fedsys.models.isolation import expect_draws, seed_globals
 from fedsys.parts.context import Part
 from fedsys.parts.plugins import is_own
 from fedsys.parts.state import State
@@ -134,7 +134,7 @@ class Chain:
     def _taking_turn(self, hook: Hooks, moment: str) -> Iterator[None]:
         """On the global generators, as a plug-in may call a network that has dropout."""
         if hook.runs_plugin():
-            with seeded_globals(*self.local.key, moment, self.local.steps):
+            with seed_globals(*self.local.key, moment, self.local.steps):
                 yield
         else:
             yield

@@ -11,16 +11,15 @@ from torch.func import functional_call
 
 from fedsys.data import Images
 from fedsys.errors import Rejected
-from fedsys.models.isolation import isolated
+from fedsys.models.isolation import isolate
 from fedsys.parts.context import Context, P
-from fedsys.parts.layout import widened
+from fedsys.parts.layout import Sharing, widen
 from fedsys.parts.randomness import numpy_generator, torch_generator
-from fedsys.parts.sharing import Sharing
 from fedsys.parts.state import State, snapshot
 from fedsys.runs.memory import Memory
 from fedsys.system.hardware import pick_device
+from fedsys.tasks.base import Objective
 from fedsys.tasks.classification import Classification
-from fedsys.tasks.objective import Objective
 from fedsys.training.settings import Training
 from fedsys.updates.uplink import Uplink
 
@@ -108,7 +107,7 @@ class LocalRound:
     @property
     def weights(self) -> Tensor:
         """A flat copy of the network's weights as they stand. Assign to it to set them."""
-        return widened(torch.cat([weight.flatten() for weight in self.parameters.values()]))
+        return widen(torch.cat([weight.flatten() for weight in self.parameters.values()]))
 
     @weights.setter
     def weights(self, flat: Tensor) -> None:
@@ -131,7 +130,7 @@ class LocalRound:
             statistics = self.layout.statistics_of(self.network.state_dict())
             other = self.layout.unflatten(weights) | snapshot(statistics, self.device)
         self._passes += 1
-        with isolated(self.network, len(images), *self.key, "pass", self._passes):
+        with isolate(self.network, len(images), *self.key, "pass", self._passes):
             return self.trainer.logits(images, self.generator, other)
 
     def loss(self, images: Tensor, labels: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fedsys.parts.layout import widened
+from fedsys.parts.layout import widen
 from fedsys.parts.state import State
 from fedsys.training.settings import Training
 
@@ -48,7 +48,7 @@ class Optimizer(ABC):
 
     def memory(self, name: str) -> list[Tensor]:
         """The state's vector of that name, at first zero, as a view for each weight."""
-        blank = widened(self.weights[0].new_zeros(0))
+        blank = widen(self.weights[0].new_zeros(0))
         flat = (
             self.state[name].to(blank) if name in self.state else blank.new_zeros(sum(self.sizes))
         )

@@ -7,7 +7,6 @@ from pydantic import Field, PositiveInt
 
 from fedsys.parts.settings import Settings
 from fedsys.system.hardware import DeviceName, Precision
-from fedsys.training.batches import batches_per_epoch
 
 
 class Training(Settings):
@@ -87,3 +86,8 @@ class Training(Settings):
             end = next((end for end in self.earlier_ends or () if server_round <= end), rounds)
             return self.lr * (1 + math.cos(math.pi * (server_round - 1) / end)) / 2
         return self.lr
+
+
+def batches_per_epoch(examples: int, batch_size: int) -> int:
+    # A last lone image cannot be normalised, and is too dear to drop: it joins the batch before.
+    return max(1, (examples + batch_size - 2) // batch_size)

@@ -14,7 +14,7 @@ STEP = "fedsys-step/"
 COPY, COPY_ROUND = "global", "global-round"
 
 
-def steps_in(state: State) -> dict[int, bytes]:
+def read_steps(state: State) -> dict[int, bytes]:
     """What the server coded at the end of a round, by the round's number."""
     return {int(number): to_bytes(STEP, step) for number, step in select(STEP, state).items()}
 
@@ -45,7 +45,7 @@ def receive(
 
     Where the server sends steps, the client keeps in its `state` the copy that they add to.
     """
-    if codec and (steps := steps_in(download)):
+    if codec and (steps := read_steps(download)):
         layout = GlobalModel(shapes, roles)
         coded = {number: codec.decode(payload, layout) for number, payload in steps.items()}
         flat = coded[max(coded)] if codec.sends_weights else _caught_up(state, coded, layout)

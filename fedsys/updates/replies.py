@@ -1,17 +1,26 @@
-"""What a client sends back, and the two things that the server can make of it."""
+"""What a client sends back, the checks that it has to pass, and what the server makes of it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 
-from fedsys.parts.state import State
+from fedsys.errors import Rejected
+from fedsys.parts.logbook import find_fault
+from fedsys.parts.state import State, is_finite
 
 EXAMPLES = "num-examples"
 ARRAY_HEADER = 128  # Flower sends each array as a .npy file
+LARGEST = 3.5e38  # just over any float32
+MAX_EXAMPLES = 10**9
+MAX_LOGGED = 100
+LOGGED = "log/"
+"""What the names of the metrics begin with that a client's parts have logged."""
 
 
-def size_of(arrays: Mapping[str, Tensor]) -> int:
+def count_bytes(arrays: Mapping[str, Tensor]) -> int:
     """The bytes that these arrays take in a message."""
     return sum(ARRAY_HEADER + array.nbytes for array in arrays.values())
 
@@ -58,3 +67,68 @@ class Rejection:
     reason: str
     metrics: dict[str, float]
     bytes: int
+
+
+def check_arrays(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> State:
+    """The arrays, if they have the names, shapes and types of `expected`, and sound values."""
+    if odd := sorted(set(arrays) ^ set(expected)):
+        raise Rejected(f"{odd[0]!r:.60} is {'missing' if odd[0] in expected else 'unexpected'}")
+    state = {}
+    for name, model in expected.items():
+        state[name] = tensor = arrays[name]
+        if tensor.shape != model.shape:
+            raise Rejected(f"{name} has the shape {tuple(tensor.shape)}, not {tuple(model.shape)}")
+        if tensor.dtype != model.dtype:
+            raise Rejected(f"{name} has the type {tensor.dtype}, not {model.dtype}")
+    # Read all at once, as each look at a value makes the CPU wait for a GPU.
+    filled = {name: tensor for name, tensor in state.items() if tensor.numel()}
+    extremes = [torch.stack(tensor.aminmax()).double() for tensor in filled.values()]
+    for name, (low, high) in zip(filled, extremes and torch.stack(extremes).tolist(), strict=True):
+        if not (math.isfinite(low) and math.isfinite(high)):
+            raise Rejected(f"{name} holds NaN or infinity")
+        if name.endswith("running_var") and low < 0:
+            raise Rejected(f"{name} holds a negative variance")
+    return state
+
+
+def check_finite(name: str, tensor: Tensor) -> None:
+    if not is_finite(tensor):
+        raise Rejected(f"{name} holds NaN or infinity")
+
+
+def check_count(count: object, limit: int) -> int:
+    if not isinstance(count, int | float) or not 1 <= count <= limit or count != int(count):
+        raise Rejected(f"it claims {count!r:.40} examples, not a whole number from 1 to {limit}")
+    return int(count)
+
+
+def check_metrics(metrics: Mapping[str, object], max_samples: float = LARGEST) -> dict[str, float]:
+    """The metrics that the server reads, of those that the client reports."""
+    ranges = {
+        "samples": (0, max_samples),
+        "passes": (0, 6 * max_samples),  # three to train on a sample, and as many in hooks
+        "train_seconds": (0, LARGEST),
+        "train_loss": (-LARGEST, LARGEST),
+    }
+    reported = {}
+    for name, (low, high) in ranges.items():
+        value = metrics.get(name)
+        if isinstance(value, int | float) and low <= value <= high:
+            reported[name] = value
+        elif value is not None:
+            raise Rejected(f"its {name} is {value!r:.40}, not a number from {low:g} to {high:g}")
+    return reported
+
+
+def check_logs(metrics: Mapping[str, object]) -> dict[str, float]:
+    logged = {}
+    for name in (name.removeprefix(LOGGED) for name in metrics if name.startswith(LOGGED)):
+        value = metrics[LOGGED + name]
+        if not isinstance(value, int | float):
+            raise Rejected(f"it logs {value!r:.40}, which is no number")
+        if fault := find_fault(name):
+            raise Rejected(f"of what it logs, {fault}")
+        logged[name] = value
+    if len(logged) > MAX_LOGGED:
+        raise Rejected(f"it logs over {MAX_LOGGED} metrics")
+    return logged

@@ -10,8 +10,8 @@ from torch import Tensor
 from fedsys.errors import Rejected
 from fedsys.parts.context import Context
 from fedsys.parts.state import State, add_prefix, select
-from fedsys.updates import checks
 from fedsys.updates.codec import Codec, ExactCodec
+from fedsys.updates.replies import check_arrays, check_finite
 from fedsys.updates.stages import PAYLOAD, TRAINED, Arrays, Coding, ErrorFeedback, Mask, Pipeline
 
 EXTRA = "fedsys-extra/"
@@ -49,17 +49,17 @@ class Uplink:
         arrays = without_extras(arrays)
         if PAYLOAD in arrays:
             beside = {name: a for name, a in arrays.items() if name not in (PAYLOAD, TRAINED)}
-            statistics = checks.checked_arrays(beside, model.statistics_of(model.state))
+            statistics = check_arrays(beside, model.statistics_of(model.state))
             update = self._decode_update(arrays)
         elif self.codec:
             raise Rejected(
                 f"it is not coded with {self.codec.name}: the client needs compression_mod"
             )
         else:
-            local = checks.checked_arrays(arrays, model.state)
+            local = check_arrays(arrays, model.state)
             update = model.flatten(local).sub_(model.flat)
             statistics = model.statistics_of(local)
-        checks.check_finite("the update", update)
+        check_finite("the update", update)
         return update, statistics
 
     def pack_extra(
@@ -84,7 +84,7 @@ class Uplink:
             sent = {key: extras.pop(f"{name}/{key}") for key in keys}
             extras[name] = self._stages(f"extra-{name}").receive(sent, model).float()
         expected = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
-        return checks.checked_arrays(extras, expected)
+        return check_arrays(extras, expected)
 
     def _decode_update(self, arrays: Arrays) -> Tensor:
         model = self.context.layout

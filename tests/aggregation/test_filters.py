@@ -10,8 +10,7 @@ from peers import byzfl
 from torch.testing import assert_close
 
 from fedsys.aggregation import CAF, LASA, Mean, TrimmedMean
-from fedsys.aggregation.lasa import lasa
-from fedsys.aggregation.rules import caf
+from fedsys.aggregation.rules import caf, lasa
 from fedsys.parts.context import Context
 from fedsys.parts.layout import GlobalModel
 from strategies import FedAvgSNN

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from fedsys import aggregation
 from fedsys.aggregation import AGGREGATORS, Krum, Mean, MultiKrum
-from fedsys.aggregation.geometry import lengths_of
+from fedsys.aggregation.geometry import measure_lengths
 from fedsys.errors import InputError
 
 
@@ -132,4 +132,4 @@ def test_krum_refuses_too_few_clients_for_its_f():
 @pytest.mark.parametrize("size", [3, 40_000])
 def test_lengths_count_every_slice_and_do_not_overflow(size):
     updates = 1e30 * torch.randn(4, size, generator=torch.Generator().manual_seed(0))
-    assert_close(lengths_of(updates), updates.double().square().sum(1).sqrt())
+    assert_close(measure_lengths(updates), updates.double().square().sum(1).sqrt())

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from attacks import colluding
 from fedsys.aggregation import MultiKrum, Screening
-from fedsys.aggregation.screening import scores_of
+from fedsys.aggregation.screening import score_updates
 
 HONEST = list(range(5, 20))
 EXAMPLES = torch.ones(20)
@@ -40,7 +40,7 @@ def test_the_scores_equal_their_definitions(seed, count):
         standardised([np.mean(sorted(cosines(strays, i))[-2:]) for i in range(count)]),
         standardised([-sum(sorted(cosines(updates, i))[:-2]) for i in range(count)]),
     ]
-    assert_close(list(scores_of(updates, malicious=3)), expected)
+    assert_close(list(score_updates(updates, malicious=3)), expected)
 
 
 @pytest.mark.parametrize("kappa", [0.1, 1])

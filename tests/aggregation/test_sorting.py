@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedsys.aggregation.sorting import sort_columns
+from fedsys.aggregation.geometry import sort_columns
 
 
 @pytest.mark.parametrize("count", [*range(1, 35), 100, 257])

@@ -7,7 +7,7 @@ from runs import model_bytes
 
 import fedsys
 from fedsys.models import Task
-from fedsys.runtime.nodes.members import Member
+from fedsys.runtime.messages import Member
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import attacks
 from attacks.colluding import alie_z
-from fedsys.updates.sparse import largest
+from fedsys.updates.bits import largest
 
 
 @st.composite

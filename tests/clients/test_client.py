@@ -17,7 +17,8 @@ from clients import Client, Memory, SpikingClient, Training
 from fedsys.flower.records import from_record
 from fedsys.models import CNN, SpikingCNN, Task
 from fedsys.spiking.encoders import Rate
-from fedsys.training.batches import batch_stream, batches_per_epoch, rebalance
+from fedsys.training.batches import batch_stream, rebalance
+from fedsys.training.settings import batches_per_epoch
 from strategies import FedAvgSNN
 
 TASK = Task(3, 8, 3)

@@ -5,10 +5,10 @@ import yaml
 
 from fedsys.errors import InputError
 from fedsys.experiment.resolution import resolve
-from fedsys.system.files import bundled
+from fedsys.system.files import list_bundled
 
 
-@pytest.mark.parametrize("preset", bundled("configs"))
+@pytest.mark.parametrize("preset", list_bundled("configs"))
 def test_a_resolved_config_resolves_to_itself(preset):
     experiment = resolve(preset)
     Path("config.yaml").write_text(yaml.safe_dump(experiment.as_config()))

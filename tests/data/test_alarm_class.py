@@ -6,7 +6,7 @@ from devices import paint
 from trees import load, reading, write_tree
 
 import fedsys
-from fedsys.data.alarm_class import find_alarm
+from fedsys.data.names import find_alarm
 
 FOLDERS = "data.name=folder data.path=data data.image_size=8 model.name=cnn model.width=0.25"
 FOLDERS += " rounds=2 partition.clients=2 workers=1 data.validation=0.3 train.batch_size=4"

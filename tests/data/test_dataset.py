@@ -18,7 +18,7 @@ from fedsys.data.images import add_salt_and_pepper
 from fedsys.data.readers import download, sources
 from fedsys.data.readers.cards import load_card
 from fedsys.errors import InputError
-from fedsys.system.files import bundled
+from fedsys.system.files import list_bundled
 
 
 def signs(path, **settings):
@@ -147,7 +147,7 @@ def test_torchvisions_folder_is_read_only_with_the_right_checksums(tmp_path, mon
 
 
 def test_every_card_has_a_reader():
-    assert set(bundled("datasets")) == set(sources.SOURCES)
+    assert set(list_bundled("datasets")) == set(sources.SOURCES)
     assert all(load_card(name).credit for name in sources.SOURCES)
 
 

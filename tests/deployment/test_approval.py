@@ -11,7 +11,7 @@ from flwr.app import Context, RecordDict
 from fedsys.app import client
 from fedsys.errors import InputError
 from fedsys.experiment.resolution import resolve
-from fedsys.runtime.joining import joined, split
+from fedsys.runtime.joining import join, split
 from fedsys.runtime.nodes.discovery import Discovery
 
 
@@ -37,7 +37,7 @@ def replayed(site, kind, change, words=""):
     message, content = caught[0]
     content = split(content)
     change(content)
-    message.content = joined(content)
+    message.content = join(content)
     node = message.metadata.dst_node_id
     return client.app(message, Context(7, node, site.configs[node], RecordDict(), site.signed))
 

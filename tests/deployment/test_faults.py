@@ -23,7 +23,7 @@ from fedsys.data import Data
 from fedsys.errors import Diverged
 from fedsys.experiment.fleet import run_info
 from fedsys.experiment.resolution import resolve
-from fedsys.provision.status import fleet_notes, status_table
+from fedsys.provision.status import describe_fleet, format_status
 from fedsys.runs.recorder import Recorder
 from fedsys.runtime.joining import JOINED
 from fedsys.runtime.messages import query_message
@@ -202,7 +202,7 @@ def test_a_device_that_keeps_missing_rounds_is_not_waited_for_until_it_answers(t
         if current_thread() is not main_thread():
             assert mended.wait(60)
         elif site.round == 6 and not mended.is_set():
-            notes.extend(fleet_notes(Path(), ["b"]))
+            notes.extend(describe_fleet(Path(), ["b"]))
             mended.set()
             for thread in set(threads()) - before:
                 thread.join(timeout=1)
@@ -216,7 +216,7 @@ def test_a_device_that_keeps_missing_rounds_is_not_waited_for_until_it_answers(t
     assert asked[:4] == [1, 2, 3, 7]
     assert notes == ["Warning: b has missed 2 rounds in a row. None waits for it until it answers."]
     assert "b answers again" in capsys.readouterr().out
-    assert not [note for note in fleet_notes(Path(), ["b"]) if "Warning" in note]
+    assert not [note for note in describe_fleet(Path(), ["b"]) if "Warning" in note]
 
 
 def test_the_largest_client_is_asked_first(tmp_path):
@@ -282,7 +282,7 @@ def test_a_device_whose_data_is_in_doubt_sits_out_and_the_operator_hears(
     (tmp_path / "c-2/data/blue/secret.png").write_bytes(b"")
     assert site.run("rounds=1 deploy.timeout=3600")[0]["samples"] == 66 - 24
     said = "Its reds may be blues." if doubt == "warning" else "It has skipped 8 of its 30 files"
-    for told in ((tmp_path / "run/run.log").read_text(), "\n".join(fleet_notes(Path(), "abc"))):
+    for told in ((tmp_path / "run/run.log").read_text(), "\n".join(describe_fleet(Path(), "abc"))):
         assert f"Warning: b cannot take part: Its data is in doubt. {said}" in told
         assert "Warning: c has skipped 1 file(s)" in told
     assert "secret" not in told
@@ -409,7 +409,7 @@ def test_every_device_gets_the_final_model_and_one_that_was_away_gets_it_later(
     assert "it is not on: b." in capsys.readouterr().out
     latest = {n: tmp_path / f"{n}-{i}/fedsys/models/latest" for i, n in enumerate("abc")}
     assert not latest["b"].exists()
-    table = status_table({"a": "online", "b": "offline"}, tmp_path / "run").splitlines()
+    table = format_status({"a": "online", "b": "offline"}, tmp_path / "run").splitlines()
     assert [re.split(" {2,}", row) for row in table[2:]] == [
         ["a", "online", "0", "answered", "yes"],
         ["b", "offline", "1", "not asked (last in 2)", "no"],

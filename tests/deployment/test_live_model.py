@@ -15,8 +15,8 @@ from fedsys.app import switching
 from fedsys.app.comparison import judge
 from fedsys.app.saved import open_run
 from fedsys.data import Data
-from fedsys.provision.status import fleet_notes
-from fedsys.runs.fleet_record import FleetRecord
+from fedsys.provision.status import describe_fleet
+from fedsys.runs.devices import FleetRecord
 from fedsys.runtime.nodes import shelf
 from fedsys.runtime.nodes.shelf import FILES, Shelf
 from fedsys.tasks.alarms import EDGES
@@ -73,7 +73,7 @@ def test_the_operator_promotes_and_rolls_back_all_devices_or_named_ones(tmp_path
     assert live_runs(site) == ["two"] * 3
     order(site, ["a"], "one")
     one, two = (Shelf(site.models(name)).live for name in "ab")
-    assert fleet_notes(Path(), "abc")[:2] == [f"{one} is live on: a", f"{two} is live on: b, c"]
+    assert describe_fleet(Path(), "abc")[:2] == [f"{one} is live on: a", f"{two} is live on: b, c"]
     assert order(site, ["a"], "../../data")["failed"] == ["a"]
     with pytest.raises(fedsys.InputError, match="Unknown device 'd'"):
         order(site, ["d"], "")

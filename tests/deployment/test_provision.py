@@ -244,7 +244,7 @@ def test_a_device_gets_the_command_but_no_plots_and_a_server_can_pass_that_on(cl
     shutil.unpack_archive(packed, "installed", "zip")
     (about,) = map(PathDistribution, Path("installed").glob("*.dist-info"))
     assert [entry.value for entry in about.entry_points] == ["fedsys.app.cli:main"]
-    script = "from fedsys.system.files import bundled; print(bundled('configs')['fire'])"
+    script = "from fedsys.system.files import list_bundled; print(list_bundled('configs')['fire'])"
     found = subprocess.check_output([sys.executable, "-S", "-E", "-c", script], cwd="installed")
     assert Path(found.decode().strip()) == Path("installed/fedsys/configs/fire.yaml").resolve()
 

@@ -29,7 +29,7 @@ from runs import ROOT
 
 from fedsys.provision import keys
 from fedsys.provision.registry import Registry
-from fedsys.provision.signing import signed
+from fedsys.provision.signing import sign_run
 from fedsys.runtime import signatures
 from fedsys.runtime.device import clock
 from fedsys.runtime.patches import speaks_grpc
@@ -225,7 +225,7 @@ def test_in_every_isolation_mode_a_device_runs_only_what_is_signed(tmp_path, mon
 
         bundle = build_fab_from_disk(fleet.app)
         config = {"word": "signed", "nodes": 3}
-        config |= signed(fleet.server, bundle, {}, config)
+        config |= sign_run(fleet.server, bundle, {}, config)
         (fleet.app / "more.py").write_text("changed = True")
         edited = build_fab_from_disk(fleet.app)
         for reason, said in [
@@ -251,7 +251,7 @@ def test_in_every_isolation_mode_a_device_runs_only_what_is_signed(tmp_path, mon
 def test_another_fleets_signature_does_not_hold(tmp_path):
     for fleet in ("ours", "theirs"):
         keys.make_signer(tmp_path / fleet)
-    config = signed(tmp_path / "theirs", b"app", {}, {})
+    config = sign_run(tmp_path / "theirs", b"app", {}, {})
     signatures.verify(keys.read_signer(tmp_path / "theirs/signing.pub"), b"app", config)
     with pytest.raises(signatures.InputError, match="does not hold"):
         signatures.verify(keys.read_signer(tmp_path / "ours/signing.pub"), b"app", config)
@@ -275,7 +275,7 @@ def test_boards_with_wrong_clocks_join_and_a_hung_worker_is_restarted(
         bundle = build_fab_from_disk(fleet.app)
 
         def answers(**config):
-            return fleet.answers(bundle, **config, **signed(fleet.server, bundle, {}, config))
+            return fleet.answers(bundle, **config, **sign_run(fleet.server, bundle, {}, config))
 
         assert answers(word="on time", nodes=3) == ["on time"] * 3
         assert "s ahead of the server's. That is allowed for." in fleet.log("fast")

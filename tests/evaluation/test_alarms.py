@@ -39,7 +39,7 @@ def test_devices_histograms_give_nearly_the_same():
 @given(seed=st.integers(0, 99), allowed=st.sampled_from([0, 0.01, 0.1, 1]))
 def test_no_threshold_catches_more_or_errs_less_than_the_chosen_one(seed, allowed):
     scores, labels = scored(seed)
-    ours = alarms.at_threshold(scores, labels, alarms.chosen_threshold(scores, labels, allowed))
+    ours = alarms.at_threshold(scores, labels, alarms.choose_threshold(scores, labels, allowed))
     others = [alarms.at_threshold(scores, labels, score) for score in np.unique(scores)]
     best = max(
         (o["alarm_recall"], -o["false_alarms"]) for o in others if o["false_alarms"] <= allowed
@@ -51,7 +51,7 @@ def test_no_threshold_catches_more_or_errs_less_than_the_chosen_one(seed, allowe
 def test_a_threshold_from_a_histogram_is_the_best_edge_and_its_rates_are_exact(seed, allowed):
     scores, labels = scored(seed, digits=6)
     counts = alarms.histogram(scores, labels)
-    edge = alarms.chosen_edge(counts, allowed)
+    edge = alarms.choose_edge(counts, allowed)
     ours = alarms.at_edge(counts, edge)
     assert ours == alarms.at_threshold(scores, labels, edge)
     others = [alarms.at_threshold(scores, labels, other) for other in alarms.EDGES]
@@ -62,11 +62,11 @@ def test_a_threshold_from_a_histogram_is_the_best_edge_and_its_rates_are_exact(s
 def test_one_class_alone_has_no_curve_and_no_threshold():
     scores, labels = np.arange(4.0), np.ones(4, int)
     assert alarms.ranking(scores, labels) == {}
-    assert alarms.chosen_threshold(scores, labels, 0.01) is None
+    assert alarms.choose_threshold(scores, labels, 0.01) is None
 
 
 def test_no_threshold_is_chosen_that_would_silence_every_alarm():
-    assert alarms.chosen_threshold(np.array([-3.0, 2, 3, 9]), np.array([0, 1, 1, 0]), 0.01) is None
+    assert alarms.choose_threshold(np.array([-3.0, 2, 3, 9]), np.array([0, 1, 1, 0]), 0.01) is None
 
 
 def test_the_server_ranks_what_devices_count_and_drops_counts_that_do_not_add_up():

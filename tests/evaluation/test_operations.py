@@ -6,7 +6,7 @@ import torch
 from ordinary import Jelly
 from torch import nn
 
-from fedsys.evaluation.operations import Operations, effective_operations
+from fedsys.evaluation.operations import Operations, count_operations
 from fedsys.models import CNN, SpikingCNN, Task
 from fedsys.models.convolutional import ResNet, SpikingResNet
 from fedsys.models.twin import NormReLU
@@ -61,7 +61,7 @@ def warmed(settings, encoder):
 )
 def test_the_operations_of_our_networks_are_neurobenchs(settings, encoder, spiking_share):
     network = warmed(settings, encoder)
-    ours, theirs = effective_operations(network, IMAGES), neurobench_on(network)
+    ours, theirs = count_operations(network, IMAGES), neurobench_on(network)
     assert ours[:2] == pytest.approx(theirs[:2], rel=0.01)
     assert ours.footprint == theirs.footprint
     assert spiking_share[0] <= ours.accumulates / sum(ours[:2]) <= spiking_share[1]
@@ -86,15 +86,15 @@ class Stepping(nn.Module):
 
 def test_every_count_of_an_snntorch_network_is_neurobenchs():
     network = Stepping().eval()
-    ours = effective_operations(network, IMAGES)
+    ours = count_operations(network, IMAGES)
     assert ours.accumulates > 0
     assert ours._asdict() == pytest.approx(neurobench_on(network)._asdict(), rel=0.01)
 
 
 def test_each_neuron_is_updated_at_each_step_and_counted_before_pooling():
-    found = effective_operations(warmed(SpikingCNN(steps=3, width=0.5), Direct()), IMAGES)
+    found = count_operations(warmed(SpikingCNN(steps=3, width=0.5), Direct()), IMAGES)
     assert found.neuron_updates == 3 * (2 * 16 * 256 + 32 * 64 + 64)
-    assert effective_operations(Jelly(768), IMAGES).neuron_updates == 3 * 32
+    assert count_operations(Jelly(768), IMAGES).neuron_updates == 3 * 32
 
 
 def test_a_neuron_update_costs_a_multiply_accumulate():

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import fedsys
 from fedsys.flower.records import from_record, to_record
-from fedsys.models.isolation import isolated
+from fedsys.models.isolation import isolate
 
 SETTINGS = {"model.name": "ordinary:Ordinary", "data.image_size": 8, "rounds": 3}
 SETTINGS |= {
@@ -48,7 +48,7 @@ def test_dropout_differs_from_step_to_step_and_leaves_the_callers_generators_alo
     dropout, masks = nn.Dropout(), []
     before = torch.get_rng_state(), np.random.get_state()[1].copy(), random.getstate()
     for step in (0, 1, 0):
-        with isolated(dropout, 2, step):
+        with isolate(dropout, 2, step):
             masks.append(dropout(torch.ones(64)).tolist())
     assert masks[0] == masks[2] != masks[1]
     assert torch.equal(torch.get_rng_state(), before[0])
@@ -67,7 +67,7 @@ def test_a_lone_image_is_normalised_by_the_running_statistics():
     norm = nn.BatchNorm1d(3)
     norm(torch.randn(8, 3) + 5)
     x, variance = torch.randn(1, 3), norm.running_var.clone()
-    with isolated(norm, 1):
+    with isolate(norm, 1):
         trained = norm(x)
     assert_close(trained, norm.eval()(x))
     assert torch.equal(norm.running_var, variance)

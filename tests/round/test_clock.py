@@ -4,7 +4,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from fedsys.errors import InputError
 from fedsys.models import CNN, Semantic, SpikingCNN, Task
-from fedsys.models.layers import layers_of
+from fedsys.models.layers import list_layers
 from fedsys.round.clock import DelayModel
 from fedsys.spiking.encoders import Rate
 from strategies.budgets import Work
@@ -39,4 +39,6 @@ def test_operations_equal_torchs_count(settings):
     net, image = settings.build(Task(3, 32, 2), Rate()).eval(), torch.rand(3, 32, 32)
     with FlopCounterMode(display=False) as counter:
         net(image[None])
-    assert 2 * sum(layer.operations for layer in layers_of(net, image)) == counter.get_total_flops()
+    assert (
+        2 * sum(layer.operations for layer in list_layers(net, image)) == counter.get_total_flops()
+    )

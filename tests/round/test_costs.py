@@ -5,7 +5,7 @@ from federation import Federation, Loop
 
 from attacks.settings import MinMax
 from clients import Training
-from fedsys.flower.messages import count_bytes
+from fedsys.flower.messages import count_sent_bytes
 from fedsys.round.timing import Synchronous
 from strategies import STC, Attacked, FedAvgSNN, TopK
 
@@ -18,7 +18,7 @@ def test_bytes_are_the_length_of_what_flower_would_send(tmp_path, strategy):
         metrics = ours.play()
         flowers.play()
         assert metrics["bytes_up"] == sum(flowers.uploads)
-        assert metrics["bytes_down"] == sum(map(count_bytes, flowers.messages))
+        assert metrics["bytes_down"] == sum(map(count_sent_bytes, flowers.messages))
 
 
 def test_what_only_attackers_see_is_no_traffic(tmp_path):

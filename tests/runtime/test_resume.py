@@ -17,7 +17,7 @@ from runs import ROOT, TINY, model_bytes, read_metrics, words
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 import fedsys
-from fedsys.runs.folder import locked
+from fedsys.runs.folder import lock_folder
 from fedsys.runs.recorder import Recorder
 
 SHORT = TINY | {"rounds": 6, "checkpoint.every": 2, "eval.every": 3}
@@ -185,7 +185,7 @@ def test_data_may_move_but_not_change():
 
 
 def test_two_writers_cannot_share_a_folder():
-    with locked(Path("run")), pytest.raises(fedsys.InputError, match="Another process"):
+    with lock_folder(Path("run")), pytest.raises(fedsys.InputError, match="Another process"):
         run("run", resume=True)
 
 

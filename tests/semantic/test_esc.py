@@ -91,5 +91,5 @@ def test_zooms_place_a_peak_more_finely_than_one_coarse_map():
     image = torch.zeros(1, 48, 48)
     image[0, 17:20, 17:20] = 1
     for zooms, on_the_spot in [((1,), False), ((1, 2, 3), True)]:
-        heatmap = upsample(esc.over_zooms(coarse, image, zooms).combined, (48, 48))
+        heatmap = upsample(esc.average_zooms(coarse, image, zooms).combined, (48, 48))
         assert bool(image.flatten()[heatmap.argmax()]) == on_the_spot

@@ -9,7 +9,7 @@ from flwr.app import Context, RecordDict
 from torch.testing import assert_close
 
 from clients import compression_mod
-from fedsys.flower.messages import count_bytes
+from fedsys.flower.messages import count_sent_bytes
 from fedsys.flower.records import from_record
 from fedsys.models import Task
 from fedsys.models.adapter import adapt
@@ -18,7 +18,7 @@ from strategies import FTTQ, STC
 
 
 def downloads(federation):
-    return [count_bytes(message) for message in federation.messages]
+    return [count_sent_bytes(message) for message in federation.messages]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -79,7 +79,7 @@ def test_the_mod_gives_another_app_stcs_model_as_named_weights():
 
     for number in (1, 2, 3):
         messages = ask(strategy, [2, 3], state, number)
-        assert (count_bytes(messages[0]) < 400) == (number > 1)
+        assert (count_sent_bytes(messages[0]) < 400) == (number > 1)
         replies = [compression_mod(m, c, train) for m, c in zip(messages, contexts, strict=True)]
         assert torch.equal(seen[-1]["w"], state["w"])
         state = from_record(strategy.aggregate_train(number, replies)[0])

@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedsys.round.clock import DeviceProfile
-from strategies.budgets import Budget, Work, by_clusters, cluster_shares, k_medoids, within_deadline
+from strategies.budgets import (
+    Budget,
+    Work,
+    cluster_shares,
+    k_medoids,
+    plan_by_clusters,
+    plan_for_deadline,
+)
 
 
 @given(volumes=st.lists(st.integers(1, 60), min_size=1, max_size=9), clusters=st.integers(1, 5))
@@ -42,7 +49,7 @@ def work(share):
 
 @given(deadline=st.floats(1.35, 4.09))
 def test_a_budget_is_the_most_that_meets_the_deadline(deadline):
-    budget = within_deadline(DEVICE, work, deadline, least_share=0.25)
+    budget = plan_for_deadline(DEVICE, work, deadline, least_share=0.25)
 
     def delay(share, samples):
         return work(share)._replace(samples=samples).seconds_on(DEVICE)
@@ -55,10 +62,10 @@ def test_a_budget_is_the_most_that_meets_the_deadline(deadline):
 
 
 def test_a_fast_device_is_left_alone_and_a_hopeless_one_found_out():
-    assert within_deadline(DEVICE, work, 4.11, 0.25) == Budget()
-    assert within_deadline(DEVICE, work, 0.5, 0.25) is None
+    assert plan_for_deadline(DEVICE, work, 4.11, 0.25) == Budget()
+    assert plan_for_deadline(DEVICE, work, 0.5, 0.25) is None
 
 
 def test_one_huge_claim_does_not_freeze_everyone_else():
-    assert by_clusters({0: 50, 1: 50, 2: 10**9}, 3, 4)[0].share == 0.1
-    assert by_clusters({0: 99, 1: 100}, 3, 4)[0] == Budget()  # a mask would cost more than 1%
+    assert plan_by_clusters({0: 50, 1: 50, 2: 10**9}, 3, 4)[0].share == 0.1
+    assert plan_by_clusters({0: 99, 1: 100}, 3, 4)[0] == Budget()  # a mask would cost more than 1%

@@ -4,11 +4,11 @@ from federation import Loop
 from torch import nn
 
 from fedsys.models import SemanticResNet, SpikingCNN, Task
-from fedsys.models.layers import Freezable, deepened, depth_for, layers_of, reach
+from fedsys.models.layers import Freezable, choose_depth, deepen, list_layers, reach
 from fedsys.spiking.encoders import Direct
 from strategies import ACT, FTTQ, FedAvgSNN, TopK
 from strategies.act import mask_largest
-from strategies.budgets import Budget, Work, by_pace
+from strategies.budgets import Budget, Work, plan_by_pace
 
 BY_LAYER = Budget(share=0.3, fisher_samples=4, by_layer=True)
 
@@ -26,7 +26,7 @@ class Backwards(nn.Module):
 
 
 def test_layers_are_in_the_order_of_the_forward_pass():
-    layers = layers_of(Backwards(), torch.rand(1, 4, 4))
+    layers = list_layers(Backwards(), torch.rand(1, 4, 4))
     assert [(x.size, x.operations, x.convolves) for x in layers] == [
         (24, 72, True),
         (29, 24, False),
@@ -34,11 +34,11 @@ def test_layers_are_in_the_order_of_the_forward_pass():
 
 
 def test_three_tenths_of_resnet18_lie_in_its_last_two_convolutions():
-    layers = layers_of(SemanticResNet().build(Task(3, 64, 2)), torch.rand(3, 64, 64))
-    depth = depth_for(layers, 0.3)
+    layers = list_layers(SemanticResNet().build(Task(3, 64, 2)), torch.rand(3, 64, 64))
+    depth = choose_depth(layers, 0.3)
     assert sum(layer.convolves for layer in layers[depth:]) == 2
     assert reach(layers, depth) == pytest.approx(2 * 512 * 512 * 9 * 2 * 2 / 148e6, rel=0.01)
-    assert depth_for(layers, 1) == 0
+    assert choose_depth(layers, 1) == 0
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_three_tenths_of_resnet18_lie_in_its_last_two_convolutions():
 )
 def test_layers_that_hardly_matter_are_frozen_too_but_not_the_last_convolution(importances, depth):
     layers = [Freezable([], 1, convolves) for convolves in (True, True, True, False)]
-    assert deepened(layers, 0, importances) == depth
+    assert deepen(layers, 0, importances) == depth
 
 
 def test_the_largest_are_those_that_a_stable_sort_puts_first():
@@ -98,11 +98,11 @@ def work(device, share):
 
 
 def test_slow_devices_and_those_with_much_data_aim_at_the_median():
-    budgets = by_pace({0: 1, 1: 0.5, 2: 1.5, 3: 1}, work, least_share=0.1)
+    budgets = plan_by_pace({0: 1, 1: 0.5, 2: 1.5, 3: 1}, work, least_share=0.1)
     # The median takes 300 s. Then 1.5·100·(1 + 2ζ) and 200·(1 + 2ζ) have to be at most that.
     assert [budgets[device].share for device in range(4)] == [1, 1, 0.5, 0.25]
 
 
 def test_nobody_is_frozen_to_wait_for_a_device_that_is_slow_in_any_case():
-    budgets = by_pace({0: 1, 1: 1, 2: 1.5, 3: 50}, work, least_share=0.1)
+    budgets = plan_by_pace({0: 1, 1: 1, 2: 1.5, 3: 50}, work, least_share=0.1)
     assert [budgets[device].share for device in range(4)] == [1, 1, 1, 0.1]

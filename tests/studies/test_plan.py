@@ -5,7 +5,7 @@ import pytest
 import fedsys
 from fedsys.experiment.config import read_overrides
 from fedsys.studies.plan import plan
-from fedsys.system.files import bundled
+from fedsys.system.files import list_bundled
 
 
 def planned(text, *overrides):
@@ -76,7 +76,7 @@ def test_a_mistake_is_named(text, message):
         planned(text)
 
 
-@pytest.mark.parametrize("name", bundled("configs/studies"))
+@pytest.mark.parametrize("name", list_bundled("configs/studies"))
 def test_a_bundled_study_compares_settings_that_differ(name):
-    runs = plan(bundled("configs/studies")[name], {})
+    runs = plan(list_bundled("configs/studies")[name], {})
     assert len({repr(run.experiment) for run in runs}) == len(runs) > 1

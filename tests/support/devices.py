@@ -8,11 +8,11 @@ from PIL import Image
 from runs import read_metrics
 
 from fedsys.app import client, server
-from fedsys.provision.signing import settings_of
+from fedsys.provision.signing import read_settings
 from fedsys.runtime import signatures
 from fedsys.runtime.joining import split
 from fedsys.runtime.nodes import node
-from fedsys.system.files import bundled
+from fedsys.system.files import list_bundled
 
 SETTINGS = "data.name=folder data.classes=[red,green,blue] model.name=cnn model.width=0.25"
 SETTINGS += " model.stretch=false"
@@ -76,7 +76,7 @@ class Site:
             about = Metadata(1, "", 1, 1, id_, "", 0, 1, kind)
             self.replies[id_] = Message(error=Error(5, "node unavailable"), metadata=about)
         elif fault != "silent":
-            node.workspace_of.cache_clear()  # each device has a process of its own
+            node.load_workspace.cache_clear()  # each device has a process of its own
             reply = client.app(message, Context(7, node_id, config, RecordDict(), self.signed))
             (self.held_back if fault == "late" else self.replies)[id_] = reply
         return id_
@@ -88,7 +88,7 @@ class Site:
         words = f"{base} partition.clients=3 deploy.timeout=0.3 {overrides}"
         config = {"preset": "quickstart", "overrides": words, "resume": resume} | more
         config["out"] = str(self.folder / out)
-        settings = settings_of(config["preset"], words, bundled("configs"))
+        settings = read_settings(config["preset"], words, list_bundled("configs"))
         self.signed = {signatures.VERIFIED: True, signatures.SETTINGS: settings}
         server.app(self, Context(7, 1, {}, RecordDict(), config))
         return read_metrics(self.folder / out)

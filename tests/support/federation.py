@@ -11,7 +11,7 @@ from torch import nn
 
 from clients import Client, Memory, Training
 from fedsys.data import Images
-from fedsys.flower.messages import count_bytes
+from fedsys.flower.messages import count_sent_bytes
 from fedsys.flower.records import from_record, to_record
 from fedsys.models import CNN, Task
 from fedsys.parts.context import Context
@@ -78,7 +78,7 @@ class Federation:
         self.start = GlobalModel(self.state)
         self.messages = ask(self.strategy, nodes or self.clients, self.state, self.round)
         self.replies = [self.clients[m.metadata.dst_node_id].train(m) for m in self.messages]
-        self.uploads = [count_bytes(reply) for reply in self.replies]
+        self.uploads = [count_sent_bytes(reply) for reply in self.replies]
         arrays, metrics = self.strategy.aggregate_train(self.round, tamper(self.replies))
         self.state = from_record(arrays) if arrays else self.state
         return metrics

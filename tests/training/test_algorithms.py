@@ -14,7 +14,7 @@ from attacks.settings import IPM
 from fedsys.aggregation import Mean, Median
 from fedsys.parts.layout import GlobalModel
 from fedsys.training import FedProx, Scaffold
-from fedsys.updates.replies import size_of
+from fedsys.updates.replies import count_bytes
 from strategies import ACT, FTTQ, STC, Attacked, FedAvgSNN, FedPAQ, TopK
 
 LR, STEPS = 0.05, 3
@@ -106,7 +106,7 @@ def test_under_any_codec_scaffold_doubles_the_upload_and_c_stays_the_mean(tmp_pa
         strategy = kind(**options)
         federation = Federation(ACT(strategy) if act else strategy, tmp_path / str(len(options)))
         assert [federation.play()["rejected"] for _ in range(3)] == [0] * 3
-        statistics = size_of(federation.start.statistics_of(federation.state))
+        statistics = count_bytes(federation.start.statistics_of(federation.state))
         uploads.append(sum(federation.uploads) - 3 * statistics)
     assert 1.7 < uploads[1] / uploads[0] < 2.3
     c, own = controls_of(federation, strategy.state_dict())

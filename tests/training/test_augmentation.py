@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from torchvision.transforms.functional import affine
 
 from clients import Training
-from fedsys.training.augmentation import augment, warp
+from fedsys.training.batches import augment, warp
 
 
 def one(value):

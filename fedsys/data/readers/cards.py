@@ -9,7 +9,7 @@ from pydantic import Field
 from fedsys.errors import InputError, unknown
 from fedsys.parts.plugins import is_own
 from fedsys.parts.settings import Settings
-from fedsys.system.files import bundled
+from fedsys.system.files import list_bundled
 
 
 class Card(Settings):
@@ -35,7 +35,7 @@ class Card(Settings):
 @cache
 def load_card(name: str) -> Card:
     name = "folder" if is_own(name) else name
-    cards = bundled("datasets")
+    cards = list_bundled("datasets")
     if name not in cards:
         raise unknown("data.name", name, cards)
     return Card(**yaml.safe_load(cards[name].read_bytes()))

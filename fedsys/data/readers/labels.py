@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedsys.data.alarm_class import find_alarm
-from fedsys.data.names import abridge, fold_class, is_number, sort_names
+from fedsys.data.names import abridge, find_alarm, fold_class, is_number, sort_names
 from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.errors import InputError
 

@@ -3,15 +3,14 @@
 A SuperLink refuses a call that is stamped over 5 seconds ahead of it, or 305 behind.
 """
 
-import logging
 import time
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from threading import Thread
 
 from fedsys.runtime.patches.supernode import Server
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 RETRY_SECONDS = 2
 RESET_SECONDS = 60
 """Between readings of the server's time. A quartz drifts by seconds in a day."""

@@ -3,7 +3,6 @@
 It never imports torch itself.
 """
 
-import logging
 import subprocess
 import sys
 import time
@@ -28,8 +27,8 @@ from fedsys.runtime.patches.supernode import (
     watch_answers,
 )
 from fedsys.runtime.signatures import VERIFIED, verify
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.15, 3.0
 IDLE_SECONDS = 900
 """A device is never told that a run has ended, so its worker ends after so long a silence."""

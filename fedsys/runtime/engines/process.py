@@ -33,7 +33,7 @@ MARK = "FEDSYS_ENGINE"
 
 
 @dataclass(frozen=True)
-class Engine:
+class RayProcess:
     """A process that has been started, and waits for its orders."""
 
     process: subprocess.Popen[str]
@@ -57,7 +57,7 @@ class Engine:
 
 
 @contextmanager
-def start_engine(module: str, ray_address: str | None) -> Iterator[Engine]:
+def start_engine(module: str, ray_address: str | None) -> Iterator[RayProcess]:
     """Start the module's `main`, which makes a `Parent`. It can import while the caller does."""
     env = OFFLINE | {"PYTHONPATH": _build_python_path(), "FEDSYS_PROJECT": str(project())}
     # Without SPT_NOENV, Ray's workers overwrite their environment with their title.
@@ -81,7 +81,7 @@ def start_engine(module: str, ray_address: str | None) -> Iterator[Engine]:
         ) as process,
     ):
         try:
-            yield Engine(process, Path(noise.name))
+            yield RayProcess(process, Path(noise.name))
         finally:
             process.kill()
             end_marked(env[MARK])

@@ -1,21 +1,19 @@
 """Starts Flower's Ray engine, and ends all of it whatever happens."""
 
-import logging
 import socket
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from fedsys.errors import InputError
-from fedsys.runtime.engines.process import Engine, start_engine
+from fedsys.runtime.engines.process import RayProcess, start_engine
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 
-
-def simulation(address: str | None) -> AbstractContextManager[Engine]:
+def start_simulation(address: str | None) -> AbstractContextManager[RayProcess]:
     return start_engine("fedsys.runtime.engines.simulation", address)
 
 
-def run(engine: Engine, folder: Path) -> None:
+def run(engine: RayProcess, folder: Path) -> None:
     """The simulation's process reads the experiment from the folder."""
     for report in engine.reports({}, folder):
         log.log(report["level"], "%s", report["text"])

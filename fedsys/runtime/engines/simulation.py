@@ -17,8 +17,7 @@ from fedsys.runtime.engines.process import Parent
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.grid import SimulatedFleet
 from fedsys.runtime.patches import cluster_gpus, simulate
-
-log = logging.getLogger("fedsys")
+from fedsys.system.terminal import log
 
 
 def main() -> None:

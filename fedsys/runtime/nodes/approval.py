@@ -20,7 +20,7 @@ from fedsys.experiment.config import (
     to_layer,
 )
 from fedsys.experiment.registry import list_plugins
-from fedsys.experiment.resolution import assemble, changed
+from fedsys.experiment.resolution import assemble, override
 from fedsys.experiment.schema import Experiment
 from fedsys.flower.messages import read_parts
 from fedsys.runtime.messages import read_run
@@ -76,7 +76,7 @@ def _approved(settings: str, config: str, own_data: bool) -> Experiment:
     told = for_nodes(flatten(json.loads(config)))
     in_time = ("encoder.name", "model.steps") if told.get("encoder.name") == "none" else ()
     fitted = {key: told[key] for key in (*FITTED, *in_time) if told.get(key) != signed.get(key)}
-    expected = for_nodes(flatten(changed(experiment, fitted).as_config()))
+    expected = for_nodes(flatten(override(experiment, fitted).as_config()))
 
     def check(config: FlatConfig) -> None:
         for key, value in config.items():

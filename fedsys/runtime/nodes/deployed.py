@@ -1,6 +1,5 @@
 """Real nodes, which come and go, and may never answer."""
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -13,21 +12,20 @@ from fedsys.errors import RunError
 from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
 from fedsys.parts.state import State
-from fedsys.runs.attendance import Attendance
+from fedsys.runs.devices import Attendance
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.joining import Known, joined, split
-from fedsys.runtime.messages import evaluate_messages, failure
+from fedsys.runtime.joining import Known, join, split
+from fedsys.runtime.messages import Member, evaluate_messages, failure
 from fedsys.runtime.nodes import waiting
 from fedsys.runtime.nodes.device_scores import pool_scores
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.grid import GridFleet
-from fedsys.runtime.nodes.members import Member
-from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, collect_aside, listed, send
+from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, collect_aside, list_titles, send
+from fedsys.system.terminal import log
 from fedsys.training.hooks import Job
 from fedsys.updates.replies import Reply
 
-log = logging.getLogger("fedsys")
 QUORUM = 0.5
 """Without deploy.min_replies: the share of a run's devices, and of those asked, that will do."""
 MISSES = 2
@@ -81,7 +79,7 @@ class DeployedFleet(GridFleet):
                 return list(free.values())
             setting = "aggregator.name" if needed == self.fewest > 1 else "deploy.min_replies"
             known = {*self.numbers, *self.discovery.titles.values(), *self.discovery.names.values()}
-            away = listed(known - set(map(self.title, free)))
+            away = list_titles(known - set(map(self.title, free)))
             pause.sleep(f"{needed} nodes to be there ({setting}). Away: {away}")
 
     def _enrolled(self) -> int:
@@ -207,7 +205,7 @@ class DeployedFleet(GridFleet):
         known: Known = {}
         contents = [message.content for message in messages]  # `known` goes by their addresses
         for message, content in zip(messages, contents, strict=True):
-            message.content = joined(content, known)
+            message.content = join(content, known)
         return send(self.grid, messages, self.settings.timeout)
 
     def _answer(self, to: Message, replies: dict[int, Message]) -> Message:

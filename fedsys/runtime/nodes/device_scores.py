@@ -1,6 +1,5 @@
 """Evaluation by the devices, for a server that has no test data: both ends of it."""
 
-import logging
 from contextlib import suppress
 from typing import Any
 
@@ -9,15 +8,14 @@ import torch
 from flwr.app import Message
 
 from fedsys.errors import Rejected
-from fedsys.evaluation.logits import without_channel
 from fedsys.evaluation.metrics import client_metrics
-from fedsys.evaluation.view import View
+from fedsys.evaluation.view import View, without_channel
 from fedsys.flower.messages import read_metrics
 from fedsys.models.semantic import SemanticNet
+from fedsys.system.terminal import log
 from fedsys.tasks import alarms
-from fedsys.tasks.objective import Objective, Tally
+from fedsys.tasks.base import Objective, Tally
 
-log = logging.getLogger("fedsys")
 TEST, VALIDATION, NOISELESS = "test/", "validation/", "noiseless/"
 """What the names of each tally begin with. The last is of validation images, with no channel."""
 
@@ -68,10 +66,10 @@ def pool_scores(
         scores = objective.scores(validation)
         metrics |= {f"validation_{name}": scores[name] for name in (headline, "loss")}
     if "histogram" in validation:
-        threshold = alarms.chosen_edge(validation["histogram"], false_alarms)
+        threshold = alarms.choose_edge(validation["histogram"], false_alarms)
         metrics |= {} if threshold is None else alarms.at_edge(test["histogram"], threshold)
     if "histogram" in noiseless:
-        threshold = alarms.chosen_edge(noiseless["histogram"], false_alarms)
+        threshold = alarms.choose_edge(noiseless["histogram"], false_alarms)
         metrics[alarms.NOISELESS_THRESHOLD] = threshold
     return metrics
 

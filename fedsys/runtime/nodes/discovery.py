@@ -1,6 +1,5 @@
 """Finds out which client each of Flower's nodes is. Flower's own node ids are random."""
 
-import logging
 import time
 from collections.abc import Callable
 
@@ -10,15 +9,13 @@ from pydantic import ValidationError
 
 from fedsys.experiment.fleet import run_info
 from fedsys.experiment.schema import Experiment
-from fedsys.runs.fleet_record import FleetRecord
-from fedsys.runtime.messages import member_in, query_message, refusal_in
+from fedsys.runs.devices import FleetRecord
+from fedsys.runtime.messages import Member, query_message, read_member, read_refusal
 from fedsys.runtime.nodes.grid import check_worker
-from fedsys.runtime.nodes.members import Member
-from fedsys.runtime.nodes.waiting import GRACE_SECONDS, Waiting, listed
+from fedsys.runtime.nodes.waiting import GRACE_SECONDS, Waiting, list_titles
 from fedsys.runtime.patches import quicken_transfers
-from fedsys.system.terminal import printable
+from fedsys.system.terminal import log, printable
 
-log = logging.getLogger("fedsys")
 ASK_AGAIN_SECONDS = 60
 Roster = Callable[[], dict[int, str]]
 """Gives the name of each node whose key is one of a provisioned server's."""
@@ -71,7 +68,7 @@ class Discovery:
             node = self._questions.pop(reply.metadata.reply_to_message_id)
             if self.simulated:
                 check_worker(reply)
-                self.members[node] = Member.model_validate_json(member_in(reply))
+                self.members[node] = Member.model_validate_json(read_member(reply))
             else:
                 self._meet(node, reply)
                 self._ask_again[node] = now + min(self.settings.timeout, ASK_AGAIN_SECONDS)
@@ -98,7 +95,7 @@ class Discovery:
             patient = len(heard) < expected and waiting.seconds <= self.settings.timeout
             if len(titles) >= expected or (enough and not patient):
                 return present
-            here = f"{expected - len(titles)} more of {expected} nodes. Here: {listed(titles)}"
+            here = f"{expected - len(titles)} more of {expected} nodes. Here: {list_titles(titles)}"
             waiting.sleep("Ray to start" if self.simulated else here)
 
     def hear_everyone(self) -> None:
@@ -108,7 +105,7 @@ class Discovery:
         while silent := self.online - self.titles.keys():
             if waiting.seconds > self.settings.timeout:
                 return
-            waiting.sleep(listed(self.names.get(node, f"node {node}") for node in silent))
+            waiting.sleep(list_titles(self.names.get(node, f"node {node}") for node in silent))
             self.poll()
 
     def warn(self, node: int, topic: str, text: str | None) -> None:
@@ -126,9 +123,9 @@ class Discovery:
 
     def _meet(self, node: int, reply: Message) -> None:
         problem: str | None
-        name, problem = refusal_in(reply) if reply.has_error() else ("", "")
+        name, problem = read_refusal(reply) if reply.has_error() else ("", "")
         try:
-            member = Member() if problem else Member.model_validate_json(member_in(reply))
+            member = Member() if problem else Member.model_validate_json(read_member(reply))
         except ValidationError:
             member, problem = Member(), "its introduction makes no sense. Check its --node-config."
         claimed = f"node {node}" if problem else member.title

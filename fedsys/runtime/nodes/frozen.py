@@ -16,8 +16,7 @@ from fedsys.errors import InputError
 from fedsys.experiment.workspace import Workspace
 from fedsys.flower.messages import CONFIG
 from fedsys.flower.records import from_record, to_record
-from fedsys.parts.layout import Role
-from fedsys.parts.sharing import Sharing
+from fedsys.parts.layout import Role, Sharing
 from fedsys.parts.state import State
 from fedsys.runs.folder import load_tensors, save_tensors
 

@@ -10,9 +10,8 @@ from flwr.serverapp import Grid
 from fedsys.errors import RunError
 from fedsys.experiment.fleet import Fleet
 from fedsys.flower.messages import read_reply
-from fedsys.runtime.messages import train_messages
+from fedsys.runtime.messages import Member, train_messages
 from fedsys.runtime.nodes.frozen import ask_with
-from fedsys.runtime.nodes.members import Member
 from fedsys.training.hooks import Job
 from fedsys.updates.replies import Reply
 

@@ -11,19 +11,19 @@ from typing import NamedTuple, cast
 
 from flwr.app import Context, Message
 
-from fedsys.data.dataset import Dataset, get_remarks
+from fedsys.data.dataset import Dataset
 from fedsys.errors import InputError
 from fedsys.experiment.config import flatten
 from fedsys.experiment.loading import warn_about
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.workspace import Workspace
 from fedsys.parts.plugins import look_in
-from fedsys.parts.randomness import seed_of
+from fedsys.parts.randomness import derive_seed
 from fedsys.runs.memory import Memory
 from fedsys.runtime.messages import read_run
 from fedsys.runtime.nodes.approval import check_message, for_nodes
 from fedsys.runtime.nodes.switching import state_root
-from fedsys.system.files import expanded
+from fedsys.system.files import expand_home
 
 STATE_SECONDS = 30 * 86_400
 MOST_SKIPPED = 0.2
@@ -49,13 +49,13 @@ class Node(NamedTuple):
             check_message(message, context)
             states = state_root(context) / f"{run.run:d}"
         with _loading:
-            workspace = workspace_of(run.experiment, path, own.get("num-partitions"))
-        number = seed_of(str(own["client-name"])) if path else cast(int, own["partition-id"])
+            workspace = load_workspace(run.experiment, path, own.get("num-partitions"))
+        number = derive_seed(str(own["client-name"])) if path else cast(int, own["partition-id"])
         return cls(workspace, number, Memory(states / str(number), run.checkpoint))
 
 
 @lru_cache(maxsize=1)  # one process may serve many clients of one run
-def workspace_of(config: str, own_path: Path | None, partitions: int) -> Workspace:
+def load_workspace(config: str, own_path: Path | None, partitions: int) -> Workspace:
     """`own_path` is a device's `data-path`. With one, no path in the config is ever read."""
     planned = for_nodes(flatten(json.loads(config)))
     if not own_path:
@@ -76,7 +76,7 @@ def workspace_of(config: str, own_path: Path | None, partitions: int) -> Workspa
 
 def _refuse_doubts(dataset: Dataset) -> None:
     """Nobody reads a device's log, and its wrong labels would reach every other device's model."""
-    doubts = list(get_remarks(dataset).warnings)
+    doubts = list(dataset.remarks.warnings)
     skipped = len(dataset.skipped)
     files = skipped + len(dataset.train) + len(dataset.validation) + len(dataset.test)
     if skipped > MOST_SKIPPED * files:
@@ -94,7 +94,7 @@ def forget_old_runs(context: Context) -> None:
 
 def _own_path(own: Mapping[str, object]) -> Path | None:
     if own.get("client-name") and "data-path" in own:
-        return expanded(str(own["data-path"])).absolute()
+        return expand_home(str(own["data-path"])).absolute()
     number = own.get("partition-id")
     count = own.get("num-partitions")
     numbered = isinstance(number, int) and isinstance(count, int) and 0 <= number < count

@@ -9,7 +9,7 @@ from flwr.app import ConfigRecord, Context, Error, Message, MessageType, RecordD
 from fedsys.errors import InputError
 from fedsys.runtime.nodes.shelf import Shelf
 from fedsys.runtime.patches import CLIENT_FAILED
-from fedsys.system.files import expanded
+from fedsys.system.files import expand_home
 
 SWITCH = "switch"
 """The action of its query."""
@@ -29,7 +29,7 @@ def _order(node: int, order: dict[str, Any]) -> Message:
 
 
 def switch(message: Message, context: Context) -> Message:
-    shelf = shelf_of(context)
+    shelf = open_shelf(context)
     order = message.content.config_records[SWITCH]
     try:
         if "model" in order:
@@ -46,17 +46,17 @@ def live_message(shelf: Shelf, to: Message, withdrawn: bool = False) -> Message:
     return Message(RecordDict({SWITCH: about}), reply_to=to)
 
 
-def live_in(reply: Message) -> tuple[str, bool]:
+def read_live(reply: Message) -> tuple[str, bool]:
     """The device's live model, and whether the one that it was sent has been rolled back there."""
     about = reply.content.config_records.get(SWITCH, ConfigRecord())
     return str(about.get("live", ""))[:80], about.get("withdrawn") is True
 
 
-def shelf_of(context: Context) -> Shelf:
+def open_shelf(context: Context) -> Shelf:
     default = state_root(context) / "models"
-    return Shelf(expanded(str(context.node_config.get("model-path", default))))
+    return Shelf(expand_home(str(context.node_config.get("model-path", default))))
 
 
 def state_root(context: Context) -> Path:
     default = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-    return expanded(str(context.node_config.get("state-path", default))) / "fedsys"
+    return expand_home(str(context.node_config.get("state-path", default))) / "fedsys"

@@ -1,6 +1,5 @@
 """Waits for real nodes' replies, which may never come."""
 
-import logging
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
@@ -10,8 +9,8 @@ from flwr.app import Message
 from flwr.serverapp import Grid
 
 from fedsys.runtime.patches import quicken_transfers
+from fedsys.system.terminal import log
 
-log = logging.getLogger("fedsys")
 POLL_SECONDS = 0.5
 SECONDS_BETWEEN_NOTES = 20
 GRACE_SECONDS = 10
@@ -58,7 +57,7 @@ def collect(
     waiting = Waiting(POLL_SECONDS)
     overdue = False
     while awaited and not overdue:
-        waiting.sleep(listed(map(title, awaited.values())) if title else None)
+        waiting.sleep(list_titles(map(title, awaited.values())) if title else None)
         # An upload that has stalled holds up a pull, so one more follows the deadline.
         overdue = waiting.seconds >= timeout
         quicken_transfers(patience=timeout - waiting.seconds)
@@ -84,6 +83,6 @@ def collect_aside(grid: Grid, sent: Sent, timeout: float) -> Future[dict[int, Me
     return future
 
 
-def listed(titles: Iterable[str]) -> str:
+def list_titles(titles: Iterable[str]) -> str:
     names = sorted(titles)
     return ", ".join(names[:12]) + (", …" if names[12:] else "") or "none"

@@ -2,8 +2,19 @@
 
 from attacks.backdoor import Backdoor
 from attacks.base import CollusiveAttack, LocalAttack
-from attacks.colluding import adaptive_minmax, alie, decoy, ipm, minmax, minsum, split
-from attacks.local import drift, label_flip, noise, sign_flip
+from attacks.formulas import (
+    adaptive_minmax,
+    alie,
+    decoy,
+    drift,
+    ipm,
+    label_flip,
+    minmax,
+    minsum,
+    noise,
+    sign_flip,
+    split,
+)
 
 __all__ = [
     "Backdoor",

@@ -1,7 +1,7 @@
 """The two kinds of attack, and who carries them out."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field, PositiveInt, model_validator
@@ -22,11 +22,6 @@ class Verdict(NamedTuple):
     """Its distance from the mean of the benign updates, as they were sent."""
     let_in: int | None
     """The attackers that the rule would keep, if it selects."""
-
-
-class Defence(Protocol):
-    def __call__(self, forged: Tensor) -> Verdict:
-        """Try a d-vector, or f x d, on the round's real codec and rule. Nothing is remembered."""
 
 
 class Attack(Part):
@@ -79,10 +74,10 @@ class CollusiveAttack(Attack):
     sees: Literal["dense", "sent"] = "dense"
     """The benign updates before compression, or as they were sent."""
 
-    if TYPE_CHECKING:  # its context has it
+    if TYPE_CHECKING:
 
-        @property
-        def defence(self) -> Defence: ...
+        def defence(self, forged: Tensor) -> Verdict:
+            """Try a d-vector, or f x d, on the round's codec and rule. Nothing is remembered."""
 
     @abstractmethod
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:

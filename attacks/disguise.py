@@ -2,20 +2,18 @@
 
 import math
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from attacks.base import CollusiveAttack
-from attacks.colluding import measure_spread
+from attacks.formulas import measure_spread
 from fedsys.aggregation import mean
 from fedsys.aggregation.geometry import layer_totals
+from fedsys.parts.layout import Layout
 from fedsys.updates.bits import largest
-
-if TYPE_CHECKING:
-    from fedsys.parts.layout import GlobalModel
 
 WATERMARK = 0.3  # the signatures' common part, in their own lengths
 SIGNATURE = (0.25, 0.6)  # their least and greatest length, in benign distances from the mean
@@ -175,7 +173,7 @@ class Paced(Disguised):
         return pace * longest
 
 
-def totals(updates: Tensor, model: "GlobalModel") -> Tensor:
+def totals(updates: Tensor, model: Layout) -> Tensor:
     return layer_totals(updates, model.flat, model.sizes)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from attacks import colluding
+from attacks import formulas
 from attacks.base import CollusiveAttack
 from fedsys.aggregation import mean
 
@@ -51,7 +51,7 @@ class OptimalALIE(Searching):
     """Whether it pushes the weights up, or down."""
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        return self.along(mean(benign), self.sign * colluding.measure_spread(benign))
+        return self.along(mean(benign), self.sign * formulas.measure_spread(benign))
 
 
 class OptimalIPM(Searching):
@@ -72,7 +72,7 @@ class Decoy(CollusiveAttack):
     """That length, in benign lengths. By default the worst of 1, 2, 4 and so on to 64."""
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        rows = colluding.decoy(benign, malicious, kappa, self.scale or 1)
+        rows = formulas.decoy(benign, malicious, kappa, self.scale or 1)
         if self.scale or rows.dim() == 1:
             return rows
 

@@ -6,7 +6,7 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from attacks import colluding, local
+from attacks import formulas
 from attacks.backdoor import Backdoor
 from attacks.base import CollusiveAttack, LocalAttack
 from attacks.informed import Decoy, OptimalALIE, OptimalIPM
@@ -30,7 +30,7 @@ class Noise(LocalAttack):
     """Send the noise alone, as Blades does."""
 
     def update(self, update: Tensor, generator: torch.Generator) -> Tensor:
-        return local.noise(update, self.std, generator, self.replace)
+        return formulas.noise(update, self.std, generator, self.replace)
 
 
 class SignFlip(LocalAttack):
@@ -41,7 +41,7 @@ class SignFlip(LocalAttack):
     """A factor on its length."""
 
     def update(self, update: Tensor, generator: torch.Generator) -> Tensor:
-        return local.sign_flip(update, self.scale)
+        return formulas.sign_flip(update, self.scale)
 
 
 class LabelFlip(LocalAttack):
@@ -50,7 +50,7 @@ class LabelFlip(LocalAttack):
     name: Literal["label-flip"] = "label-flip"
 
     def labels(self, labels: Tensor, classes: int) -> Tensor:
-        return local.label_flip(labels, classes)
+        return formulas.label_flip(labels, classes)
 
 
 class Drift(LocalAttack):
@@ -61,7 +61,7 @@ class Drift(LocalAttack):
     """b, the pull as a share of each value's size."""
 
     def update(self, update: Tensor, generator: torch.Generator) -> Tensor:
-        return local.drift(update, self.bias)
+        return formulas.drift(update, self.bias)
 
 
 class ALIE(CollusiveAttack):
@@ -70,7 +70,7 @@ class ALIE(CollusiveAttack):
     name: Literal["alie"] = "alie"
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        return colluding.alie(benign, malicious)
+        return formulas.alie(benign, malicious)
 
 
 class IPM(CollusiveAttack):
@@ -81,11 +81,11 @@ class IPM(CollusiveAttack):
     """ε."""
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        return colluding.ipm(benign, self.epsilon)
+        return formulas.ipm(benign, self.epsilon)
 
 
 class Pushing(CollusiveAttack):
-    direction: colluding.Direction = "std"
+    direction: formulas.Direction = "std"
     """What is taken from the benign mean μ: their standard deviation, μ itself, or its sign."""
 
 
@@ -95,7 +95,7 @@ class MinMax(Pushing):
     name: Literal["minmax"] = "minmax"
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        return colluding.minmax(benign, self.direction)
+        return formulas.minmax(benign, self.direction)
 
 
 class MinSum(Pushing):
@@ -104,7 +104,7 @@ class MinSum(Pushing):
     name: Literal["minsum"] = "minsum"
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        return colluding.minsum(benign, self.direction)
+        return formulas.minsum(benign, self.direction)
 
 
 class AdaptiveMinMax(Pushing):
@@ -113,7 +113,7 @@ class AdaptiveMinMax(Pushing):
     name: Literal["adaptive-minmax"] = "adaptive-minmax"
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        return colluding.adaptive_minmax(benign, kappa, self.direction)
+        return formulas.adaptive_minmax(benign, kappa, self.direction)
 
 
 class Mimic(CollusiveAttack):
@@ -138,8 +138,8 @@ class Sparse(CollusiveAttack):
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
         if "chosen" not in self.state and len(benign) > 1:
-            self.state["chosen"] = colluding.most_varied(benign, self.share)
-        return colluding.sparse(benign, malicious, self.state.get("chosen"), self.z)
+            self.state["chosen"] = formulas.most_varied(benign, self.share)
+        return formulas.sparse(benign, malicious, self.state.get("chosen"), self.z)
 
 
 class Split(CollusiveAttack):
@@ -148,7 +148,7 @@ class Split(CollusiveAttack):
     name: Literal["split"] = "split"
 
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        return colluding.split(benign, malicious, kappa)
+        return formulas.split(benign, malicious, kappa)
 
 
 LOCAL_ATTACKS: tuple[type[LocalAttack], ...] = (Noise, SignFlip, LabelFlip, Drift, Backdoor)

@@ -1,16 +1,14 @@
 """Attacks that know the model, and hide a lasting push from a rule with a memory."""
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from attacks.disguise import Cover, Disguised, Paced, totals, unit
-
-if TYPE_CHECKING:
-    from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 
 PACES = (0.3, 0.7, 0.9)  # a wind-up's least, first and greatest length, as shares of the room
 
@@ -137,30 +135,30 @@ class Spin(Paced):
         return aim
 
 
-def _scales(model: "GlobalModel") -> list[int]:
+def _scales(model: Layout) -> list[int]:
     """The layers that are a normalisation's scales."""
     variances = [name.replace("weight", "running_var") for name in model.weights]
     return [layer for layer, name in enumerate(variances) if name in model.statistics]
 
 
-def _synapses(model: "GlobalModel") -> list[int]:
+def _synapses(model: Layout) -> list[int]:
     """The layers that are matrices or filters, or in a model with none the first layer."""
     matrices = {layer for layer, shape in enumerate(model.shapes) if len(shape) > 1}
     return sorted(matrices - set(_scales(model))) or [0]
 
 
-def _matrix(model: "GlobalModel", layer: int) -> Tensor:
+def _matrix(model: Layout, layer: int) -> Tensor:
     """A layer's weights, with a row for each neuron."""
     return model.flat.split(model.sizes)[layer].view(*model.shapes[layer][:1] or (1,), -1)
 
 
-def _inputs(benign: Tensor, model: "GlobalModel", layer: int) -> Tensor:
+def _inputs(benign: Tensor, model: Layout, layer: int) -> Tensor:
     """The directions of a layer's input, loudest first: a neuron's update is a mix of inputs."""
     rows = benign.split(model.sizes, 1)[layer].reshape(-1, _matrix(model, layer).shape[1])
     return torch.linalg.svd(rows, full_matrices=False).Vh
 
 
-def _rank_one(model: "GlobalModel", layer: int, direction: Tensor) -> Tensor:
+def _rank_one(model: Layout, layer: int, direction: Tensor) -> Tensor:
     """The layer at its own length, with half of its neurons along `direction` and half against."""
     weights = _matrix(model, layer)
     leanings = weights @ direction
@@ -168,13 +166,13 @@ def _rank_one(model: "GlobalModel", layer: int, direction: Tensor) -> Tensor:
     return weights.norm() * unit(signs[:, None] * direction)
 
 
-def _placed(values: Tensor, model: "GlobalModel", layer: int) -> Tensor:
+def _placed(values: Tensor, model: Layout, layer: int) -> Tensor:
     """A d-vector that is zero but for one layer."""
     flat = torch.zeros_like(model.flat)
     flat.split(model.sizes)[layer].copy_(values.flatten())
     return flat
 
 
-def _only(model: "GlobalModel", layers: list[int]) -> Tensor:
+def _only(model: Layout, layers: list[int]) -> Tensor:
     """The weights of these layers, and zero for the rest."""
     return torch.stack([_placed(_matrix(model, layer), model, layer) for layer in layers]).sum(0)

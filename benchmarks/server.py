@@ -18,7 +18,7 @@ from timing import interleave, machine, milliseconds, speedup
 import attacks
 from fedsys import aggregation
 from fedsys.flower.records import to_record
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.runtime.patches import allow_messages
 from fedsys.system.hardware import keep_freed_memory
 from strategies import FedAvgSNN, TopKCodec
@@ -31,7 +31,7 @@ def as_state(update):
 
 
 def compression_and_attacks(updates):
-    model, codec, rng = GlobalModel(as_state(updates[0])), TopKCodec(), np.random.default_rng(0)
+    model, codec, rng = Layout(as_state(updates[0])), TopKCodec(), np.random.default_rng(0)
     payloads, benign = [codec.encode(update, model, rng) for update in updates], updates[ATTACKERS:]
     jobs = {
         "Top-0.1, encode 20": lambda: [codec.encode(update, model, rng) for update in updates],

@@ -3,7 +3,7 @@
 from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp.typing import ClientAppCallable
 
-from fedsys.flower.messages import asks_for_codec, read_arrays, read_job, replace_arrays
+from fedsys.flower.messages import read_arrays, read_job, read_parts, replace_arrays
 from fedsys.flower.records import from_record, to_record
 from fedsys.parts import context as parts
 from fedsys.parts.randomness import numpy_generator
@@ -20,7 +20,7 @@ def compression_mod(message: Message, context: Context, call_next: ClientAppCall
 
     It keeps its residual, and what it needs to read a compressed model, in `context.state`.
     """
-    if not asks_for_codec(message):
+    if not read_parts(message)[0]:
         return call_next(message, context)
     job = read_job(message, CODECS, HOOKS)
     state = from_record(context.state.array_records.get(STATE, ArrayRecord()))

@@ -5,15 +5,16 @@ from fedsys.training.hooks import Hooks
 from fedsys.updates.codec import Codec, ExactCodec
 from strategies.act import ACT, Freezing
 from strategies.attacked import Attacked, Attacking
-from strategies.ef21 import EF21, EF21Codec, EF21Settings
-from strategies.fedavg import FedAvgSettings, FedAvgSNN, StrategySettings
-from strategies.fedpaq import FedPAQ, FedPAQSettings, QSGDCodec
-from strategies.fttq import FTTQ, FTTQSettings, Ternary, TernaryCodec
-from strategies.stc import STC, STCCodec, STCSettings
-from strategies.topk import TopK, TopKCodec, TopKSettings
+from strategies.ef21 import EF21, EF21Codec
+from strategies.fedavg import FedAvgSNN, StrategySettings, derive_settings
+from strategies.fedpaq import FedPAQ, QSGDCodec
+from strategies.fttq import FTTQ, FTTQFields, Ternary, TernaryCodec
+from strategies.stc import STC, STCCodec
+from strategies.topk import TopK, TopKCodec
 
+CODED = {TopKCodec: TopK, EF21Codec: EF21, STCCodec: STC, FTTQFields: FTTQ, QSGDCodec: FedPAQ}
 STRATEGIES: tuple[type[StrategySettings], ...]
-STRATEGIES = (FedAvgSettings, TopKSettings, EF21Settings, STCSettings, FTTQSettings, FedPAQSettings)
+STRATEGIES = (StrategySettings, *(derive_settings(*pair) for pair in CODED.items()))
 CODECS: tuple[type[Codec], ...]
 CODECS = (ExactCodec, TopKCodec, EF21Codec, STCCodec, QSGDCodec, TernaryCodec)
 HOOKS: tuple[type[Hooks], ...] = (*ALGORITHMS, Ternary, Freezing, Attacking)

@@ -20,7 +20,7 @@ from fedsys.errors import InputError
 from fedsys.flower.strategy import Wrapper
 from fedsys.models.isolation import isolate
 from fedsys.models.layers import Freezable, choose_depth, deepen, list_layers, reach
-from fedsys.parts.layout import GlobalModel, widen
+from fedsys.parts.layout import Layout, widen
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.parts.state import select
@@ -103,7 +103,7 @@ class ACT(Wrapper):
         self._planned: tuple[object, Mapping[int, Budget]] = None, {}
         self._traffic: Traffic | None = None
 
-    def check(self, server: Server, model: GlobalModel, volumes: Mapping[int, int]) -> None:
+    def check(self, server: Server, model: Layout, volumes: Mapping[int, int]) -> None:
         if (self.settings.deadline or self.settings.speeds == "measured") and not server.devices:
             raise InputError(
                 "ACT has a deadline and measured speeds only in a run of fedsys's own."
@@ -143,7 +143,7 @@ class ACT(Wrapper):
     def _plan(
         self,
         server: Server,
-        model: GlobalModel,
+        model: Layout,
         volumes: Mapping[int, int],
         paces: Mapping[int, float],
         strict: bool = False,
@@ -187,7 +187,7 @@ class ACT(Wrapper):
             )
         return work
 
-    def _estimate_traffic(self, server: Server, model: GlobalModel) -> Traffic:
+    def _estimate_traffic(self, server: Server, model: Layout) -> Traffic:
         """From a first round of the strategy alone."""
         state = ServerState(0, to_device(model.state, CPU))
         first = open_round(replace(server, methods=server.methods[:1]), state, [0], {})

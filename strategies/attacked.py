@@ -19,13 +19,13 @@ from fedsys.errors import RunError
 from fedsys.flower.strategy import Wrapper
 from fedsys.models.isolation import isolate
 from fedsys.parts.context import Context
-from fedsys.parts.plugins import is_own
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import parse
 from fedsys.parts.state import State, add_prefix, select
 from fedsys.round.aggregation import combine_statistics, try_rule
 from fedsys.round.arrivals import decode
 from fedsys.round.server import Round
+from fedsys.system.plugins import is_own
 from fedsys.training.hooks import Hooks
 from fedsys.training.local_round import LocalRound
 from fedsys.updates.replies import Reply, Update, count_bytes

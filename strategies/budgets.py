@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache
 from statistics import median_low
 from typing import NamedTuple
 
@@ -11,10 +12,10 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt
 
 from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
-from fedsys.round.clock import DeviceProfile
+from fedsys.round.timing import DeviceProfile
 from fedsys.updates.codec import Codec
 from fedsys.updates.replies import count_bytes
 from fedsys.updates.uplink import Shapes, Uplink
@@ -72,16 +73,13 @@ class Work(NamedTuple):
 class Traffic:
     """What a round sends, as far as it is known before round 1."""
 
-    model: GlobalModel
+    model: Layout
     codec: Codec | None
     extras: Shapes
     bytes_down: int
-    _known: dict[float, float] = field(default_factory=dict)
 
-    def bytes_up(self, share: float) -> float:
-        if share not in self._known:
-            self._known[share] = self._pack(share)
-        return self._known[share]
+    def __post_init__(self) -> None:
+        self.bytes_up = cache(self._pack)
 
     def _pack(self, share: float) -> float:
         """A reply's length, from packing a random update as a client would."""

@@ -7,10 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.settings import PositiveShare
 from fedsys.updates.codec import Codec
-from strategies.fedavg import FedAvgSNN, StrategySettings
+from strategies.fedavg import FedAvgSNN
 from strategies.topk import TopKCodec
 
 
@@ -27,13 +27,13 @@ class EF21Codec(Codec):
     decay: float = Field(0.9, ge=0, lt=1)
     """ρ. It also lets the two ends agree again after a reply has been lost."""
 
-    def encode(self, update: Tensor, model: GlobalModel, rng: np.random.Generator) -> bytes:
+    def encode(self, update: Tensor, model: Layout, rng: np.random.Generator) -> bytes:
         payload = self._top.encode(update - self._expected(update), model, rng)
         if update.isfinite().all():  # else the server will drop it
             self.decode(payload, model)
         return payload
 
-    def decode(self, payload: bytes, model: GlobalModel) -> Tensor:
+    def decode(self, payload: bytes, model: Layout) -> Tensor:
         news = self._top.decode(payload, model)
         self.state["estimate"] = self._expected(news) + news
         return self.state["estimate"]
@@ -47,16 +47,10 @@ class EF21Codec(Codec):
 
 
 class EF21(FedAvgSNN):
-    """The server estimates each client's update, and the client corrects a `kappa` share of that.
+    """Clients send the largest `kappa` share of what the server's estimate of their update lacks.
 
     The other arguments are FedAvgSNN's.
     """
 
     def __init__(self, kappa: float = 0.1, decay: float = 0.9, **options: Any) -> None:
         super().__init__(codec=EF21Codec(kappa=kappa, decay=decay), **options)
-
-
-class EF21Settings(EF21Codec, StrategySettings):
-    """Clients send the largest κ share of what the server's estimate of their update lacks."""
-
-    builds = EF21

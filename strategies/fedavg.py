@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 import torch
 from flwr.app import ArrayRecord, ConfigRecord, Message, MessageType, MetricRecord, RecordDict
@@ -17,7 +17,7 @@ from fedsys.errors import Rejected
 from fedsys.flower.messages import read_metrics
 from fedsys.flower.strategy import RoundStrategy
 from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.parts.state import State, select
@@ -88,7 +88,7 @@ class FedAvgSNN(RoundStrategy, FedAvg):
             self.weighted_by_key,
         )
 
-    def check(self, server: Server, model: GlobalModel, volumes: Mapping[int, int]) -> None:
+    def check(self, server: Server, model: Layout, volumes: Mapping[int, int]) -> None:
         rule, codec = server.aggregator, self.codec
         check_defence(rule, len(server.draw(1, range(server.clients))))
         if codec and needs_density(rule) and _measure_density(codec, model) < DENSE:
@@ -132,7 +132,7 @@ class FedAvgSNN(RoundStrategy, FedAvg):
         return super().aggregate_evaluate(server_round, sound)
 
 
-def _measure_density(codec: Codec, model: GlobalModel) -> float:
+def _measure_density(codec: Codec, model: Layout) -> float:
     """The share of a random update that reaches the rule. A decoder with a memory gets time."""
     sender: State = {}
     receiver: State = {}
@@ -151,32 +151,28 @@ def _measure_density(codec: Codec, model: GlobalModel) -> float:
 
 
 class StrategySettings(Settings):
-    """A strategy as a config names it. Each field but `fraction` is an argument of its class."""
-
-    name: str
-    fraction: PositiveShare = 1.0
-    """The share of the clients that is sampled in each round, and at least one."""
-    builds: ClassVar[type[FedAvgSNN]]
-
-    def build(self, **options: Any) -> FedAvgSNN:
-        own = self.model_dump(exclude={"name", "fraction"})
-        return self.builds(fraction_train=self.fraction, **own, **options)
-
-
-class FedAvgSettings(StrategySettings):
     """Federated averaging, with no compression."""
 
-    name: Literal["fedavg"] = "fedavg"
-    builds = FedAvgSNN
+    name: str = "fedavg"
+    fraction: PositiveShare = 1.0
+    """The share of the clients that is sampled in each round, and at least one."""
+
+    def build(self, **options: Any) -> FedAvgSNN:
+        return FedAvgSNN(fraction_train=self.fraction, **options)
 
 
 @cache
-def averaging_with(codec: type[Codec]) -> type[StrategySettings]:
-    """The settings of federated averaging with a user's codec."""
+def derive_settings(
+    codec: type[Codec], strategy: type[FedAvgSNN] | None = None
+) -> type[StrategySettings]:
+    """Those of a strategy whose arguments are its codec's fields; or of FedAvg with that codec."""
 
     class Coded(codec, StrategySettings):  # type: ignore[valid-type, misc]
+        __doc__ = (strategy or codec).__doc__
+
         def build(self, **options: Any) -> FedAvgSNN:
-            coder = codec(**self.model_dump(exclude={"fraction"}))
-            return FedAvgSNN(codec=coder, fraction_train=self.fraction, **options)
+            own = self.model_dump(exclude={"name", "fraction"})
+            given = own if strategy else {"codec": codec(name=self.name, **own)}
+            return (strategy or FedAvgSNN)(fraction_train=self.fraction, **given, **options)
 
     return Coded

@@ -9,10 +9,10 @@ from pydantic import Field
 from torch import Tensor
 
 from fedsys.errors import Rejected
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codec import LossyCodec
-from strategies.fedavg import FedAvgSNN, StrategySettings
+from strategies.fedavg import FedAvgSNN
 
 
 class QSGDCodec(LossyCodec):
@@ -28,7 +28,7 @@ class QSGDCodec(LossyCodec):
     """The most values that share a norm."""
 
     def write(
-        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: Layout, rng: np.random.Generator
     ) -> None:
         values = update.numpy(force=True)
         starts, lengths = self._buckets(model)
@@ -42,7 +42,7 @@ class QSGDCodec(LossyCodec):
         writer.flags(values[sent] < 0)
         writer.naturals(levels[sent] - 1)
 
-    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+    def read(self, reader: Reader, model: Layout) -> Tensor:
         starts, lengths = self._buckets(model)
         norms = reader.floats(len(starts))
         sent = reader.positions(model.size, model.size)
@@ -54,7 +54,7 @@ class QSGDCodec(LossyCodec):
         update[sent] = np.where(negative, -levels, levels) / self.levels
         return torch.from_numpy(update * np.repeat(norms, lengths))
 
-    def _buckets(self, model: GlobalModel) -> tuple[np.ndarray, np.ndarray]:
+    def _buckets(self, model: Layout) -> tuple[np.ndarray, np.ndarray]:
         edges = pairwise(accumulate(model.sizes, initial=0))
         starts = np.concatenate([np.arange(start, end, self.bucket) for start, end in edges])
         return starts, np.diff(starts, append=model.size)
@@ -72,9 +72,3 @@ class FedPAQ(FedAvgSNN):
     ) -> None:
         codec = QSGDCodec(levels=levels, bucket=bucket, error_feedback=error_feedback)
         super().__init__(codec=codec, **options)
-
-
-class FedPAQSettings(QSGDCodec, StrategySettings):
-    """Clients send their update through an unbiased quantiser (QSGD)."""
-
-    builds = FedPAQ

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.settings import Share
 from fedsys.parts.state import State
@@ -19,7 +19,7 @@ from fedsys.training.local_round import LocalRound
 from fedsys.updates.bits import Reader, Writer, read_ternary, write_ternary
 from fedsys.updates.codec import BitCodec
 from fedsys.updates.downlink import broadcast, keep_steps, read_steps
-from strategies.fedavg import FedAvgSNN, StrategySettings
+from strategies.fedavg import FedAvgSNN
 
 
 class TernaryCodec(BitCodec):
@@ -35,7 +35,7 @@ class TernaryCodec(BitCodec):
     sends_weights: ClassVar[bool] = True
 
     def write(
-        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: Layout, rng: np.random.Generator
     ) -> None:
         for name, tensor in zip(model.weights, update.split(model.sizes), strict=True):
             if name in model.inner_layers:
@@ -45,7 +45,7 @@ class TernaryCodec(BitCodec):
             else:
                 writer.floats(tensor.numpy(force=True))
 
-    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+    def read(self, reader: Reader, model: Layout) -> Tensor:
         tensors = [
             read_ternary(reader, like, len(like))
             if name in model.inner_layers
@@ -53,6 +53,11 @@ class TernaryCodec(BitCodec):
             for name, like in zip(model.weights, model.flat.split(model.sizes), strict=True)
         ]
         return torch.cat(tensors)
+
+
+class FTTQFields(TernaryCodec):
+    tolerance: Share = 0.03
+    """The validation accuracy that the server gives up for ternary weights."""
 
 
 class TernaryWeights:
@@ -100,7 +105,7 @@ class Ternary(Hooks):
 
 
 class FTTQ(FedAvgSNN):
-    """Clients train and send ternary weights. The server ternarises their mean in turn.
+    """Clients train and send ternary weights, and the server ternarises their mean in turn.
 
     If that costs more than `tolerance` of the accuracy that `validate` gives for a state dict,
     it keeps the float mean for this round. The other arguments are FedAvgSNN's.
@@ -120,7 +125,7 @@ class FTTQ(FedAvgSNN):
         self.validate = validate
         self.hooks["ternary"] = Ternary(threshold=threshold)
 
-    def check(self, server: Server, model: GlobalModel, volumes: Mapping[int, int]) -> None:
+    def check(self, server: Server, model: Layout, volumes: Mapping[int, int]) -> None:
         super().check(server, model, volumes)
         if not (self.validate or server.validation):
             log.info("With no data.validation, FTTQ never falls back to float weights.")
@@ -149,11 +154,3 @@ class FTTQ(FedAvgSNN):
     def close(self, round: Round) -> None:
         super().close(round)
         round.metrics["ternary"] = int(bool(read_steps(round.state.tensors)))
-
-
-class FTTQSettings(TernaryCodec, StrategySettings):
-    """Clients train through ternary weights, which go up and down."""
-
-    tolerance: Share = 0.03
-    """The validation accuracy that the server gives up for ternary weights."""
-    builds = FTTQ

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.settings import PositiveShare
 from fedsys.parts.state import State
@@ -14,7 +14,7 @@ from fedsys.round.server import Round, Step
 from fedsys.updates.bits import Reader, Writer, budget, largest, read_ternary, write_ternary
 from fedsys.updates.codec import LossyCodec
 from fedsys.updates.downlink import broadcast, keep_steps, read_steps
-from strategies.fedavg import FedAvgSNN, StrategySettings
+from strategies.fedavg import FedAvgSNN
 
 
 class STCCodec(LossyCodec):
@@ -28,21 +28,21 @@ class STCCodec(LossyCodec):
     steps_down: ClassVar[bool] = True
 
     def write(
-        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: Layout, rng: np.random.Generator
     ) -> None:
         for tensor in update.split(model.sizes):
             write_ternary(writer, tensor, largest(tensor, self.sparsity))
 
-    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+    def read(self, reader: Reader, model: Layout) -> Tensor:
         tensors = model.flat.split(model.sizes)
         return torch.cat([read_ternary(reader, t, budget(self.sparsity, len(t))) for t in tensors])
 
 
 class STC(FedAvgSNN):
-    """The server compresses its step as the clients do theirs, with a residual of its own.
+    """Sparse ternary compression: the signs of the largest values, up and down.
 
-    A client that has been away gets the steps that it missed, or the whole model if that is
-    shorter. The other arguments are FedAvgSNN's.
+    The server has a residual of its own. A client that has been away gets the steps that it missed,
+    or the whole model if that is shorter. The other arguments are FedAvgSNN's.
     """
 
     codec: STCCodec
@@ -88,9 +88,3 @@ def _read_holds(tensors: State) -> dict[int, int]:
 
 def _keep_holds(tensors: State, holds: dict[int, int]) -> None:
     tensors["holds"] = torch.tensor(list(holds.items()), dtype=torch.uint64)
-
-
-class STCSettings(STCCodec, StrategySettings):
-    """Sparse ternary compression: the signs of the largest values, up and down."""
-
-    builds = STC

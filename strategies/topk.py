@@ -5,12 +5,12 @@ from typing import Any, Literal
 import numpy as np
 from torch import Tensor
 
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.settings import PositiveShare
 from fedsys.round.server import Round
 from fedsys.updates.bits import Reader, Writer, budget, largest, scatter
 from fedsys.updates.codec import LossyCodec
-from strategies.fedavg import FedAvgSNN, StrategySettings
+from strategies.fedavg import FedAvgSNN
 
 
 class TopKCodec(LossyCodec):
@@ -21,13 +21,13 @@ class TopKCodec(LossyCodec):
     """κ, the share of the update that is sent."""
 
     def write(
-        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: Layout, rng: np.random.Generator
     ) -> None:
         positions = largest(update, self.kappa)
         writer.positions(positions.numpy(force=True))
         writer.floats(update[positions].numpy(force=True))
 
-    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+    def read(self, reader: Reader, model: Layout) -> Tensor:
         positions = reader.positions(model.size, at_most=budget(self.kappa, model.size))
         return scatter(reader.floats(len(positions)), positions, model.flat)
 
@@ -49,9 +49,3 @@ class TopK(FedAvgSNN):
         for name, sent in zip(round.model.weights, zip(*pieces, strict=True), strict=False):
             kept = int(sum(piece.count_nonzero() for piece in sent))
             round.metrics[f"kept/{name}"] = kept / max(1, sum(map(len, sent)))
-
-
-class TopKSettings(TopKCodec, StrategySettings):
-    """Clients send the largest κ share of their update."""
-
-    builds = TopK

@@ -12,7 +12,7 @@ from trees import write_tree
 
 import fedsys
 from fedsys.experiment.resolution import resolve
-from fedsys.parts.logbook import BUILT_IN
+from fedsys.parts.context import BUILT_IN
 from fedsys.runs import memory
 from fedsys.training import Algorithm
 

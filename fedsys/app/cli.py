@@ -41,20 +41,13 @@ RayAddress = Annotated[
 ]
 
 
-def _print_version(wanted: bool) -> None:
+@cli.callback(invoke_without_command=True)
+def _print_version(
+    wanted: Annotated[bool, typer.Option("--version", help="Print the version, and exit.")] = False,
+) -> None:
     if wanted:
         print(f"fedsys {version('fedsys')}")
         raise typer.Exit
-
-
-@cli.callback()
-def _options(
-    _: Annotated[
-        bool,
-        typer.Option("--version", callback=_print_version, help="Print the version, and exit."),
-    ] = False,
-) -> None:
-    pass
 
 
 @cli.command()
@@ -265,17 +258,21 @@ def doctor() -> None:
 @cli.command("list")
 def list_() -> None:
     """Show the presets and studies, and the names that a config can choose from."""
-    from fedsys.app.catalogue import format_catalogue
+    from fedsys.app.doctor import format_catalogue
 
     print(format_catalogue())
 
 
 def _read_pictures(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Path, "Image"]]:
     """Name each picture that cannot be read, go on with the rest, and fail at the end."""
-    from fedsys.data.readers.listing import File
-    from fedsys.data.readers.pictures import read_picture
+    from fedsys.data.readers.listing import File, list_files
+    from fedsys.data.readers.pictures import SUFFIXES, read_picture
 
-    paths = [found for path in paths for found in _list_pictures(path)]
+    def list_pictures(path: Path) -> list[Path]:
+        files = list_files(path) if path.is_dir() else []
+        return [path / file.name for file in files if file.suffix in SUFFIXES] or [path]
+
+    paths = [found for path in paths for found in list_pictures(path)]
     failures = 0
     for path in paths:
         try:
@@ -287,16 +284,6 @@ def _read_pictures(paths: list[Path], conversion: "Conversion") -> Iterator[tupl
             print(f"Error: {error}", file=sys.stderr)
     if failures:
         raise fedsys.InputError(f"{failures} of {len(paths)} image(s) could not be read.")
-
-
-def _list_pictures(path: Path) -> list[Path]:
-    """A folder that has none stays as it is, to be named."""
-    from fedsys.data.readers.listing import list_files
-    from fedsys.data.readers.pictures import SUFFIXES
-
-    if not path.is_dir():
-        return [path]
-    return [path / file.name for file in list_files(path) if file.suffix in SUFFIXES] or [path]
 
 
 def _quote(cell: Path | str) -> str:

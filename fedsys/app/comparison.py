@@ -9,7 +9,7 @@ from fedsys.app.saved import open_run
 from fedsys.data import Dataset
 from fedsys.data.names import fold_case
 from fedsys.errors import InputError
-from fedsys.evaluation.view import compute_logits
+from fedsys.evaluation.view import compute_outputs
 from fedsys.experiment.resolution import override
 from fedsys.experiment.schema import Experiment
 from fedsys.runtime import messages
@@ -49,7 +49,7 @@ class HeldOut(NamedTuple):
         # All of them, although a quick trial may have scored itself on a few.
         images = experiment.eval.model_copy(update={"max_samples": None}).images(dataset)
         with thread_pool(1, experiment.train.threads) as pool:
-            logits = compute_logits(classifier.model, images, pool)
+            logits = compute_outputs(classifier.model, images, pool)
         answers = logits.argmax(1).numpy()
         if classifier.threshold is not None:
             answers = (compute_leads(logits) > classifier.threshold).astype(int)

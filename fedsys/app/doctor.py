@@ -1,20 +1,25 @@
-"""`fedsys doctor`: what this machine will run on, checked."""
+"""What this installation offers: its machine and kernels, and the names that a config can use."""
 
 import os
 import platform
 from collections.abc import Iterator
 from importlib.util import find_spec
+from inspect import getdoc
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fedsys.data.readers.cards import load_card
+from fedsys.experiment.registry import SECTIONS
 from fedsys.runs.folder import versions
 from fedsys.spiking.block import TITLES, TOLERANCE, choose_gpu_path, find_fault
-from fedsys.spiking.synapses import SpikeConv2d
+from fedsys.spiking.network import SpikeConv2d
+from fedsys.system.files import list_bundled
 from fedsys.system.hardware import CPU, find_mismatch, gpu_count, has_native_bf16, pick_device
 from fedsys.system.quota import cores, memory
+from fedsys.system.terminal import format_table
 
 WITHOUT_KERNELS = "Train with model.fused=false, and report it with this output."
 
@@ -119,3 +124,25 @@ def _check_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Iterator[Fin
         yield Finding("GPU Triton", f"{TITLES['triton']} {fault}", advice)
     else:
         yield Finding("GPU Triton", "agrees with SpikingJelly, so model.triton=true can be used")
+
+
+def format_catalogue() -> str:
+    groups = {
+        "presets": _read_purposes("configs"),
+        "studies": _read_purposes("configs/studies"),
+        "data.name": {name: load_card(name).title for name in list_bundled("datasets")},
+    }
+    for title, section in SECTIONS.items():
+        if section.field != "enabled" and len(section.kinds) > 1:
+            kinds = section.by_name.items()
+            groups[f"{title}.{section.field}"] = {name: getdoc(kind) or "" for name, kind in kinds}
+    rows = []
+    for title, group in groups.items():
+        rows += [("", ""), (title, "")]
+        rows += [(f"  {name}", text.splitlines()[0]) for name, text in group.items()]
+    return format_table(rows[1:])
+
+
+def _read_purposes(folder: str) -> dict[str, str]:
+    """Each file's first line is a comment that says what it is for."""
+    return {name: path.read_text("utf-8")[2:] for name, path in list_bundled(folder).items()}

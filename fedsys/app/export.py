@@ -118,8 +118,7 @@ def _make_onnx(
 
 
 def _make_nir(classifier: Classifier) -> tuple[dict[str, bytes], dict[str, Function]]:
-    from fedsys.exporting.nir_file import build_nir, check_exportable
-    from fedsys.exporting.nir_steps import load_nir
+    from fedsys.exporting.nir_file import build_nir, check_exportable, load_nir
 
     network = check_exportable(classifier.model)
     file = build_nir(network, classifier.task, classifier.about)

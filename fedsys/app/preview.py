@@ -1,10 +1,17 @@
-"""`fedsys data`."""
+"""`fedsys data`: what a run would read, and a sheet of samples and of each client's classes."""
 
 from pathlib import Path
 
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image
 
-from fedsys.data.description import tabulate_classes
+from fedsys.data import Dataset, Images
+from fedsys.data.dataset import tabulate_classes
+from fedsys.errors import InputError
 from fedsys.experiment.config import Overrides, read_overrides
 from fedsys.experiment.loading import (
     class_counts,
@@ -15,9 +22,17 @@ from fedsys.experiment.loading import (
 from fedsys.experiment.resolution import assemble, override, resolve
 from fedsys.experiment.schema import Experiment
 from fedsys.runs.folder import RunFolder
-from fedsys.studies.sheet import save_sheet
+from fedsys.studies.charts import use_style
 from fedsys.system.files import expand_home, list_bundled
 from fedsys.system.terminal import printable, show_progress
+
+SAMPLES = 8
+"""Of each class."""
+MAX_CLASSES = 100
+MAX_CLIENTS = 1000
+MAX_NAME = 28
+TILE = 48
+GAP = 3
 
 
 def preview(source: str, overrides: Overrides, out: Path) -> None:
@@ -58,3 +73,64 @@ def _experiment(source: str, overrides: Overrides) -> Experiment:
         return assemble({"data.name": source}, read_overrides(overrides))
     data = read_overrides({"data.name": "folder", "data.path": path})
     return assemble(data, read_overrides(overrides))
+
+
+def save_sheet(dataset: Dataset, class_counts: np.ndarray, path: Path) -> None:
+    """`class_counts` is clients x classes. The suffix of `path` gives the format."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with use_style():
+            _draw(dataset, class_counts).savefig(path, dpi=130, format=path.suffix[1:] or "png")
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot write {path}: {error}. Choose another --out.") from None
+
+
+def _draw(dataset: Dataset, class_counts: np.ndarray) -> Figure:
+    """A row for each class: its samples, and beside them how many of it each client holds."""
+    classes = dataset.classes[:MAX_CLASSES]
+    figure = Figure((10, 0.7 + 0.4 * len(classes)), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=(0.4 * SAMPLES, 5))
+    images = dataset.train or dataset.test
+    rows = [_draw_row(images[images.labels == label]) for label in range(len(classes))]
+    left.imshow(np.vstack(rows), aspect="auto", extent=(0, SAMPLES, len(classes) - 0.5, -0.5))
+    left.set_yticks(range(len(classes)), [printable(name)[:MAX_NAME] for name in classes])
+    left.set_xticks([])
+    left.spines[:].set_visible(False)
+    left.set_title("Samples" + _note_limit(len(classes), len(dataset.classes), "classes"))
+    _draw_mix(right, class_counts[:MAX_CLIENTS, : len(classes)])
+    right.set_title("Samples by client" + _note_limit(MAX_CLIENTS, len(class_counts), "clients"))
+    figure.colorbar(right.images[0], aspect=max(5, 3 * len(classes)), shrink=1)
+    return figure
+
+
+def _draw_mix(axes: Axes, counts: np.ndarray) -> None:
+    top = max(counts.max(initial=0), 1)
+    axes.imshow(counts.T, "Blues", vmin=0, vmax=top, aspect="auto", interpolation="none")
+    axes.set(xlabel="Client", yticks=[])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    if len(counts) <= 12:
+        for (client, label), count in np.ndenumerate(counts):
+            ink = "white" if count > 0.6 * top else "black"
+            axes.text(client, label, str(count), ha="center", va="center", color=ink, size=8)
+
+
+def _draw_row(images: Images) -> np.ndarray:
+    row = np.full((TILE + GAP, SAMPLES * (TILE + GAP), 3), 255, np.uint8)
+    for place, sample in enumerate(images.subsampled(SAMPLES).pixels):
+        tile = Image.fromarray(_as_picture(sample)).resize((TILE, TILE), Image.Resampling.BOX)
+        left = place * (TILE + GAP)
+        row[:TILE, left : left + TILE] = np.asarray(tile)
+    return row
+
+
+def _as_picture(sample: np.ndarray) -> np.ndarray:
+    """Frames are summed over time, and a time series has its time from left to right."""
+    if sample.ndim == 3:
+        return np.broadcast_to(sample, (*sample.shape[:2], 3)).copy()
+    values = sample.astype(float)
+    values = values.sum((0, 1)) if sample.ndim == 4 else values.T
+    return colormaps["magma"]((values - values.min()) / (np.ptp(values) or 1), bytes=True)[..., :3]
+
+
+def _note_limit(shown: int, count: int, what: str) -> str:
+    return f", for the first {shown:,} of {count:,} {what}" if count > shown else ""

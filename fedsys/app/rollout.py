@@ -11,7 +11,7 @@ from fedsys.experiment.fleet import run_info
 from fedsys.flower.messages import read_metrics, read_reason
 from fedsys.runs.devices import MODELS, Attendance, FleetRecord
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.messages import compare_messages, delivery_messages
+from fedsys.runtime.messages import COMPARE, ask_nodes, delivery_messages
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.shelf import FILES, Shelf
 from fedsys.runtime.nodes.switching import read_live, switch_message
@@ -104,7 +104,8 @@ def _confusions(
     scorers = [node for node in nodes if node in fleet.clients]
     pairs = []
     problem = ""
-    for answer in fleet.ask(compare_messages(new, scorers, run_info(held_out.experiment))).values():
+    run = run_info(held_out.experiment)
+    for answer in fleet.ask(ask_nodes(scorers, f"query.{COMPARE}", run, name=new)).values():
         try:
             metrics = read_metrics(answer)
             pair = [

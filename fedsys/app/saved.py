@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from fedsys.data import Dataset, Images
-from fedsys.data.dataset import MIN_SIDE, Data
+from fedsys.data.dataset import FORM_SETTINGS, MIN_SIDE, Data
 from fedsys.data.names import abridge, fold_case
 from fedsys.data.readers.pictures import Conversion
 from fedsys.errors import InputError
@@ -16,6 +16,7 @@ from fedsys.evaluation.scoring import list_scorers
 from fedsys.evaluation.view import View
 from fedsys.experiment.config import FlatConfig, Overrides, read_overrides
 from fedsys.experiment.loading import READER, load_data, recorded_config, refuse_without_effect
+from fedsys.experiment.registry import SECTIONS
 from fedsys.experiment.resolution import assemble, override
 from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
@@ -27,28 +28,10 @@ from fedsys.tasks.alarms import THRESHOLD
 from fedsys.tasks.base import derive_task
 
 Run = str | PathLike[str]
-TRAINING_ONLY = (
-    "partition.",
-    "algorithm.",
-    "strategy.",
-    "attack.",
-    "aggregator.",
-    "server_optimizer.",
-    "metric.",
-)
-FORM_KEYS = (
-    "data.layout",
-    "data.test_layout",
-    "data.ignore",
-    "data.owner",
-    "data.test_owners",
-    "data.axes",
-    "data.sensor_size",
-    "data.white_level",
-    "data.repository",
-    "data.subset",
-    "data.columns",
-)
+OF_A_MODEL = ("data", "model", "encoder")
+TRAINING_ONLY = tuple(f"{n}." for n, own in SECTIONS.items() if own.bases and n not in OF_A_MODEL)
+FORM_KEYS = [f"data.{name}" for name in (*FORM_SETTINGS, "test_owners", "repository")]
+FORM_KEYS.remove("data.time_bins")
 """They say what form one data set has, and so not that of a data set with another name."""
 EVALUATION_KEYS = (
     "data.name",

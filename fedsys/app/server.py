@@ -1,7 +1,5 @@
 """The ServerApp that `flwr run` starts, on simulated nodes or on real ones."""
 
-import logging
-from contextlib import closing
 from dataclasses import replace
 from statistics import mode
 
@@ -24,6 +22,7 @@ from fedsys.experiment.start import out_folder, start_run
 from fedsys.models import Task
 from fedsys.provision.registry import open_roster
 from fedsys.runs.folder import RunFolder
+from fedsys.runs.recorder import write_log
 from fedsys.runtime.messages import Member
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
@@ -90,12 +89,8 @@ def _deploy(
             print(f"Warning: {title} {text}", file=file)
     if not folder.finished:
         serve(fleet, experiment, dataset, folder, QUORUM)
-    with closing(logging.FileHandler(folder.path / "run.log", encoding="utf-8")) as handler:
-        log.addHandler(handler)
-        try:
-            roll_out(fleet, HeldOut(experiment, dataset, "test" if fleet.named else "split"))
-        finally:
-            log.removeHandler(handler)
+    with write_log(folder):
+        roll_out(fleet, HeldOut(experiment, dataset, "test" if fleet.named else "split"))
 
 
 def _start_with(context: Context) -> int:

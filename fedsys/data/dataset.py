@@ -1,6 +1,6 @@
-"""From the data settings to training, validation and test images."""
+"""From the data settings to training, validation and test images, and what was read in words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from inspect import get_annotations
 from pathlib import Path
@@ -22,9 +22,9 @@ from fedsys.data.readers.sources import read_source
 from fedsys.data.readers.torch_datasets import read_torch
 from fedsys.data.readers.tree import parse_levels
 from fedsys.errors import InputError
-from fedsys.parts.plugins import is_own
 from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.settings import Settings, Share
+from fedsys.system.plugins import is_own
 
 MAX_CLASSES = 1000
 MAX_STEPS = 1000
@@ -34,6 +34,7 @@ Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 FORM_SETTINGS = ["layout", "test_layout", "ignore", "columns", "subset", "owner"]
 FORM_SETTINGS += ["axes", "time_bins", "sensor_size", "white_level"]
 """Each applies to some forms of data only."""
+CLASSES_NAMED = 12
 
 
 class Dataset(NamedTuple):
@@ -301,3 +302,39 @@ def _hold_out_owners(train: Images, test: Images, unseen: tuple[str, ...]) -> tu
     if held[: len(train)].all():
         raise InputError("data.test_owners leaves nobody's samples to train on. Name fewer.")
     return train[~held[: len(train)]], everything[held]
+
+
+def describe_dataset(dataset: Dataset) -> Iterator[str]:
+    """A few lines: the kind of sample, the counts, the classes, and how the reader chose."""
+    counts = [f"{len(images):,} {name}" for name, images in _name_splits(dataset).items()]
+    skipped = len(dataset.skipped) or "no"
+    yield f"Read {_describe_sample(dataset.train)}: {', '.join(counts)}; {skipped} file(s) skipped."
+    yield f"{len(dataset.classes)} classes: {abridge(dataset.classes, CLASSES_NAMED)}"
+    if dataset.train.owners is not None and dataset.train:
+        owners = np.unique(dataset.train.owners)
+        yield f"{len(owners):,} owners: {abridge(owners)}"
+    yield from dataset.remarks.notes
+
+
+def tabulate_classes(dataset: Dataset) -> Iterator[str]:
+    """A line for each class, with its samples in each split."""
+    splits = _name_splits(dataset)
+    counts = [np.bincount(each.labels, minlength=len(dataset.classes)) for each in splits.values()]
+    yield "".join(f"{name:>12}" for name in splits) + "   class"
+    for name, *numbers in zip(dataset.classes, *counts, strict=True):
+        yield "".join(f"{number:12,}" for number in numbers) + f"   {name}"
+
+
+def _name_splits(dataset: Dataset) -> dict[str, Images]:
+    validation = {"validation": dataset.validation} if dataset.validation else {}
+    return {"training": dataset.train, **validation, "test": dataset.test}
+
+
+def _describe_sample(images: Images) -> str:
+    match images.sample_shape:
+        case (steps, channels):
+            return f"time series of {steps} steps x {channels} channels"
+        case (steps, channels, height, width):
+            return f"event frames of {steps} steps x {channels} channels x {height} x {width}"
+        case shape:
+            return f"{'grey' if shape[2] == 1 else 'colour'} pictures of {shape[0]} x {shape[1]}"

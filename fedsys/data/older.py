@@ -13,13 +13,13 @@ from unicodedata import normalize
 import numpy as np
 from PIL import Image
 
-from fedsys.data.cache import decode_files
 from fedsys.data.images import Images, Rows
 from fedsys.data.names import abridge, find_side, fold_case, fold_class, is_number
 from fedsys.data.readers import fire, huggingface, placing, recordings
 from fedsys.data.readers.arrays import standardise_names
 from fedsys.data.readers.axes import FRAMES, PICTURES, guess_axes, scale_to_bytes
 from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Remarks, Request, Rules, Splits
+from fedsys.data.readers.cache import decode_files
 from fedsys.data.readers.cards import explain_absence
 from fedsys.data.readers.contents import Contents, list_contents, list_unpacked
 from fedsys.data.readers.folders import decode_splits, read_folder

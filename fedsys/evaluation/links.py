@@ -67,7 +67,7 @@ def observe_links(view: View) -> None:
 @torch.no_grad()
 def semantic(model: SemanticNet, images: Images, pool: Executor) -> Scores:
     """The model's own symbols, decoded at the server."""
-    sent = compute_outputs(model, model.transmit, images, pool).repeat(DRAWS, 1)
+    sent = compute_outputs(model, images, pool, model.transmit).repeat(DRAWS, 1)
     sent = sent.to(next(model.parameters()).device)
     labels = torch.tensor(images.labels).repeat(DRAWS)
     for point in _points([sent.shape[1] / 2]):
@@ -78,7 +78,7 @@ def semantic(model: SemanticNet, images: Images, pool: Executor) -> Scores:
 
 def answer(model: nn.Module, images: Images, pool: Executor) -> Scores:
     """The camera classifies, and repeats its one bit on every symbol."""
-    logits = compute_outputs(model, without_channel(model), images, pool)
+    logits = compute_outputs(model, images, pool, without_channel(model))
     right = float((logits.argmax(1).numpy() == images.labels).mean())
     for point in _points(SYMBOLS):
         flipped = bit_error_rate(point)
@@ -134,7 +134,7 @@ def _files(model: nn.Module, images: Images, guess: int, pool: Executor) -> File
         return torch.stack([torch.tensor(sizes), answers.cpu()], 1)
 
     each = [
-        compute_outputs(model, partial(sizes_and_answers, coding), images, pool)
+        compute_outputs(model, images, pool, partial(sizes_and_answers, coding))
         for coding in range(len(CODINGS))
     ]
     sizes, answers = torch.stack(each).numpy().transpose(2, 0, 1)

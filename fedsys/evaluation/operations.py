@@ -16,10 +16,9 @@ from torch import Tensor, nn
 from fedsys.data import Images
 from fedsys.evaluation.view import View
 from fedsys.models.isolation import isolate
-from fedsys.models.twin import NormReLU
 from fedsys.spiking import NormLIF, energy
 from fedsys.spiking.energy import COSTS, Costs
-from fedsys.spiking.network import SpikingNet
+from fedsys.spiking.network import NormReLU, SpikingNet
 
 Synapses = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 UNCOUNTED: tuple[type[nn.Module], ...] = (nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention)

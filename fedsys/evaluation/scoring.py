@@ -17,8 +17,7 @@ from fedsys.evaluation.metrics import client_metrics
 from fedsys.evaluation.operations import observe_energy
 from fedsys.evaluation.view import Observer, View
 from fedsys.models.semantic import SemanticNet
-from fedsys.parts.context import Part
-from fedsys.parts.logbook import nullify_infinite
+from fedsys.parts.context import Part, nullify_infinite
 from fedsys.parts.settings import Settings
 from fedsys.system.hardware import CPU
 from fedsys.tasks import alarms

@@ -21,6 +21,7 @@ from fedsys.parts.settings import Settings, Share
 from fedsys.tasks import alarms
 from fedsys.tasks.base import Objective
 
+Forward = Callable[[Tensor], Tensor]
 LinkKind = Literal["semantic", "answer", "webp"]
 BATCH = 32
 
@@ -50,7 +51,7 @@ class Evaluation(Settings):
     ) -> float | None:
         validation = dataset.validation.subsampled(self.max_samples)
         scores = alarms.compute_leads(
-            compute_outputs(model, without_channel(model), validation, pool)
+            compute_outputs(model, validation, pool, without_channel(model))
         )
         return alarms.choose_threshold(scores, validation.labels, self.false_alarms)
 
@@ -87,21 +88,16 @@ class View:
     def validation_outputs(self) -> Tensor:
         return self.outputs if self.settings.split == "validation" else self.run(self.validation)
 
-    def run(self, images: Images, forward: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+    def run(self, images: Images, forward: Forward | None = None) -> Tensor:
         """The outputs of the network, or of a function that calls it."""
-        return compute_outputs(self.network, forward or self.network, images, self.pool)
+        return compute_outputs(self.network, images, self.pool, forward)
 
 
 Observer = Callable[[View], None]
 """It adds to the view's metrics and pictures, and can read those of the observers before it."""
 
 
-def compute_logits(model: nn.Module, images: Images, pool: Executor) -> Tensor:
-    """In fp32 and evaluation mode, as `fedsys.load` gives the model."""
-    return compute_outputs(model, model, images, pool)
-
-
-def without_channel(model: nn.Module) -> Callable[[Tensor], Tensor]:
+def without_channel(model: nn.Module) -> Forward:
     """The model on one machine, where a semantic one's symbols meet no noise."""
     if isinstance(model, SemanticNet):
         return lambda inputs: model.receive(model.transmit(inputs))
@@ -109,16 +105,16 @@ def without_channel(model: nn.Module) -> Callable[[Tensor], Tensor]:
 
 
 def compute_outputs(
-    model: nn.Module, forward: Callable[[Tensor], Tensor], images: Images, pool: Executor
+    model: nn.Module, images: Images, pool: Executor, forward: Forward | None = None
 ) -> Tensor:
-    """What `forward`, which calls the model or a part of it, gives for each image."""
+    """In evaluation mode: the model's, or those of a `forward` that calls it or a part of it."""
     device = next(model.eval().parameters()).device
 
     @torch.no_grad()
     def outputs_from(start: int) -> Tensor:
         inputs, _ = images[start : start + BATCH].tensors(device)
         with isolate(model, len(inputs), "evaluation", start):
-            return forward(inputs).cpu()
+            return (forward or model)(inputs).cpu()
 
     starts = range(0, len(images), BATCH)
     if writes_to_itself(model):

@@ -14,8 +14,8 @@ from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
 from fedsys.models.adapter import name_faults
 from fedsys.models.isolation import isolate
-from fedsys.parts.plugins import is_own
 from fedsys.system.hardware import gpu_count, pick_device
+from fedsys.system.plugins import is_own
 from fedsys.system.quota import memory_in_use, require_memory
 from fedsys.tasks.base import derive_task
 from strategies.act import ACTSettings

@@ -13,8 +13,8 @@ from typing import Any
 import yaml
 
 from fedsys.errors import InputError, unknown
-from fedsys.parts.plugins import reference_to
 from fedsys.system.files import expand_home, list_bundled
+from fedsys.system.plugins import reference_to
 
 FlatConfig = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]

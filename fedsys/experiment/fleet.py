@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from fedsys.experiment.schema import Experiment
 from fedsys.parts.layout import Sharing
-from fedsys.parts.plugins import project
 from fedsys.parts.state import State
 from fedsys.runs.memory import Memories, Memory
 from fedsys.system.hardware import CPU
+from fedsys.system.plugins import project
 from fedsys.training.hooks import Job
 from fedsys.updates.replies import Reply
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fedsys.data import Dataset
-from fedsys.data.description import describe_dataset
+from fedsys.data.dataset import describe_dataset
 from fedsys.data.names import find_alarm
 from fedsys.data.readers.base import VERSION
 from fedsys.errors import InputError
@@ -29,16 +29,11 @@ def recorded_config(folder: RunFolder) -> FlatConfig:
     return {READER: "1"} | to_layer(read_yaml(folder.config), folder.config)
 
 
-def has_older_reader(folder: RunFolder) -> bool:
-    """Whether the run in it reads its data by the rules of any earlier release."""
-    return folder.config.exists() and recorded_config(folder)[READER] != str(VERSION)
-
-
-def keep_recorded_rules(experiment: Experiment, folder: RunFolder | None) -> Experiment:
+def keep_recorded_rules(experiment: Experiment, folder: RunFolder | None = None) -> Experiment:
     """The experiment, reading its data by the older rules that the run in `folder` may have."""
-    if folder and has_older_reader(folder):
-        return override(experiment, {READER: recorded_config(folder)[READER]})
-    return experiment
+    version = folder and folder.config.exists() and recorded_config(folder)[READER]
+    is_older = version and version != str(VERSION)
+    return override(experiment, {READER: version}) if is_older else experiment
 
 
 def load_data(

@@ -9,25 +9,24 @@ from attacks.base import CollusiveAttack, LocalAttack
 from attacks.settings import ATTACKS
 from fedsys.aggregation import AGGREGATORS, Aggregator
 from fedsys.data import Data
-from fedsys.data.flower_partitions import FlowerPartition
-from fedsys.data.partitions import PARTITIONS, Partition
+from fedsys.data.partitions import PARTITIONS, FlowerPartition, Partition
 from fedsys.errors import unknown
 from fedsys.evaluation.scoring import Metric, NoMetric
 from fedsys.evaluation.view import Evaluation
 from fedsys.experiment.combination import combine
 from fedsys.models import MODELS, Model
-from fedsys.parts.plugins import is_own, load_plugin
 from fedsys.parts.settings import Settings
 from fedsys.round import SERVER_OPTIMIZERS, ServerOptimizer
-from fedsys.round.clock import DelayModel
+from fedsys.round.timing import DelayModel
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.spiking.encoders import ENCODERS, Encoder
+from fedsys.system.plugins import is_own, load_plugin
 from fedsys.training import ALGORITHMS, Algorithm
 from fedsys.training.settings import Training
 from fedsys.updates import TensorCodec
 from strategies import STRATEGIES
 from strategies.act import ACTSettings, NoACT
-from strategies.fedavg import averaging_with
+from strategies.fedavg import derive_settings
 
 
 class Deployment(Settings):
@@ -81,7 +80,7 @@ SECTIONS = {
     "encoder": Section(ENCODERS, (Encoder,)),
     "train": Section((Training,)),
     "algorithm": Section(ALGORITHMS, (Algorithm,), combine=combine),
-    "strategy": Section(STRATEGIES, (TensorCodec,), averaging_with),
+    "strategy": Section(STRATEGIES, (TensorCodec,), derive_settings),
     "act": Section((NoACT, ACTSettings)),
     "delay": Section((DelayModel,)),
     "attack": Section(ATTACKS, (LocalAttack, CollusiveAttack)),

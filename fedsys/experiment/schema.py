@@ -20,18 +20,18 @@ from fedsys.experiment.combination import Combination
 from fedsys.experiment.registry import SECTIONS, Deployment, list_plugins
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt, initialise, name_faults
-from fedsys.models.isolation import seed_globals
 from fedsys.models.trial import try_out
 from fedsys.parts.layout import Roles
-from fedsys.parts.plugins import digest, is_local, is_own
+from fedsys.parts.randomness import seed_globals
 from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.parts.state import State
 from fedsys.round import ServerOptimizer
-from fedsys.round.clock import DelayModel
+from fedsys.round.timing import DelayModel
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.runs.folder import RunFolder
 from fedsys.spiking.encoders import Encoder
 from fedsys.system.hardware import gpu_count, pick_device
+from fedsys.system.plugins import digest, is_local, is_own
 from fedsys.system.quota import cores, gpu_share
 from fedsys.tasks.base import Objective, derive_task
 from fedsys.tasks.classification import Classification

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from fedsys.data import Dataset
-from fedsys.evaluation.view import View, compute_logits
+from fedsys.evaluation.view import View, compute_outputs
 from fedsys.experiment.assembly import assemble_observers, assemble_server
 from fedsys.experiment.config import flatten
 from fedsys.experiment.fleet import Fleet, run_info
@@ -23,7 +23,7 @@ from fedsys.round.server import ServerState
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
 from fedsys.runs.memory import Memories, ServerMemories
-from fedsys.runs.recorder import Recorder
+from fedsys.runs.recorder import Recorder, write_log
 from fedsys.spiking.energy import reproduces_paper
 from fedsys.system.hardware import (
     keep_freed_memory,
@@ -62,7 +62,7 @@ class Networks:
     def validate(self, model: State) -> float:
         objective, samples = self.experiment.objective, self.dataset.validation
         self.sharing.load(self.own, model)
-        outputs = compute_logits(self.own, samples, self.pool)
+        outputs = compute_outputs(self.own, samples, self.pool)
         return objective.judge(outputs, torch.tensor(samples.labels))[objective.headline]
 
     def load_spare(self, model: State) -> nn.Module:
@@ -89,8 +89,9 @@ def serve(
     saved = load_checkpoint(experiment, folder) or Checkpoint(
         dataset.fingerprint(), experiment.initial_state(dataset), roles=experiment.roles(task)
     )
+    recorder = Recorder(folder, experiment.rounds, saved)
     with (
-        Recorder(folder, experiment.rounds, saved) as recorder,
+        write_log(folder),
         thread_pool(experiment.worker_count(), experiment.train.threads) as pool,
     ):
         networks = Networks(experiment, dataset, saved, pool)

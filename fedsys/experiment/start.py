@@ -6,24 +6,28 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
+from attacks import Backdoor, CollusiveAttack
+from attacks.base import Attack
 from fedsys.data import Dataset
 from fedsys.errors import InputError
 from fedsys.experiment.assembly import assemble_server
 from fedsys.experiment.capacity import check_memory
 from fedsys.experiment.config import parse_yaml, to_layer
-from fedsys.experiment.ineffective import refuse_ineffective
 from fedsys.experiment.loading import fit_to_data
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.resume import load_checkpoint, plan_resume
 from fedsys.experiment.schema import Experiment
-from fedsys.parts.layout import GlobalModel, Sharing
+from fedsys.parts.layout import Layout, Sharing
 from fedsys.parts.state import snapshot
 from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, lock_folder
 from fedsys.system.files import expand_home
 from fedsys.system.hardware import CPU, pick_device
 from fedsys.system.terminal import log
 from fedsys.tasks.base import derive_task
+from fedsys.training import FedProx
 from fedsys.training.algorithm import list_extras
+from fedsys.updates.codec import Codec
+from strategies.fttq import FTTQFields
 
 
 def out_folder(config: Path, out: str | Path | None, resume: bool) -> RunFolder | None:
@@ -56,7 +60,7 @@ def check(
     fresh = not (saved or (folder and folder.finished))
     roles = saved.roles if saved else experiment.roles(task) if fresh else {}
     network = experiment.network(task)
-    model = GlobalModel(snapshot(Sharing(roles).travelling(network.state_dict()), CPU), roles)
+    model = Layout(snapshot(Sharing(roles).travelling(network.state_dict()), CPU), roles)
     server = assemble_server(experiment, dataset, network, roles)
     if fresh:
         experiment.initial_state(dataset)
@@ -145,3 +149,48 @@ def _refuse_taken(folder: RunFolder) -> None:
             f"{folder.path} already holds a run ({taken[0]}). Choose another --out"
             + (", or go on with it by --resume." if folder.config.exists() else ".")
         )
+
+
+def refuse_ineffective(experiment: Experiment, dataset: Dataset) -> None:
+    """A value that is the default passes, as a saved config names every key."""
+    for key, cause, remedy in _ineffective(experiment, dataset):
+        section, name = key.split(".")
+        settings = getattr(experiment, section)
+        value = getattr(settings, name)
+        if name == "name" or value != type(settings).model_fields[name].default:
+            shown = str(value).lower() if isinstance(value, bool) else value
+            raise InputError(f"{key}={shown} has no effect, as {cause}. Remove it, or {remedy}.")
+
+
+def _ineffective(experiment: Experiment, dataset: Dataset) -> Iterator[tuple[str, str, str]]:
+    """Each key, why it could do nothing, and what would let it."""
+    attack, train = experiment.attack, experiment.train
+    if isinstance(attack, Attack) and attack.from_round > experiment.rounds:
+        yield "attack.from_round", f"the run has {experiment.rounds} round(s)", "raise rounds"
+    if isinstance(attack, CollusiveAttack) and not isinstance(experiment.strategy, Codec):
+        yield "attack.sees", "no update is compressed", "choose another strategy.name"
+    if isinstance(attack, Backdoor) and attack.pieces == 1:
+        yield "attack.across", "the trigger is in one piece", "raise attack.pieces"
+    if isinstance(attack, Backdoor) and len(dataset.train.sample_shape) == 2:
+        yield "attack.y", "a time series has no height", "set attack.x"
+
+    if (
+        any(isinstance(algorithm, FedProx) for algorithm in experiment.algorithms)
+        and train.batches == 1
+    ):
+        yield (
+            "algorithm.name",
+            "a client's one step is from the global model",
+            "raise train.batches",
+        )
+    if not dataset.validation and isinstance(experiment.strategy, FTTQFields):
+        yield "strategy.tolerance", "the server has no validation data", "set data.validation"
+    if not dataset.validation and not experiment.data.validation:  # which devices may hold
+        yield "eval.false_alarms", "there is no validation data", "set data.validation"
+    if len(dataset.classes) != 2:
+        yield "eval.false_alarms", "alarms are for two classes", "choose two with data.classes"
+    if train.device == "cpu":
+        on_cpu = "train.device is cpu", "set train.device=auto"
+        yield "train.cuda_graphs", *on_cpu
+        if "triton" in type(experiment.model).model_fields:
+            yield "model.triton", *on_cpu

@@ -10,8 +10,8 @@ from fedsys.data import Dataset, Images
 from fedsys.experiment.schema import Experiment
 from fedsys.models.snapshot import Snapshot
 from fedsys.parts.layout import Sharing
-from fedsys.parts.plugins import is_own
 from fedsys.system.hardware import keep_freed_memory, pick_device
+from fedsys.system.plugins import is_own
 from fedsys.tasks.base import derive_task
 
 CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}

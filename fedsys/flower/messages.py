@@ -60,10 +60,6 @@ def read_job(message: Message, codecs: Iterable[type[Codec]], hooks: Iterable[ty
     )
 
 
-def asks_for_codec(message: Message) -> bool:
-    return f"{OURS}codec" in _read_config(message)
-
-
 def read_arrays(message: Message) -> State:
     return from_record(_take_only(message.content.array_records, "arrays"))
 

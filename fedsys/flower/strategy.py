@@ -13,7 +13,7 @@ from flwr.serverapp.strategy import Strategy
 from fedsys.aggregation import Mean
 from fedsys.flower.messages import read_metrics, read_reply, write_orders
 from fedsys.flower.records import from_record, to_record
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.state import State, add_prefix, select
 from fedsys.round.arrivals import decode
 from fedsys.round.loop import close_round, open_round
@@ -59,7 +59,7 @@ class RoundStrategy(Strategy, Method):
         state = self._state
         state.round, state.model = server_round - 1, from_record(arrays)
         for method in () if self._round else server.methods:
-            method.check(server, GlobalModel(state.model), self._volumes)
+            method.check(server, Layout(state.model), self._volumes)
         round = self._round = open_round(server, state, sorted(self._asked), self._volumes)
 
         known: dict[int, Array] = {}

@@ -10,11 +10,10 @@ from torch import nn
 
 from fedsys.errors import InputError
 from fedsys.models.base import Kind, Model
-from fedsys.models.twin import NormReLU, TwinNet
 from fedsys.spiking import Neuron, NormLIF, Readout, SpikeConv2d
 from fedsys.spiking.block import Norm, Reset
 from fedsys.spiking.encoders import Encoder
-from fedsys.spiking.network import Layer, Residual, SpikingNet
+from fedsys.spiking.network import Layer, NormReLU, Residual, SpikingNet, TwinNet
 from fedsys.tasks.base import Task
 
 

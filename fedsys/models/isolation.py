@@ -4,24 +4,19 @@ Our own networks draw from a generator that they are given. Dropout, and most co
 draws from the global ones, which all threads share. Such passes take turns, and each is seeded.
 """
 
-import pickle
-import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-from fedsys.parts.randomness import derive_seed
+from fedsys.parts.randomness import fingerprint_globals, seed_globals
 
-_turn = RLock()
 _within: ContextVar[nn.Module | None] = ContextVar("isolated", default=None)
 _independent: WeakKeyDictionary[nn.Module, set[tuple[bool, bool]]] = WeakKeyDictionary()
 """For each network, the modes in which it has been seen to need no turn."""
@@ -54,31 +49,10 @@ def _seed_if_needed(network: nn.Module, key: tuple[int | str, ...]) -> Iterator[
         yield
         return
     with seed_globals(*key):
-        before = _fingerprint()
+        before = fingerprint_globals()
         yield
-        if _fingerprint() == before and not has_snntorch(network):
+        if fingerprint_globals() == before and not has_snntorch(network):
             independent.add(mode)
-
-
-@contextmanager
-def seed_globals(*key: int | str) -> Iterator[None]:
-    """Take a turn on torch's, NumPy's and Python's global generators, and leave them as found."""
-    seed = derive_seed(*key)
-    with _turn:
-        torch_states = {generator: generator.get_state() for generator in _torch_generators()}
-        numpy_state = np.random.get_state()
-        python_state = random.getstate()
-        for generator in torch_states:
-            generator.manual_seed(seed)
-        np.random.seed(seed % 2**32)
-        random.seed(seed)
-        try:
-            yield
-        finally:
-            for generator, state in torch_states.items():
-                generator.set_state(state)
-            np.random.set_state(numpy_state)
-            random.setstate(python_state)
 
 
 class LoneImage(TorchFunctionMode):
@@ -93,16 +67,6 @@ class LoneImage(TorchFunctionMode):
                 mean, variance = x.new_zeros(x.numel()), x.new_ones(x.numel())
             return func(x, mean, variance, **kwargs | {"training": False})
         return func(*args, **kwargs or {})
-
-
-def _torch_generators() -> list[torch.Generator]:
-    return [torch.default_generator, *torch.cuda.default_generators]
-
-
-def _fingerprint() -> bytes:
-    """It changes with any draw from a global generator."""
-    states = [generator.get_state().numpy() for generator in _torch_generators()]
-    return pickle.dumps((states, np.random.get_state(), random.getstate()))
 
 
 def has_snntorch(network: nn.Module) -> bool:

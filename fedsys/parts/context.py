@@ -4,18 +4,20 @@ The server has one dict of named tensors and one more for each client, and each 
 A part's lie in them as OWNER/NAME, so a checkpoint saves them without knowing the part.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from fedsys.errors import RunError
-from fedsys.parts.layout import GlobalModel
-from fedsys.parts.logbook import Logbook, find_fault
+from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import torch_generator
 from fedsys.parts.settings import Settings
 from fedsys.parts.state import State, select
@@ -24,17 +26,50 @@ P = TypeVar("P", bound="Part")
 LENT = {"state", "state_of", "round", "generator", "layout", "client", "log"}
 LENT |= {"clients", "schedule", "defence", "network", "validation"}
 """The attributes of a context that a part has as its own."""
+NAME = re.compile(r"[A-Za-z][\w/-]{0,63}")
+BUILT_IN = frozenset(
+    """
+    run seed round round_seconds samples train_loss train_seconds measured_seconds device
+    bytes_up bytes_down rejected missing late sampled selected attackers selected_attackers
+    modelled_delay modelled_total_delay modelled_device_delay modelled_objective kept ternary
+    loss accuracy precision recall specificity f1 confusion validation_accuracy validation_loss
+    scored_by client_accuracy worst_client_accuracy attack_success links symbols picture_values
+    roc_auc recall_at_1pct_false_alarms alarm_threshold noiseless_alarm_threshold alarm_recall
+    alarm_precision false_alarms operations energy_uj full_energy_uj snn_energy_uj cnn_energy_uj
+    spike_rate
+    """.split()  # noqa: SIM905
+)
+"""Our metrics, up to their first slash. Were a device to log one, it could forge a run's score."""
 
 
-class Samples(Protocol):
-    def __len__(self) -> int: ...
+def find_fault(name: str) -> str | None:
+    """Why nothing may be logged under this name, if so."""
+    if not NAME.fullmatch(name):
+        return f"{name!r:.80} is not a name of up to 64 letters, digits, _, - and /"
+    return f"{name!r} is a built-in metric" if name.partition("/")[0] in BUILT_IN else None
 
-    def tensors(self, device: torch.device) -> tuple[Tensor, Tensor]: ...
+
+class Logbook:
+    """What has been logged in one round."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, list[float]] = defaultdict(list)
+
+    def add(self, name: str, value: float | Tensor) -> None:
+        self._values[name].append(float(value.detach() if isinstance(value, Tensor) else value))
+
+    def means(self) -> dict[str, float]:
+        return {name: sum(values) / len(values) for name, values in self._values.items()}
+
+
+def nullify_infinite(numbers: dict[str, float]) -> dict[str, float | None]:
+    """A value that is not finite is recorded as missing, since JSON has no such number."""
+    return {name: value if math.isfinite(value) else None for name, value in numbers.items()}
 
 
 @dataclass
 class Context:
-    layout: GlobalModel
+    layout: Layout
     """The model that the round starts from."""
     tensors: State = field(default_factory=dict)
     """All that this side remembers, whichever part it belongs to."""
@@ -56,7 +91,7 @@ class Context:
     """The clients' learning rate in this round, as a share of `train.lr`."""
     defence: Callable[[Tensor], Any] | None = None
     load_network: Callable[[State], nn.Module] | None = None
-    held_out: Samples | None = None
+    held_out: Sized | None = None
 
     @contextmanager
     def lend(self, part: P, owner: str, **changes: Any) -> Iterator[P]:
@@ -97,7 +132,7 @@ class Context:
         return self.load_network(self.layout.state)
 
     @property
-    def validation(self) -> Samples:
+    def validation(self) -> Sized:
         if not self.held_out:
             raise RunError(
                 "self.validation is for a server that has validation data. Set data.validation, "
@@ -153,10 +188,16 @@ class Part(Settings):
         """The number of the round, from 1."""
         generator: ClassVar[torch.Generator]
         """Seeded for this part and round, and on a client for that client."""
-        layout: ClassVar[GlobalModel]
+        layout: ClassVar[Layout]
         """The model that the round starts from: its layers' shapes, and its weights."""
         schedule: ClassVar[float]
         """On the server: the clients' learning rate in this round, as a share of `train.lr`."""
+        client: ClassVar[int]
+        """On a client, and at both ends of a codec: the client's number, as the server has it."""
+        network: ClassVar[nn.Module]
+        """On the server: a spare network that holds the global model, in evaluation mode."""
+        validation: ClassVar[Any]
+        """On the server: the samples of `data.validation`, as `fedsys.data.Images`."""
 
         def state_of(self, client: int) -> State:
             """On the server: its tensors for one client, which are read only when asked for."""

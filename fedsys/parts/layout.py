@@ -18,9 +18,12 @@ Roles = dict[str, Role]
 
 
 class Layout:
-    """Without `roles`, statistics are known by torch's names for them, and the rest is shared."""
+    """A model as both sides know it: its tensors as `state`, and its weights as `flat`.
 
-    def __init__(self, state: Mapping[str, Tensor], roles: Roles | None = None) -> None:
+    Without `roles`, statistics are known by torch's names for them, and the rest is shared.
+    """
+
+    def __init__(self, state: State, roles: Roles | None = None) -> None:
         self.roles = roles or {name: _role_by_name(name, array) for name, array in state.items()}
         self.statistics = [name for name in state if self.roles[name] == "statistic"]
         self.weights = [name for name in state if self.roles[name] == "shared"]
@@ -36,6 +39,8 @@ class Layout:
         self.inner_layers = layers[1:-1]
         self.shapes = [state[name].shape for name in self.weights]
         self._types = [state[name].dtype for name in self.weights]
+        self.state = state
+        self.flat = self.flatten(state)
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         """The weights as one vector, in float32 at least: sums need more digits than bf16 has."""
@@ -45,24 +50,15 @@ class Layout:
         pieces = zip(self.weights, flat.split(self.sizes), self.shapes, self._types, strict=True)
         return {name: piece.view(shape).to(dtype) for name, piece, shape, dtype in pieces}
 
-
-class GlobalModel(Layout):
-    """The model that a round starts from, which both sides know."""
-
-    def __init__(self, state: State, roles: Roles | None = None) -> None:
-        super().__init__(state, roles)
-        self.state = state
-        self.flat = self.flatten(state)
-
     def statistics_of(self, state: Mapping[str, Tensor]) -> State:
         return {name: state[name] for name in self.statistics}
 
-    def restricted(self, trained: Tensor) -> "GlobalModel":
+    def restricted(self, trained: Tensor) -> "Layout":
         """The weights inside a flat mask, as a smaller model that a codec can work on."""
         pieces = zip(
             self.weights, self.flat.split(self.sizes), trained.split(self.sizes), strict=True
         )
-        part = GlobalModel({name: values[mask] for name, values, mask in pieces})
+        part = Layout({name: values[mask] for name, values, mask in pieces})
         part.inner_layers = self.inner_layers
         return part
 

@@ -3,12 +3,18 @@
 No draw depends on a global generator, so the order in which clients run cannot change a result.
 """
 
-from collections.abc import Callable
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from hashlib import blake2b
+from threading import RLock
 
 import numpy as np
 import torch
 from torch import Tensor
+
+_turn = RLock()
 
 
 def _seed(data: bytes) -> int:
@@ -25,6 +31,37 @@ def numpy_generator(*key: int | str) -> np.random.Generator:
 
 def torch_generator(*key: int | str, device: torch.device | str = "cpu") -> torch.Generator:
     return torch.Generator(device).manual_seed(derive_seed(*key))
+
+
+@contextmanager
+def seed_globals(*key: int | str) -> Iterator[None]:
+    """Take a turn on torch's, NumPy's and Python's global generators, and leave them as found."""
+    seed = derive_seed(*key) if key else 0
+    with _turn:
+        torch_states = {generator: generator.get_state() for generator in _list_generators()}
+        numpy_state = np.random.get_state()
+        python_state = random.getstate()
+        for generator in torch_states:
+            generator.manual_seed(seed)
+        np.random.seed(seed % 2**32)
+        random.seed(seed)
+        try:
+            yield
+        finally:
+            for generator, state in torch_states.items():
+                generator.set_state(state)
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
+
+
+def _list_generators() -> list[torch.Generator]:
+    return [torch.default_generator, *torch.cuda.default_generators]
+
+
+def fingerprint_globals() -> bytes:
+    """It changes with any draw from a global generator."""
+    states = [generator.get_state().numpy() for generator in _list_generators()]
+    return pickle.dumps((states, np.random.get_state(), random.getstate()))
 
 
 class FixedDraws(torch.Generator):

@@ -5,14 +5,14 @@ from collections.abc import Collection
 from pathlib import Path
 
 from fedsys.errors import InputError
-from fedsys.runs.devices import ATTENDANCE, Attendance, Attendee, FleetRecord
+from fedsys.runs.devices import Attendance, Attendee, FleetRecord
 from fedsys.system.terminal import format_table, printable
 
 HEADER = ("device", "connection", "client", "last round", "final model")
 
 
 def find_newest_run(server: Path) -> Path | None:
-    records = server.glob(f"runs/*/{ATTENDANCE}")
+    records = server.glob(f"runs/*/{Attendance.file}")
     newest = max(records, key=lambda path: path.stat().st_mtime, default=None)
     return newest and newest.parent
 
@@ -21,8 +21,10 @@ def format_status(states: dict[str, str], run: Path | None) -> str:
     """`states` has each device's connection. The other columns are from `run`."""
     if run is None:
         return format_table([HEADER[:2], *states.items()])
-    if not (run / ATTENDANCE).exists():
-        raise InputError(f"{run} has no {ATTENDANCE}. Give a deployed run that has done a round.")
+    if not (run / Attendance.file).exists():
+        raise InputError(
+            f"{run} has no {Attendance.file}. Give a deployed run that has done a round."
+        )
     attendance = Attendance.load(run)
     rows: list[tuple[str, ...]] = [HEADER]
     for name in sorted(states.keys() | attendance.devices.keys()):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from fedsys.aggregation import Aggregator
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.state import State, add_prefix, select
 from fedsys.round.arrivals import DECODER
 from fedsys.round.server import Round, Step
@@ -101,7 +101,7 @@ def read_records(tensors: State) -> dict[int, float]:
     return dict(zip(tensors["recorded"].tolist(), tensors["records"].tolist(), strict=True))
 
 
-def combine_statistics(updates: list[Update], model: GlobalModel, aggregator: Aggregator) -> State:
+def combine_statistics(updates: list[Update], model: Layout, aggregator: Aggregator) -> State:
     """The normalisation statistics, each in its own type: an integer counter stays one."""
     combined = {}
     examples = _count_examples(updates)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
 from fedsys.errors import Diverged, Rejected, RunError
 from fedsys.evaluation.view import Observer, View
 from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import derive_seed
 from fedsys.parts.state import State, add_prefix, is_finite
 from fedsys.round.aggregation import take_step
@@ -50,18 +49,22 @@ def run_rounds(
 ) -> None:
     """Go on from `state` to the last round. `look` gives a view of the models that are scored."""
     while state.round < server.rounds:
-        with name_divergence(state.round + 1):
+        try:
             round = play_round(server, state, engine)
-        check_weights(state)
+        except Rejected:  # by the server's own codec, of the server's own step
+            raise _diverged(state.round + 1, "its step") from None
+        if not all(map(is_finite, state.model.values())):
+            raise _diverged(state.round, "its weights")
 
         pictures = {}
-        if view := look(replace(round.context, layout=GlobalModel(state.model, server.roles))):
+        if view := look(replace(round.context, layout=Layout(state.model, server.roles))):
             view.metrics, pictures = round.metrics, view.pictures
             for observe in observers:
                 observe(view)
-        check_loss(state, round.metrics)
+        if not math.isfinite(round.metrics.get("loss", 0)):
+            raise _diverged(state.round, "its loss")
         recorder.record({"round": state.round} | round.report(), pictures)
-        check_progress(state, round.metrics, server.rounds, recorder.folder)
+        _check_progress(state, round.metrics, server.rounds, recorder.folder)
         checkpoint()
 
 
@@ -89,7 +92,7 @@ def open_round(
     jobs = {client: Job(client, number, state.model, dict(hooks)) for client in clients}
     for client, job in jobs.items():
         job.codec_key = derive_seed(server.seed, number, client, "codec")
-    model = GlobalModel(state.model, server.roles)
+    model = Layout(state.model, server.roles)
     deltas = empty_rows(len(jobs), model.flat)
     round = Round(server, state, number, model, volumes, idle, jobs, deltas)
     for method in server.methods:
@@ -129,25 +132,7 @@ def _attach(job: Job, extras: State) -> None:
         job.download = job.download | add_prefix(EXTRA, extras)
 
 
-@contextmanager
-def name_divergence(number: int) -> Iterator[None]:
-    try:
-        yield
-    except Rejected:  # by the server's own codec, of the server's own step
-        raise _diverged(number, "its step") from None
-
-
-def check_weights(state: ServerState) -> None:
-    if not all(map(is_finite, state.model.values())):
-        raise _diverged(state.round, "its weights")
-
-
-def check_loss(state: ServerState, metrics: Mapping[str, Any]) -> None:
-    if not math.isfinite(metrics.get("loss", 0)):
-        raise _diverged(state.round, "its loss")
-
-
-def check_progress(
+def _check_progress(
     state: ServerState, metrics: Mapping[str, Any], rounds: int, folder: RunFolder
 ) -> None:
     if state.empty_rounds < min(MAX_EMPTY_ROUNDS, rounds):

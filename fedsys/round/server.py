@@ -11,14 +11,12 @@ from torch import Tensor, nn
 from fedsys.aggregation import Aggregator, Mean
 from fedsys.data import Images
 from fedsys.models.layers import Freezable
-from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel, Roles
-from fedsys.parts.logbook import Logbook, nullify_infinite
+from fedsys.parts.context import Context, Logbook, nullify_infinite
+from fedsys.parts.layout import Layout, Roles
 from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.state import State, snapshot
-from fedsys.round.clock import DeviceProfile
 from fedsys.round.optimizers import ServerOptimizer
-from fedsys.round.timing import Timing
+from fedsys.round.timing import DeviceProfile, Timing
 from fedsys.training.algorithm import Algorithm, Federation, list_extras
 from fedsys.training.hooks import Job
 from fedsys.training.settings import Training
@@ -37,7 +35,7 @@ class Step(NamedTuple):
 class Method:
     """The moments of the server's round, in order. The classes in `strategies` are methods."""
 
-    def check(self, server: "Server", model: GlobalModel, volumes: Mapping[int, int]) -> None:
+    def check(self, server: "Server", model: Layout, volumes: Mapping[int, int]) -> None:
         """Before round 1. Raises InputError if it cannot work with clients of these sizes."""
 
     def open(self, round: "Round") -> None:
@@ -103,7 +101,7 @@ class Round:
     server: Server
     state: ServerState
     number: int
-    model: GlobalModel
+    model: Layout
     """The one that it starts from."""
     volumes: Mapping[int, int]
     """The number of samples of each client that the server knows."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from filelock import FileLock
 from pydantic import BaseModel
@@ -13,16 +13,31 @@ from fedsys.system.files import write_atomically
 
 FOLDER = Path("fleet")
 """In the server's folder, which is where its runs work."""
-RECORD = FOLDER / "record.json"
 MODELS = FOLDER / "models"
 """A copy of each model that was delivered, to score later ones against."""
-ATTENDANCE = "devices.json"
-"""In a run's folder."""
 
 
-class FleetRecord(BaseModel):
+class Record(BaseModel):
+    """A file of JSON that no result depends on. Until it is written, it has the defaults."""
+
+    file: ClassVar[str]
+
+    @classmethod
+    def load(cls, folder: Path = Path()) -> Self:
+        path = folder / cls.file
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        except ValueError:
+            raise InputError(f"{path} is damaged. Delete it: no result needs it.") from None
+
+    def save(self, folder: Path) -> None:
+        write_atomically(folder / self.file, self.model_dump_json(indent=2).encode() + b"\n")
+
+
+class FleetRecord(Record):
     """What the server knows of its devices from one run to the next."""
 
+    file = f"{FOLDER}/record.json"
     delivered: dict[str, float] = {}
     """The models that runs have sent out, each with the time at which it was finished."""
     live: dict[str, str] = {}
@@ -36,15 +51,6 @@ class FleetRecord(BaseModel):
         return max(names, key=self.delivered.__getitem__, default="")
 
     @classmethod
-    def load(cls, server: Path = Path()) -> Self:
-        if not (server / RECORD).exists():
-            return cls()
-        try:
-            return cls.model_validate_json((server / RECORD).read_bytes())
-        except ValueError:
-            raise InputError(f"{server / RECORD} is damaged. Delete it: no run needs it.") from None
-
-    @classmethod
     @contextmanager
     def editing(cls, server: Path = Path()) -> Iterator[Self]:
         """A promotion may come while a run is under way."""
@@ -52,7 +58,7 @@ class FleetRecord(BaseModel):
         with FileLock(server / FOLDER / ".lock"):
             record = cls.load(server)
             yield record
-            write_atomically(server / RECORD, record.model_dump_json(indent=2).encode() + b"\n")
+            record.save(server)
 
 
 class Attendee(BaseModel):
@@ -65,25 +71,12 @@ class Attendee(BaseModel):
     """It has said that it holds the final model."""
 
 
-class Attendance(BaseModel):
+class Attendance(Record):
     """Which devices took part in a deployed run."""
 
+    file = "devices.json"
     round: int = 0
     devices: dict[str, Attendee] = {}
-
-    @classmethod
-    def load(cls, run: Path) -> Self:
-        if not (run / ATTENDANCE).exists():
-            return cls()
-        try:
-            return cls.model_validate_json((run / ATTENDANCE).read_bytes())
-        except ValueError:
-            raise InputError(
-                f"{run / ATTENDANCE} is damaged. Delete it: no result needs it."
-            ) from None
-
-    def save(self, run: Path) -> None:
-        write_atomically(run / ATTENDANCE, self.model_dump_json(indent=2).encode() + b"\n")
 
     def begin(self, round: int) -> None:
         """A resumed run may repeat rounds, or go on from what was its final model."""

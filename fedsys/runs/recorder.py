@@ -4,9 +4,10 @@ import io
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any
 
 from PIL.Image import Image
 
@@ -26,6 +27,16 @@ class LogFile(logging.FileHandler):
         """On a full disk the run stops at its next write, with a message and no traceback."""
 
 
+@contextmanager
+def write_log(folder: RunFolder) -> Iterator[None]:
+    with closing(LogFile(folder.path / "run.log", "a", "utf-8", errors="backslashreplace")) as file:
+        log.addHandler(file)
+        try:
+            yield
+        finally:
+            log.removeHandler(file)
+
+
 class Recorder:
     """Goes on from a checkpoint: whatever was recorded after that is dropped."""
 
@@ -40,16 +51,7 @@ class Recorder:
         if not self.board.kept:  # it is new, or was lost or cut short
             for row in kept:
                 self._plot(row)
-        self._log_file = LogFile(folder.path / "run.log", "a", "utf-8", errors="backslashreplace")
         self._warm = self._last_line = self._last_round = time.monotonic()
-
-    def __enter__(self) -> Self:
-        log.addHandler(self._log_file)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        log.removeHandler(self._log_file)
-        self._log_file.close()
 
     def record(self, metrics: dict[str, Any], pictures: Mapping[str, Image] | None = None) -> None:
         now = time.monotonic()

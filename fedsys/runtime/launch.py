@@ -10,7 +10,7 @@ from fedsys.experiment.schema import Experiment
 from fedsys.experiment.start import start_run
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.engines import ray
-from fedsys.runtime.engines.process import RayProcess
+from fedsys.runtime.engines.ray import RayProcess
 from fedsys.system.terminal import log, show_progress
 
 

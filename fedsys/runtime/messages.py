@@ -1,6 +1,6 @@
 """The messages of a run of our own, beside its jobs and replies."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from flwr.app import (
@@ -50,13 +50,13 @@ def train_messages(jobs: list[Job], nodes: Mapping[int, int], run: RunInfo) -> I
         yield Message(content, nodes[job.client], MessageType.TRAIN)
 
 
-def query_message(node: int, run: RunInfo) -> Message:
-    return Message(RecordDict({CONFIG: ConfigRecord(run._asdict())}), node, MessageType.QUERY)
-
-
-def evaluate_messages(model: State, nodes: list[int], run: RunInfo) -> list[Message]:
-    content = RecordDict({ARRAYS: to_record(model), CONFIG: ConfigRecord(run._asdict())})
-    return [Message(content, node, MessageType.EVALUATE) for node in nodes]
+def ask_nodes(
+    nodes: Iterable[int], kind: str, run: RunInfo, model: State | None = None, **config: Any
+) -> list[Message]:
+    content = RecordDict({CONFIG: ConfigRecord(run._asdict() | config)})
+    if model:
+        content[ARRAYS] = to_record(model)
+    return [Message(content, node, kind) for node in nodes]
 
 
 def delivery_messages(name: str, files: Mapping[str, bytes], nodes: list[int]) -> list[Message]:
@@ -69,11 +69,6 @@ def read_delivery(message: Message) -> tuple[str, dict[str, bytes]]:
     """The run's name, and its files."""
     files = {file: array.data for file, array in message.content.array_records[ARRAYS].items()}
     return read_model_name(message), files
-
-
-def compare_messages(model: str, nodes: list[int], run: RunInfo) -> list[Message]:
-    content = RecordDict({CONFIG: ConfigRecord(run._asdict() | {"name": model})})
-    return [Message(content, node, f"{MessageType.QUERY}.{COMPARE}") for node in nodes]
 
 
 def read_model_name(message: Message) -> str:

@@ -3,7 +3,7 @@
 from fedsys.parts.randomness import Noise
 from fedsys.spiking.block import BNTTLIF, NormLIF
 from fedsys.spiking.encoders import Encoder
+from fedsys.spiking.network import Readout, SpikeConv2d
 from fedsys.spiking.neuron import Neuron
-from fedsys.spiking.synapses import Readout, SpikeConv2d
 
 __all__ = ["BNTTLIF", "Encoder", "Neuron", "Noise", "NormLIF", "Readout", "SpikeConv2d"]

@@ -1,15 +1,58 @@
-"""A feed-forward spiking classifier."""
+"""Feed-forward spiking networks, and their conventional twins with ReLU and one time step."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedsys.parts.randomness import Noise
-from fedsys.spiking.encoders import Encoder
-from fedsys.spiking.kernels.firing import Pool
-from fedsys.spiking.synapses import Readout
+from fedsys.spiking.block import EPS, MOMENTUM
+from fedsys.spiking.encoders import Encoder, stretch
+from fedsys.spiking.kernels.firing import Pool, apply_pool
+
+
+class SpikeConv2d(nn.Conv2d):
+    """3 x 3, padded, with no bias. It gives nn.Conv2d's result, but for rounding, and sooner.
+
+    Torch's own convolution serves on a GPU, in bf16, and for widths that are no multiple of 16.
+    """
+
+    def __init__(self, channels: int, outputs: int) -> None:
+        super().__init__(channels, outputs, 3, padding=1, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        plain_floats = input.dtype == self.weight.dtype == torch.float32
+        if input.is_cpu and plain_floats and not torch.is_autocast_enabled("cpu"):
+            from fedsys.spiking.kernels import convolution  # numba is slow to import
+
+            # The kernels check no bounds, so a wrong shape goes to torch, which names it.
+            fits = input.dim() == 4 and input.shape[1] == self.weight.shape[1] and input.numel()
+            if fits and (kernel := convolution.choose_kernel(self.weight)):
+                return kernel.apply(input, self.weight)
+        return super().forward(input)
+
+
+class Readout(nn.Linear):
+    """From (T·B) x features spikes to B x classes logits: Σ_t W·s_t / T, with no leak or firing.
+
+    A network that ends in one can be trained with `train.tet`.
+    """
+
+    def __init__(self, features: int, classes: int, steps: int, bias: bool = False) -> None:
+        super().__init__(features, classes, bias)
+        self.steps = steps
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.of_rates(self.rates(input))
+
+    def rates(self, spikes: Tensor) -> Tensor:
+        return spikes.unflatten(0, (self.steps, -1)).mean(0)
+
+    def of_rates(self, rates: Tensor) -> Tensor:
+        """The logits for each row, be it a sample's rates or one step's spikes."""
+        return F.linear(rates, self.weight, self.bias)
 
 
 class Layer(nn.Module):
@@ -86,3 +129,46 @@ class SpikingNet(nn.Module):
         for layer in remaining:
             x = layer(x)
         return x
+
+
+class NormReLU(nn.Module):
+    """The twin of NormLIF: batch normalisation, with a `shift` only as tdBN has one, then ReLU."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, channels: int, shift: bool = False) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(channels))
+        self.bias = nn.Parameter(torch.zeros(channels)) if shift else None
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+
+    def forward(self, x: Tensor, pool: Pool = None, *, shortcut: Tensor | None = None) -> Tensor:
+        from_batch = self.training and x.numel() > self.weight.numel()
+        mean, var = self.running_mean, self.running_var
+        x = F.batch_norm(x, mean, var, self.weight, self.bias, from_batch, MOMENTUM, EPS)
+        return apply_pool((x if shortcut is None else x + shortcut).relu_(), pool)
+
+
+class TwinNet(nn.Module):
+    """Takes B x C x H x W images in [0, 1], and returns B x classes logits."""
+
+    def __init__(self, layers: Sequence[nn.Module], readout: nn.Linear, stretch: bool) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+        self.readout = readout
+        self.stretch = stretch
+
+    def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return self.decide(self.semantics(self.activations(images)))
+
+    def activations(self, images: Tensor) -> Tensor:
+        x = 2 * (stretch(images) if self.stretch else images) - 1
+        return self.layers[:-1](x.contiguous(memory_format=torch.channels_last))
+
+    def semantics(self, activations: Tensor) -> Tensor:
+        return self.layers[-1](activations)
+
+    def decide(self, semantics: Tensor) -> Tensor:
+        return self.readout(semantics)

@@ -13,39 +13,23 @@ from fedsys.experiment.config import (
     read_config,
     read_overrides,
 )
+from fedsys.experiment.registry import SECTIONS
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.schema import Experiment
-from fedsys.parts.plugins import is_own, reference_to
 from fedsys.studies.findings import NO_ATTACK, REFERENCE, RULE, describe_findings
 from fedsys.studies.plan import Planned
 from fedsys.studies.results import read_sweep
 from fedsys.studies.sweep import carry_out, raise_for
 from fedsys.system.files import expand_home
+from fedsys.system.plugins import is_own, reference_to
 from fedsys.system.terminal import log, show_progress
 
-ATTACKS: dict[str, FlatConfig] = {
-    "noise": {"name": "noise"},
-    "sign-flip": {"name": "sign-flip"},
-    "label-flip": {"name": "label-flip"},
-    "drift": {"name": "drift"},
-    "alie": {"name": "alie"},
-    "ipm": {"name": "ipm"},
-    "minmax": {"name": "minmax"},
-    "minsum": {"name": "minsum"},
-    "adaptive-minmax": {"name": "adaptive-minmax"},
-    "mimic": {"name": "mimic"},
-    "sparse": {"name": "sparse"},
-    "split": {"name": "split"},
-    "decoy": {"name": "decoy"},
-    "optimal-alie": {"name": "optimal-alie"},
+ATTACKS: dict[str, FlatConfig] = {name: {"name": name} for name in SECTIONS["attack"].by_name}
+del ATTACKS["none"]
+ATTACKS |= {
     "optimal-alie-down": {"name": "optimal-alie", "sign": -1},
-    "optimal-ipm": {"name": "optimal-ipm"},
-    "wind-up": {"name": "wind-up"},
-    "collapse": {"name": "collapse"},
-    "spin": {"name": "spin"},
     "late-minmax": {"name": "minmax"},
     "late-drift": {"name": "drift"},
-    "backdoor": {"name": "backdoor"},
     "scaled-backdoor": {"name": "backdoor", "scale": 4},
 }
 """Each one's `attack` section. Those called late wait until half of the rounds are over."""

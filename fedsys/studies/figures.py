@@ -10,10 +10,10 @@ from PIL import Image
 from fedsys.evaluation.metrics import RATES, client_accuracies
 from fedsys.spiking.energy import COSTS
 from fedsys.studies import charts
-from fedsys.studies.attack_grid import draw_attacks
 from fedsys.studies.charts import ReportFigure, Series
-from fedsys.studies.links import links
-from fedsys.studies.results import TOTALS, Group, Run, find_varying, tell_apart
+from fedsys.studies.findings import draw_attacks
+from fedsys.studies.links import draw_links
+from fedsys.studies.results import TOTALS, Group, Run, find_varying, parse_number, tell_apart
 from fedsys.studies.tables import COLUMNS
 from fedsys.system.terminal import printable
 
@@ -168,7 +168,7 @@ def draw_details(groups: Groups) -> Iterator[ReportFigure]:
 
 
 FIGURES = [draw_attacks, draw_curves, draw_clients, draw_by_setting, draw_retention, draw_energy]
-FIGURES += [draw_papers_energy, draw_accuracy_by_energy, links, draw_semantic, draw_details]
+FIGURES += [draw_papers_energy, draw_accuracy_by_energy, draw_links, draw_semantic, draw_details]
 
 
 def _average_curve(group: Group, x: str, metric: str) -> Series:
@@ -215,7 +215,5 @@ def _get_last_round(run: Run) -> list[dict[str, Any]]:
 
 
 def _is_number(value: Any) -> bool:
-    try:
-        return bool(np.isfinite(float(value)))
-    except (TypeError, ValueError):
-        return False
+    number = parse_number(str(value))
+    return not isinstance(number, str) and bool(np.isfinite(number))

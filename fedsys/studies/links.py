@@ -23,7 +23,7 @@ class Cell(NamedTuple):
     symbols: float
 
 
-def links(groups: Sequence[Group]) -> Iterator[ReportFigure]:
+def draw_links(groups: Sequence[Group]) -> Iterator[ReportFigure]:
     cells = _collect_cells(groups)
     if not cells:
         return

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from fedsys.errors import Diverged, InputError, RunError
-from fedsys.parts.plugins import project
-from fedsys.runtime.engines.process import Parent
+from fedsys.runtime.engines.ray import Parent
 from fedsys.runtime.patches import keep_ray_private
 from fedsys.system.imports import pause_collection
+from fedsys.system.plugins import project
 from fedsys.system.quota import cores, gpu_share
 
 

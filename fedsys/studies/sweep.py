@@ -10,12 +10,11 @@ from typing import Any
 from fedsys.errors import InputError, RunError
 from fedsys.experiment.capacity import check_gpu_share
 from fedsys.experiment.config import Overrides, find_config, read_overrides
-from fedsys.experiment.loading import fit_to_data, has_older_reader, keep_recorded_rules, load_data
+from fedsys.experiment.loading import fit_to_data, keep_recorded_rules, load_data
 from fedsys.experiment.resume import plan_resume
 from fedsys.experiment.start import check
 from fedsys.runs.folder import FORMAT, RunFolder, lock_folder, read_versioned
-from fedsys.runtime.engines.process import start_engine
-from fedsys.runtime.engines.ray import check_address
+from fedsys.runtime.engines.ray import check_address, start_engine
 from fedsys.runtime.launch import stays_in_process
 from fedsys.studies.plan import Planned, plan
 from fedsys.studies.results import MANIFEST, read_sweep
@@ -63,7 +62,9 @@ def carry_out(
 ) -> list[Outcome]:
     """Check all the runs, make those that have not finished, and return those that failed."""
     _refuse_other(folder)
-    runs = _keep_older_reader(runs, folder)
+    # A sweep that has begun keeps its split, also in the runs that are left.
+    begun = [own for run in runs if (own := RunFolder(folder / run.name)).config.exists()][:1]
+    runs = [run._replace(experiment=keep_recorded_rules(run.experiment, *begun)) for run in runs]
     if ray_address := ray_address or os.environ.get("RAY_ADDRESS"):
         check_address(ray_address)
     done = _check_runs(runs, folder, on_cluster=bool(ray_address))
@@ -97,13 +98,6 @@ def _refuse_other(folder: Path) -> None:
         read_versioned(folder / MANIFEST)
     elif any(folder.glob("[!.]*")):
         raise InputError(f"{folder} holds other files, and is no sweep. Choose another --out.")
-
-
-def _keep_older_reader(runs: list[Planned], folder: Path) -> list[Planned]:
-    """A sweep that an earlier release began keeps its split, also in the runs that are left."""
-    begun = (RunFolder(folder / run.name) for run in runs)
-    released = next((own for own in begun if has_older_reader(own)), None)
-    return [run._replace(experiment=keep_recorded_rules(run.experiment, released)) for run in runs]
 
 
 def _check_runs(runs: list[Planned], folder: Path, on_cluster: bool) -> dict[str, int | None]:

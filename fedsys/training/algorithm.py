@@ -1,12 +1,11 @@
 """Client algorithms: hooks that can have a half on the server."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
-from fedsys.data import Images
 from fedsys.errors import InputError
 from fedsys.parts.state import State
 from fedsys.training.hooks import Hooks
@@ -29,12 +28,6 @@ class Federation(NamedTuple):
 
 class Algorithm(Hooks):
     """How clients train. Each client has a `self.state`, and the server has another."""
-
-    if TYPE_CHECKING:
-        network: ClassVar[nn.Module]
-        """On the server: a spare network that holds the global model, in evaluation mode."""
-        validation: ClassVar[Images]
-        """On the server: the samples of `data.validation`."""
 
     def check(self, training: Training) -> None:
         """Raises InputError if the algorithm makes no sense with these settings."""

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
-from fedsys.models.isolation import seed_globals
+from fedsys.parts.randomness import seed_globals
 from fedsys.system.hardware import find_mismatch
 from fedsys.system.terminal import log
 

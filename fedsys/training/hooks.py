@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
 
 from torch import Tensor, nn
 
 from fedsys.errors import RunError
-from fedsys.models.isolation import expect_draws, seed_globals
+from fedsys.models.isolation import expect_draws
 from fedsys.parts.context import Part
-from fedsys.parts.plugins import is_own
+from fedsys.parts.randomness import seed_globals
 from fedsys.parts.state import State
+from fedsys.system.plugins import is_own
 from fedsys.training.local_round import LocalRound
 from fedsys.updates.codec import Codec
 
@@ -20,10 +20,6 @@ class Hooks(Part):
     """The moments of a client's round, in order. Only `loss` records gradients."""
 
     name: str
-
-    if TYPE_CHECKING:
-        client: ClassVar[int]
-        """On a client: its number, as the server has it."""
 
     def begin(self, local: LocalRound) -> None:
         """The network holds the global model, and has not been trained yet."""

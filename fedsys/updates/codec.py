@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedsys.errors import Rejected
 from fedsys.parts.context import Part
-from fedsys.parts.layout import GlobalModel, Layout
+from fedsys.parts.layout import Layout
 from fedsys.parts.state import State
 from fedsys.system.hardware import to_device
 from fedsys.updates.bits import Reader, Writer
@@ -27,26 +27,23 @@ class Codec(Part):
     steps_down: ClassVar[bool] = False
     """The server's steps come coded too, so a client has to keep its copy of the model."""
 
-    def keeps_residual(self) -> bool:
-        return False
+    @abstractmethod
+    def encode(self, update: Tensor, model: Layout, rng: np.random.Generator) -> bytes: ...
 
     @abstractmethod
-    def encode(self, update: Tensor, model: GlobalModel, rng: np.random.Generator) -> bytes: ...
-
-    @abstractmethod
-    def decode(self, payload: bytes, model: GlobalModel) -> Tensor:
+    def decode(self, payload: bytes, model: Layout) -> Tensor:
         """Raises Rejected, and nothing else, for bytes that are not an update of this model."""
 
 
 class BitCodec(Codec):
     """A codec that lays out its bits itself."""
 
-    def encode(self, update: Tensor, model: GlobalModel, rng: np.random.Generator) -> bytes:
+    def encode(self, update: Tensor, model: Layout, rng: np.random.Generator) -> bytes:
         writer = Writer()
         self.write(writer, update.detach().float(), model, rng)
         return bytes(writer.data)
 
-    def decode(self, payload: bytes, model: GlobalModel) -> Tensor:
+    def decode(self, payload: bytes, model: Layout) -> Tensor:
         reader = Reader(payload)
         update = self.read(reader, model)
         reader.finish()
@@ -54,19 +51,16 @@ class BitCodec(Codec):
 
     @abstractmethod
     def write(
-        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: Layout, rng: np.random.Generator
     ) -> None: ...
 
     @abstractmethod
-    def read(self, reader: Reader, model: GlobalModel) -> Tensor: ...
+    def read(self, reader: Reader, model: Layout) -> Tensor: ...
 
 
 class LossyCodec(BitCodec):
     error_feedback: bool = False
     """Each client adds what it left out to its next update."""
-
-    def keeps_residual(self) -> bool:
-        return self.error_feedback
 
 
 class ExactCodec(BitCodec):
@@ -76,11 +70,11 @@ class ExactCodec(BitCodec):
     skips_zeros: ClassVar[bool] = False
 
     def write(
-        self, writer: Writer, update: Tensor, model: GlobalModel, rng: np.random.Generator
+        self, writer: Writer, update: Tensor, model: Layout, rng: np.random.Generator
     ) -> None:
         writer.floats(update.numpy(force=True))
 
-    def read(self, reader: Reader, model: GlobalModel) -> Tensor:
+    def read(self, reader: Reader, model: Layout) -> Tensor:
         return torch.from_numpy(reader.floats(model.size))
 
 
@@ -99,11 +93,11 @@ class TensorCodec(Codec):
     def decompress(self, sent: State, layout: Layout) -> Tensor:
         """The flat update of `layout.size` values that the server makes of them."""
 
-    def encode(self, update: Tensor, model: GlobalModel, rng: np.random.Generator) -> bytes:
+    def encode(self, update: Tensor, model: Layout, rng: np.random.Generator) -> bytes:
         sent = self.compress(update.detach().clone(), model)
         return save({name: tensor.cpu().contiguous().clone() for name, tensor in sent.items()})
 
-    def decode(self, payload: bytes, model: GlobalModel) -> Tensor:
+    def decode(self, payload: bytes, model: Layout) -> Tensor:
         try:
             update = self.decompress(to_device(load(payload), model.flat.device), model)
             shape = tuple(update.shape)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from fedsys.parts.layout import GlobalModel, Roles
+from fedsys.parts.layout import Layout, Roles
 from fedsys.parts.state import State, select
 from fedsys.updates.codec import Codec
 from fedsys.updates.stages import from_bytes, to_bytes
@@ -26,7 +26,7 @@ def keep_steps(state: State, steps: Mapping[int, bytes]) -> None:
     state |= {f"{STEP}{number}": from_bytes(payload) for number, payload in steps.items()}
 
 
-def broadcast(steps: Mapping[int, bytes], model: GlobalModel) -> State:
+def broadcast(steps: Mapping[int, bytes], model: Layout) -> State:
     """What goes down in place of the named weights."""
     download = model.statistics_of(model.state)
     keep_steps(download, steps)
@@ -40,23 +40,23 @@ def receive(
     state: State,
     shapes: State,
     roles: Roles | None = None,
-) -> GlobalModel:
+) -> Layout:
     """The global model, from named weights or from a broadcast. `shapes` is any model like it.
 
     Where the server sends steps, the client keeps in its `state` the copy that they add to.
     """
     if codec and (steps := read_steps(download)):
-        layout = GlobalModel(shapes, roles)
+        layout = Layout(shapes, roles)
         coded = {number: codec.decode(payload, layout) for number, payload in steps.items()}
         flat = coded[max(coded)] if codec.sends_weights else _caught_up(state, coded, layout)
         download = shapes | layout.unflatten(flat) | layout.statistics_of(download)
-    model = GlobalModel(download, roles)
+    model = Layout(download, roles)
     if codec and codec.steps_down:
         state |= {COPY: model.flat, COPY_ROUND: torch.tensor(server_round)}
     return model
 
 
-def _caught_up(state: State, steps: dict[int, Tensor], layout: GlobalModel) -> Tensor:
+def _caught_up(state: State, steps: dict[int, Tensor], layout: Layout) -> Tensor:
     """The copy may be newer than the server thinks, if a reply was lost, but never older."""
     if COPY not in state or state[COPY_ROUND] < min(steps):
         raise RuntimeError("This client lost its copy of the global model. It will be sent anew.")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fedsys.errors import Rejected
-from fedsys.parts.logbook import find_fault
+from fedsys.parts.context import find_fault
 from fedsys.parts.state import State, is_finite
 
 EXAMPLES = "num-examples"

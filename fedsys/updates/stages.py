@@ -11,7 +11,7 @@ from torch import Tensor
 
 from fedsys.errors import Rejected
 from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.state import State
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.codec import Codec
@@ -26,18 +26,18 @@ class Stage(ABC):
     """It changes what goes `onward`, to the later stages, and what comes back from them."""
 
     @abstractmethod
-    def send(self, values: Tensor, layout: GlobalModel, onward: "Pipeline") -> State: ...
+    def send(self, values: Tensor, layout: Layout, onward: "Pipeline") -> State: ...
 
-    def receive(self, sent: Arrays, layout: GlobalModel, onward: "Pipeline") -> Tensor:
+    def receive(self, sent: Arrays, layout: Layout, onward: "Pipeline") -> Tensor:
         """Raises Rejected, and nothing else, whoever has sent the arrays."""
         return onward.receive(sent, layout)
 
 
 class Pipeline(tuple[Stage, ...]):
-    def send(self, values: Tensor, layout: GlobalModel) -> State:
+    def send(self, values: Tensor, layout: Layout) -> State:
         return self[0].send(values, layout, Pipeline(self[1:]))
 
-    def receive(self, sent: Arrays, layout: GlobalModel) -> Tensor:
+    def receive(self, sent: Arrays, layout: Layout) -> Tensor:
         return self[0].receive(sent, layout, Pipeline(self[1:]))
 
 
@@ -47,7 +47,7 @@ class ErrorFeedback(Stage):
 
     memory: State
 
-    def send(self, values: Tensor, layout: GlobalModel, onward: Pipeline) -> State:
+    def send(self, values: Tensor, layout: Layout, onward: Pipeline) -> State:
         if "residual" in self.memory:
             values = values + self.memory.pop("residual")
         sent = onward.send(values, layout)
@@ -65,7 +65,7 @@ class Mask(Stage):
     """The codec sends no zeros, so the mask itself need not travel."""
     unsent: Tensor | float = 0.0
 
-    def send(self, values: Tensor, layout: GlobalModel, onward: Pipeline) -> State:
+    def send(self, values: Tensor, layout: Layout, onward: Pipeline) -> State:
         if self.mask is None:
             return onward.send(values, layout)
         if self.by_zeros:
@@ -75,7 +75,7 @@ class Mask(Stage):
         sent = onward.send(values[self.mask], layout.restricted(self.mask))
         return sent | {TRAINED: from_bytes(bytes(positions.data))}
 
-    def receive(self, sent: Arrays, layout: GlobalModel, onward: Pipeline) -> Tensor:
+    def receive(self, sent: Arrays, layout: Layout, onward: Pipeline) -> Tensor:
         if TRAINED not in sent:
             return onward.receive(sent, layout)
         reader = Reader(to_bytes(TRAINED, sent[TRAINED]))
@@ -100,12 +100,12 @@ class Coding(Stage):
     stream: str
     rng: np.random.Generator | None
 
-    def send(self, values: Tensor, layout: GlobalModel, onward: Pipeline) -> State:
+    def send(self, values: Tensor, layout: Layout, onward: Pipeline) -> State:
         assert self.rng, "only a receiver has none"
         with self._lend("encoder") as codec:
             return {PAYLOAD: from_bytes(codec.encode(values, layout, self.rng))}
 
-    def receive(self, sent: Arrays, layout: GlobalModel, onward: Pipeline) -> Tensor:
+    def receive(self, sent: Arrays, layout: Layout, onward: Pipeline) -> Tensor:
         with self._lend("decoder") as codec:
             return codec.decode(to_bytes(PAYLOAD, sent[PAYLOAD]), layout)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from fedsys.errors import Rejected
 from fedsys.parts.context import Context
 from fedsys.parts.state import State, add_prefix, select
-from fedsys.updates.codec import Codec, ExactCodec
+from fedsys.updates.codec import Codec, ExactCodec, LossyCodec
 from fedsys.updates.replies import check_arrays, check_finite
 from fedsys.updates.stages import PAYLOAD, TRAINED, Arrays, Coding, ErrorFeedback, Mask, Pipeline
 
@@ -39,7 +39,7 @@ class Uplink:
         if not (codec and codec.sends_weights):
             values -= model.flat
         stages = self._stages("update", rng, mask)
-        if codec and codec.keeps_residual():
+        if isinstance(codec, LossyCodec) and codec.error_feedback:
             stages = Pipeline((ErrorFeedback(self.context.tensors), *stages))
         return stages.send(values, model) | model.statistics_of(local)
 

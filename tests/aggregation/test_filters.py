@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from fedsys.aggregation import CAF, LASA, Mean, TrimmedMean
 from fedsys.aggregation.rules import caf, lasa
 from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from strategies import FedAvgSNN
 
 
@@ -108,7 +108,7 @@ def test_an_absent_clients_update_is_reused_for_so_many_rounds(tmp_path):
 
 def share_that_passes(memory, push, noise):
     """Of a push that five of twenty clients keep up, beside so much noise of their own."""
-    model = GlobalModel({"a": torch.randn(10, 100), "b": torch.randn(10, 100)})
+    model = Layout({"a": torch.randn(10, 100), "b": torch.randn(10, 100)})
     lent, state, shares = {"clients": range(20), "layout": model}, {}, []
     push = push(model.flat)
     for number in range(1, 41):
@@ -137,7 +137,7 @@ def test_cafs_memory_finds_a_push_that_no_one_round_shows(push, noise):
 
 def test_cafs_memory_keeps_most_of_an_honest_federation():
     """A mean of k independent updates has 1/k of their variance. One layer is frozen."""
-    model = GlobalModel({"a": torch.randn(10, 200), "frozen": torch.randn(5)})
+    model = Layout({"a": torch.randn(10, 200), "frozen": torch.randn(5)})
     lent, state = {"clients": range(20), "layout": model}, {}
     for number in range(1, 21):
         updates = torch.cat([torch.randn(20, 2000), torch.zeros(20, 5)], 1)

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from attacks import colluding
+from attacks import formulas
 from fedsys.aggregation import MultiKrum, Screening
 from fedsys.aggregation.screening import score_updates
 
@@ -47,11 +47,11 @@ def test_the_scores_equal_their_definitions(seed, count):
 @pytest.mark.parametrize(
     "forge",
     [
-        lambda benign, kappa: colluding.alie(benign, 5),
-        lambda benign, kappa: colluding.ipm(benign, 0.1),
-        lambda benign, kappa: colluding.minmax(benign),
-        lambda benign, kappa: colluding.minsum(benign),
-        colluding.adaptive_minmax,
+        lambda benign, kappa: formulas.alie(benign, 5),
+        lambda benign, kappa: formulas.ipm(benign, 0.1),
+        lambda benign, kappa: formulas.minmax(benign),
+        lambda benign, kappa: formulas.minsum(benign),
+        formulas.adaptive_minmax,
     ],
     ids=["alie", "ipm", "minmax", "minsum", "adaptive"],
 )
@@ -66,7 +66,7 @@ def test_it_drops_the_colluders_that_krum_keeps(forge, kappa):
 
 def test_colluders_need_not_be_identical_or_of_one_group():
     benign = honest(15, 0.2 * torch.randn(4000))
-    forged = [colluding.minmax(benign)] * 3 + [colluding.minmax(benign, "sign")] * 2
+    forged = [formulas.minmax(benign)] * 3 + [formulas.minmax(benign, "sign")] * 2
     updates = top(torch.cat([torch.stack(forged) + 0.5 * honest(5, 0), benign]), 0.1)
     assert Screening()(updates, EXAMPLES).selected == HONEST
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import attacks
-from attacks.colluding import alie_z
+from attacks.formulas import alie_z
 from fedsys.updates.bits import largest
 
 

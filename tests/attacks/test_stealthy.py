@@ -11,7 +11,7 @@ from attacks.stealthy import Collapse, Spin, WindUp
 from fedsys.aggregation import Krum, Median
 from fedsys.aggregation.filtering import CAF
 from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.parts.state import snapshot
 from strategies import EF21, Attacked, FedAvgSNN, TopK
 
@@ -29,7 +29,7 @@ class Game:
         shapes = {"a.weight": (8, 12), "b.weight": (width, 30), "c.weight": (10, 40)}
         state = {name: self.noise(*shape) for name, shape in shapes.items()}
         scales = {"norm.weight": torch.ones(8), "norm.running_var": torch.ones(8)}
-        self.model = GlobalModel(state | scales)
+        self.model = Layout(state | scales)
         self.start = self.model.state
 
     def noise(self, *shape):
@@ -54,7 +54,7 @@ class Game:
             with self.lend(self.attack, self.tensors, defence=self.defence) as attack:
                 self.forged = attack.forge(self.benign, 5, self.kappa)
             flat = model.flat + self.step(self.forged, self.tensors)
-            self.model = GlobalModel(model.state | model.unflatten(flat))
+            self.model = Layout(model.state | model.unflatten(flat))
         return self.model.state
 
     def odd_totals(self):

@@ -15,7 +15,8 @@ from PIL import Image
 
 from fedsys.data import Data, Images
 from fedsys.data.images import add_salt_and_pepper
-from fedsys.data.readers import download, sources
+from fedsys.data.readers import cards as download
+from fedsys.data.readers import sources
 from fedsys.data.readers.cards import load_card
 from fedsys.errors import InputError
 from fedsys.system.files import list_bundled

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 from trees import load, write_tree
 
-from fedsys.data.cache import find_cache_folder
 from fedsys.data.readers import pictures
+from fedsys.data.readers.cache import find_cache_folder
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from fedsys.data import Data
-from fedsys.data.cache import find_cache_folder
-from fedsys.data.readers import download
+from fedsys.data.readers import cards as download
+from fedsys.data.readers.cache import find_cache_folder
 from fedsys.data.readers.cards import load_card
 from fedsys.errors import InputError
 

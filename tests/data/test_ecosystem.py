@@ -14,7 +14,7 @@ from trees import complaints, load, reading, write_tree
 
 import fedsys
 from fedsys.data import Data, Images
-from fedsys.data.flower_partitions import FlowerPartition
+from fedsys.data.partitions import FlowerPartition
 from fedsys.errors import InputError
 from fedsys.experiment.resolution import resolve
 

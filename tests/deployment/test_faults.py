@@ -26,7 +26,7 @@ from fedsys.experiment.resolution import resolve
 from fedsys.provision.status import describe_fleet, format_status
 from fedsys.runs.recorder import Recorder
 from fedsys.runtime.joining import JOINED
-from fedsys.runtime.messages import query_message
+from fedsys.runtime.messages import ask_nodes
 from fedsys.runtime.nodes import node
 
 
@@ -78,7 +78,7 @@ def test_devices_train_on_samples_in_time_and_each_gets_its_own_score(tmp_path, 
 
 def test_a_device_downloads_nothing_whatever_the_data_set(tmp_path):
     own = {"client-name": "a", "data-path": str(tmp_path), "state-path": str(tmp_path)}
-    question = query_message(5, run_info(resolve("traffic-signs")))
+    (question,) = ask_nodes([5], "query", run_info(resolve("traffic-signs")))
     reply = client.app(question, Context(7, 5, own, RecordDict(), {}))
     assert "holds no training images" in reply.error.reason
 

@@ -9,10 +9,10 @@ from torch import nn
 from fedsys.evaluation.operations import Operations, count_operations
 from fedsys.models import CNN, SpikingCNN, Task
 from fedsys.models.convolutional import ResNet, SpikingResNet
-from fedsys.models.twin import NormReLU
 from fedsys.spiking import NormLIF
 from fedsys.spiking.encoders import Direct, SigmaDelta
 from fedsys.spiking.energy import COSTS
+from fedsys.spiking.network import NormReLU
 
 IMAGES = torch.rand(6, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 

@@ -132,8 +132,7 @@ def in_snntorch(file, inputs, steps):
 @torch.no_grad()
 def test_nir_gives_the_networks_logits_in_snntorch(task, words):
     pytest.importorskip("nirtorch")
-    from fedsys.exporting.nir_file import build_nir
-    from fedsys.exporting.nir_steps import load_nir
+    from fedsys.exporting.nir_file import build_nir, load_nir
 
     network = network_for(task, f"{words} {HARD} {THIN} model.steps=4")
     Path("model.nir").write_bytes(build_nir(network, task, {"classes": "abcd"}))

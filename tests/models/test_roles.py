@@ -108,7 +108,7 @@ def test_nothing_moves_them_and_a_resume_keeps_them(overrides):
 @pytest.mark.parametrize("source", ["build", "initialise", "model.init"])
 def test_real_devices_have_the_servers_frozen_weights(source, tmp_path):
     """Their scores are those of the server's model on their pictures, however it came by them."""
-    name = fedsys.parts.plugins.reference_to(Tuned)
+    name = fedsys.system.plugins.reference_to(Tuned)
     base = DEVICES.partition(" model.")[0] + f" data.image_size=8 model.name={name}"
     words = f"rounds=2 train.precision=fp32 model.pretrained={source == 'initialise'}"
     if source == "model.init":

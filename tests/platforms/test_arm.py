@@ -8,7 +8,7 @@ from llvmlite import binding
 from fedsys.spiking import BNTTLIF
 from fedsys.spiking.kernels import few_channels, winograd
 from fedsys.spiking.kernels import lif as kernels
-from fedsys.spiking.synapses import SpikeConv2d
+from fedsys.spiking.network import SpikeConv2d
 
 TRIPLE = "aarch64-unknown-linux-gnu"
 

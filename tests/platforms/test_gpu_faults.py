@@ -123,7 +123,9 @@ def test_rocm_gets_bf16_only_where_the_architecture_has_it(monkeypatch, name, na
     assert has_native_bf16(torch.device("cuda")) == native
 
 
-@pytest.mark.parametrize("where", ["training.local.descend", "evaluation.evaluator.compute_logits"])
+@pytest.mark.parametrize(
+    "where", ["training.local.descend", "evaluation.evaluator.compute_outputs"]
+)
 def test_running_out_of_gpu_memory_names_the_settings(monkeypatch, where):
     def exhaust(*args):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")

@@ -5,7 +5,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from fedsys.errors import InputError
 from fedsys.models import CNN, Semantic, SpikingCNN, Task
 from fedsys.models.layers import list_layers
-from fedsys.round.clock import DelayModel
+from fedsys.round.timing import DelayModel
 from fedsys.spiking.encoders import Rate
 from strategies.budgets import Work
 

@@ -6,10 +6,9 @@ from torch.testing import assert_close
 
 from fedsys.flower.records import from_record
 from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.round import FedAdam, FedYogi, Muon
 from fedsys.round.optimizers import ServerSGD
-from fedsys.updates import Layout
 from strategies import FedAvgSNN
 
 DELTAS = (
@@ -65,7 +64,7 @@ def test_muon_steps_a_hidden_layer_as_torchs_does_and_the_rest_with_momentum(sha
     theirs = torch.optim.Muon([matrix], momentum=0.7, weight_decay=0)
     deltas = torch.randn(2, layout.size)
     for delta in deltas:
-        with Context(GlobalModel(start), state, schedule=0.5).lend(Muon(lr=0.1), "muon") as muon:
+        with Context(Layout(start), state, schedule=0.5).lend(Muon(lr=0.1), "muon") as muon:
             step = layout.unflatten(muon.step(delta, layout.flatten(start)))
         before, matrix.grad = matrix.clone(), -layout.unflatten(delta)["hidden"].flatten(1)
         theirs.step()
@@ -79,6 +78,6 @@ def test_muon_leaves_a_layer_alone_once_no_client_trains_it():
     start = {name: torch.randn(4, 4) for name in ("first", "hidden", "last")}
     layout, state = Layout(start), {}
     for delta in (torch.randn(48), torch.zeros(48)):
-        with Context(GlobalModel(start), state).lend(Muon(), "muon") as muon:
+        with Context(Layout(start), state).lend(Muon(), "muon") as muon:
             step = layout.unflatten(muon.step(delta, layout.flatten(start)))
         assert step["hidden"].any() == delta.any()

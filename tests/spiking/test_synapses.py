@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from fedsys.spiking.synapses import SpikeConv2d
+from fedsys.spiking.network import SpikeConv2d
 
 
 @given(

@@ -12,7 +12,7 @@ from clients import Client, Memory, Training
 from fedsys.aggregation import Krum
 from fedsys.flower.records import from_record
 from fedsys.models import CNN, Task
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from strategies import Attacked, FedAvgSNN, TopK
 
 NODES, ATTACKERS = list(range(2, 10)), {4, 8}
@@ -22,7 +22,7 @@ HOSTILE = [row for row, node in enumerate(NODES) if node in ATTACKERS]
 
 @pytest.fixture
 def start():
-    return GlobalModel(dict(CNN(width=0.125).build(Task(3, 8, 3)).state_dict()))
+    return Layout(dict(CNN(width=0.125).build(Task(3, 8, 3)).state_dict()))
 
 
 @pytest.fixture

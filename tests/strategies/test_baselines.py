@@ -13,7 +13,7 @@ from fedsys.flower.messages import count_sent_bytes
 from fedsys.flower.records import from_record
 from fedsys.models import Task
 from fedsys.models.adapter import adapt
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from strategies import FTTQ, STC
 
 
@@ -60,7 +60,7 @@ def test_an_stc_client_that_lost_its_copy_gets_the_whole_model(tmp_path):
 def test_the_stc_server_loses_nothing_of_its_steps(tmp_path):
     strategy = STC()
     federation, meant = Federation(strategy, tmp_path), 0
-    first = GlobalModel(federation.state).flat
+    first = Layout(federation.state).flat
     for _ in range(3):
         federation.play()
         meant += strategy.state_dict()["last_step"]

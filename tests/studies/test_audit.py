@@ -10,8 +10,8 @@ from attacks import CollusiveAttack
 from attacks.settings import ATTACKS as BUILT_IN
 from fedsys.experiment.config import find_config
 from fedsys.experiment.registry import selector
-from fedsys.studies.attack_grid import draw_attacks
 from fedsys.studies.audit import plan_audit
+from fedsys.studies.findings import draw_attacks
 from fedsys.studies.results import read_all
 
 SMALL = TINY_CNN | {"partition.clients": 8, "partition.max_samples": 16, "eval.every": 2}

@@ -15,10 +15,10 @@ from fedsys.flower.messages import count_sent_bytes
 from fedsys.flower.records import from_record, to_record
 from fedsys.models import CNN, Task
 from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel
-from fedsys.round.clock import DeviceProfile
+from fedsys.parts.layout import Layout
 from fedsys.round.loop import play_round
 from fedsys.round.server import ServerState
+from fedsys.round.timing import DeviceProfile
 from fedsys.updates.uplink import Uplink
 
 
@@ -75,7 +75,7 @@ class Federation:
     def play(self, nodes=None, tamper=lambda replies: replies):
         """One round. It keeps the model that it began with, its messages and its replies."""
         self.round += 1
-        self.start = GlobalModel(self.state)
+        self.start = Layout(self.state)
         self.messages = ask(self.strategy, nodes or self.clients, self.state, self.round)
         self.replies = [self.clients[m.metadata.dst_node_id].train(m) for m in self.messages]
         self.uploads = [count_sent_bytes(reply) for reply in self.replies]

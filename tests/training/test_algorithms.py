@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from attacks.settings import IPM
 from fedsys.aggregation import Mean, Median
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.training import FedProx, Scaffold
 from fedsys.updates.replies import count_bytes
 from strategies import ACT, FTTQ, STC, Attacked, FedAvgSNN, FedPAQ, TopK
@@ -176,5 +176,5 @@ def test_adamw_moves_no_frozen_weight(tmp_path):
     model = federation.clients[2].model
     model.register_forward_hook(lambda *_: seen.append(copy.deepcopy(model.state_dict())))
     federation.play()
-    moved = GlobalModel(seen[1]).flat != federation.start.flat
+    moved = Layout(seen[1]).flat != federation.start.flat
     assert float(moved.float().mean()) == pytest.approx(0.25, abs=0.01)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fedsys.errors import Rejected
 from fedsys.parts.context import Context
-from fedsys.parts.layout import GlobalModel
+from fedsys.parts.layout import Layout
 from fedsys.updates.bits import Reader, Writer
 from fedsys.updates.uplink import Uplink
 from strategies import CODECS, EF21Codec, QSGDCodec, STCCodec, TernaryCodec, TopKCodec
@@ -15,7 +15,7 @@ RNG = np.random.default_rng(0)
 
 
 def model_of(*shapes):
-    return GlobalModel({f"layer{i}": torch.randn(shape) for i, shape in enumerate(shapes)})
+    return Layout({f"layer{i}": torch.randn(shape) for i, shape in enumerate(shapes)})
 
 
 def written(positions):

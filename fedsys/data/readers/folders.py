@@ -7,10 +7,10 @@ from unicodedata import normalize
 
 import numpy as np
 
-from fedsys.data.cache import Decoded, decode_files, hash_text
 from fedsys.data.images import Images
 from fedsys.data.names import abridge, fold_case, fold_class, is_number, sort_names
 from fedsys.data.readers.base import Request, Splits, replaceable
+from fedsys.data.readers.cache import Decoded, decode_files, hash_text
 from fedsys.data.readers.cards import explain_absence
 from fedsys.data.readers.contents import list_contents
 from fedsys.data.readers.pictures import make_picture_decoder

@@ -9,10 +9,10 @@ import numpy as np
 import PIL
 from PIL.Image import DecompressionBombError
 
-from fedsys.data.cache import Decoder, Sample, decode_items, hash_text
 from fedsys.data.images import Images
 from fedsys.data.names import abridge, find_side, is_holdout
 from fedsys.data.readers.base import AUTO, OWNER_COLUMNS, Request, Splits, replaceable
+from fedsys.data.readers.cache import Decoder, Sample, decode_items, hash_text
 from fedsys.data.readers.contents import list_contents
 from fedsys.data.readers.folders import read_folder
 from fedsys.data.readers.labels import check_labels, check_owners, number_labels

@@ -10,8 +10,8 @@ import numpy as np
 import PIL
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from fedsys.data.cache import Decoder, Sample
 from fedsys.data.readers.base import Request
+from fedsys.data.readers.cache import Decoder, Sample
 from fedsys.data.readers.listing import File
 from fedsys.errors import InputError
 from fedsys.system.quota import require_memory

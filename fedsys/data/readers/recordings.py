@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fedsys.data.cache import Decoded, Decoder, Sample, decode_files
 from fedsys.data.names import abridge
 from fedsys.data.readers.axes import arrange, guess_axes
 from fedsys.data.readers.base import Request, Unclear, replaceable
+from fedsys.data.readers.cache import Decoded, Decoder, Sample, decode_files
 from fedsys.data.readers.listing import File
 from fedsys.errors import InputError
 

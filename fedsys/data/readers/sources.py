@@ -7,13 +7,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from fedsys.data.cache import decode_files, find_cache_folder
 from fedsys.data.images import Images
 from fedsys.data.readers.arrays import find_lone_npz, read_npz, read_shards
 from fedsys.data.readers.base import Request, Splits
-from fedsys.data.readers.cards import explain_absence, load_card
+from fedsys.data.readers.cache import decode_files, find_cache_folder
+from fedsys.data.readers.cards import explain_absence, fetch, load_card
 from fedsys.data.readers.contents import list_unpacked
-from fedsys.data.readers.download import fetch
 from fedsys.data.readers.fire import read_fire
 from fedsys.data.readers.folders import read_folder
 from fedsys.data.readers.huggingface import is_saved, read_huggingface
@@ -95,16 +94,10 @@ def _unpack(archive: Path) -> None:
             batch.replace(archive.parent / CIFAR_FOLDER / batch.name)
 
 
-def read_femnist(request: Request) -> Splits:
-    """It comes as an .npz, which never reaches a data set's own reader."""
-    raise explain_absence("femnist", request.require_path(), ".npz")
-
-
 SOURCES: dict[str, Callable[[Request], Splits]] = {
     "digits": read_digits,
     "belgiumts": read_belgiumts,
     "cifar10": read_cifar10,
-    "femnist": read_femnist,
     "fire": read_fire,
     "folder": read_folder,
     "huggingface": read_huggingface,
@@ -121,4 +114,6 @@ def read_source(request: Request) -> Splits:
             return read_npz(arrays, request)
         if is_saved(path):
             return read_huggingface(request)
+    if request.name not in SOURCES:  # it comes only as arrays
+        raise explain_absence(request.name, request.require_path(), ".npz")
     return SOURCES[request.name](request)

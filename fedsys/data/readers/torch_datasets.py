@@ -1,8 +1,6 @@
 """Any torch Dataset, read once into arrays."""
 
-import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,26 +14,11 @@ from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
 from fedsys.data.readers.pictures import Conversion, resize, resize_all
 from fedsys.data.readers.recordings import Events, count_events, extract_events, settle_channels
 from fedsys.errors import InputError
-
-
-@contextmanager
-def _seed_globally() -> Iterator[None]:
-    """Every process reads the data for itself, and all have to see the same."""
-    python_state = random.getstate()
-    numpy_state = np.random.get_state()
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
-        random.seed(0)
-        np.random.seed(0)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
+from fedsys.parts.randomness import seed_globals
 
 
 @replaceable
-@_seed_globally()
+@seed_globals()  # every process reads the data for itself, and all have to see the same
 def read_torch(request: Request, make: Callable[[], Any]) -> Splits:
     """`make` gives one data set, or a dict with `train` and perhaps `test`."""
     given = make()

@@ -13,7 +13,7 @@ from fedsys.experiment.resolution import resolve
 from fedsys.experiment.serving import serve
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.client_app import client_app
-from fedsys.runtime.engines.process import Parent
+from fedsys.runtime.engines.ray import Parent
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.grid import SimulatedFleet
 from fedsys.runtime.patches import cluster_gpus, simulate

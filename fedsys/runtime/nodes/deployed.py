@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from typing import Any
 
-from flwr.app import Message
+from flwr.app import Message, MessageType
 
 from fedsys.errors import RunError
 from fedsys.experiment.schema import Experiment
@@ -15,7 +15,7 @@ from fedsys.parts.state import State
 from fedsys.runs.devices import Attendance
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.joining import Known, join, split
-from fedsys.runtime.messages import Member, evaluate_messages, failure
+from fedsys.runtime.messages import Member, ask_nodes, failure
 from fedsys.runtime.nodes import waiting
 from fedsys.runtime.nodes.device_scores import pool_scores
 from fedsys.runtime.nodes.discovery import Discovery
@@ -119,7 +119,7 @@ class DeployedFleet(GridFleet):
     def score(self, model: State) -> dict[str, Any]:
         """A threshold may follow from validation scores, so those need a quorum too."""
         for _ in range(SCORING_ATTEMPTS):
-            messages = evaluate_messages(model, self.punctual(), self.run)
+            messages = ask_nodes(self.punctual(), MessageType.EVALUATE, self.run, model)
             answers = ask_with(self.sharing, self.ask, messages)
             scored = sum(not answer.has_error() for answer in answers.values())
             if scored >= self.needed(len(messages)) or not self.validates:

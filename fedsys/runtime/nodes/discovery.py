@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable
 
-from flwr.app import Message
+from flwr.app import Message, MessageType
 from flwr.serverapp import Grid
 from pydantic import ValidationError
 
 from fedsys.experiment.fleet import run_info
 from fedsys.experiment.schema import Experiment
 from fedsys.runs.devices import FleetRecord
-from fedsys.runtime.messages import Member, query_message, read_member, read_refusal
+from fedsys.runtime.messages import Member, ask_nodes, read_member, read_refusal
 from fedsys.runtime.nodes.grid import check_worker
 from fedsys.runtime.nodes.waiting import GRACE_SECONDS, Waiting, list_titles
 from fedsys.runtime.patches import quicken_transfers
@@ -56,7 +56,7 @@ class Discovery:
         self.online = connected & self.names.keys() if self.roster else connected
         due = [n for n in self.online - self.members.keys() if self._ask_again.get(n, now) <= now]
         if due:
-            questions = [query_message(node, self.run) for node in due]
+            questions = ask_nodes(due, MessageType.QUERY, self.run)
             for question in () if self.simulated else questions:
                 question.metadata.ttl = self.settings.timeout + GRACE_SECONDS
             ids = self.grid.push_messages(questions)

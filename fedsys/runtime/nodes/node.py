@@ -17,13 +17,13 @@ from fedsys.experiment.config import flatten
 from fedsys.experiment.loading import warn_about
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.workspace import Workspace
-from fedsys.parts.plugins import look_in
 from fedsys.parts.randomness import derive_seed
 from fedsys.runs.memory import Memory
 from fedsys.runtime.messages import read_run
 from fedsys.runtime.nodes.approval import check_message, for_nodes
 from fedsys.runtime.nodes.switching import state_root
 from fedsys.system.files import expand_home
+from fedsys.system.plugins import look_in
 
 STATE_SECONDS = 30 * 86_400
 MOST_SKIPPED = 0.2

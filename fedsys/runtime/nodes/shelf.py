@@ -7,10 +7,11 @@ from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from pydantic import BaseModel
+from pydantic import Field
 
 from fedsys.errors import InputError
-from fedsys.system.files import flush_folder, sync, write_atomically
+from fedsys.runs.devices import Record
+from fedsys.system.files import flush_folder, sync
 
 FILES = ("config.yaml", "model.safetensors", "summary.json")
 LATEST = "latest"
@@ -18,10 +19,11 @@ NAME = r"[A-Za-z0-9_-]{0,60}-[0-9a-f]{8}"
 """A model's: its run's, and a digest of its files."""
 
 
-class History(BaseModel):
-    earlier: list[str] = []
+class History(Record):
+    file = "history.json"
+    earlier: list[str] = Field([])
     """The models that were live before this one, oldest first."""
-    withdrawn: set[str] = set()
+    withdrawn: set[str] = Field(set())
     """Those that were rolled back. Only the operator makes one live again."""
 
 
@@ -58,11 +60,7 @@ class Shelf:
 
     @property
     def history(self) -> History:
-        file = self.path / "history.json"
-        try:
-            return History.model_validate_json(file.read_bytes()) if file.exists() else History()
-        except ValueError:
-            raise InputError(f"{file} is damaged. Delete it.") from None
+        return History.load(self.path)
 
     def promote(self, name: str) -> None:
         if not self.holds(name):
@@ -71,7 +69,7 @@ class Shelf:
             history = self.history
             history.earlier.append(self.live)
             history.withdrawn.discard(name)
-            self._save(history)
+            history.save(self.path)
         self._turn_to(name)
 
     def roll_back(self) -> None:
@@ -81,11 +79,8 @@ class Shelf:
             earlier.pop()
         if not earlier:
             raise InputError("It knows of no model that was live before this one.")
-        self._save(History(earlier=earlier, withdrawn=history.withdrawn | {self.live}))
+        History(earlier=earlier, withdrawn=history.withdrawn | {self.live}).save(self.path)
         self._turn_to(earlier[-1])
-
-    def _save(self, history: History) -> None:
-        write_atomically(self.path / "history.json", history.model_dump_json().encode())
 
     def _turn_to(self, name: str) -> None:
         with TemporaryDirectory(prefix=".partial-", dir=self.path) as scratch:

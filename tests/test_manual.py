@@ -1,0 +1,120 @@
+"""The contract with users' programs is the manual, so its Python runs here as it is written."""
+
+import re
+import subprocess
+import sys
+import threading
+from importlib import import_module
+
+import pytest
+import timm
+import torch
+from federation import Federation
+from runs import ROOT, TINY, TINY_CNN
+
+import fedsys
+from strategies import TopK
+
+
+def run_page(name, **given):
+    """The names that the page's blocks define, each after those before it."""
+    names = {"__name__": __name__, **given}
+    page = (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block, names)
+    return names
+
+
+@pytest.fixture
+def small(monkeypatch):
+    """The manual's runs, on less data and in this process."""
+    run = fedsys.run
+
+    def run_small(preset, overrides, **options):
+        return run(preset, TINY | overrides, **options | {"engine": "inprocess"})
+
+    monkeypatch.setattr(fedsys, "run", run_small)
+
+
+def test_every_part_on_the_page_of_plugins_trains(small, monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))
+    page = run_page("extending", timm=timm)
+    assert [row["round"] for row in fedsys.table(page["run"])] == [1, 2]
+    together = {"algorithm.name": [page["FedCM"], page["FedDyn"]], "strategy.name": page["Signs"]}
+    together |= {"aggregator.name": page["Nearest"], "attack.name": page["Saboteur"]}
+    metrics = fedsys.run("quickstart", TINY_CNN | together).metrics
+    assert (metrics["rejected"], metrics["attackers"], len(metrics["selected"])) == (0, 1, 3)
+
+
+@pytest.mark.parametrize(("name", "weights"), [("MLP", 65 * 64 + 65 * 10), ("Tuned", 513 * 10)])
+def test_its_models_upload_what_they_train(monkeypatch, name, weights):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))
+    page = (ROOT / "docs" / "extending.md").read_text("utf-8")
+    names = {"__name__": __name__, "timm": timm}
+    for block in re.findall(r"```python\n([^`]*\(Model\)[^`]*)```", page):
+        exec(block, names)
+    settings = {key: value for key, value in TINY.items() if key != "model.width"}
+    result = fedsys.run("quickstart", settings | {"model.name": names[name]}, engine="inprocess")
+    assert result.metrics["bytes_up"] == pytest.approx(4 * 4 * weights, rel=0.05)
+
+
+def test_the_python_interface(small):
+    page = run_page("running")
+    assert list(page["rounds"]["round"]) == [1, 2, 3]
+    assert page["model"](torch.rand(2, 1, 8, 8)).shape == (2, 10)
+
+
+def test_a_semantic_models_two_halves(small):
+    fedsys.run("quickstart", {"model.name": "semantic", "data.image_size": 16}, out="runs/fire")
+    page = run_page("xsfl", fedsys=fedsys, images=torch.rand(3, 1, 16, 16))
+    assert (page["symbols"].shape, page["logits"].shape) == ((3, 16), (3, 10))
+
+
+def test_a_strategy_with_both_halves(tmp_path):
+    metrics = Federation(run_page("algorithms")["strategy"], tmp_path).play()
+    assert (metrics["rejected"], metrics["samples"]) == (0, 8 + 16 + 32)
+
+
+def test_every_name_in_the_reference_can_be_imported_first():
+    packages = re.findall(r"^::: (.*)", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE)
+    for package in map(import_module, packages):
+        assert all(getattr(package, name) for name in package.__all__)
+    forget = "[sys.modules.pop(m) for m in [*sys.modules] if m.split('.')[0] in OURS]"
+    lines = ["import sys", "OURS = 'fedsys', 'strategies', 'clients', 'attacks'"]
+    lines += [f"{forget}; import {package}" for package in packages]
+    subprocess.run([sys.executable, "-c", "\n".join(lines)], check=True)
+
+
+def test_an_update_passes_the_files_that_the_architecture_lists(tmp_path):
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    listed = re.findall(r"^\| `([\w/]+\.py)` \|", page, re.MULTILINE)
+    entered = set()
+
+    def note(frame, event, _):
+        entered.add(frame.f_code.co_filename)
+
+    threading.setprofile(note)
+    sys.setprofile(note)
+    try:
+        fedsys.run("quickstart", TINY_CNN | {"strategy.name": "topk"}, engine="inprocess")
+        Federation(TopK(), tmp_path).play()
+    finally:
+        threading.setprofile(None)
+        sys.setprofile(None)
+    assert len(listed) == 13
+    assert {str(ROOT / file) for file in listed} <= entered
+
+
+def test_the_core_names_no_papers_method():
+    methods = r"\bACT\b|Fisher|FTTQ|[Tt]ernary|Top-?[Kkκ]|kappa|XSFL|BNTT|NRFE|[Ss]emantic|ESC"
+    for path in (*ROOT.glob("fedsys/round/*.py"), *ROOT.glob("fedsys/training/*.py")):
+        assert not re.findall(methods, path.read_text("utf-8")), path
+
+
+def test_help_needs_none_of_the_heavy_libraries():
+    command = [sys.executable, "-X", "importtime", "-m", "fedsys", "--help"]
+    helped = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "sweep" in helped.stdout
+    assert not re.search(r"\| +(torch|flwr|ray|numpy|pydantic)$", helped.stderr, re.MULTILINE)

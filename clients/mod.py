@@ -5,7 +5,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fedsys.flower.messages import read_arrays, read_job, read_parts, replace_arrays
 from fedsys.flower.records import from_record, to_record
-from fedsys.parts import context as parts
+from fedsys.parts.context import Context as PartContext
 from fedsys.parts.randomness import numpy_generator
 from fedsys.updates.downlink import receive
 from fedsys.updates.uplink import Uplink
@@ -31,7 +31,7 @@ def compression_mod(message: Message, context: Context, call_next: ClientAppCall
     reply = call_next(replace_arrays(message, model.state), context)
     if reply.has_error():
         return reply
-    uplink = Uplink(parts.Context(model, state, job.round, (job.codec_key,), job.client), job.codec)
+    uplink = Uplink(PartContext(model, state, job.round, (job.codec_key,), job.client), job.codec)
     packed = uplink.pack(read_arrays(reply), numpy_generator(context.node_id, job.round, "codec"))
     context.state[STATE] = to_record(state)
     return replace_arrays(reply, packed)

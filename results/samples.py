@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fedsys.studies.results import spread
+from fedsys.studies.results import Spread
 from results import tables
 
 SHARES = ("accuracy", "precision", "recall", "specificity", "f1", "attackers_passed")
@@ -31,18 +31,18 @@ class Sample:
 
     @property
     def mean(self) -> float:
-        return spread(list(self.values.values())).mean
+        return Spread.of(list(self.values.values())).mean
 
     @property
     def error(self) -> float:
         """The mean's standard error: from the seeds, or from the test set if that is more."""
-        deviation = spread(list(self.values.values())).std or 0
+        deviation = Spread.of(list(self.values.values())).std or 0
         return max(deviation, math.sqrt(self.variance)) / math.sqrt(len(self.values))
 
     def text(self, form: str = ".1f") -> str:
         if not self:
             return "Not run"
-        mean, std = spread(list(self.values.values()))
+        mean, std = Spread.of(list(self.values.values()))
         return format(mean, form) + ("" if std is None else f" ± {std:{form.lstrip('+')}}")
 
     def _paired(self, other: "Sample", join: Callable[[float, float], float]) -> dict[int, float]:

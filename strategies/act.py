@@ -4,6 +4,7 @@ The server gives each a share ζ, by the rules in budgets.py. The client picks t
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from statistics import median_low
@@ -11,26 +12,31 @@ from typing import Any, Literal, Self
 from weakref import WeakKeyDictionary
 
 import torch
+from flwr.app import Error, Message
 from flwr.serverapp.strategy import Strategy
 from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from fedsys.aggregation.aggregators import DENSE, needs_density, refuse_sparse
-from fedsys.errors import InputError
+from fedsys.errors import InputError, Rejected
+from fedsys.flower.messages import read_reply, replace_arrays
 from fedsys.flower.strategy import Wrapper
 from fedsys.models.isolation import isolate
 from fedsys.models.layers import Freezable, choose_depth, deepen, list_layers, reach
+from fedsys.parts.context import Context
 from fedsys.parts.layout import Layout, widen
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
-from fedsys.parts.state import select
+from fedsys.parts.state import add_prefix, select
 from fedsys.round.arrivals import count_passes, measure_seconds
 from fedsys.round.loop import open_round
 from fedsys.round.server import Round, Server, ServerState
 from fedsys.system.hardware import CPU, to_device
 from fedsys.training.hooks import Hooks
 from fedsys.training.local_round import LocalRound
-from fedsys.updates.replies import count_bytes
+from fedsys.updates.replies import MAX_EXAMPLES, check_count, count_bytes
+from fedsys.updates.stages import TRAINED
+from fedsys.updates.uplink import EXTRA, Uplink
 from strategies.budgets import (
     LEAST_SAMPLES,
     Budget,
@@ -128,7 +134,28 @@ class ACT(Wrapper):
             budget = budgets.get(client, newcomer)
             if self.settings.freeze == "layers":
                 budget = budget.model_copy(update={"by_layer": True})
-            job.hooks["act"] = Freezing(budget=budget)
+            attack = {"attack": job.hooks.pop("attack")} if "attack" in job.hooks else {}
+            job.hooks |= {"act": Freezing(budget=budget)} | attack  # which spoils what is left
+
+    def prepare(self, replies: list[Message]) -> list[Message]:
+        return [self._spell_out(reply) for reply in replies]
+
+    def _spell_out(self, message: Message) -> Message:
+        """Note its volume. Without a codec, a strategy expects the whole named weights."""
+        round, reply = self.adapter.round, read_reply(message)
+        client = self.adapter.number(message.metadata.src_node_id)
+        with suppress(Rejected):
+            claim = reply.metrics.get(round.server.examples_key)
+            self.adapter.volumes[client] = check_count(claim, MAX_EXAMPLES)
+        if TRAINED not in reply.arrays or client not in round.jobs or round.jobs[client].codec:
+            return message
+        try:
+            update, statistics = Uplink(Context(round.model)).unpack(reply.arrays)
+        except Rejected as reason:
+            return Message(Error(0, str(reason)), reply_to=self.adapter.asked[client])
+        self.adapter.sizes[client] = reply.bytes
+        whole = round.model.state | round.model.unflatten(round.model.flat + update) | statistics
+        return replace_arrays(message, whole | add_prefix(EXTRA, select(EXTRA, reply.arrays)))
 
     def close(self, round: Round) -> None:
         for client, own in (

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 import torch
+from flwr.app import Message
 from flwr.serverapp.strategy import Strategy
 from pydantic import SerializeAsAny, field_validator
 from torch import Tensor
@@ -16,12 +17,13 @@ from attacks.base import Attack, CollusiveAttack, LocalAttack, Verdict
 from attacks.settings import LOCAL_ATTACKS
 from fedsys.aggregation import Mean
 from fedsys.errors import RunError
+from fedsys.flower.messages import write_reply
 from fedsys.flower.strategy import Wrapper
 from fedsys.models.isolation import isolate
 from fedsys.parts.context import Context
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import parse
-from fedsys.parts.state import State, add_prefix, select
+from fedsys.parts.state import State, add_prefix, checksum, select
 from fedsys.round.aggregation import combine_statistics, try_rule
 from fedsys.round.arrivals import decode
 from fedsys.round.server import Round
@@ -70,7 +72,7 @@ class Attacked(Wrapper):
                 job.uncompressed = attack.sees == "dense" and bool(job.codec)
 
     def complete(self, round: Round) -> dict[int, Reply]:
-        colluders = list(self._rank_hostile(round))
+        colluders = [client for client in self._rank_hostile(round) if client in round.withheld]
         if not (colluders and isinstance(self.attack, CollusiveAttack)):
             return {}
         benign = [a for _, a in sorted(round.arrivals.items()) if isinstance(a, Update)]
@@ -83,6 +85,16 @@ class Attacked(Wrapper):
             with round.context.lend(self.attack, "attack", key=key, defence=forger.try_out):
                 forged = self.attack.forge(torch.stack(seen), len(colluders), kappa)
         return dict(forger.write_replies(round, forged))
+
+    def prepare(self, replies: list[Message]) -> list[Message]:
+        """In Flower's loop the forgeries are messages, which meet any defence that wraps them."""
+        adapter = self.adapter
+        if not adapter.round.withheld:
+            return replies
+        adapter.read(replies)
+        forged = self.complete(adapter.round)
+        adapter.round.withheld -= forged.keys()
+        return replies + [write_reply(forged[c], to=adapter.asked[c]) for c in forged]
 
     def close(self, round: Round) -> None:
         hostile = self._rank_hostile(round)
@@ -204,9 +216,9 @@ class Forger:
     def _codecs_agree(self) -> bool:
         """Whether all that is known of each colluder is the same. A plug-in may draw by client."""
         codec = self.round.jobs[self.colluders[0]].codec
-        first, *others = (self.round.state.by_client[client] for client in self.colluders)
+        states = (self.round.state.by_client[client] for client in self.colluders)
         built_in = codec is None or type(codec).__module__.startswith("strategies.")
-        return built_in and all(_are_equal(first, other) for other in others)
+        return built_in and len(set(map(checksum, states))) == 1
 
     @cached_property
     def _benign_mean(self) -> Tensor:
@@ -236,7 +248,3 @@ class Forger:
         if losses := [u.metrics["train_loss"] for u in benign if "train_loss" in u.metrics]:
             claims["train_loss"] = fmean(losses)
         return claims
-
-
-def _are_equal(a: State, b: State) -> bool:
-    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)

@@ -15,14 +15,14 @@ from fedsys.aggregation import Aggregator, Mean
 from fedsys.aggregation.aggregators import DENSE, check_defence, needs_density, refuse_sparse
 from fedsys.errors import Rejected
 from fedsys.flower.messages import read_metrics
-from fedsys.flower.strategy import RoundStrategy
+from fedsys.flower.strategy import Adapter, Aggregated
 from fedsys.parts.context import Context
 from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
-from fedsys.parts.state import State, select
+from fedsys.parts.state import State, add_prefix, select
 from fedsys.round.optimizers import ServerOptimizer, ServerSGD
-from fedsys.round.server import Method, Round, Server
+from fedsys.round.server import Method, Round, Server, ServerState
 from fedsys.round.timing import Synchronous
 from fedsys.system.terminal import log
 from fedsys.training.algorithm import Algorithm
@@ -34,7 +34,7 @@ from fedsys.updates.uplink import Uplink
 ROUNDS_TO_FILL = 20
 
 
-class FedAvgSNN(RoundStrategy, FedAvg):
+class FedAvgSNN(FedAvg, Method):
     """w ← w + Σ p_k·(w_k - w), with the normalisation statistics averaged beside it.   (Eq. 3)
 
     It takes the place of Flower's FedAvg, whose arguments it accepts too, for any torch model.
@@ -60,9 +60,9 @@ class FedAvgSNN(RoundStrategy, FedAvg):
         min_replies: int = 1,
         **options: Any,
     ) -> None:
-        RoundStrategy.__init__(self, clients)
         options.setdefault("min_train_nodes", min_replies)
-        FedAvg.__init__(self, **options)
+        super().__init__(**options)
+        self.adapter = Adapter(clients)
         self.aggregator = aggregator or Mean()
         self.codec = codec
         self.hooks: dict[str, Hooks] = {}
@@ -75,6 +75,7 @@ class FedAvgSNN(RoundStrategy, FedAvg):
         self.custom_metrics = options.get("train_metrics_aggr_fn")
 
     def build_server(self, clients: int, wrappers: Sequence[Method] = ()) -> Server:
+        """These settings as the round takes them, for a federation of so many clients."""
         needed = max(self.min_replies, self.aggregator.fewest_replies())
         return Server(
             (self, *wrappers),
@@ -101,22 +102,42 @@ class FedAvgSNN(RoundStrategy, FedAvg):
 
     # The rest is for Flower's own loop.
 
-    def invite(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        while len(nodes := list(self.clients or grid.get_node_ids())) < self.min_available_nodes:
+    def sample(self, server_round: int, grid: Grid) -> list[int]:
+        """The nodes of this round."""
+        known = self.adapter.clients
+        while len(nodes := list(known or grid.get_node_ids())) < self.min_available_nodes:
             log.info("Waiting for nodes: %d of %d", len(nodes), self.min_available_nodes)
             time.sleep(1)
-        node_of = {self.client(node): node for node in nodes}
-        content = RecordDict({self.configrecord_key: config, self.arrayrecord_key: arrays})
-        drawn = self.build_server(len(nodes)).draw(server_round, node_of)
-        return [Message(content, node_of[client], MessageType.TRAIN) for client in drawn]
+        node_of = {self.adapter.number(node): node for node in nodes}
+        return [node_of[c] for c in self.build_server(len(nodes)).draw(server_round, node_of)]
 
-    def close(self, round: Round) -> None:
-        if self.custom_metrics and not round.state.empty_rounds:
-            sound = (self._replies.get(update.client) for update in round.updates)
-            contents = [reply.content for reply in sound if reply]
-            round.metrics |= self.custom_metrics(contents, self.weighted_by_key)
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        content = RecordDict({self.configrecord_key: config, self.arrayrecord_key: arrays})
+        messages = [Message(content, n, MessageType.TRAIN) for n in self.sample(server_round, grid)]
+        server = self.build_server(len(self.adapter.clients or list(grid.get_node_ids())))
+        return self.adapter.open(server, server_round, arrays, messages)
+
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregated:
+        arrays, metrics = self.adapter.close(replies)
+        if arrays and self.custom_metrics:
+            sound = [self.adapter.answers[u.client].content for u in self.adapter.round.updates]
+            metrics.update(self.custom_metrics(sound, self.weighted_by_key))
+        return arrays, metrics
+
+    def state_dict(self) -> State:
+        """What it carries from one round to the next."""
+        state = dict(self.adapter.state.tensors)
+        for client, own in self.adapter.state.by_client.items():
+            state |= add_prefix(f"client/{client}/", own)
+        return {name: tensor.clone() for name, tensor in state.items()}
+
+    def load_state_dict(self, state: State) -> None:
+        own = self.adapter.state = ServerState(0, {}, {n: t.clone() for n, t in state.items()})
+        for key in select("client/", state):
+            client, _, name = key.partition("/")
+            own.by_client[int(client)][name] = own.tensors.pop(f"client/{key}")
 
     def aggregate_evaluate(
         self, server_round: int, replies: Iterable[Message]

@@ -152,5 +152,4 @@ class FTTQ(FedAvgSNN):
         return step._replace(weights=ternary)
 
     def close(self, round: Round) -> None:
-        super().close(round)
         round.metrics["ternary"] = int(bool(read_steps(round.state.tensors)))

@@ -44,7 +44,6 @@ class TopK(FedAvgSNN):
 
     def close(self, round: Round) -> None:
         """`kept/NAME`: how often a coordinate of that array was sent (the paper's Fig. 5b)."""
-        super().close(round)
         pieces = (update.delta.split(round.model.sizes) for update in round.updates)
         for name, sent in zip(round.model.weights, zip(*pieces, strict=True), strict=False):
             kept = int(sum(piece.count_nonzero() for piece in sent))

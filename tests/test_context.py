@@ -35,13 +35,16 @@ class Numbered(Algorithm):
 
     def collect(self, federation, updates):
         self.log("agree", all(update.extras["number"] == update.client for update in updates))
+        self.log("step", 100)
         self.log("undefined", torch.tensor(torch.nan))
 
 
 def test_a_client_knows_its_number_and_both_halves_log():
     result = run({"algorithm.name": Numbered, "train.batch_size": 8})
-    logged = {name: result.metrics[name] for name in ("client", "step", "agree", "undefined")}
-    assert logged == {"client": 1.5, "step": 1, "agree": 1, "undefined": None}
+    logged = {
+        name: result.metrics[name] for name in ("client", "step/clients", "agree", "undefined")
+    }
+    assert logged == {"client": 1.5, "step/clients": 1, "agree": 1, "undefined": None}
     assert [row["client"] for row in fedsys.table(result)] == [1.5, 1.5]
 
 
@@ -78,7 +81,7 @@ def test_the_server_has_a_spare_of_the_global_model_and_the_validation_data():
     before = [row["loss_before"] for row in rows[1:]]
     assert before == pytest.approx([row["validation_loss"] for row in rows[:-1]], abs=1e-5)
     assert model_bytes(result) == model_bytes(run(settings))
-    with pytest.raises(fedsys.RunError, match=r"Set data\.validation"):
+    with pytest.raises(fedsys.RunError, match=r"set data\.validation"):
         run({"algorithm.name": Looking})
 
 
@@ -186,3 +189,19 @@ def test_a_combination_resumes_with_each_members_own_state():
     )
     assert not any(row["rejected"] for row in read_metrics(whole))
     assert "stateful:Distilling" in Path("run/parts.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "message"),
+    [
+        ("adjust", lambda self, _, step: step.mean(), r"adjust returns \(\)"),
+        ("adjust", lambda self, _, step: None, "adjust returns NoneType"),
+        ("adjust", lambda self, _, step: self.layout.flat.add_(step), "changed the global"),
+        ("broadcast", lambda self, *_: {"n": 3}, "'n' as no tensor"),
+        ("collect", lambda self, *_: setattr(self, "tau", 2), "assign to tau. Use self.state"),
+        ("adjusts", lambda self, _, step: step, "adjusts, and no method that is ever called"),
+    ],
+)
+def test_a_slip_on_the_server_is_named(name, method, message):
+    with pytest.raises((fedsys.RunError, fedsys.InputError), match=message):
+        run({"algorithm.name": type("Slip", (Algorithm,), {name: method, "__module__": __name__})})

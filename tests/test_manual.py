@@ -41,6 +41,10 @@ def test_every_part_on_the_page_of_plugins_trains(small, monkeypatch):
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))
     page = run_page("extending", timm=timm)
     assert [row["round"] for row in fedsys.table(page["run"])] == [1, 2]
+    searched = {"algorithm.name": page["LineSearch"], "data.validation": 0.01}
+    metrics = fedsys.run("quickstart", TINY_CNN | searched).metrics
+    assert metrics["expected_loss"] == pytest.approx(metrics["validation_loss"], abs=1e-5)
+    assert metrics["experience"] == 2
     together = {"algorithm.name": [page["FedCM"], page["FedDyn"]], "strategy.name": page["Signs"]}
     together |= {"aggregator.name": page["Nearest"], "attack.name": page["Saboteur"]}
     metrics = fedsys.run("quickstart", TINY_CNN | together).metrics

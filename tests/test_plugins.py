@@ -137,7 +137,7 @@ def test_every_kind_of_part_and_dropout_give_one_model_on_both_engines(
         ({"aggregator.name": "mine:Nested"}, "not read back.*aggregator.pairs"),
         ({"model.name": "mine:Absent"}, "class 'Absent'"),
         ({"model.name": "mine.py:Jelly"}, "no path or .py"),
-        ({"attack.name": "mine:Misspelt"}, "define update or labels"),
+        ({"attack.name": "mine:Misspelt"}, "defines updates, .* Did you mean update"),
         ({"model.name": "absent:Net"}, "neither installed nor in"),
         ({"model.name": "../mine.py:Net"}, "with no path"),
     ],

@@ -90,17 +90,13 @@ def centered_clipping(
     return point[:-1].to(updates) @ updates + float(point[-1]) * centre
 
 
-def caf(updates: Tensor, malicious: int) -> Tensor:
+def caf_weights(products: Tensor, malicious: int) -> Tensor:
     """The covariance-bound agnostic filter (Allouah et al., arXiv 2505.01874).
 
     While the weights c add up to over n - 2f, take the top eigenvector v of the weighted
     covariance, and set c_i ← c_i·(1 - τ_i/max τ), where τ_i = (v·(u_i - μ_c))². The result is the
-    μ_c whose top eigenvalue was least. All of it can be had from the n x n dot products.
+    c whose top eigenvalue was least. All of it can be had from the n x n dot `products`.
     """
-    return mean(updates, caf_weights(gram(updates), malicious))
-
-
-def caf_weights(products: Tensor, malicious: int) -> Tensor:
     products = products.cpu()
     weights = torch.ones(len(products), dtype=torch.float64)
     best, least = weights, math.inf

@@ -99,14 +99,11 @@ class Images:
         return self.stored.shape[1:]
 
     @property
-    def are_frames(self) -> bool:
-        return len(self.sample_shape) == 4
-
-    @property
     def are_pictures(self) -> bool:
         return len(self.sample_shape) == 3
 
-    def __getitem__(self, index: np.ndarray | slice) -> Self:
+    def __getitem__(self, index: np.ndarray | slice | int) -> Self:
+        index = np.array([index]) if isinstance(index, int) else index
         columns = (self.tracks, self.owners, self.keys)
         optional = (None if column is None else column[index] for column in columns)
         return type(self)(self.stored[index], self.labels[index], *optional)

@@ -12,6 +12,7 @@ from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder, load_tensors
 from fedsys.runs.memory import Memory
 from fedsys.system.terminal import log
+from fedsys.training import Scaffold
 
 HARMLESS = {"workers", "gpus_per_worker", "checkpoint.every", "eval.every", "deploy.timeout"}
 HARMLESS |= {"checkpoint.allow_edits"}
@@ -24,7 +25,8 @@ def load_checkpoint(experiment: Experiment, folder: RunFolder) -> Checkpoint | N
     tensors, fields = load_tensors(folder.checkpoint, "checkpoint")
     if older.is_older(fields):
         config = flatten(experiment.as_config())
-        return older.upgrade(folder, tensors, fields, config, experiment.list_attackers())
+        scaffold = isinstance(experiment.algorithm, Scaffold)
+        return older.upgrade(folder, tensors, fields, config, experiment.list_attackers(), scaffold)
     return Checkpoint.read(folder, tensors, fields)
 
 

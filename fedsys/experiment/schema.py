@@ -17,6 +17,7 @@ from fedsys.errors import InputError
 from fedsys.evaluation.scoring import Metric, NoMetric
 from fedsys.evaluation.view import Evaluation
 from fedsys.experiment.combination import Combination
+from fedsys.experiment.config import flatten
 from fedsys.experiment.registry import SECTIONS, Deployment, list_plugins
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt, initialise, name_faults
@@ -114,12 +115,7 @@ class Experiment(Settings):
 
     def plugins(self) -> list[str]:
         """The names of the user's own parts."""
-        return list_plugins(
-            {
-                f"{title}.{section.field}": getattr(getattr(self, title), section.field, None)
-                for title, section in SECTIONS.items()
-            }
-        )
+        return list_plugins(flatten(self.as_config()))
 
     def plugin_digests(self) -> dict[str, str]:
         return {name: digest(name) for name in self.plugins()}

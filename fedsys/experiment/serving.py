@@ -1,13 +1,17 @@
 """The server's side of a run: from its folder to the round loop, and back."""
 
+import math
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
+from typing import Any
 
 import torch
 from torch import nn
 
 from fedsys.data import Dataset
+from fedsys.errors import Diverged, Rejected, RunError
 from fedsys.evaluation.view import View, compute_outputs
 from fedsys.experiment.assembly import assemble_observers, assemble_server
 from fedsys.experiment.config import flatten
@@ -15,11 +19,10 @@ from fedsys.experiment.fleet import Fleet, run_info
 from fedsys.experiment.loading import describe_data
 from fedsys.experiment.resume import load_checkpoint
 from fedsys.experiment.schema import Experiment
-from fedsys.parts.context import Context
-from fedsys.parts.layout import Sharing
-from fedsys.parts.state import State, snapshot
-from fedsys.round.loop import run_rounds
-from fedsys.round.server import ServerState
+from fedsys.parts.layout import Layout, Sharing
+from fedsys.parts.state import State, is_finite, snapshot
+from fedsys.round.loop import play_round
+from fedsys.round.server import Round, Server, ServerState
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
 from fedsys.runs.memory import Memories, ServerMemories
@@ -35,6 +38,8 @@ from fedsys.system.hardware import (
 from fedsys.tasks.alarms import NOISELESS_THRESHOLD, THRESHOLD
 from fedsys.tasks.base import derive_task
 
+MAX_EMPTY_ROUNDS = 3
+
 
 class Networks:
     """The server's own network, which it scores, and a spare one that it lends to parts."""
@@ -45,19 +50,11 @@ class Networks:
         self.experiment = experiment
         self.dataset = dataset
         self.pool = pool
-        self.own = self._build()
+        task, device = derive_task(dataset), pick_device(experiment.train.device)
+        self.own = experiment.network(task).to(device)
+        self._spare = cache(lambda: experiment.network(task).to(device))
         self.own.load_state_dict(saved.model)
         self.sharing = Sharing.of(saved.roles, self.own.state_dict())
-
-    def look(self, context: Context) -> View | None:
-        """At the model that a round has ended with, if that is to be scored."""
-        experiment = self.experiment
-        is_last = context.round == experiment.rounds
-        if context.round % experiment.eval.every and not is_last:
-            return None
-        self.sharing.load(self.own, context.layout.state)
-        settings = experiment.eval, experiment.objective
-        return View(self.own, self.dataset, *settings, self.pool, context, is_last)
 
     def validate(self, model: State) -> float:
         objective, samples = self.experiment.objective, self.dataset.validation
@@ -66,17 +63,9 @@ class Networks:
         return objective.judge(outputs, torch.tensor(samples.labels))[objective.headline]
 
     def load_spare(self, model: State) -> nn.Module:
-        self.sharing.load(self._spare, model)
-        self._spare.zero_grad()
-        return self._spare.eval()
-
-    @cached_property
-    def _spare(self) -> nn.Module:
-        return self._build()
-
-    def _build(self) -> nn.Module:
-        device = pick_device(self.experiment.train.device)
-        return self.experiment.network(derive_task(self.dataset)).to(device)
+        self.sharing.load(spare := self._spare(), model)
+        spare.zero_grad()
+        return spare.eval()
 
 
 @name_gpu_memory()
@@ -107,21 +96,20 @@ def serve(
 
         def checkpoint() -> None:
             """The server's file goes last, once all that it refers to is on the disk."""
-            if state.round % experiment.checkpoint.every == 0 or state.round == experiment.rounds:
-                with (
-                    fleet.memories.checkpointing(state.round) as of_clients,
-                    by_client.checkpointing(state.round) as of_server,
-                ):
-                    replace(
-                        saved,
-                        model=sharing.whole(network, state.model),
-                        strategy=state.tensors,
-                        round=state.round,
-                        empty_rounds=state.empty_rounds,
-                        clients=of_clients,
-                        by_client=of_server,
-                        board_bytes=recorder.flush(),
-                    ).save(folder)
+            with (
+                fleet.memories.checkpointing(state.round) as of_clients,
+                by_client.checkpointing(state.round) as of_server,
+            ):
+                replace(
+                    saved,
+                    model=sharing.whole(network, state.model),
+                    strategy=state.tensors,
+                    round=state.round,
+                    empty_rounds=state.empty_rounds,
+                    clients=of_clients,
+                    by_client=of_server,
+                    board_bytes=recorder.flush(),
+                ).save(folder)
 
         server = replace(
             assemble_server(experiment, dataset, network, saved.roles, quorum),
@@ -129,7 +117,21 @@ def serve(
             validate=networks.validate if dataset.validation else None,
         )
         observers = assemble_observers(experiment, dataset, fleet.score)
-        run_rounds(server, state, fleet, networks.look, observers, recorder, checkpoint)
+        while state.round < experiment.rounds:
+            round = _play_or_explain(server, state, fleet)
+            context = replace(round.context, layout=Layout(state.model, saved.roles))
+            settings = experiment.eval, experiment.objective, pool, context
+            view = View(network, dataset, *settings, state.round == server.rounds, round.metrics)
+            if state.round % experiment.eval.every == 0 or view.is_last:
+                sharing.load(network, state.model)
+                for observe in observers:
+                    observe(view)
+            if not math.isfinite(round.metrics.get("loss", 0)):
+                raise _diverged(state.round, "its loss")
+            recorder.record({"round": state.round} | round.report(), view.pictures)
+            _check_progress(state, round.metrics, experiment.rounds, folder)
+            if state.round % experiment.checkpoint.every == 0 or view.is_last:
+                checkpoint()
 
         last = folder.rounds()[-1]
         about = task._asdict() | {"classes": dataset.classes}
@@ -138,3 +140,42 @@ def serve(
         split = experiment.eval.split if dataset.test else "held-out"
         as_paper = reproduces_paper(flatten(experiment.as_config()))
         recorder.finish(split, describe_data(experiment, dataset), as_paper)
+
+
+def _play_or_explain(server: Server, state: ServerState, fleet: Fleet) -> Round:
+    try:
+        round = play_round(server, state, fleet)
+    except Rejected:  # by the server's own codec, of the server's own step
+        raise _diverged(state.round + 1, "its step") from None
+    if not all(map(is_finite, state.model.values())):
+        raise _diverged(state.round, "its weights")
+    return round
+
+
+def _check_progress(
+    state: ServerState, metrics: Mapping[str, Any], rounds: int, folder: RunFolder
+) -> None:
+    if state.empty_rounds < min(MAX_EMPTY_ROUNDS, rounds):
+        return
+    problem = (
+        f"Too few replies could be used in {state.empty_rounds} round(s) in a row, up to round "
+        f"{state.round}. The reasons are in {folder.path / 'run.log'}."
+    )
+    if "missing" in metrics:
+        raise RunError(
+            f"{problem} {metrics['missing']} device(s) failed, or did not reply in time. If they "
+            "or their links are slow, raise deploy.timeout; to go on without them, lower "
+            "deploy.min_replies. Then resume the run."
+        )
+    if metrics["rejected"]:
+        raise Diverged(f"{problem} If the clients' models turned NaN, lower train.lr.")
+    if metrics["late"]:
+        raise RunError(f"{problem} The devices were late: raise delay.d_max.")
+    raise RunError(f"{problem} A robust rule needs three devices. Resume when they are online.")
+
+
+def _diverged(number: int, what: str) -> Diverged:
+    return Diverged(
+        f"The model turned NaN or infinite in round {number} ({what}). "
+        "Lower train.lr; or, under attack, choose a robust aggregator.name."
+    )

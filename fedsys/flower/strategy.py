@@ -1,127 +1,144 @@
-"""The one round as a Flower strategy, for an app that is not ours.
+"""The one round inside Flower's own loop, for an app that is not ours."""
 
-Flower's loop opens and closes a round in two calls, so the round waits here in between.
-"""
-
-from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
+from dataclasses import replace
 
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedsys.aggregation import Mean
-from fedsys.flower.messages import read_metrics, read_reply, write_orders
+from fedsys.flower.messages import read_reply, write_orders
 from fedsys.flower.records import from_record, to_record
 from fedsys.parts.layout import Layout
-from fedsys.parts.state import State, add_prefix, select
 from fedsys.round.arrivals import decode
 from fedsys.round.loop import close_round, open_round
 from fedsys.round.optimizers import ServerSGD
-from fedsys.round.server import Method, Round, Server, ServerState, Step
+from fedsys.round.server import Method, Round, Server, ServerState
 from fedsys.round.timing import Synchronous
 from fedsys.system.terminal import log
 from fedsys.updates.replies import EXAMPLES
 
-CLIENT = "client/"
+Aggregated = tuple[ArrayRecord | None, MetricRecord]
+_joining: ContextVar[tuple["Wrapper", ...]] = ContextVar("joining", default=())
+"""The wrappers whose `configure_train` is under way, innermost first."""
 
 
-class RoundStrategy(Strategy, Method):
-    """`clients` numbers the nodes. Without it, a node's number is its id."""
+class Adapter:
+    """Flower opens and closes a round in two calls, so the round waits here in between.
+
+    `clients` numbers the nodes. Without it, a node's number is its id.
+    """
+
+    round: Round
 
     def __init__(self, clients: Mapping[int, int] | None = None) -> None:
         self.clients = clients or {}
-        self.wrappers: list[Method] = []
-        """The strategies around this one, innermost first, while they have it open a round."""
-        self._state = ServerState(0, {})
-        self._volumes: dict[int, int] = {}
-        self._round: Round | None = None
+        self.state = ServerState(0, {})
+        self.volumes: dict[int, int] = {}
+        self.asked: dict[int, Message] = {}
+        self.answers: dict[int, Message] = {}
+        self.sizes: dict[int, int] = {}
+        """The bytes in which replies came, where a wrapper has since spelt them out."""
 
-    @abstractmethod
-    def build_server(self, clients: int, wrappers: Sequence[Method] = ()) -> Server:
-        """These settings as the round takes them, for a federation of so many clients."""
-
-    @abstractmethod
-    def invite(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        """A message with the model for each node that is drawn. The jobs are added to them."""
-
-    def client(self, node: int) -> int:
+    def number(self, node: int) -> int:
         return self.clients.get(node, node)
+
+    def open(
+        self, server: Server, number: int, arrays: ArrayRecord, invitations: Iterable[Message]
+    ) -> list[Message]:
+        """Add a job to each message, which has the model. The wrappers under way join the round."""
+        server = replace(server, methods=(*server.methods, *_joining.get()))
+        for wrapper in _joining.get():
+            wrapper.adapter = self
+        self.state.round, self.state.model = number - 1, from_record(arrays)
+        for method in () if self.asked else server.methods:
+            method.check(server, Layout(self.state.model), self.volumes)
+        self.asked = {self.number(m.metadata.dst_node_id): m for m in invitations}
+        self.round = open_round(server, self.state, sorted(self.asked), self.volumes)
+        self.sizes = {}
+
+        known: dict[int, Array] = {}
+        for job in self.round.sent:
+            message = self.asked[job.client]
+            # Flower's strategies share one content among all their messages.
+            content = message.content = RecordDict({**message.content})
+            key, config = next(iter(content.config_records.items()), ("config", ConfigRecord()))
+            content[key] = ConfigRecord({**config, **write_orders(job)})
+            if job.download is not self.state.model:
+                content[next(iter(content.array_records))] = to_record(job.download, known)
+        return [self.asked[job.client] for job in self.round.sent]
+
+    def read(self, replies: Iterable[Message]) -> list[Message]:
+        """Decode the replies into the round. Returns those that nobody has asked for."""
+        round, strays = self.round, []
+        round.arrivals, self.answers = {}, {}
+        awaited = {job.client: job for job in round.sent}
+        for message in replies:
+            if job := awaited.pop(self.number(message.metadata.src_node_id), None):
+                reply = read_reply(message, job.uncompressed)
+                reply = replace(reply, bytes=self.sizes.get(job.client, reply.bytes))
+                self.answers[job.client] = message
+                round.arrivals[job.client] = decode(round, job.client, reply)
+            else:
+                strays.append(message)
+        return strays
+
+    def close(self, replies: Iterable[Message]) -> Aggregated:
+        round = self.round
+        strays = self.read(replies)
+        for stray in strays:
+            reason = read_reply(stray).problem or "it was not asked, or has already answered"
+            log.warning("round %d: dropped a reply, as %s", round.number, reason)
+        close_round(round)
+        round.metrics["rejected"] += len(strays)
+        metrics = {name: value for name, value in round.report().items() if value is not None}
+        return None if self.state.empty_rounds else to_record(self.state.model), MetricRecord(
+            metrics
+        )
+
+
+class Wrapper(Strategy, Method):
+    """A method that joins the round of the strategy that it wraps, however deep that lies.
+
+    Around a strategy that is not ours it opens a round itself, and leaves the step to that one.
+    """
+
+    def __init__(self, strategy: Strategy) -> None:
+        self.strategy = strategy
+        self.adapter = Adapter()
+
+    def prepare(self, replies: list[Message]) -> list[Message]:
+        """The replies as the wrapped strategy is to see them."""
+        return replies
+
+    def find_nodes(self, clients: Iterable[int]) -> dict[int, int]:
+        nodes = {client: node for node, client in self.adapter.clients.items()}
+        return {client: nodes.get(client, client) for client in clients}
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        invitations = self.invite(server_round, arrays, config, grid)
-        self._asked = {self.client(m.metadata.dst_node_id): m for m in invitations}
-        server = self.build_server(len(self.clients or list(grid.get_node_ids())), self.wrappers)
-        state = self._state
-        state.round, state.model = server_round - 1, from_record(arrays)
-        for method in () if self._round else server.methods:
-            method.check(server, Layout(state.model), self._volumes)
-        round = self._round = open_round(server, state, sorted(self._asked), self._volumes)
+        earlier = self.adapter.asked
+        token = _joining.set((self, *_joining.get()))
+        try:
+            messages = list(self.strategy.configure_train(server_round, arrays, config, grid))
+            if self.adapter.asked is not earlier:
+                return messages
+            # Attackers who try out the defence take it for a mean.
+            key = getattr(self.strategy, "weighted_by_key", EXAMPLES)
+            server = Server((), (), Mean(), ServerSGD(), Synchronous(), 0, 0, examples_key=key)
+            return self.adapter.open(server, server_round, arrays, messages)
+        finally:
+            _joining.reset(token)
 
-        known: dict[int, Array] = {}
-        for job in round.sent:
-            message = self._asked[job.client]
-            # Flower's strategies share one content among all their messages.
-            content = message.content = RecordDict({**message.content})
-            key = next(iter(content.config_records), "config")
-            content[key] = ConfigRecord(
-                {**content.config_records.get(key, {}), **write_orders(job)}
-            )
-            if job.download is not state.model:
-                content[next(iter(content.array_records))] = to_record(job.download, known)
-        return [self._asked[job.client] for job in round.sent]
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord]:
-        round = self._round
-        assert round, "configure_train opens the round"
-        round.arrivals, round.metrics, self._replies = {}, {}, {}
-        awaited = {job.client: job for job in round.sent}
-        strays = 0
-        for message in replies:
-            client = self.client(message.metadata.src_node_id)
-            if job := awaited.pop(client, None):
-                self._replies[client] = message
-                round.arrivals[client] = decode(
-                    round, client, read_reply(message, job.uncompressed)
-                )
-            else:
-                reply = read_reply(message)
-                reason = reply.problem or "it was not asked, or has already answered"
-                log.warning("round %d: dropped a reply of %d: %s", server_round, client, reason)
-                strays += 1
-        close_round(round)
-        round.metrics["rejected"] += strays
-        self._volumes |= {update.client: update.examples for update in round.updates}
-        metrics = {name: value for name, value in round.report().items() if value is not None}
-        arrays = None if self._state.empty_rounds else to_record(self._state.model)
-        return arrays, MetricRecord(metrics)
-
-    def state_dict(self) -> State:
-        """What it carries from one round to the next."""
-        state = dict(self._state.tensors)
-        for client, own in self._state.by_client.items():
-            state |= add_prefix(f"{CLIENT}{client}/", own)
-        return {name: tensor.clone() for name, tensor in state.items()}
-
-    def load_state_dict(self, state: State) -> None:
-        copies = {name: tensor.clone() for name, tensor in state.items()}
-        shared = {name: tensor for name, tensor in copies.items() if not name.startswith(CLIENT)}
-        self._state = ServerState(0, {}, shared)
-        for key, tensor in select(CLIENT, copies).items():
-            client, _, name = key.partition("/")
-            self._state.by_client[int(client)][name] = tensor
-
-
-class Delegate(Strategy):
-    """It leaves evaluation to another strategy."""
-
-    strategy: Strategy
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregated:
+        arrays, metrics = self.strategy.aggregate_train(server_round, self.prepare(list(replies)))
+        round = self.adapter.round
+        round.metrics = dict(metrics or {})
+        self.close(round)  # again, if the wrapped strategy is ours and has closed the round
+        return arrays, MetricRecord(round.metrics)
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -135,76 +152,3 @@ class Delegate(Strategy):
 
     def summary(self) -> None:
         self.strategy.summary()
-
-
-class Foreign(Delegate, RoundStrategy):
-    """Someone else's strategy in our round. It draws the nodes, and makes the next model."""
-
-    def __init__(self, strategy: Strategy) -> None:
-        super().__init__()
-        self.strategy = strategy
-
-    def build_server(self, clients: int, wrappers: Sequence[Method] = ()) -> Server:
-        """Attackers who try out the defence take it for a mean."""
-        key = getattr(self.strategy, "weighted_by_key", EXAMPLES)
-        parts = Mean(), ServerSGD(), Synchronous()
-        return Server((self, *wrappers), (), *parts, seed=0, clients=clients, examples_key=key)
-
-    def invite(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        return self.strategy.configure_train(server_round, arrays, config, grid)
-
-    def revise(self, round: Round, step: Step) -> Step:
-        """It is given each update as the whole named weights that it expects."""
-        model = round.model
-        real = [
-            read_metrics(self._replies[u.client])
-            for u in round.updates
-            if u.client in self._replies
-        ]
-        replies = []
-        for update in round.updates:
-            asked, reply = self._asked[update.client], self._replies.get(update.client)
-            # Flower's strategies insist on the same keys in every reply, and so in a forged one.
-            claims = {**(real[0] if real else {}), **update.metrics}
-            claims[round.server.examples_key] = update.examples
-            content = RecordDict({**reply.content} if reply else {"metrics": MetricRecord(claims)})
-            whole = model.state | model.unflatten(model.flat + update.delta) | update.statistics
-            content[next(iter(content.array_records), "arrays")] = to_record(whole)
-            replies.append(Message(content, reply_to=asked))
-        arrays, metrics = self.strategy.aggregate_train(round.number, replies)
-        round.metrics |= metrics or {}
-        state = from_record(arrays) if arrays else model.state
-        statistics = {
-            name: state[name].to(step.statistics[name].dtype) for name in model.statistics
-        }
-        return Step(step.change, model.flatten(state), statistics)
-
-
-class Wrapper(Delegate, Method):
-    """A method that joins the round of another strategy, be that ours or Flower's own."""
-
-    def __init__(self, strategy: Strategy) -> None:
-        self.strategy = strategy
-        ours = strategy if isinstance(strategy, RoundStrategy | Wrapper) else Foreign(strategy)
-        self._inner: RoundStrategy | Wrapper = ours
-        self._core: RoundStrategy = ours._core if isinstance(ours, Wrapper) else ours
-
-    def find_nodes(self, clients: Iterable[int]) -> dict[int, int]:
-        nodes = {client: node for node, client in self._core.clients.items()}
-        return {client: nodes.get(client, client) for client in clients}
-
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
-        self._core.wrappers.insert(0, self)
-        try:
-            return list(self._inner.configure_train(server_round, arrays, config, grid))
-        finally:
-            self._core.wrappers.remove(self)
-
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord]:
-        return self._inner.aggregate_train(server_round, replies)

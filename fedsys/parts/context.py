@@ -24,7 +24,7 @@ from fedsys.parts.state import State, select
 
 P = TypeVar("P", bound="Part")
 LENT = {"state", "state_of", "round", "generator", "layout", "client", "log"}
-LENT |= {"clients", "schedule", "defence", "network", "validation"}
+LENT |= {"clients", "schedule", "defence", "network", "network_with", "validation"}
 """The attributes of a context that a part has as its own."""
 NAME = re.compile(r"[A-Za-z][\w/-]{0,63}")
 BUILT_IN = frozenset(
@@ -89,6 +89,8 @@ class Context:
     """The clients whose updates are being weighed, in the order of the rows."""
     schedule: float = 1.0
     """The clients' learning rate in this round, as a share of `train.lr`."""
+    statistics: State = field(default_factory=dict)
+    """Those of the next model, once the updates are in."""
     defence: Callable[[Tensor], Any] | None = None
     load_network: Callable[[State], nn.Module] | None = None
     held_out: Sized | None = None
@@ -100,10 +102,15 @@ class Context:
         context = replace(self, owner=owner, **changes)
         earlier = getattr(part, "_context", None)
         object.__setattr__(part, "_context", context)
+        version = self.layout.flat._version
         try:
             yield part
         finally:
             object.__setattr__(part, "_context", earlier)
+        if self.layout.flat._version != version:
+            raise RunError(
+                f"{type(part).__name__} has changed the global weights. Clone them first."
+            )
         for loan in context._loans.values():
             loan.settle(type(part).__name__)
 
@@ -127,16 +134,20 @@ class Context:
 
     @cached_property
     def network(self) -> nn.Module:
+        return self.network_with()
+
+    def network_with(self, weights: Tensor | None = None) -> nn.Module:
         if self.load_network is None:
             raise RunError("Only the server of a run has self.network. A client has local.network.")
-        return self.load_network(self.layout.state)
+        other = {} if weights is None else self.layout.unflatten(weights) | self.statistics
+        return self.load_network(self.layout.state | other)
 
     @property
     def validation(self) -> Sized:
         if not self.held_out:
             raise RunError(
-                "self.validation is for a server that has validation data. Set data.validation, "
-                "and with real devices also data.path."
+                "Only the server has self.validation, and only if it holds some out: set "
+                "data.validation, and with real devices also data.path."
             )
         return self.held_out
 
@@ -202,10 +213,18 @@ class Part(Settings):
         def state_of(self, client: int) -> State:
             """On the server: its tensors for one client, which are read only when asked for."""
 
+        def network_with(self, weights: Tensor) -> nn.Module:
+            """On the server: that network with these flat weights, and the next statistics."""
+
         def log(self, name: str, value: float | Tensor) -> None:
             """Add a metric to the round. Its value is the mean of all that are logged."""
 
     else:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if getattr(self, "_context", None) and not name.startswith("_"):
+                raise RunError(f"{type(self).__name__} cannot assign to {name}. Use self.state.")
+            super().__setattr__(name, value)
 
         def __getattr__(self, name: str) -> Any:
             # Python asks only for what it has not found, so a part's own fields come first.

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from fedsys.aggregation import Aggregator
+from fedsys.errors import RunError
 from fedsys.parts.layout import Layout
 from fedsys.parts.state import State, add_prefix, select
 from fedsys.round.arrivals import DECODER
@@ -24,12 +25,22 @@ def take_step(round: Round) -> Step:
         if update.decoder:
             round.state.by_client[update.client] |= add_prefix(DECODER, update.decoder)
     for owner, algorithm in name_owners(server.algorithms).items():
-        with context.lend(algorithm, owner):
+        with context.lend(algorithm, owner, statistics=statistics):
             algorithm.collect(round.federation, round.updates)
-            aggregate = algorithm.adjust(round.federation, aggregate).detach().clone()
-    with context.lend(server.optimizer, "optimizer") as optimizer:
-        change = optimizer.step(aggregate, round.model.flat).detach()
+        with context.lend(algorithm, owner, statistics=statistics, key=(*context.key, owner, 1)):
+            adjusted = algorithm.adjust(round.federation, aggregate)
+            aggregate = _check_step(adjusted, f"{algorithm.name}.adjust", round).clone()
+    with context.lend(server.optimizer, "optimizer", statistics=statistics) as optimizer:
+        change = optimizer.step(aggregate, round.model.flat.clone())
+        change = _check_step(change, f"{optimizer.name}.step", round)
     return Step(change, round.model.flat + change, statistics)
+
+
+def _check_step(step: object, who: str, round: Round) -> Tensor:
+    if not isinstance(step, Tensor) or step.shape != round.model.flat.shape:
+        found = tuple(step.shape) if isinstance(step, Tensor) else type(step).__name__
+        raise RunError(f"{who} returns {found}. Return a tensor of ({round.model.size},).")
+    return step.detach()
 
 
 def try_rule(round: Round, updates: list[Update]) -> tuple[Tensor, list[int] | None]:

@@ -131,4 +131,4 @@ def _count_work(round: Round, arrivals: list[Update | Rejection]) -> None:
         metrics["train_loss"] = sum(losses) / len(losses)
     for update in updates:
         for name, value in update.logged.items():
-            round.logbook.add(name, value)
+            round.of_clients.add(name, value)

@@ -118,6 +118,7 @@ class Round:
     """The arrivals that count, once the round closes."""
     metrics: dict[str, Any] = field(default_factory=dict)
     logbook: Logbook = field(default_factory=Logbook)
+    of_clients: Logbook = field(default_factory=Logbook)
 
     @property
     def sent(self) -> list[Job]:
@@ -164,8 +165,10 @@ class Round:
         )
 
     def report(self) -> dict[str, Any]:
-        """Its metrics, with those that parts have logged."""
-        return nullify_infinite(self.logbook.means()) | self.metrics
+        """Its metrics, with those that parts have logged. Both sides may have used one name."""
+        own, theirs = self.logbook.means(), self.of_clients.means()
+        own |= {f"{name}/clients" if name in own else name: mean for name, mean in theirs.items()}
+        return nullify_infinite(own) | self.metrics
 
     def fork(self, *changing: str) -> "Round":
         """A copy to try things out in. It may change the tensors whose names begin as given."""

@@ -33,12 +33,12 @@ def upgrade(
     fields: Mapping[str, Any],
     config: Mapping[str, Any],
     attackers: Collection[int],
+    is_scaffold: bool,
 ) -> Checkpoint:
     """`config` is the run's, flat."""
     rest = {name: value for name, value in fields.items() if name != "format"}
     saved = Checkpoint(model=select("model/", tensors), **rest)
     saved.unwritten = defaultdict(dict)
-    is_scaffold = config["algorithm.name"] == "scaffold"
     for name, tensor in select("strategy/", tensors).items():
         if own := OF_A_CLIENT.fullmatch(name):
             saved.unwritten[int(own[2])][f"{own[1]}/{own[3]}"] = tensor

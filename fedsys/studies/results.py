@@ -120,7 +120,9 @@ def table(*folders: str | PathLike[str], last: bool = False) -> list[dict[str, A
         for run in group.finished if last else group.runs:
             about: dict[str, Any] = {"setting": group.label, **group.choices, **choices}
             about["seed"] = int(run.config.get("seed", 0))
-            rows += [about | metrics for metrics in (run.rounds[-1:] if last else run.rounds)]
+            rows += [
+                about | metrics | about for metrics in (run.rounds[-1:] if last else run.rounds)
+            ]
     return rows
 
 

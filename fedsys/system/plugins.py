@@ -2,6 +2,7 @@
 
 import os
 import sys
+from difflib import get_close_matches
 from functools import cache
 from hashlib import sha256
 from importlib import import_module, invalidate_caches
@@ -63,6 +64,10 @@ def load_plugin(reference: str, *bases: type[Base]) -> type[Base]:
     if isabstract(found):
         missing = ", ".join(sorted(found.__abstractmethods__))
         raise InputError(f"{reference} has to define {missing}. See docs/extending.md.")
+    own = [name for name in vars(found) if isfunction(getattr(found, name)) and name[0] != "_"]
+    if own and found.__base__ in bases and not any(hasattr(found.__base__, name) for name in own):
+        hint = "".join(f" Did you mean {n}?" for n in get_close_matches(own[0], dir(bases[0]), 1))
+        raise InputError(f"{reference} defines {own[0]}, and no method that is ever called.{hint}")
     return cast(type[Base], _named(found, reference))
 
 

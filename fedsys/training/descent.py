@@ -71,20 +71,16 @@ def _backpropagate(local: LocalRound, hooks: Chain, images: Tensor, labels: Tens
             return trainer.loss(partial(trainer.logits, images, generator, {}), labels)
 
     graphed = training.cuda_graphs and images.is_cuda and len(images) == training.batch_size
+    # A graph cannot follow what changes from one client to the next.
+    graphed = graphed and not (hooks.defining("loss") or local.more_parameters)
+    graphed = graphed and all(weight.requires_grad for weight in local.parameters.values())
     with isolate(local.network, len(images), *local.key, local.steps):
-        graph = graphed and _is_usual(local, hooks)
-        if graph and (replay := record_graph(local.network, usual_loss, images, labels)):
+        if graphed and (replay := record_graph(local.network, usual_loss, images, labels)):
             return replay(images, labels, local.generator)
         with autocast(local.device, training.precision):
             loss = hooks.loss(images, labels)
         loss.backward()
     return loss.detach()
-
-
-def _is_usual(local: LocalRound, hooks: Chain) -> bool:
-    """A graph cannot follow what changes from one client to the next."""
-    all_learn = all(weight.requires_grad for weight in local.parameters.values())
-    return all_learn and not (hooks.defining("loss") or local.more_parameters)
 
 
 def _correct_gradients(local: LocalRound, hooks: Chain) -> None:

@@ -1,7 +1,7 @@
 """The one interface that changes what a client does, and a list of them at work."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from torch import Tensor, nn
@@ -126,14 +126,10 @@ class Chain:
             )
         return loss
 
-    @contextmanager
-    def _taking_turn(self, hook: Hooks, moment: str) -> Iterator[None]:
+    def _taking_turn(self, hook: Hooks, moment: str) -> AbstractContextManager[None]:
         """On the global generators, as a plug-in may call a network that has dropout."""
-        if hook.runs_plugin():
-            with seed_globals(*self.local.key, moment, self.local.steps):
-                yield
-        else:
-            yield
+        key = (*self.local.key, moment, self.local.steps)
+        return seed_globals(*key) if hook.runs_plugin() else nullcontext()
 
 
 def _list_make_up(network: nn.Module) -> list[object]:

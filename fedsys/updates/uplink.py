@@ -83,6 +83,8 @@ class Uplink:
                 raise Rejected(f"its extra {name!r} is missing")
             sent = {key: extras.pop(f"{name}/{key}") for key in keys}
             extras[name] = self._stages(f"extra-{name}").receive(sent, model).float()
+        if undeclared := extras.keys() - shapes.keys():
+            raise Rejected(f"{min(undeclared)!r:.60} is unexpected, as `extras` does not name it")
         expected = {name: torch.empty(shape, device="meta") for name, shape in shapes.items()}
         return check_arrays(extras, expected)
 

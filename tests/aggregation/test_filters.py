@@ -10,7 +10,8 @@ from peers import byzfl
 from torch.testing import assert_close
 
 from fedsys.aggregation import CAF, LASA, Mean, TrimmedMean
-from fedsys.aggregation.rules import caf, lasa
+from fedsys.aggregation.geometry import gram
+from fedsys.aggregation.rules import caf_weights, lasa, mean
 from fedsys.parts.context import Context
 from fedsys.parts.layout import Layout
 from strategies import FedAvgSNN
@@ -21,6 +22,10 @@ def matrices(draw):
     rng = np.random.default_rng(draw(st.integers(0, 10**6)))
     count = draw(st.integers(5, 21))
     return rng.normal(size=(count, 40)) * rng.uniform(0.2, 3, size=(count, 1))
+
+
+def caf(updates, malicious):
+    return mean(updates, caf_weights(gram(updates), malicious))
 
 
 def caf_by_covariance(x, f):

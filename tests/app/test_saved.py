@@ -145,7 +145,7 @@ def test_each_link_is_scored_and_drawn(pictures, run):
     assert accuracy["semantic", 10, 8] == pytest.approx(tuned.metrics["accuracy"], abs=0.05)
     assert accuracy["semantic", -20, 8] < 0.75 < accuracy["answer", -10, 32]
     assert accuracy["webp", 10, 32] < 0.75 < accuracy["webp", 10, 16384]
-    (shown,) = figures.links(read_all([tuned.path]))
+    (shown,) = figures.draw_links(read_all([tuned.path]))
     assert [len(axes.lines) for axes in shown.figure.axes] == [4, 4, 3, 3]
     with pytest.raises(fedsys.InputError, match=r"webp needs .* data\.validation"):
         train(pictures, {"eval.links": ["webp"]})

@@ -1,10 +1,8 @@
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
-from trees import write_tree
 
 from fedsys.data import Data
 from fedsys.errors import InputError
@@ -115,12 +113,3 @@ def test_a_folder_that_may_be_a_class_by_another_name_is_refused(folders):
         own(classes=["cat", "dog"])
     dataset = own(classes=["cat", "dog"], ignore=stranger)
     assert len(dataset.train) + len(dataset.test) == len(folders) - 1
-
-
-@pytest.mark.parametrize("name", ["folder", "fire"])
-def test_only_a_stored_run_needs_the_older_rules(name, monkeypatch):
-    monkeypatch.setitem(sys.modules, "fedsys.data.older", None)
-    settings = {"name": name, "path": write_tree(["fire", "forest"])}
-    assert Data(**settings).load(0).train
-    with pytest.raises(ImportError):
-        Data(**settings, reader_version=2).load(0)

@@ -137,7 +137,7 @@ def test_no_round_starts_while_most_of_the_runs_devices_are_away(tmp_path, capsy
 def test_a_provisioned_run_does_not_start_with_a_few_of_its_devices_unless_told_to(
     tmp_path, monkeypatch, start_with, samples
 ):
-    monkeypatch.setattr(server, "roster", lambda _: lambda: {900: "a", 899: "b", 898: "c"})
+    monkeypatch.setattr(server, "open_roster", lambda _: lambda: {900: "a", 899: "b", 898: "c"})
     back = time.monotonic() + 2
 
     def fault(name, number):

@@ -124,13 +124,13 @@ def test_rocm_gets_bf16_only_where_the_architecture_has_it(monkeypatch, name, na
 
 
 @pytest.mark.parametrize(
-    "where", ["training.local.descend", "evaluation.evaluator.compute_outputs"]
+    "where", ["clients.client.descend", "fedsys.evaluation.view.compute_outputs"]
 )
 def test_running_out_of_gpu_memory_names_the_settings(monkeypatch, where):
     def exhaust(*args):
         raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
 
-    monkeypatch.setattr(f"fedsys.{where}", exhaust)
+    monkeypatch.setattr(where, exhaust)
     with pytest.raises(fedsys.RunError, match=r"Lower workers.*train\.batch_size.*2.00 GiB"):
         fedsys.run("quickstart", TINY, engine="inprocess")
 

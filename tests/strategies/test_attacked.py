@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from federation import ask, random_images
-from flwr.serverapp.strategy import FedMedian
+from federation import Federation, ask, random_images
+from flwr.serverapp.strategy import FedMedian, Strategy
 from torch.testing import assert_close
 
 import attacks
@@ -13,7 +13,8 @@ from fedsys.aggregation import Krum
 from fedsys.flower.records import from_record
 from fedsys.models import CNN, Task
 from fedsys.parts.layout import Layout
-from strategies import Attacked, FedAvgSNN, TopK
+from fedsys.training import FedProx
+from strategies import ACT, Attacked, FedAvgSNN, TopK
 
 NODES, ATTACKERS = list(range(2, 10)), {4, 8}
 HONEST = [row for row, node in enumerate(NODES) if node not in ATTACKERS]
@@ -144,3 +145,41 @@ def test_attackers_are_a_seeded_share():
     assert (len(quarter), len(more)) == (5, 7)
     assert quarter < more
     assert quarter != settings.ALIE().attackers(20, seed=1)
+
+
+class Relay(Strategy):
+    """Someone else's wrapper, which drops node 4 and notes what it is given."""
+
+    summary = configure_evaluate = aggregate_evaluate = None
+
+    def __init__(self, inner):
+        self.inner, self.seen = inner, {}
+
+    def configure_train(self, *arguments):
+        return self.inner.configure_train(*arguments)
+
+    def aggregate_train(self, server_round, replies):
+        self.seen = {m.metadata.src_node_id: set(m.content["arrays"]) for m in replies}
+        kept = [reply for reply in replies if reply.metadata.src_node_id != 4]
+        return self.inner.aggregate_train(server_round, kept)
+
+
+def test_a_wrapper_in_between_sees_the_forgeries_and_keeps_the_inner_codec(play, honest):
+    relay = Relay(TopK())
+    step, _, metrics = play(Attacked(relay, settings.IPM(epsilon=3), ATTACKERS))
+    assert sorted(relay.seen) == NODES
+    assert_close(step, (top(honest[HONEST]).sum(0) + top(-3 * honest[HONEST].mean(0))) / 7)
+    assert (metrics["attackers"], metrics["rejected"]) == (2, 0)
+
+
+def test_the_order_of_wrappers_does_not_matter_and_frozen_weights_are_spelt_out(tmp_path):
+    attack, relays = settings.SignFlip(), [Relay(FedAvgSNN(algorithm=FedProx())) for _ in "ab"]
+    one = Federation(Attacked(ACT(relays[0]), attack, {2}), tmp_path / "a", batch_size=4)
+    other = Federation(ACT(Attacked(relays[1], attack, {2})), tmp_path / "b", batch_size=4)
+    other.state = one.state
+    for _ in range(3):
+        sent, _ = one.play()["bytes_up"], other.play()
+    assert_close(one.state, other.state, rtol=0, atol=0)
+    assert relays[0].seen[2] == set(one.state)
+    assert sent == sum(one.uploads[:2])
+    assert "fedprox" in one.messages[0].content["config"]["fedsys-hooks"][0]

@@ -49,6 +49,7 @@ nav:
       - running.md
   - Bring your own:
       - data.md
+      - tasks.md
       - extending.md
       - studies.md
   - Methods:

@@ -10,12 +10,14 @@ from flwr.app import Message
 from fedsys.errors import InputError
 from fedsys.flower.messages import read_job, write_reply
 from fedsys.parts.context import Context
+from fedsys.parts.layout import PERSONAL, Layout
 from fedsys.parts.randomness import numpy_generator
-from fedsys.parts.state import select, snapshot
+from fedsys.parts.state import State, same_bytes, select, snapshot
 from fedsys.system.hardware import CPU, name_gpu_memory, to_device
 from fedsys.training.descent import descend
 from fedsys.training.hooks import Chain, Job
 from fedsys.training.local_round import LocalRound, Trainer
+from fedsys.training.settings import Training
 from fedsys.updates.downlink import receive
 from fedsys.updates.replies import EXAMPLES, LOGGED, Reply, count_bytes
 from fedsys.updates.uplink import EXTRA, Uplink, without_extras
@@ -48,7 +50,8 @@ class Client(Trainer):
         shapes = to_device(self.sharing.travelling(network.state_dict()), home)
         weights = without_extras(job.download)
         start = receive(weights, job.codec, job.round, memory, shapes, self.sharing.roles)
-        self.sharing.load(network, start.state)
+        own = select(PERSONAL, memory)
+        self.sharing.load(network, start.state | {n: own[n] for n in self.sharing.personal if own})
         network.zero_grad()  # the last client's hooks may have left some
 
         context = Context(start, memory, job.round, (self.seed, job.round, self.number), job.client)
@@ -56,15 +59,38 @@ class Client(Trainer):
         local = LocalRound(self, context, uplink, received=select(EXTRA, job.download))
         loss = self._run_hooks(local, job)
 
-        model = snapshot(self.sharing.travelling(network.state_dict()), home)
+        trained = network.state_dict()
+        memory |= snapshot({PERSONAL + name: trained[name] for name in self.sharing.personal}, home)
+        model = snapshot(self.sharing.travelling(trained), home)
         rng = numpy_generator(*local.key, "codec")
         arrays = uplink.pack(model, rng, local.upload_mask()) | local.extras
         metrics = {EXAMPLES: len(self.data), "samples": local.samples, "train_loss": loss}
         metrics |= local.claims | {"train_seconds": time.perf_counter() - started}
+        if local.more_passes:
+            metrics["passes"] = metrics.get("passes", 3 * local.samples) + local.more_passes
         metrics |= {LOGGED + name: value for name, value in context.logbook.means().items()}
         self.memory.keep(job.round, memory)
         shown = model if self.simulated and job.uncompressed else None
         return Reply(arrays, metrics, count_bytes(arrays), shown)
+
+    @torch.no_grad()
+    def load_own(self, model: State, round: int, tuning: Training | None = None) -> State:
+        """Give the network this client's own model after that round, and fine-tune it if asked.
+
+        `model` is the global one. Returns the tensors in which the two differ.
+        """
+        network = self.model.to(self.device)
+        self.sharing.load(network, model | select(PERSONAL, self.memory.recall(round + 1)))
+        if tuning:
+            network.zero_grad()
+            start = Layout(
+                snapshot(self.sharing.travelling(network.state_dict()), CPU), self.sharing.roles
+            )
+            context = Context(start, key=(self.seed, "tuning", self.number))
+            local = LocalRound(replace(self, training=tuning), context, Uplink(context), {})
+            descend(local, Chain(local, []))
+        whole, own = self.sharing.whole(network, model), network.train().state_dict()
+        return snapshot({n: t for n, t in own.items() if not same_bytes(t, whole[n])}, CPU)
 
     @torch.no_grad()
     def _run_hooks(self, local: LocalRound, job: Job) -> float:

@@ -48,7 +48,7 @@ class SpikingClient(Client):
         if by_step:
             logits = by_step[-1]
             labels = torch.cat([labels] * (len(logits) // len(labels)))
-        loss = self.objective.loss(logits, labels, training.label_smoothing)
+        loss = self.objective.compute_loss(logits, labels, training.label_smoothing)
         if spikes:
             fired = torch.stack([layer.sum(dtype=torch.float32) for layer in spikes]).sum()
             loss = loss + training.firing_penalty * fired / sum(layer.numel() for layer in spikes)

@@ -14,6 +14,8 @@ LAST = ("accuracy", "precision", "recall", "specificity", "f1", "loss")
 LAST += ("modelled_total_delay", "modelled_objective", "worst_client_accuracy")
 LAST += ("roc_auc", "recall_at_1pct_false_alarms", "alarm_recall", "false_alarms")
 LAST += ("full_energy_uj/int", "full_energy_uj/float", "attack_success")
+LAST += ("r2", "iou", "mean_average_precision", "personal_accuracy", "personal_accuracy_std")
+LAST += ("worst_personal_accuracy", "worst_tenth_personal_accuracy")
 
 
 def main(processor: str, folders: list[Path]) -> None:
@@ -23,8 +25,9 @@ def main(processor: str, folders: list[Path]) -> None:
         about = {"seed": str(experiment.seed), "rounds": str(experiment.rounds)}
         about |= {"processor": processor, "config": digest}
         figures = {name: f"{value:.6g}" for name, value in measured(run)}
-        scored = (row for row in run.rounds if "accuracy" in row)
-        curve = " ".join(f"{row['round']}:{row['accuracy']:.4f}" for row in scored)
+        headline = experiment.headline
+        scored = (row for row in run.rounds if headline in row)
+        curve = " ".join(f"{row['round']}:{row[headline]:.4f}" for row in scored)
         homes = [
             (study, label)
             for study in tables.STUDIES | tables.AUDITS
@@ -43,7 +46,8 @@ def measured(run: Run) -> Iterator[tuple[str, float]]:
         names = {name for row in run.rounds for name in row if name.startswith(prefix)}
         return [fmean(row[name] for row in run.rounds if name in row) for name in sorted(names)]
 
-    yield "images", sum(map(sum, last["confusion"]))
+    if "confusion" in last or "personal_samples" in last:
+        yield "images", last.get("personal_samples") or sum(map(sum, last["confusion"]))
     yield from ((name, last[name]) for name in last if name in LAST or name.startswith("energy_uj"))
     yield "mb_up", sum(row["bytes_up"] for row in run.rounds) / 1e6
     yield "device_delay", fmean(over_rounds("modelled_device_delay/"))

@@ -299,7 +299,9 @@ class Freezing(Hooks):
         weights = list(local.parameters.values())
 
         def loss(image: Tensor, label: Tensor) -> Tensor:
-            return local.trainer.objective.loss(local.trainer.logits(image, generator, {}), label)
+            return local.trainer.objective.compute_loss(
+                local.trainer.logits(image, generator, {}), label
+            )
 
         with isolate(local.network.eval(), 1, *key):
             return fisher(loss, weights, images, labels)
@@ -344,4 +346,11 @@ def _list_layers(local: LocalRound) -> list[Freezable]:
         (image,), _ = local.data[:1].tensors(local.device)
         with isolate(local.network.eval(), 1, "operations"):
             _layers[local.network] = list_layers(local.network, image)
-    return _layers[local.network]
+    shared = set(local.parameters.values())  # what a client keeps for itself is never frozen
+    layers = [
+        x._replace(parameters=[p for p in x.parameters if p in shared])
+        for x in _layers[local.network]
+    ]
+    while not layers[-1].parameters:
+        layers.pop()
+    return layers

@@ -35,6 +35,9 @@ Overrides = Annotated[
 Jobs = Annotated[
     int | None, typer.Option(min=1, help="Runs at once. By default one for each core or GPU.")
 ]
+Client = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A client's own model, by owner or number.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check and list the runs.")]
 RayAddress = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster that is running.")
@@ -142,25 +145,27 @@ def evaluate(
         bool, typer.Option("--whole", help="Score all the data, not one split.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print every metric as JSON.")] = False,
+    client: Client = None,
 ) -> None:
     """Score a saved model on other data, noise or SNR."""
     from fedsys.evaluation.metrics import describe
     from fedsys.runs.folder import RunFolder
 
-    metrics = fedsys.evaluate(run, overrides, whole=whole)
-    _, task = RunFolder(expand_home(run)).load_model()
-    print(json.dumps(metrics) if as_json else describe(metrics, task["classes"]))
+    metrics = fedsys.evaluate(run, overrides, whole=whole, client=client)
+    folder = RunFolder(expand_home(run))
+    classes, headline = folder.load_model()[1]["classes"], folder.summary().get("headline")
+    described = describe(metrics, classes, headline=headline or "accuracy")
+    print(json.dumps(metrics) if as_json else described)
 
 
 @cli.command()
-def predict(run: Run, images: Pictures) -> None:
-    """Print each image's path, class and probability, with tabs between them."""
+def predict(run: Run, images: Pictures, client: Client = None) -> None:
+    """Print each image's path and its answer, such as class and probability, with tabs between."""
     from fedsys.app.saved import open_run
 
-    classifier, _ = open_run(run)
+    classifier, _ = open_run(run, client=client)
     for path, picture in _read_pictures(images, classifier.conversion):
-        _, name, probability = classifier.predict(picture)
-        print(_quote(path), _quote(name), f"{probability:.4f}", sep="\t")
+        print(*map(_quote, [path, *classifier.answer(classifier.input(picture))]), sep="\t")
 
 
 @cli.command()
@@ -171,13 +176,14 @@ def explain(
         Path | None, typer.Option(help="Gets a folder for each image. By default RUN/explanations.")
     ] = None,
     slope: Annotated[float, typer.Option(help="The slope of Eq. 25's leaky ReLU.")] = 0.1,
+    client: Client = None,
 ) -> None:
     """Write a sheet of heatmaps that explains each image's class, and a folder of single maps."""
     from fedsys.app.saved import open_run, save_panels
 
     if not 0 <= slope <= 1:
         raise fedsys.InputError(f"--slope cannot be {slope}: it should be from 0 to 1.")
-    classifier, _ = open_run(run)
+    classifier, _ = open_run(run, client=client)
     for path, picture in _read_pictures(images, classifier.conversion):
         explained = classifier.explained(picture, slope)
         _, name, probability = explained.prediction
@@ -191,9 +197,10 @@ def export(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
     overrides: Overrides = None,
     format: Annotated[str, typer.Option(help="onnx, or nir for neuromorphic chips.")] = "onnx",
+    client: Client = None,
 ) -> None:
     """Write a saved model for other runtimes, and check the file against it."""
-    fedsys.export(run, out, overrides, format=format)
+    fedsys.export(run, out, overrides, format=format, client=client)
 
 
 @cli.command()

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-import numpy as np
+import torch
 from flwr.app import Context, Message
 
 from fedsys.app.saved import open_run
@@ -17,9 +17,7 @@ from fedsys.runtime.nodes.node import Node
 from fedsys.runtime.nodes.shelf import Shelf
 from fedsys.runtime.nodes.switching import open_shelf
 from fedsys.system.hardware import thread_pool
-from fedsys.tasks.alarms import compute_leads
-from fedsys.tasks.base import derive_task
-from fedsys.tasks.classification import count_confusion
+from fedsys.tasks.base import Tally, derive_task, write_tally
 
 
 class HeldOut(NamedTuple):
@@ -29,7 +27,7 @@ class HeldOut(NamedTuple):
     dataset: Dataset
     unsplit: Literal["split", "test"]
 
-    def confusion(self, shelf: Shelf, name: str) -> np.ndarray:
+    def tally(self, shelf: Shelf, name: str) -> Tally:
         """Of the answers that `fedsys predict` would give, with the classes in this run's order."""
         if not shelf.holds(name):
             raise InputError(f"There is no copy of {name} to score.")
@@ -42,48 +40,29 @@ class HeldOut(NamedTuple):
         if task != derive_task(dataset):  # a sample's side of the split does not depend on its size
             sizes = {"data.image_size": task.side, "data.time_bins": task.frames}
             resized = override(experiment, {key: size for key, size in sizes.items() if size})
-            dataset = resized.data.load(experiment.seed, unsplit)
+            dataset = resized.load_data(unsplit)
         if task != derive_task(dataset):
             raise InputError(f"{name} takes another kind of sample.")
 
         # All of them, although a quick trial may have scored itself on a few.
         images = experiment.eval.model_copy(update={"max_samples": None}).images(dataset)
         with thread_pool(1, experiment.train.threads) as pool:
-            logits = compute_outputs(classifier.model, images, pool)
-        answers = logits.argmax(1).numpy()
+            outputs = compute_outputs(classifier.model, images, pool)
         if classifier.threshold is not None:
-            answers = (compute_leads(logits) > classifier.threshold).astype(int)
+            outputs[:, 1] -= classifier.threshold
         if classifier.classes != dataset.classes:
-            answers = np.array([ours.index(own) for own in its])[answers]
-        return count_confusion(images.labels, answers, len(ours))
+            outputs = outputs[:, [its.index(name) for name in ours]]
+        return experiment.task.add_up(outputs, torch.tensor(images.labels))
 
 
 def compare(message: Message, context: Context) -> Message:
-    """A device's part, where the server has no data. Only two confusion matrices leave."""
+    """A device's part, where the server has no data. Only two sets of sums leave."""
     shelf = open_shelf(context)
     try:
         workspace = Node.of(message, context, simulated=False).workspace
         held_out = HeldOut(workspace.experiment, workspace.dataset, "split")
         models = {"new": messages.read_model_name(message), "live": shelf.live}
-        counts = {role: held_out.confusion(shelf, name) for role, name in models.items()}
+        sums = [write_tally(f"{role}/", held_out.tally(shelf, n)) for role, n in models.items()]
     except InputError as error:
         return messages.failure(str(error), to=message)
-    return messages.metrics_message({k: v.ravel().tolist() for k, v in counts.items()}, to=message)
-
-
-def judge(new: np.ndarray, live: np.ndarray) -> tuple[bool, str]:
-    """Whether the new model is no worse, and the figures. Both are confusion matrices.
-
-    Accuracy alone would favour a model that never raises a rare alarm, and the mean of the
-    classes' recalls alone one that raises it too often. So neither may fall.
-    """
-    present = new.sum(1) > 0
-    if present.sum() < 2:
-        return False, "the held-out samples are all of one class, which shows nothing."
-    accuracy = [own.trace() / own.sum() for own in (new, live)]
-    recall = [(own.diagonal()[present] / own.sum(1)[present]).mean() for own in (new, live)]
-    figures = (
-        f"on {new.sum():,} held-out samples its accuracy is {accuracy[0]:.1%} against "
-        f"{accuracy[1]:.1%}, and its balanced accuracy {recall[0]:.1%} against {recall[1]:.1%}."
-    )
-    return accuracy[0] >= accuracy[1] and recall[0] >= recall[1] - 1e-12, figures
+    return messages.metrics_message(sums[0] | sums[1], to=message)

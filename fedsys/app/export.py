@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
-from fedsys.app.saved import Run, evaluation_layer, load, open_run, open_with_data
+from fedsys.app.saved import Client, Run, evaluation_layer, load, open_run, open_with_data
 from fedsys.errors import InputError, unknown
 from fedsys.evaluation.panels import Classifier
 from fedsys.evaluation.view import BATCH
@@ -26,7 +27,12 @@ RANDOM_INPUTS = 64
 
 
 def export(
-    run: Run, out: str | Path, overrides: Overrides | None = None, *, format: str = "onnx"
+    run: Run,
+    out: str | Path,
+    overrides: Overrides | None = None,
+    *,
+    format: str = "onnx",
+    client: Client = None,
 ) -> dict[str, Any]:
     """Write the model as ONNX or NIR. It returns the files, and how well they agree with the run.
 
@@ -41,10 +47,11 @@ def export(
     out = expand_home(out)
     _refuse_taken(out)
     layer = evaluation_layer(overrides)
-    classifier, _ = open_run(run)
-    in_file = classifier._replace(threshold=_find_file_threshold(classifier, run, layer))
+    in_file = classifier = open_run(run, client=client)[0]
+    if client is None:
+        in_file = classifier._replace(threshold=_find_file_threshold(classifier, run, layer))
     if format == "onnx":
-        files, functions = _make_onnx(run, in_file, classifier)
+        files, functions = _make_onnx(load(run, client=client), in_file, classifier)
     else:
         files, functions = _make_nir(in_file)
     thresholds = None
@@ -56,11 +63,11 @@ def export(
 
     with show_progress():
         try:
-            _, experiment, dataset = open_with_data(run, layer)
+            _, experiment, dataset = open_with_data(run, layer, client=client)
             images = experiment.eval.images(dataset)
             starts = range(0, len(images), BATCH)
             batches = (images[start : start + BATCH].tensors(CPU) for start in starts)
-            report = compare(functions, batches, thresholds)
+            report = compare(functions, batches, classifier.objective, thresholds)
             samples, what = len(images), f"{experiment.eval.split} samples"
         except InputError as error:
             if layer:
@@ -68,12 +75,14 @@ def export(
             log.info("The check is on random inputs, for want of the run's data: %s", error)
             shape = (RANDOM_INPUTS, *classifier.task.input_shape)
             noise = torch.rand(shape, generator=torch_generator("export"))
-            report = compare(functions, ((batch, None) for batch in noise.split(BATCH)), thresholds)
+            unlabelled = ((batch, None) for batch in noise.split(BATCH))
+            report = compare(functions, unlabelled, classifier.objective, thresholds)
             samples, what = RANDOM_INPUTS, "random inputs"
         refuse_disagreement(report, samples)
         _write(paths)
         has_channel = isinstance(classifier.model, SemanticNet)
-        for line in describe_agreement(report, f"{samples:,} {what}", has_channel):
+        headline = classifier.objective.headline
+        for line in describe_agreement(report, f"{samples:,} {what}", has_channel, headline):
             log.info("%s", line)
         if in_file.threshold is not None:
             log.info(
@@ -100,12 +109,12 @@ def _find_file_threshold(classifier: Classifier, run: Run, layer: FlatConfig) ->
 
 
 def _make_onnx(
-    run: Run, classifier: Classifier, behind_link: Classifier
+    copy: nn.Module, classifier: Classifier, behind_link: Classifier
 ) -> tuple[dict[str, bytes], dict[str, Function]]:
+    """It needs a `copy` of the network to change, and not every user's survives a deep copy."""
     from fedsys.exporting.onnx_files import DECODER, ENCODER, WHOLE, build_onnx, load_onnx
 
-    # It gets a network of its own to change, as not every user's survives a deep copy.
-    files = build_onnx(load(run), classifier.task, classifier.about, behind_link.about)
+    files = build_onnx(copy, classifier.task, classifier.about, behind_link.about)
     functions: dict[str, Function] = {
         "file": load_onnx(files[WHOLE]),
         "run": classifier.model,

@@ -42,6 +42,8 @@ def preview(source: str, overrides: Overrides, out: Path) -> None:
         dataset = load_data(experiment, reasons=None)
         if experiment.data.rules.strict:
             refuse_without_effect(experiment.data.without_effect(dataset))
+        if dataset.train.labels.ndim > 1:
+            dataset = dataset._replace(classes=("all",))
         for line in tabulate_classes(dataset):
             print(printable(line))
         partition = experiment.partition
@@ -91,7 +93,7 @@ def _draw(dataset: Dataset, class_counts: np.ndarray) -> Figure:
     figure = Figure((10, 0.7 + 0.4 * len(classes)), layout="constrained")
     left, right = figure.subplots(1, 2, width_ratios=(0.4 * SAMPLES, 5))
     images = dataset.train or dataset.test
-    rows = [_draw_row(images[images.labels == label]) for label in range(len(classes))]
+    rows = [_draw_row(images[images.strata == label]) for label in range(len(classes))]
     left.imshow(np.vstack(rows), aspect="auto", extent=(0, SAMPLES, len(classes) - 0.5, -0.5))
     left.set_yticks(range(len(classes)), [printable(name)[:MAX_NAME] for name in classes])
     left.set_xticks([])

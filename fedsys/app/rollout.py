@@ -3,21 +3,21 @@
 import json
 from collections import defaultdict
 
-import numpy as np
-
-from fedsys.app.comparison import HeldOut, judge
-from fedsys.errors import InputError, Rejected
+from fedsys.app.comparison import HeldOut
+from fedsys.errors import InputError
 from fedsys.experiment.fleet import run_info
-from fedsys.flower.messages import read_metrics, read_reason
+from fedsys.experiment.resume import load_checkpoint
+from fedsys.flower.messages import read_reason
 from fedsys.runs.devices import MODELS, Attendance, FleetRecord
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.messages import COMPARE, ask_nodes, delivery_messages
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
+from fedsys.runtime.nodes.device_scores import read_tallies
 from fedsys.runtime.nodes.shelf import FILES, Shelf
 from fedsys.runtime.nodes.switching import read_live, switch_message
 from fedsys.runtime.nodes.waiting import list_titles
 from fedsys.system.terminal import log, printable
-from fedsys.tasks.classification import read_confusion
+from fedsys.tasks.base import Tally, add_tallies
 
 PROMOTE = "`fedsys fleet promote` makes it live all the same."
 
@@ -28,7 +28,8 @@ def roll_out(fleet: DeployedFleet, held_out: HeldOut) -> None:
     with FleetRecord.editing() as record:
         record.delivered.setdefault(name, fleet.folder.model.stat().st_mtime)
 
-    holdings = _send(fleet, files)
+    saved = load_checkpoint(held_out.experiment, fleet.folder)
+    holdings = _send(fleet, saved.run if saved else 0, files)
     live = {node: model for node, (model, _) in holdings.items()}
     rivals = defaultdict(list)
     for node, (model, withdrawn) in holdings.items():
@@ -38,7 +39,9 @@ def roll_out(fleet: DeployedFleet, held_out: HeldOut) -> None:
             rivals[model].append(node)
     for model, nodes in rivals.items():
         try:
-            no_worse, why = judge(*_confusions(fleet, held_out, name, model, nodes))
+            no_worse, why = held_out.experiment.task.compare(
+                *_tally_both(fleet, held_out, name, model, nodes)
+            )
         except InputError as error:
             no_worse, why = False, f"the two cannot be compared. {error}"
         where = f"{printable(model)} on {list_titles(map(fleet.title, nodes))}: {printable(why)}"
@@ -59,22 +62,25 @@ def model_files(folder: RunFolder) -> dict[str, bytes]:
     """Enough for `fedsys predict`. The summary says nothing of other devices or of the data."""
     summary = folder.summary()
     metrics = summary["metrics"]
-    keys = ("format", "versions", "split", "classes", "model_checksum")
+    keys = ("format", "versions", "split", "classes", "headline", "model_checksum")
     brief = {key: summary[key] for key in keys if key in summary}
     brief["metrics"] = {
-        key: metrics[key] for key in ("round", "loss", "accuracy") if key in metrics
+        key: metrics[key]
+        for key in ("round", "loss", summary.get("headline", "accuracy"))
+        if key in metrics
     }
     files = {name: (folder.path / name).read_bytes() for name in FILES}
     return files | {"summary.json": json.dumps(brief, indent=2).encode() + b"\n"}
 
 
-def _send(fleet: DeployedFleet, files: dict[str, bytes]) -> dict[int, tuple[str, bool]]:
+def _send(fleet: DeployedFleet, run: int, files: dict[str, bytes]) -> dict[int, tuple[str, bool]]:
     """To every device that is online, also one that sat out. It gives what each has live."""
     fleet.discovery.hear_everyone()
     fleet.refresh()
     nodes = sorted(fleet.discovery.online & fleet.discovery.titles.keys(), key=fleet.title)
     holdings = {}
-    for node, answer in fleet.ask(delivery_messages(fleet.folder.path.name, files, nodes)).items():
+    deliveries = delivery_messages(fleet.folder.path.name, run, files, nodes)
+    for node, answer in fleet.ask(deliveries).items():
         if answer.has_error():
             fleet.discovery.warn(node, "model", f"did not take the model: {read_reason(answer)}")
         else:
@@ -95,32 +101,24 @@ def _send(fleet: DeployedFleet, files: dict[str, bytes]) -> dict[int, tuple[str,
     return holdings
 
 
-def _confusions(
+def _tally_both(
     fleet: DeployedFleet, held_out: HeldOut, new: str, live: str, nodes: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[Tally, Tally]:
     """On the server's test data, or else on the held-out samples of the devices with that model."""
-    if held_out.dataset.test:
-        return held_out.confusion(Shelf(MODELS), new), held_out.confusion(Shelf(MODELS), live)
+    experiment = held_out.experiment
+    if held_out.dataset.test and not experiment.is_personal:
+        return held_out.tally(Shelf(MODELS), new), held_out.tally(Shelf(MODELS), live)
     scorers = [node for node in nodes if node in fleet.clients]
-    pairs = []
-    problem = ""
-    run = run_info(held_out.experiment)
-    for answer in fleet.ask(ask_nodes(scorers, f"query.{COMPARE}", run, name=new)).values():
-        try:
-            metrics = read_metrics(answer)
-            pair = [
-                read_confusion(metrics.get(role, []), fleet.task.classes)
-                for role in ("new", "live")
-            ]
-            if (pair[0].sum(1) != pair[1].sum(1)).any():
-                raise Rejected("its two scores are of different samples")
-            pairs.append(pair)
-        except Rejected as reason:
-            problem = f": {reason}"
-    if len(pairs) < QUORUM * len(nodes):
-        raise InputError(f"Only {len(pairs)} of these devices could score both{problem}.")
-    of_new, of_live = np.sum(pairs, 0)
-    return of_new, of_live
+    answers = fleet.ask(ask_nodes(scorers, f"query.{COMPARE}", run_info(experiment), name=new))
+    of_new, of_live = (
+        read_tallies(role, answers, experiment.task, fleet.task.classes)
+        for role in ("new/", "live/")
+    )
+    both = [n for n in of_new if n in of_live and of_new[n]["count"] == of_live[n]["count"]]
+    if not both or len(both) < QUORUM * len(nodes):
+        problem = "".join([f": {read_reason(a)}" for a in answers.values() if a.has_error()][:1])
+        raise InputError(f"Only {len(both)} of these devices could score both{problem}.")
+    return add_tallies([of_new[n] for n in both]), add_tallies([of_live[n] for n in both])
 
 
 def _switch(fleet: DeployedFleet, name: str, nodes: list[int]) -> dict[int, str]:

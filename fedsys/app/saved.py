@@ -20,6 +20,7 @@ from fedsys.experiment.registry import SECTIONS
 from fedsys.experiment.resolution import assemble, override
 from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
+from fedsys.parts.state import State
 from fedsys.runs.folder import RunFolder, fresh_folder
 from fedsys.system.files import expand_home
 from fedsys.system.hardware import pick_device, thread_pool
@@ -28,7 +29,9 @@ from fedsys.tasks.alarms import THRESHOLD
 from fedsys.tasks.base import derive_task
 
 Run = str | PathLike[str]
-OF_A_MODEL = ("data", "model", "encoder")
+Client = int | str | None
+"""A client's number, or its owner's name. None stands for the global model."""
+OF_A_MODEL = ("data", "task", "model", "encoder")
 TRAINING_ONLY = tuple(f"{n}." for n, own in SECTIONS.items() if own.bases and n not in OF_A_MODEL)
 FORM_KEYS = [f"data.{name}" for name in (*FORM_SETTINGS, "test_owners", "repository")]
 FORM_KEYS.remove("data.time_bins")
@@ -49,19 +52,23 @@ EVALUATION_KEYS = (
 )
 
 
-def load(run: Run) -> nn.Module:
-    """A finished run's model, on the CPU and in evaluation mode. It needs none of the data."""
-    return open_run(run)[0].model
+def load(run: Run, *, client: Client = None) -> nn.Module:
+    """A finished run's model, or a client's, on the CPU, in evaluation mode. It needs no data."""
+    return open_run(run, client=client)[0].model
 
 
-def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier, Experiment]:
-    """Of the user's own parts it imports the model and the encoder; with `overrides`, the data."""
+def open_run(
+    run: Run, overrides: FlatConfig | None = None, client: Client = None
+) -> tuple[Classifier, Experiment]:
+    """Of the user's parts it imports the task, model and encoder; with `overrides`, the data."""
     path = expand_home(run)
     # A device turns its link to the latest model at any time, and the files must be of one.
     folder = RunFolder(path.resolve() if path.is_symlink() else path)
     state, saved = folder.load_model()
-    task = Task(saved["channels"], saved["side"], len(saved["classes"]), saved["frames"])
-    unneeded = TRAINING_ONLY + (("data.", "eval.") if overrides is None else ())
+    own = _load_own(folder, saved.get("personal"), client)
+    shape = saved["channels"], saved["side"], len(saved["classes"]), saved["frames"]
+    task = Task(*shape, saved.get("targets", "classes"))
+    unneeded = (*TRAINING_ONLY, "personal.") + (("data.", "eval.") if overrides is None else ())
     recorded = recorded_config(folder)
     config = {key: value for key, value in recorded.items() if not key.startswith(unneeded)}
     if overrides is not None:
@@ -71,14 +78,41 @@ def open_run(run: Run, overrides: FlatConfig | None = None) -> tuple[Classifier,
     experiment = assemble(config, {"data.name": config.get("data.name", "folder")}, overrides or {})
     model = experiment.network(task)
     try:
-        model.load_state_dict(state)
+        model.load_state_dict(state | own)
     except RuntimeError:
         raise InputError(f"{folder.config} no longer describes the model beside it.") from None
     white_level = float(recorded.get("data.white_level") or 0) or None
     conversion = Data(reader_version=int(recorded[READER])).rules.choose(Conversion)(white_level)
     classes = tuple(saved["classes"])
-    threshold = saved.get(THRESHOLD)
-    return Classifier(model.eval(), task, classes, conversion, threshold), experiment
+    threshold = saved.get(THRESHOLD) if client is None else None  # it is the global model's
+    classifier = Classifier(model.eval(), task, classes, conversion, threshold, experiment.task)
+    return classifier, experiment
+
+
+def _load_own(folder: RunFolder, personal: dict[str, Any] | None, client: Client) -> State:
+    if client is None:
+        if personal and not personal["has_global"]:
+            raise InputError(
+                f"{folder.path} has no global model, as its clients keep personal.weights. Choose "
+                "one's with --client."
+            )
+        return {}
+    if not personal:
+        raise InputError(f"All clients of {folder.path} have the same model. Leave --client out.")
+    return folder.load_own(personal["round"], _find_client(folder, client))
+
+
+def _find_client(folder: RunFolder, client: int | str) -> int:
+    """An owner's name goes before a number, as owners may be named by numbers."""
+    owners = folder.summary().get("owners", [])
+    if isinstance(client, str) and client in owners:
+        return owners.index(client)
+    if not (held := folder.list_own()):
+        raise InputError("Each device has kept its own model, which is its models/latest.")
+    if str(client) not in map(str, held) or (owners and isinstance(client, str)):
+        known = abridge(owners) if isinstance(client, str) and owners else f"0 to {max(held)}"
+        raise InputError(f"{folder.path} has no client {client!r}. Its clients are {known}.")
+    return int(client)
 
 
 def _as_trained(task: Task, classes: list[str]) -> FlatConfig:
@@ -88,22 +122,25 @@ def _as_trained(task: Task, classes: list[str]) -> FlatConfig:
         settings["data.image_size"] = task.side
     if task.frames:
         settings["data.time_bins"] = task.frames
-    if len(set(map(fold_case, classes))) == len(
-        classes
-    ):  # an array's labels may differ in case alone
+    are_distinct = len(set(map(fold_case, classes))) == len(classes)
+    if are_distinct and task.targets != "any":  # an array's labels may differ in case alone
         settings["data.classes"] = classes
     return settings
 
 
 def evaluate(
-    run: Run, overrides: Overrides | None = None, *, whole: bool = False
+    run: Run, overrides: Overrides | None = None, *, whole: bool = False, client: Client = None
 ) -> dict[str, Any]:
-    """A finished run's metrics on other data, noise or SNR. With `whole`, on all of that data."""
-    classifier, experiment, dataset = open_with_data(run, evaluation_layer(overrides), whole)
+    """A finished run's metrics on other data, noise or SNR. With `whole`, on all of that data.
+
+    A client's own model is scored on its own test samples, unless other data is named.
+    """
+    layer = evaluation_layer(overrides)
+    classifier, experiment, dataset = open_with_data(run, layer, whole, client)
     model = classifier.model.to(pick_device(experiment.train.device))
     owners = RunFolder(expand_home(run)).summary().get("owners", ())
     with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
-        view = View(model, dataset, experiment.eval, experiment.objective, pool)
+        view = View(model, dataset, experiment.eval, experiment.task, pool)
         for observe in list_scorers(owners, classifier.threshold):
             observe(view)
     return view.metrics
@@ -119,7 +156,7 @@ def evaluation_layer(overrides: Overrides | None) -> FlatConfig:
 
 
 def open_with_data(
-    run: Run, layer: FlatConfig, whole: bool = False
+    run: Run, layer: FlatConfig, whole: bool = False, client: Client = None
 ) -> tuple[Classifier, Experiment, Dataset]:
     """The run's model, and data to score it on: its own, or what `layer` names."""
     # How the run was scored as it went, or was tuned, is not inherited.
@@ -128,7 +165,7 @@ def open_with_data(
         afresh["data.validation"] = 0
     if "data.name" in layer:
         afresh["data.path"] = None
-    classifier, experiment = open_run(run, afresh | layer)
+    classifier, experiment = open_run(run, afresh | layer, client)
     if whole:  # the training images are to be scored too, under the same noise
         everything = {"data.train_noise": experiment.data.test_noise, "data.validation": 0}
         experiment = override(experiment, everything | {"eval.split": "test"})
@@ -139,18 +176,39 @@ def open_with_data(
             f"{experiment.data.name} has other classes or colour channels than the model was "
             "trained on. Check data.name and data.path."
         )
-    _refuse_misread(experiment, dataset, layer, recorded_config(RunFolder(expand_home(run))))
+    folder = RunFolder(expand_home(run))
+    recorded = recorded_config(folder)
+    _refuse_misread(experiment, dataset, layer, recorded)
+    if client is not None and not whole and not _is_other_data(layer, recorded):
+        dataset = _keep_own_samples(experiment, dataset, recorded, _find_client(folder, client))
     if whole:
         dataset = dataset._replace(test=Images.joined([dataset.train, dataset.test]))
     return classifier, experiment, dataset
+
+
+def _keep_own_samples(
+    experiment: Experiment, dataset: Dataset, recorded: FlatConfig, client: int
+) -> Dataset:
+    """They were dealt by the shares that the run trained on, which its validation data lacked."""
+    dealing = {k: v for k, v in recorded.items() if k.startswith(("partition.", "data.validation"))}
+    as_run = override(experiment, dealing)
+    trained = dataset if as_run.data == experiment.data else as_run.load_data()
+    own = experiment.eval.images(trained)[as_run.deal_held_out(trained)[client]]
+    if not own:
+        raise InputError(f"Client {client} has no samples of its own. Give some with data.path.")
+    return dataset._replace(test=own, validation=own)
+
+
+def _is_other_data(layer: FlatConfig, recorded: FlatConfig) -> bool:
+    sources = ("data.name", "data.path", "data.repository")
+    return any(key in layer and layer[key] != recorded.get(key) for key in sources)
 
 
 def _refuse_misread(
     experiment: Experiment, dataset: Dataset, layer: FlatConfig, recorded: FlatConfig
 ) -> None:
     """Only the run's own data may be read with the doubts and the choice of classes that it had."""
-    sources = ("data.name", "data.path", "data.repository")
-    is_other = any(key in layer and layer[key] != recorded.get(key) for key in sources)
+    is_other = _is_other_data(layer, recorded)
     remarks = dataset.remarks
     if remarks.left_out and (is_other or not recorded.get("data.classes")):
         raise InputError(

@@ -133,4 +133,5 @@ def _test_data(experiment: Experiment, task: Task | None) -> Dataset:
         raise InputError("metric.name needs test data on the server. Set data.path.")
     log.info("The server has no test data, so the devices evaluate on their own held-out images.")
     nothing = Images(np.zeros((0, *task.stored_shape), np.uint8), np.zeros(0, np.int64))
-    return Dataset(nothing, nothing, nothing, experiment.data.class_names)
+    names = experiment.data.class_names or tuple(map(str, range(task.classes)))
+    return Dataset(nothing, nothing, nothing, names, targets=task.targets)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from fedsys.data.images import Images, add_salt_and_pepper
+from fedsys.data.images import Images, Targets, add_salt_and_pepper
 from fedsys.data.names import abridge, fold_case
 from fedsys.data.older import RULES
 from fedsys.data.readers.arrays import read_arrays
@@ -29,8 +29,9 @@ from fedsys.system.plugins import is_own
 MAX_CLASSES = 1000
 MAX_STEPS = 1000
 MIN_SIDE = 4
-ClassNames = Annotated[tuple[str, ...], Field(min_length=2, max_length=MAX_CLASSES)]
+ClassNames = Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_CLASSES)]
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+Unsplit = Literal["split", "train", "test"]
 FORM_SETTINGS = ["layout", "test_layout", "ignore", "columns", "subset", "owner"]
 FORM_SETTINGS += ["axes", "time_bins", "sensor_size", "white_level"]
 """Each applies to some forms of data only."""
@@ -45,6 +46,8 @@ class Dataset(NamedTuple):
     skipped: tuple[str, ...] = ()
     remarks: Remarks = Remarks()
     """What its reader has to say."""
+    targets: Targets = "classes"
+    """Unless they are classes, `classes` names the labels or the numbers."""
 
     def fingerprint(self) -> str:
         digest = sha256(ascii(self.classes).encode())
@@ -161,23 +164,32 @@ class Data(Settings):
         """Empty if only the data can tell."""
         return load_card(self.name).class_names or self.classes or ()
 
-    def load(self, seed: int, unsplit: Literal["split", "train", "test"] = "split") -> Dataset:
+    def load(self, seed: int, unsplit: Unsplit = "split", targets: Targets = "classes") -> Dataset:
         """Data that names no test set has a fifth split off, or is all of the kind `unsplit`."""
-        request = self._make_request()
+        request = self._make_request(targets)
         remarks = request.remarks
         train, test, classes = self._read(request)
-        classes = self._settle_classes(classes, np.concatenate([train.labels, test.labels]))
-        train, test, classes = put_alarm_last(request, Splits(train, test, classes))
+        has_classes = train.labels.ndim == 1
+        if has_classes and targets not in ("classes", "any"):
+            raise InputError(
+                f"{self.path or self.name} has a class for each sample, and task.name needs "
+                f"{targets}. Set task.name=classification, or see docs/tasks.md."
+            )
+        if has_classes:
+            classes = self._settle_classes(classes, np.concatenate([train.labels, test.labels]))
+            train, test, classes = put_alarm_last(request, Splits(train, test, classes))
         self._check_samples(train, test)
         if unseen := self._get_setting("test_owners"):
             train, test = _hold_out_owners(train, test, unseen)
             remarks.notes.append(f"The test set is all that {abridge(unseen)} holds.")
-        self._check_test_classes(train, test, classes, request)
+        if has_classes:
+            self._check_test_classes(train, test, classes, request)
 
         # Not keyed by the seed: runs with different seeds are scored on the same images.
         if not test and unsplit == "split":
             train, test = train.split(0.2, "test")
-            how = "a fifth of each class" if train.keys is None else "about a fifth of the files"
+            how = "about a fifth of the files" if train.keys is not None else "a fifth"
+            how += " of each class" * (train.keys is None and has_classes)
             remarks.notes.append(f"The data has no labelled test set, so {how} is held out as one.")
         train, validation = train.split(self.validation, "validation")
         if self.validation and not validation:
@@ -193,6 +205,7 @@ class Data(Settings):
             classes=classes,
             skipped=tuple(remarks.skipped),
             remarks=remarks,
+            targets=targets,
         )
 
     def arrays(self) -> Mapping[str, np.ndarray] | None:
@@ -203,8 +216,8 @@ class Data(Settings):
         """Or override this: a torch Dataset, or a dict of two under `train` and `test`."""
         return None
 
-    def _make_request(self) -> Request:
-        given = ("name", "path", "side", "classes", "remarks", "rules")
+    def _make_request(self, targets: Targets) -> Request:
+        given = ("name", "path", "side", "classes", "remarks", "rules", "targets")
         return Request(
             name=self.name,
             path=self.path,
@@ -212,6 +225,7 @@ class Data(Settings):
             classes=self.class_names,
             remarks=Remarks(),
             rules=self.rules,
+            targets=targets,
             **{name: self._get_setting(name) for name in Request._fields if name not in given},
         )
 
@@ -309,7 +323,8 @@ def describe_dataset(dataset: Dataset) -> Iterator[str]:
     counts = [f"{len(images):,} {name}" for name, images in _name_splits(dataset).items()]
     skipped = len(dataset.skipped) or "no"
     yield f"Read {_describe_sample(dataset.train)}: {', '.join(counts)}; {skipped} file(s) skipped."
-    yield f"{len(dataset.classes)} classes: {abridge(dataset.classes, CLASSES_NAMED)}"
+    kind = {"labels": "labels", "numbers": "target(s)", "any": "output(s)"}.get(dataset.targets)
+    yield f"{len(dataset.classes)} {kind or 'classes'}: {abridge(dataset.classes, CLASSES_NAMED)}"
     if dataset.train.owners is not None and dataset.train:
         owners = np.unique(dataset.train.owners)
         yield f"{len(owners):,} owners: {abridge(owners)}"
@@ -319,6 +334,8 @@ def describe_dataset(dataset: Dataset) -> Iterator[str]:
 def tabulate_classes(dataset: Dataset) -> Iterator[str]:
     """A line for each class, with its samples in each split."""
     splits = _name_splits(dataset)
+    if dataset.train.labels.ndim > 1:
+        return
     counts = [np.bincount(each.labels, minlength=len(dataset.classes)) for each in splits.values()]
     yield "".join(f"{name:>12}" for name in splits) + "   class"
     for name, *numbers in zip(dataset.classes, *counts, strict=True):

@@ -6,7 +6,7 @@ import mmap
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import IO, Any, Self
+from typing import IO, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from torch import Tensor
 from fedsys.parts.randomness import derive_seed, numpy_generator
 
 CHUNK_BYTES = 1 << 22
+Targets = Literal["classes", "labels", "numbers", "masks", "any"]
+"""For a sample: a class, a row of 0 and 1, a row of numbers, a class for each pixel, any array."""
 
 
 class Store:
@@ -80,6 +82,7 @@ class Images:
     Asking for it brings all N into memory. Choose a batch first, as in `images[:8].pixels`.
     """
     labels: np.ndarray = field()  # type: ignore[misc]  # mypy takes Pixels() for a default
+    """The targets. Classes are a row of integers, and any others have more axes."""
     tracks: np.ndarray | None = None
     """Images with one label and one track show the same object, and are never split up."""
     owners: np.ndarray | None = None
@@ -97,6 +100,11 @@ class Images:
     @property
     def sample_shape(self) -> tuple[int, ...]:
         return self.stored.shape[1:]
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What a split keeps in proportion: each sample's class, or else 0."""
+        return self.labels if self.labels.ndim == 1 else np.zeros(len(self), np.int64)
 
     @property
     def are_pictures(self) -> bool:
@@ -150,14 +158,14 @@ class Images:
         if self.keys is None:
             held = self._draw_held(share, numpy_generator(*key))
         else:
-            held = _hold_by_key(self.keys, self.labels, share, derive_seed(*key))
+            held = _hold_by_key(self.keys, self.strata, share, derive_seed(*key))
         return self[~held], self[held]
 
     def _draw_held(self, share: float, rng: np.random.Generator) -> np.ndarray:
         tracks = np.arange(len(self)) if self.tracks is None else self.tracks
         held = np.zeros(len(self), bool)
-        for label in np.unique(self.labels):
-            members = self.labels == label
+        for label in np.unique(self.strata):
+            members = self.strata == label
             candidates = rng.permutation(np.unique(tracks[members]))
             count = min(round(share * len(candidates)), len(candidates) - 1)
             held |= members & np.isin(tracks, candidates[:count])

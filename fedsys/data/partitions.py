@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from abc import abstractmethod
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import yaml
@@ -27,6 +27,8 @@ class Partition(Settings):
     """The number of clients. One client is the centralised baseline."""
     max_samples: PositiveInt | None = None
     """A cap on the images that each client holds."""
+    by_class: ClassVar[bool] = False
+    """It makes sense only for samples that have a class."""
 
     def shares_of(self, images: Images, seed: int) -> list[np.ndarray]:
         return self.shares(images.labels, seed)
@@ -108,6 +110,7 @@ class Balanced(Partition):
     kind: Literal["balanced"] = "balanced"
     per_class: int = Field(3, ge=1, le=100_000)
     """Each client's images of each class."""
+    by_class = True
 
     def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         total = self.clients * self.per_class * len(np.unique(labels))
@@ -128,6 +131,7 @@ class Dirichlet(Partition):
     kind: Literal["dirichlet"] = "dirichlet"
     alpha: float = Field(0.5, ge=1e-6, le=1e6)
     """Smaller is less even."""
+    by_class = True
 
     def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         alphas = np.full(self.clients, self.alpha)
@@ -203,7 +207,7 @@ class FlowerPartition(Partition):
         return self.by == "owner"
 
     def shares_of(self, images: Images, seed: int) -> list[np.ndarray]:
-        return self.shares(require_owners(images) if self.needs_owners() else images.labels, seed)
+        return self.shares(require_owners(images) if self.needs_owners() else images.strata, seed)
 
     def deal(self, labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         try:
@@ -227,6 +231,10 @@ class FlowerPartition(Partition):
             raise InputError(
                 f"{self.partitioner} failed: {error!s:.300}\nCheck partition.options."
             ) from None
+
+    def deals_by_label(self) -> bool:
+        blind = ("Iid", "Size", "Linear", "Square", "Exponential")
+        return self.by == "label" and not self.partitioner.startswith(blind)
 
     def _gather_arguments(self, kind: type, seed: int) -> dict[str, Any]:
         known = {"num_partitions": self.clients, "partition_by": self.by, "seed": seed}

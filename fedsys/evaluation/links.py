@@ -47,7 +47,7 @@ def check_links(links: Sequence[LinkKind], model: nn.Module, task: Task, validat
         "webp": (validated and not task.frames, "pictures, and some of them in data.validation"),
     }
     for link in links:
-        met, need = needs[link]
+        met, need = needs[link] if task.targets == "classes" else (False, "classes")
         if not met:
             raise InputError(f"The link {link} needs {need}. Take it out of eval.links.")
 

@@ -1,30 +1,85 @@
 """Reading a round's metrics, and putting them into words."""
 
+import math
 from collections.abc import Mapping, Sequence
+from statistics import fmean, median, pstdev
 from typing import Any
 
 import numpy as np
 
 from fedsys.system.terminal import printable
+from fedsys.tasks.base import Objective, Tally, add_tallies
 
 RATES = ("accuracy", "precision", "recall", "specificity", "f1")
-PREFIX = "client_accuracy/"
-WORST = "worst_client_accuracy"
+PERCENTAGES = (*RATES, "mean_average_precision", "exact_match", "iou", "pixel_accuracy")
 
 
-def client_metrics(accuracies: Mapping[int, float]) -> dict[str, float]:
-    metrics = {f"{PREFIX}{client}": accuracy for client, accuracy in accuracies.items()}
-    return metrics | {WORST: min(accuracies.values())} if accuracies else {}
+def score_clients(objective: Objective, tallies: Mapping[int, Tally]) -> dict[str, float]:
+    """The global model's headline on each client's own samples, and the worst of them."""
+    name, scores = objective.headline, _list_headlines(objective, tallies)
+    each = {f"client_{name}/{client}": score for client, score in scores.items()}
+    return each | {f"worst_client_{name}": min(scores.values())} if scores else {}
 
 
-def client_accuracies(metrics: Mapping[str, float]) -> list[float]:
-    return [value for name, value in metrics.items() if name.startswith(PREFIX)]
+def score_own_models(objective: Objective, tallies: Mapping[int, Tally]) -> dict[str, Any]:
+    """Each client's own model on its own samples: over all of those, and from client to client."""
+    if not tallies:
+        return {}
+    name = f"personal_{objective.headline}"
+    pooled = objective.report(add_tallies([tallies[client] for client in sorted(tallies)]))
+    metrics = {name: pooled[objective.headline], "personal_loss": pooled["loss"]}
+    metrics["personal_samples"] = sum(int(tally["count"]) for tally in tallies.values())
+    if scores := _list_headlines(objective, tallies):
+        ranked = sorted(scores.values())
+        metrics[f"worst_{name}"] = ranked[0]
+        metrics[f"worst_tenth_{name}"] = fmean(ranked[: math.ceil(len(ranked) / 10)])
+        metrics[f"{name}_std"] = pstdev(ranked)
+    return metrics | {f"client_{name}/{client}": score for client, score in scores.items()}
 
 
-def describe(metrics: dict[str, Any], classes: Sequence[str] = (), as_paper: bool = False) -> str:
+def _list_headlines(objective: Objective, tallies: Mapping[int, Tally]) -> dict[int, float]:
+    """A client whose samples leave it undefined has none."""
+    scores = {c: objective.report(tally)[objective.headline] for c, tally in tallies.items()}
+    return {client: score for client, score in scores.items() if score is not None}
+
+
+def client_accuracies(metrics: Mapping[str, Any], headline: str = "accuracy") -> list[float]:
+    return [value for name, value in metrics.items() if name.startswith(f"client_{headline}/")]
+
+
+def format_score(name: str, value: float | None, digits: int = 2) -> str:
+    if value is None:
+        return "undefined"
+    return (
+        f"{value:.{digits}%}" if name.removeprefix("personal_") in PERCENTAGES else f"{value:.4g}"
+    )
+
+
+def describe(
+    metrics: dict[str, Any],
+    classes: Sequence[str] = (),
+    as_paper: bool = False,
+    headline: str = "accuracy",
+) -> str:
     """The metrics that a person wants to read first; `as_paper`, with the first paper's energy."""
-    lines = [", ".join([*(f"{n} {metrics[n]:.2%}" for n in RATES), f"loss {metrics['loss']:.4f}"])]
-    if len(classes) == 2:
+    headline = headline.removeprefix("personal_")
+    lines = []
+    if "loss" in metrics:
+        names = dict.fromkeys((headline, *PERCENTAGES, "root_mean_squared_error"))
+        scores = [f"{n} {format_score(n, metrics[n])}" for n in names if n in metrics]
+        lines.append(", ".join([*scores, f"loss {metrics['loss']:.4f}"]))
+    if (name := f"personal_{headline}") in metrics:
+        score = format_score(name, metrics[name])
+        lines.append(f"Each client's own model, on its own samples: {headline} {score}.")
+        if f"worst_{name}" in metrics:
+            worst, tenth, spread = (
+                format_score(name, metrics[n])
+                for n in (f"worst_{name}", f"worst_tenth_{name}", f"{name}_std")
+            )
+            lines[-1] += (
+                f" The worst has {worst} and the worst tenth {tenth}, with a spread of {spread}."
+            )
+    if len(classes) == 2 and "confusion" in metrics:
         lines.append(
             f"Precision, recall and alarms are of the second class, {printable(classes[1])}. "
             "Training with data.classes sets the order."
@@ -40,10 +95,10 @@ def describe(metrics: dict[str, Any], classes: Sequence[str] = (), as_paper: boo
             f"recall {metrics['alarm_recall']:.2%}, precision {metrics['alarm_precision']:.2%}, "
             f"false alarms {metrics['false_alarms']:.2%}."
         )
-    if accuracies := client_accuracies(metrics):
+    if own := client_accuracies(metrics, headline):
+        worst, middle, best = (format_score(headline, f(own)) for f in (min, median, max))
         lines.append(
-            f"Over {len(accuracies)} clients' own samples: worst {min(accuracies):.2%}, "
-            f"median {np.median(accuracies):.2%}, best {max(accuracies):.2%}."
+            f"Over {len(own)} clients' own samples: worst {worst}, median {middle}, best {best}."
         )
     if "attack_success" in metrics:
         lines.append(f"The trigger leads {metrics['attack_success']:.2%} of others to its target.")

@@ -18,6 +18,7 @@ from fedsys.models.isolation import isolate
 from fedsys.models.semantic import SemanticNet
 from fedsys.semantic.esc import SLOPE, Explainable, Explanation, average_zooms, explain
 from fedsys.semantic.heatmaps import draw_sheet, overlay
+from fedsys.tasks import Classification, Objective
 from fedsys.tasks.alarms import THRESHOLD, compute_leads
 
 MAX_PANELS = 32
@@ -40,6 +41,7 @@ class Classifier(NamedTuple):
     """How its training pictures became 8 bits."""
     threshold: float | None = None
     """The lead of the second logit over which it raises the alarm. Else the larger logit wins."""
+    objective: Objective = Classification()
 
     def input(self, picture: Image.Image) -> Tensor:
         """The picture as training would have seen it."""
@@ -62,15 +64,30 @@ class Classifier(NamedTuple):
         return {"classes": self.classes} | alarm
 
     @torch.no_grad()
-    def predict(self, picture: Image.Image) -> Prediction:
+    def run(self, sample: Tensor) -> Tensor:
+        """The output for a batch of one."""
         with isolate(self.model, 1, "prediction"):
-            logits = self.model(self.input(picture)).cpu()
+            return self.model(sample).cpu()
+
+    def answer(self, sample: Tensor) -> list[str]:
+        """The columns that `fedsys predict` prints for it."""
+        if self.threshold is None:
+            return self.objective.answer(self.run(sample)[0], self.classes)
+        _, name, probability = self._decide(self.run(sample))
+        return [name, f"{probability:.4f}"]
+
+    def predict(self, picture: Image.Image) -> Prediction:
+        return self._decide(self.run(self.input(picture)))
+
+    def _decide(self, logits: Tensor) -> Prediction:
         label = int(logits.argmax())
         if self.threshold is not None:
             label = int(compute_leads(logits)[0] > self.threshold)
         return Prediction(label, self.classes[label], float(logits.softmax(1)[0, label]))
 
     def explained(self, picture: Image.Image, slope: float = SLOPE) -> "Explained":
+        if self.task.targets != "classes":
+            raise InputError(f"A heatmap explains a class, and this is {self.objective.name}.")
         if not isinstance(self.model, Explainable):
             raise InputError("To be explained, a model needs activations, semantics and decide.")
         prediction = self.predict(picture)
@@ -106,7 +123,7 @@ class Explained(NamedTuple):
 
 
 def observe_heatmaps(task: Task, view: View) -> None:
-    if isinstance(view.network, SemanticNet):
+    if isinstance(view.network, SemanticNet) and task.targets == "classes":
         threshold = view.metrics.get(THRESHOLD)
         model = Classifier(view.network.eval(), task, view.dataset.classes, threshold=threshold)
         view.pictures["esc"] = model.contact_sheet(view.images)

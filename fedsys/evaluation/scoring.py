@@ -7,13 +7,12 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedsys.data import Images
 from fedsys.errors import RunError
-from fedsys.evaluation.metrics import client_metrics
+from fedsys.evaluation.metrics import score_clients
 from fedsys.evaluation.operations import observe_energy
 from fedsys.evaluation.view import Observer, View
 from fedsys.models.semantic import SemanticNet
@@ -41,11 +40,16 @@ def observe_scores(view: View) -> None:
 
 def observe_owners(owners: Sequence[str], view: View) -> None:
     """Client N is `owners[N]`. One that has no sample among those scored gets no score."""
-    if view.images.owners is not None:
-        names, inverse = np.unique(view.images.owners.astype(str), return_inverse=True)
-        hits = np.bincount(inverse, view.outputs.argmax(1).numpy() == view.images.labels)
-        scores = dict(zip(names.tolist(), (hits / np.bincount(inverse)).tolist(), strict=True))
-        view.metrics |= client_metrics({c: scores[n] for c, n in enumerate(owners) if n in scores})
+    if view.images.owners is None:
+        return
+    objective, whose = view.objective, view.images.owners.astype(str)
+    targets = torch.tensor(view.images.labels)
+    tallies = {
+        client: objective.add_up(view.outputs[own], targets[own])
+        for client, owner in enumerate(owners)
+        if (own := torch.from_numpy(whose == owner)).any()
+    }
+    view.metrics |= score_clients(objective, tallies)
 
 
 def observe_alarm(threshold: float | None, has_alarm: bool, view: View) -> None:

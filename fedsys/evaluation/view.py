@@ -105,7 +105,7 @@ def without_channel(model: nn.Module) -> Forward:
 
 
 def compute_outputs(
-    model: nn.Module, images: Images, pool: Executor, forward: Forward | None = None
+    model: nn.Module, images: Images, pool: Executor | None, forward: Forward | None = None
 ) -> Tensor:
     """In evaluation mode: the model's, or those of a `forward` that calls it or a part of it."""
     device = next(model.eval().parameters()).device
@@ -117,6 +117,8 @@ def compute_outputs(
             return (forward or model)(inputs).cpu()
 
     starts = range(0, len(images), BATCH)
+    if pool is None:  # the caller is one of a pool's threads
+        return torch.cat(list(map(outputs_from, starts)))
     if writes_to_itself(model):
         return torch.cat([pool.submit(outputs_from, start).result() for start in starts])
     return torch.cat(list(pool.map(outputs_from, starts)))

@@ -1,31 +1,33 @@
 """From an experiment's settings to its server and its observers."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import torch
 from torch import nn
 
 from attacks.backdoor import Backdoor
-from attacks.base import Attack
+from attacks.base import Attack, LocalAttack
 from clients.spiking import check_layers
 from fedsys.data import Dataset
+from fedsys.data.partitions import FlowerPartition
 from fedsys.errors import InputError
 from fedsys.evaluation.links import check_links, observe_links
 from fedsys.evaluation.panels import observe_heatmaps
 from fedsys.evaluation.scoring import Metric, list_scorers, observe_cost, observe_metric
 from fedsys.evaluation.triggers import observe_backdoor
-from fedsys.evaluation.view import Observer, View
+from fedsys.evaluation.view import Observer
+from fedsys.experiment.config import flatten
+from fedsys.experiment.fleet import Fleet
 from fedsys.experiment.schema import Experiment
 from fedsys.models.isolation import isolate
 from fedsys.models.layers import list_layers
 from fedsys.parts.layout import Roles
-from fedsys.parts.state import State
 from fedsys.round.server import Method, Server
 from fedsys.round.timing import Synchronous
-from fedsys.tasks.base import derive_task
+from fedsys.runs.folder import RunFolder
+from fedsys.tasks.base import Task, derive_task
+from fedsys.training import Ditto
 from strategies import ACT, Attacked
 from strategies.act import ACTSettings
 
@@ -41,6 +43,7 @@ def assemble_server(
     clients = experiment.partition.clients
     if (experiment.deploy.min_replies or 0) > clients:
         raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
+    _refuse_senseless(experiment, task)
     check_layers(model, experiment.train)
     check_links(experiment.eval.links, model, task, bool(experiment.data.validation))
     if isinstance(experiment.attack, Backdoor):
@@ -75,6 +78,42 @@ def assemble_server(
     )
 
 
+def _refuse_senseless(experiment: Experiment, task: Task) -> None:
+    """What needs a class for each sample, a global model, or anything that travels."""
+    config = flatten(experiment.as_config())
+    attack, partition = experiment.attack, experiment.partition
+    relabels = isinstance(attack, LocalAttack) and type(attack).labels is not LocalAttack.labels
+    by_label = isinstance(partition, FlowerPartition) and partition.deals_by_label()
+    train = experiment.train
+    needs_classes = {
+        "attack.name": relabels or isinstance(attack, Backdoor),
+        "partition.kind": partition.by_class or by_label,
+        "train.balance": train.balance,
+        "train.label_smoothing": train.label_smoothing,
+    }
+    needs_global_model = {
+        "attack.name": isinstance(attack, Backdoor),
+        "algorithm.name": any(isinstance(own, Ditto) for own in experiment.algorithms),
+        "metric.name": isinstance(experiment.metric, Metric),
+        "eval.links": experiment.eval.links,
+    }
+    usual = {"algorithm.name": "plain", "strategy.name": "fedavg", "attack.name": "none"}
+    usual |= {"aggregator.name": "mean", "server_optimizer.name": "sgd", "act.enabled": False}  # type: ignore[dict-item]
+    needs_updates = {key: config[key] != value for key, value in usual.items()}
+    personal = f"personal.weights={config['personal.weights']}"
+    for applies, keys, need in (
+        (
+            task.targets != "classes",
+            needs_classes,
+            f"classes, and task.name is {config['task.name']}",
+        ),
+        (not experiment.has_global_model, needs_global_model, f"a global model, and {personal}"),
+        (experiment.personal.weights == "all", needs_updates, f"updates, and {personal}"),
+    ):
+        for key in (key for key, is_set in keys.items() if applies and is_set):
+            raise InputError(f"{key}={config[key]} needs {need}. Change one of the two.")
+
+
 def _choose_timing(experiment: Experiment, quorum: float) -> Synchronous:
     min_replies = experiment.deploy.min_replies
     # A run that has begun goes on, also with fewer clients than its rule needs.
@@ -87,19 +126,21 @@ def _choose_timing(experiment: Experiment, quorum: float) -> Synchronous:
 
 
 def assemble_observers(
-    experiment: Experiment, dataset: Dataset, ask_devices: Callable[[State], dict[str, Any]]
+    experiment: Experiment, dataset: Dataset, fleet: Fleet, folder: RunFolder
 ) -> list[Observer]:
-    """A server that has no test samples asks the devices for their scores."""
-
-    def observe_devices(view: View) -> None:
-        assert view.context
-        view.metrics |= ask_devices(view.context.layout.state)
-
-    if not dataset.test:
-        return [observe_devices, observe_cost]
+    """What the server cannot score on samples of its own, it asks the clients for."""
+    asks = experiment.scores_clients or not dataset.test
+    of_clients: list[Observer] = [partial(fleet.score, experiment, folder)] if asks else []
+    if not (dataset.test and experiment.has_global_model):
+        return [*of_clients, observe_cost]
     owners = experiment.partition.client_owners(dataset.train)
     observers = list_scorers(owners, has_alarm=experiment.has_alarm(dataset.classes))
-    observers += [observe_cost, observe_links, partial(observe_heatmaps, derive_task(dataset))]
+    observers += [
+        *of_clients,
+        observe_cost,
+        observe_links,
+        partial(observe_heatmaps, derive_task(dataset)),
+    ]
     if isinstance(attack := experiment.attack, Backdoor):
         observers.append(partial(observe_backdoor, attack.stamp, attack.target))
     if isinstance(experiment.metric, Metric):

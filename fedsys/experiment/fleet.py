@@ -4,14 +4,19 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from threading import Lock
+from typing import NamedTuple
 
+from fedsys.evaluation.metrics import score_own_models
+from fedsys.evaluation.view import View
 from fedsys.experiment.schema import Experiment
+from fedsys.experiment.workspace import Workspace
 from fedsys.parts.layout import Sharing
-from fedsys.parts.state import State
+from fedsys.runs.folder import RunFolder
 from fedsys.runs.memory import Memories, Memory
 from fedsys.system.hardware import CPU
 from fedsys.system.plugins import project
+from fedsys.tasks.base import Tally
 from fedsys.training.hooks import Job
 from fedsys.updates.replies import Reply
 
@@ -45,6 +50,7 @@ class Fleet(ABC):
 
     def __init__(self, volumes: dict[int, int]) -> None:
         self.volumes = volumes
+        self._workspace: Workspace | None = None
 
     def begin(self, run: RunInfo, sharing: Sharing) -> None:
         """Before the first round. The clients forget what came after the run's checkpoint."""
@@ -69,6 +75,23 @@ class Fleet(ABC):
     def deliver_jobs(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
         """Ask the clients in this order, and give their replies in the order of their numbers."""
 
-    def score(self, model: State) -> dict[str, Any]:
-        """The model's metrics on the clients' own held-out samples, which only devices have."""
-        return {}
+    def score(self, experiment: Experiment, folder: RunFolder, view: View) -> None:
+        """Each client's own model. The server has simulated clients' files, so it scores them."""
+        assert view.context
+        model, round = view.context.layout.state, view.context.round
+        workspace = self._workspace = self._workspace or Workspace(experiment, view.dataset, True)
+        workspace.sharing = self.sharing
+        writing = Lock()  # a folder has one partial file at a time
+
+        def score_one(client: int) -> Tally | None:
+            tally, own = workspace.score_own(client, self.memories.peek(client), model, round)
+            if view.is_last and experiment.is_personal:
+                with writing:
+                    folder.save_own(round, client, own)
+            return tally
+
+        tallies = dict(enumerate(view.pool.map(score_one, range(len(self.volumes)))))
+        honest = tallies.keys() - experiment.list_attackers()
+        view.metrics |= score_own_models(
+            view.objective, {c: t for c in sorted(honest) if (t := tallies[c])}
+        )

@@ -43,7 +43,7 @@ def load_data(
     reasons: int | None = REASONS_NAMED,
 ) -> Dataset:
     """It says what was read, and gives so many `reasons` for skipping files."""
-    dataset = experiment.data.load(experiment.seed, unsplit)
+    dataset = experiment.load_data(unsplit)
     for line in describe_dataset(dataset) if describe else ():
         log.info("%s", printable(line))
     warn_about(dataset, reasons)
@@ -65,8 +65,9 @@ def warn_about(dataset: Dataset, reasons: int | None = None) -> None:
 
 def fit_to_data(experiment: Experiment, dataset: Dataset) -> Experiment:
     """With the settings that the data leaves no choice in, and those that its reader chose."""
-    _refuse_one_class(experiment, dataset)
-    _refuse_unclear_alarm(experiment, dataset.classes)
+    if dataset.targets == "classes":
+        _refuse_one_class(experiment, dataset)
+        _refuse_unclear_alarm(experiment, dataset.classes)
     forced = _for_time(experiment, derive_task(dataset))
     if forced and override(experiment, forced) != experiment:
         steps = forced["model.steps"]
@@ -95,15 +96,13 @@ def _for_time(experiment: Experiment, task: Task) -> FlatConfig:
         if experiment.encoder and experiment.encoder.name == "none":
             raise InputError("encoder.name=none is for event frames. Pictures need an encoder.")
         return {}
-    if experiment.model.kind != "spiking":
-        kind, model = ("Event frames", "cnn") if task.side else ("Time series", "mlp")
-        raise InputError(f"{kind} need a spiking network. Set model.name=spiking-{model}.")
     if experiment.train.webp:
         raise InputError("train.webp is for pictures, not frames or time series. Switch it off.")
     for name, neutral in PICTURE_AUGMENTATIONS.items():
         if not task.side and getattr(experiment.train, name) != neutral:
             raise InputError(f"train.{name} is for pictures, not time series. Set it to {neutral}.")
-    return {"encoder.name": "none", "model.steps": task.frames}
+    is_spiking = experiment.model.kind == "spiking"
+    return {"encoder.name": "none", "model.steps": task.frames} if is_spiking else {}
 
 
 def _refuse_one_class(experiment: Experiment, dataset: Dataset) -> None:
@@ -135,16 +134,18 @@ def _refuse_unclear_alarm(experiment: Experiment, classes: tuple[str, ...]) -> N
 
 
 def class_counts(experiment: Experiment, dataset: Dataset) -> np.ndarray:
-    """Clients x classes."""
-    labels = (dataset.train.labels[share] for share in experiment.shares(dataset))
-    return np.array([np.bincount(own, minlength=len(dataset.classes)) for own in labels])
+    """Clients x classes. Samples that have no class count as one."""
+    classes = len(dataset.classes) if dataset.train.labels.ndim == 1 else 1
+    labels = (dataset.train.strata[share] for share in experiment.shares(dataset))
+    return np.array([np.bincount(own, minlength=classes) for own in labels])
 
 
 def describe_data(experiment: Experiment, dataset: Dataset) -> dict[str, Any]:
     """For the summary. Devices with their own pictures do not say what classes they hold."""
     about: dict[str, Any] = {"data": dataset.fingerprint(), "classes": dataset.classes}
     about["reading"] = [*describe_dataset(dataset), *dataset.remarks.warnings]
-    if dataset.train:
+    about["headline"] = experiment.headline
+    if dataset.train and dataset.train.labels.ndim == 1:
         about["class_counts"] = class_counts(experiment, dataset).tolist()
     if owners := experiment.partition.client_owners(dataset.train):
         about["owners"] = owners

@@ -14,6 +14,7 @@ from fedsys.errors import unknown
 from fedsys.evaluation.scoring import Metric, NoMetric
 from fedsys.evaluation.view import Evaluation
 from fedsys.experiment.combination import combine
+from fedsys.experiment.personal import Personal
 from fedsys.models import MODELS, Model
 from fedsys.parts.settings import Settings
 from fedsys.round import SERVER_OPTIMIZERS, ServerOptimizer
@@ -21,6 +22,7 @@ from fedsys.round.timing import DelayModel
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.spiking.encoders import ENCODERS, Encoder
 from fedsys.system.plugins import is_own, load_plugin
+from fedsys.tasks import OBJECTIVES, Objective
 from fedsys.training import ALGORITHMS, Algorithm
 from fedsys.training.settings import Training
 from fedsys.updates import TensorCodec
@@ -75,11 +77,13 @@ class Section(NamedTuple):
 
 SECTIONS = {
     "data": Section((Data,), (Data,)),
+    "task": Section(OBJECTIVES, (Objective,)),
     "partition": Section((*PARTITIONS, FlowerPartition), (Partition,)),
     "model": Section(MODELS, (Model,)),
     "encoder": Section(ENCODERS, (Encoder,)),
     "train": Section((Training,)),
     "algorithm": Section(ALGORITHMS, (Algorithm,), combine=combine),
+    "personal": Section((Personal,)),
     "strategy": Section(STRATEGIES, (TensorCodec,), derive_settings),
     "act": Section((NoACT, ACTSettings)),
     "delay": Section((DelayModel,)),

@@ -76,7 +76,8 @@ def _fewest_rounds(earlier: Experiment, done: int, folder: RunFolder) -> int:
     if done and earlier.train.schedule == "cosine":
         ends = (*(earlier.train.earlier_ends or ()), earlier.rounds)
         return min(end for end in ends if end >= done)
-    scored = any(row["round"] == done and "accuracy" in row for row in folder.rounds())
+    scored = any(row["round"] == done and earlier.headline in row for row in folder.rounds())
+    scored = scored and not earlier.is_personal  # their models are saved only in a last round
     return done if scored or done == earlier.rounds else done + 1
 
 

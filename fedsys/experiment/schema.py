@@ -10,6 +10,7 @@ from attacks.base import Attack
 from attacks.settings import NoAttack
 from fedsys.aggregation import Aggregator
 from fedsys.data import Data, Dataset
+from fedsys.data.dataset import Unsplit
 from fedsys.data.names import find_alarm
 from fedsys.data.partitions import Partition
 from fedsys.data.readers.base import AUTO
@@ -18,6 +19,7 @@ from fedsys.evaluation.scoring import Metric, NoMetric
 from fedsys.evaluation.view import Evaluation
 from fedsys.experiment.combination import Combination
 from fedsys.experiment.config import flatten
+from fedsys.experiment.personal import Personal, deal_held_out
 from fedsys.experiment.registry import SECTIONS, Deployment, list_plugins
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt, initialise, name_faults
@@ -35,8 +37,7 @@ from fedsys.system.hardware import gpu_count, pick_device
 from fedsys.system.plugins import digest, is_local, is_own
 from fedsys.system.quota import cores, gpu_share
 from fedsys.tasks.base import Objective, derive_task
-from fedsys.tasks.classification import Classification
-from fedsys.training import Algorithm
+from fedsys.training import Algorithm, Ditto
 from fedsys.training.settings import Training
 from strategies.act import ACTSettings, NoACT
 from strategies.fedavg import StrategySettings
@@ -53,11 +54,13 @@ class Experiment(Settings):
     """On Ray, the share of a GPU that each worker takes. By default they share this host's."""
 
     data: Data
+    task: Objective
     partition: Partition
     model: Model
     encoder: Encoder | None = None
     train: Training
     algorithm: Algorithm | Combination
+    personal: Personal
     strategy: StrategySettings
     act: NoACT | ACTSettings
     delay: DelayModel
@@ -81,6 +84,8 @@ class Experiment(Settings):
     def _makes_sense(self) -> Self:
         if self.eval.split == "validation" and not self.data.validation:
             raise InputError("eval.split=validation needs images: set data.validation, say to 0.2.")
+        if not hasattr(self.task, "headline"):
+            raise InputError(f"{self.task.name} needs `headline = NAME`, the name of a score.")
         return self
 
     @property
@@ -89,8 +94,27 @@ class Experiment(Settings):
         return chosen.list_members() if isinstance(chosen, Combination) else (chosen,)
 
     @property
-    def objective(self) -> Objective:
-        return Classification()
+    def has_global_model(self) -> bool:
+        """Whether all that a network needs is shared."""
+        return self.personal.weights == "none"
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether each client ends with a model of its own."""
+        has_ditto = any(isinstance(algorithm, Ditto) for algorithm in self.algorithms)
+        return not self.has_global_model or has_ditto or bool(self.personal.finetune)
+
+    @property
+    def scores_clients(self) -> bool:
+        return self.is_personal or self.personal.score
+
+    @property
+    def headline(self) -> str:
+        """The metric that stands for the run."""
+        return "personal_" * self.is_personal + self.task.headline
+
+    def load_data(self, unsplit: Unsplit = "split") -> Dataset:
+        return self.data.load(self.seed, unsplit, self.task.targets)
 
     def list_attackers(self) -> list[int]:
         if not isinstance(self.attack, Attack):
@@ -103,7 +127,8 @@ class Experiment(Settings):
 
     def has_alarm(self, classes: tuple[str, ...]) -> bool:
         """Whether the second of two classes is known to be an alarm: by name, or by its place."""
-        return len(classes) == 2 and (bool(self.data.class_names) or find_alarm(classes) == 1)
+        two = len(classes) == 2 and self.task.targets == "classes"
+        return two and (bool(self.data.class_names) or find_alarm(classes) == 1)
 
     def as_config(self) -> dict[str, Any]:
         """Every setting that is read, nested as in a config file."""
@@ -137,6 +162,11 @@ class Experiment(Settings):
     def shares(self, dataset: Dataset) -> list[np.ndarray]:
         return self.partition.shares_of(dataset.train, self.seed)
 
+    def deal_held_out(self, dataset: Dataset) -> list[np.ndarray]:
+        """For each client, its own among the samples that are scored."""
+        owners = self.partition.client_owners(dataset.train)
+        return deal_held_out(self.eval.images(dataset), dataset.train, self.shares(dataset), owners)
+
     def volumes(self, dataset: Dataset) -> dict[int, int]:
         return dict(enumerate(map(len, self.shares(dataset))))
 
@@ -154,10 +184,13 @@ class Experiment(Settings):
             return adapt(network, task)
 
     def roles(self, task: Task) -> Roles:
-        """Those of a user's network, from a trial. All of ours travels, and needs none."""
-        if not is_own(self.model.name):
-            return {}
-        return try_out(self.network(task), task, self.model.changing)
+        """Those of a user's network come from a trial. With none at all, everything travels."""
+        roles: Roles = {}
+        if is_own(self.model.name):
+            roles = try_out(self.network(task), task, self.model.changing)
+        return (
+            roles if self.has_global_model else self.personal.mark(roles, self.network(task), task)
+        )
 
     def initial_state(self, dataset: Dataset) -> State:
         """The weights of round 1: random, pretrained, or an earlier run's."""

@@ -57,10 +57,10 @@ class Networks:
         self.sharing = Sharing.of(saved.roles, self.own.state_dict())
 
     def validate(self, model: State) -> float:
-        objective, samples = self.experiment.objective, self.dataset.validation
+        objective, samples = self.experiment.task, self.dataset.validation
         self.sharing.load(self.own, model)
         outputs = compute_outputs(self.own, samples, self.pool)
-        return objective.judge(outputs, torch.tensor(samples.labels))[objective.headline]
+        return objective.judge(outputs, torch.tensor(samples.labels))[objective.headline] or 0
 
     def load_spare(self, model: State) -> nn.Module:
         self.sharing.load(spare := self._spare(), model)
@@ -78,7 +78,7 @@ def serve(
     saved = load_checkpoint(experiment, folder) or Checkpoint(
         dataset.fingerprint(), experiment.initial_state(dataset), roles=experiment.roles(task)
     )
-    recorder = Recorder(folder, experiment.rounds, saved)
+    recorder = Recorder(folder, experiment.rounds, saved, experiment.headline)
     with (
         write_log(folder),
         thread_pool(experiment.worker_count(), experiment.train.threads) as pool,
@@ -114,19 +114,23 @@ def serve(
         server = replace(
             assemble_server(experiment, dataset, network, saved.roles, quorum),
             load_network=networks.load_spare,
-            validate=networks.validate if dataset.validation else None,
+            validate=networks.validate
+            if dataset.validation and experiment.has_global_model
+            else None,
         )
-        observers = assemble_observers(experiment, dataset, fleet.score)
+        observers = assemble_observers(experiment, dataset, fleet, folder)
         while state.round < experiment.rounds:
             round = _play_or_explain(server, state, fleet)
             context = replace(round.context, layout=Layout(state.model, saved.roles))
-            settings = experiment.eval, experiment.objective, pool, context
+            settings = experiment.eval, experiment.task, pool, context
             view = View(network, dataset, *settings, state.round == server.rounds, round.metrics)
             if state.round % experiment.eval.every == 0 or view.is_last:
                 sharing.load(network, state.model)
                 for observe in observers:
                     observe(view)
-            if not math.isfinite(round.metrics.get("loss", 0)):
+            if not math.isfinite(
+                round.metrics.get("loss", 0) + round.metrics.get("personal_loss", 0)
+            ):
                 raise _diverged(state.round, "its loss")
             recorder.record({"round": state.round} | round.report(), view.pictures)
             _check_progress(state, round.metrics, experiment.rounds, folder)
@@ -135,6 +139,10 @@ def serve(
 
         last = folder.rounds()[-1]
         about = task._asdict() | {"classes": dataset.classes}
+        if task.targets == "classes":
+            del about["targets"]
+        if experiment.is_personal:
+            about["personal"] = {"round": state.round, "has_global": experiment.has_global_model}
         about |= {name: last[name] for name in (THRESHOLD, NOISELESS_THRESHOLD) if name in last}
         folder.save_model(sharing.whole(network, state.model), about)
         split = experiment.eval.split if dataset.test else "held-out"

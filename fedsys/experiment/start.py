@@ -65,6 +65,8 @@ def check(
     if fresh:
         experiment.initial_state(dataset)
         refuse_ineffective(experiment, dataset)
+        if experiment.scores_clients and dataset.train:
+            experiment.deal_held_out(dataset)
         list_extras(experiment.algorithms, model.size)
         experiment.aggregator.check(experiment.clients_per_round())
         for method in server.methods:
@@ -187,7 +189,7 @@ def _ineffective(experiment: Experiment, dataset: Dataset) -> Iterator[tuple[str
         yield "strategy.tolerance", "the server has no validation data", "set data.validation"
     if not dataset.validation and not experiment.data.validation:  # which devices may hold
         yield "eval.false_alarms", "there is no validation data", "set data.validation"
-    if len(dataset.classes) != 2:
+    if len(dataset.classes) != 2 or dataset.targets != "classes":
         yield "eval.false_alarms", "alarms are for two classes", "choose two with data.classes"
     if train.device == "cpu":
         on_cpu = "train.device is cpu", "set train.device=auto"

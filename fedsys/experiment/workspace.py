@@ -1,18 +1,22 @@
 """What a process keeps while it serves the clients of one run."""
 
 import threading
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import nn
 
 from clients import Client, Memory, SemanticClient, SpikingClient
 from fedsys.data import Dataset, Images
+from fedsys.evaluation.view import compute_outputs
 from fedsys.experiment.schema import Experiment
 from fedsys.models.snapshot import Snapshot
 from fedsys.parts.layout import Sharing
+from fedsys.parts.state import State
 from fedsys.system.hardware import keep_freed_memory, pick_device
 from fedsys.system.plugins import is_own
-from fedsys.tasks.base import derive_task
+from fedsys.tasks.base import Tally, derive_task
 
 CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}
 
@@ -41,6 +45,27 @@ class Workspace:
             return self.dataset.train.subsampled(self.experiment.partition.max_samples)
         return self.dataset.train.view(self._shares[number])
 
+    def score_own(
+        self, number: int, memory: Memory, model: State, round: int
+    ) -> tuple[Tally | None, State]:
+        """Its own model's sums over its own samples, if it has any, and what sets that apart."""
+        experiment = self.experiment
+        is_last = round == experiment.rounds
+        tuning = experiment.personal.plan_tuning(experiment.train) if is_last else None
+        client = self.client(number, memory, simulated=False)
+        own = client.load_own(model, round, tuning)
+        samples = self.dataset.test
+        if self._shares is not None:
+            samples = experiment.eval.images(self.dataset)[self._held_out[number]]
+        if not samples:
+            return None, own
+        outputs = compute_outputs(client.model, samples, None)
+        return experiment.task.add_up(outputs, torch.tensor(samples.labels)), own
+
+    @cached_property
+    def _held_out(self) -> list[np.ndarray]:
+        return self.experiment.deal_held_out(self.dataset)
+
     def network(self) -> nn.Module:
         """This thread's network, without a trace of the last client but in its state dict."""
         experiment = self.experiment
@@ -68,5 +93,5 @@ class Workspace:
             experiment.rounds,
             simulated,
             sharing=self.sharing,
-            objective=experiment.objective,
+            objective=experiment.task,
         )

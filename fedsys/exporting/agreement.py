@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from fedsys.errors import InputError
+from fedsys.evaluation.metrics import format_score
+from fedsys.tasks import Objective
 from fedsys.tasks.alarms import at_threshold, compute_leads
 
 Function = Callable[[Tensor], Tensor]
@@ -22,6 +24,7 @@ STRAYS = 2
 def compare(
     functions: dict[str, Function],
     batches: Iterable[tuple[Tensor, Tensor | None]],
+    objective: Objective,
     thresholds: Thresholds | None = None,
 ) -> dict[str, float]:
     """`functions` has the logits of the "file" and the "run", and may have two more.
@@ -35,22 +38,25 @@ def compare(
             outputs[name].append(function(inputs))
         labels += [] if truth is None else [truth]
     logits = {name: torch.cat(parts) for name, parts in outputs.items()}
-    answers = {name: values.argmax(1) for name, values in logits.items()}
 
-    report = {"agreement": _share(answers["file"], answers["run"])}
+    def agree(first: str, second: str) -> float:
+        return float(objective.agree(logits[first], logits[second]).double().mean())
+
+    report = {"agreement": agree("file", "run")}
     exact = logits.get("same_noise", logits["run"])
     if not torch.equal(exact, logits["run"]):
-        report["same_noise_agreement"] = _share(answers["file"], answers["same_noise"])
-    report["logit_error"] = float((logits["file"] - exact).abs().amax(1).median())
-    if "halves" in answers:
-        report["halves_agreement"] = _share(answers["halves"], answers["file"])
-    if labels:
-        report["accuracy"] = _share(answers["file"], torch.cat(labels))
-        report["run_accuracy"] = _share(answers["run"], torch.cat(labels))
+        report["same_noise_agreement"] = agree("file", "same_noise")
+    errors = (logits["file"] - exact).abs().reshape(len(exact), -1)
+    report["logit_error"] = float(errors.amax(1).median())
+    if "halves" in logits:
+        report["halves_agreement"] = agree("halves", "file")
+    for prefix, name in (("", "file"), ("run_", "run")) if labels else ():
+        scores = objective.judge(logits[name], torch.cat(labels))
+        report[prefix + objective.headline] = scores[objective.headline]
     if thresholds:
         of_file, of_run = thresholds
-        raised = [torch.from_numpy(compute_leads(own) > of_file) for own in (logits["file"], exact)]
-        report["alarm_agreement"] = _share(*raised)
+        ours, theirs = (compute_leads(own) > of_file for own in (logits["file"], exact))
+        report["alarm_agreement"] = float((ours == theirs).mean())
         for prefix, name, threshold in (("", "file", of_file), ("run_", "run", of_run)):
             if labels:
                 rates = at_threshold(
@@ -74,7 +80,7 @@ def refuse_disagreement(report: dict[str, float], samples: int) -> None:
 
 
 def describe_agreement(
-    report: dict[str, float], checked_on: str, has_channel: bool
+    report: dict[str, float], checked_on: str, has_channel: bool, headline: str
 ) -> Iterator[str]:
     yield f"Agreement with the run's model on {checked_on}: {report['agreement']:.2%}"
     exact = report.get("same_noise_agreement", report["agreement"])
@@ -85,14 +91,11 @@ def describe_agreement(
     if "halves_agreement" in report:
         yield f"Agreement of the two halves with the whole: {report['halves_agreement']:.2%}"
     yield f"Median difference in the logits: {report['logit_error']:.1e}"
-    if "accuracy" in report:
-        yield f"Accuracy: {report['accuracy']:.2%}, and the run's {report['run_accuracy']:.2%}"
+    if headline in report:
+        ours, theirs = (format_score(headline, report[n + headline]) for n in ("", "run_"))
+        yield f"{headline.replace('_', ' ').capitalize()}: {ours}, and the run's {theirs}"
     if "alarm_recall" in report:
         yield (
             f"Alarms: recall {report['alarm_recall']:.2%} with {report['false_alarms']:.2%} false, "
             f"and the run's {report['run_alarm_recall']:.2%} with {report['run_false_alarms']:.2%}"
         )
-
-
-def _share(first: Tensor, second: Tensor) -> float:
-    return int((first == second).sum()) / len(first)

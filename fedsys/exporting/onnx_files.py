@@ -111,7 +111,8 @@ def _trace(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.
     samples = torch.rand(16, *example.shape[1:], generator=torch_generator("trace"))
     samples = (samples.movedim(0, -1) * torch.linspace(0, 1, 16)).movedim(-1, 0)
     found, expected = load_onnx(model.SerializeToString())(samples), module(samples)
-    if int(torch.isclose(found, expected, 1e-3, 1e-4).all(1).sum()) < 15:  # a spike may flip
+    close = torch.isclose(found, expected, 1e-3, 1e-4).reshape(16, -1)
+    if int(close.all(1).sum()) < 15:  # a spike may flip
         raise ValueError("its code draws at random, or takes a branch by its input's values.")
     return model
 
@@ -184,6 +185,6 @@ def _check_runs(file: bytes, example: Tensor) -> bytes:
     function = load_onnx(file)
     for size in (1, 3):
         answers = function(example[:1].expand(size, *example.shape[1:]))
-        if answers.dim() != 2 or len(answers) != size:
+        if answers.shape[:1] != (size,):
             raise ValueError(f"its graph gives {tuple(answers.shape)} for a batch of {size}.")
     return file

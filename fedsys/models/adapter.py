@@ -48,7 +48,7 @@ def adapt(network: nn.Module, task: Task) -> nn.Module:
         if keeps_potentials(network):
             network.register_forward_hook(bring_to_rest)
         network.register_forward_pre_hook(form.inputs, with_kwargs=True)
-        network.register_forward_hook(_take_logits, with_kwargs=True)
+        network.register_forward_hook(partial(_take_logits, task), with_kwargs=True)
 
     blank = as_batch(torch.zeros(2, *task.stored_shape), task)
     with name_faults(f"{type(network).__name__}.forward", blank):
@@ -128,7 +128,7 @@ class Form:
 
 def as_batch(samples: Tensor, task: Task) -> Tensor:
     """Stored samples as a network gets them, which for pictures is channels last in memory."""
-    return samples if task.frames else samples.movedim(-1, 1)
+    return samples if task.frames or not task.side else samples.movedim(-1, 1)
 
 
 def _fit(form: Form, network: nn.Module, images: Tensor) -> None:
@@ -230,25 +230,29 @@ def _find_input_type(network: nn.Module) -> torch.dtype:
 
 
 def _take_logits(
-    network: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any
+    task: Task, network: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any
 ) -> Any:
     """Spiking networks often return their spikes at each step, and their potentials after them."""
     if len(args) != 1 or kwargs.keys() - {"generator"}:
         return output  # a user's own call, which may ask for something else
     images = args[0].shape[0]  # not len(), which would fix it in an exported graph
     logits = output[0] if isinstance(output, tuple | list) and output else output
-    logits = logits.get("logits") if isinstance(logits, Mapping) else logits
+    logits = logits.get("logits", logits.get("out")) if isinstance(logits, Mapping) else logits
     if isinstance(logits, Tensor):
-        if logits.dim() == 3 and logits.shape[1] == images:
+        axes = logits.dim() if task.output_shape is None else 1 + len(task.output_shape)
+        if logits.dim() == axes + 1 and logits.shape[1] == images:
             return widen(logits.sum(0))
-        if logits.dim() == 2 and logits.shape[0] == images:
+        if logits.dim() == axes > 0 and logits.shape[0] == images:
             return widen(logits)
-        if logits.dim() == 1 and images == 1:  # squeeze() has taken the batch's axis too
+        if logits.dim() < 2 and task.output_shape == (1,) and logits.numel() == images:
+            return widen(logits.reshape(-1, 1))
+        if logits.dim() == axes - 1 and images == 1:  # squeeze() has taken the batch's axis too
             return widen(logits[None])
     found = tuple(logits.shape) if isinstance(logits, Tensor) else type(output).__name__
     mode = "training" if network.training else "evaluation"
+    form = "B x classes x H x W" if task.targets == "masks" else "B x classes"
     raise InputError(
         f"{type(network).__name__}.forward returns {found} for {images} sample(s) in {mode}. It "
-        "should return B x classes logits, or T x B x classes, or a tuple that begins with one "
-        "of those, or a dict that has one as logits."
+        f"should return {form} logits, or T x {form}, or a tuple that begins with one of those, "
+        "or a dict that has one as logits."
     )

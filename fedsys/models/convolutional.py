@@ -46,6 +46,8 @@ class Convolutional(Model):
         blocks, hidden, gain, residual = self.architecture
         channels = task.channels
         side = task.side // 2 ** len(blocks)
+        if task.frames and self.kind != "spiking":
+            raise InputError(f"{self.name} is for pictures. Set model.name=spiking-{self.name}.")
         if not task.side:
             raise InputError(
                 f"{self.name} is for pictures and frames, and the data is read as time series. "

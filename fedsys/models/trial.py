@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedsys.errors import InputError
@@ -96,7 +95,7 @@ def _train(network: nn.Module, task: Task, size: int) -> None:
                 "is not in the state dict, so it would never be trained. Keep layers in an "
                 "nn.ModuleList, and not in a list, and make none in forward",
             )
-        F.cross_entropy(logits, torch.arange(size) % task.classes).backward()
+        (logits * torch.randn(logits.shape, generator=torch_generator("trial"))).sum().backward()
     for name, weight in network.named_parameters():
         if weight.grad is not None:
             if weight.grad.is_sparse:
@@ -130,7 +129,14 @@ def _draw_images(task: Task, size: int) -> Tensor:
 def _check_logits(logits: Any, network: nn.Module, task: Task) -> Tensor:
     title = type(network).__name__
     mode = "training" if network.training else "evaluation"
-    if not isinstance(logits, Tensor) or logits.dim() != 2:  # a scripted network is not adapted
+    if isinstance(logits, Tensor) and task.output_shape is None:
+        return logits
+    if task.targets != "classes" and getattr(logits, "shape", ())[1:] != task.output_shape:
+        wanted = " x ".join(map(str, task.output_shape or ("...",)))
+        raise InputError(f"For this task, {title} should return B x {wanted} in {mode}.")
+    if task.targets == "numbers":
+        return logits
+    if not isinstance(logits, Tensor) or logits.dim() < 2:  # a scripted network is not adapted
         raise InputError(f"{title} should return B x classes logits in {mode}.")
     if logits.shape[1] != task.classes:
         raise InputError(
@@ -139,6 +145,8 @@ def _check_logits(logits: Any, network: nn.Module, task: Task) -> Tensor:
         )
     # Spikes may add up to one by chance, but then some are zero or all are alike.
     plausible = (logits > 0).all() and len(logits.unique()) > task.classes
+    if task.targets == "labels" and "Sigmoid" in type(logits.grad_fn).__name__:
+        raise InputError(f"{title} ends in a sigmoid, which the loss has too. Return the logits.")
     if plausible and torch.allclose(logits.sum(1), logits.new_ones(1), atol=1e-4):
         raise InputError(
             f"{title} returns probabilities in {mode}, and the loss would take a softmax of them "

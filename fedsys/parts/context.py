@@ -36,7 +36,8 @@ BUILT_IN = frozenset(
     scored_by client_accuracy worst_client_accuracy attack_success links symbols picture_values
     roc_auc recall_at_1pct_false_alarms alarm_threshold noiseless_alarm_threshold alarm_recall
     alarm_precision false_alarms operations energy_uj full_energy_uj snn_energy_uj cnn_energy_uj
-    spike_rate
+    spike_rate r2 root_mean_squared_error mean_absolute_error predictions iou pixel_accuracy
+    mean_average_precision average_precision exact_match personal_loss personal_samples
     """.split()  # noqa: SIM905
 )
 """Our metrics, up to their first slash. Were a device to log one, it could forge a run's score."""
@@ -46,7 +47,8 @@ def find_fault(name: str) -> str | None:
     """Why nothing may be logged under this name, if so."""
     if not NAME.fullmatch(name):
         return f"{name!r:.80} is not a name of up to 64 letters, digits, _, - and /"
-    return f"{name!r} is a built-in metric" if name.partition("/")[0] in BUILT_IN else None
+    score = re.sub(r"^(client_|worst_|tenth_|personal_)*personal_", "", name.partition("/")[0])
+    return f"{name!r} is a built-in metric" if {name.partition("/")[0], score} & BUILT_IN else None
 
 
 class Logbook:

@@ -12,8 +12,11 @@ from torch import Tensor, nn
 from fedsys.errors import RunError
 from fedsys.parts.state import State, checksum, same_bytes
 
-Role = Literal["shared", "statistic", "frozen", "tied"]
-"""A weight that is trained; a buffer that training changes; a constant; or a second name."""
+Role = Literal["shared", "statistic", "frozen", "tied", "personal"]
+"""A weight that is trained; a buffer that training changes; a constant; a second name; or a weight
+or a buffer of which each client has its own."""
+PERSONAL = "personal/"
+"""What the tensors of a client's own model begin with, among all that it remembers."""
 Roles = dict[str, Role]
 
 
@@ -44,7 +47,8 @@ class Layout:
 
     def flatten(self, state: Mapping[str, Tensor]) -> Tensor:
         """The weights as one vector, in float32 at least: sums need more digits than bf16 has."""
-        return widen(torch.cat([state[name].detach().flatten() for name in self.weights]))
+        pieces = [state[name].detach().flatten() for name in self.weights]
+        return widen(torch.cat(pieces or [torch.zeros(0)]))  # clients may train alone
 
     def unflatten(self, flat: Tensor) -> State:
         pieces = zip(self.weights, flat.split(self.sizes), self.shapes, self._types, strict=True)
@@ -79,21 +83,29 @@ class Sharing:
     roles: Roles = field(default_factory=dict)
     """In the order of the state dict."""
     frozen: State = field(default_factory=dict)
+    """With the values from which the personal tensors start."""
 
     @classmethod
     def of(cls, roles: Roles, state: Mapping[str, Tensor]) -> Self:
-        return cls(roles, {n: state[n].clone() for n, role in roles.items() if role == "frozen"})
+        return cls(
+            roles, {n: state[n].clone() for n in roles if roles[n] in ("frozen", "personal")}
+        )
 
     @cached_property
     def checksum(self) -> int:
         return checksum(self.frozen)
 
+    @cached_property
+    def personal(self) -> list[str]:
+        return [name for name, role in self.roles.items() if role == "personal"]
+
     def travelling(self, state: Mapping[str, Tensor]) -> State:
-        return {n: t for n, t in state.items() if self.roles.get(n) not in ("frozen", "tied")}
+        resting = "frozen", "tied", "personal"
+        return {n: t for n, t in state.items() if self.roles.get(n) not in resting}
 
     def whole(self, network: nn.Module, travelling: State) -> State:
         """The state dict of that network, with the frozen tensors and the second names."""
-        state = travelling | self.frozen
+        state = self.frozen | travelling
         if "tied" in self.roles.values():
             first_names: dict[Tensor, str] = {}
             for name, tensor in network.state_dict(keep_vars=True).items():
@@ -120,5 +132,5 @@ class Sharing:
 
     def _moved(self, network: nn.Module) -> set[str]:
         own = network.state_dict() if self.frozen else {}
-        present = self.frozen.keys() & own.keys()
+        present = self.frozen.keys() & own.keys() - set(self.personal)
         return {name for name in present if not same_bytes(own[name], self.frozen[name])}

@@ -101,7 +101,8 @@ def _run_clock(round: Round, arrivals: list[Update | Rejection]) -> list[int]:
             count_bytes(round.jobs[arrival.client].download), arrival.bytes, count_passes(arrival)
         )
         for arrival in arrivals
-        if arrival.bytes  # a client that failed has no delay to model
+        if arrival.bytes
+        or isinstance(arrival, Update)  # a client that failed has no delay to model
     }
     waited = round.server.timing.wait(delays)
     late = [client for client, delay in delays.items() if delay > waited]
@@ -121,7 +122,9 @@ def _run_clock(round: Round, arrivals: list[Update | Rejection]) -> list[int]:
 def _count_work(round: Round, arrivals: list[Update | Rejection]) -> None:
     metrics, updates = round.metrics, round.updates
     metrics["rejected"] = len(arrivals) - len(updates)
-    if missing := sum(not arrival.bytes for arrival in arrivals):  # silence, or an error
+    if missing := sum(
+        isinstance(a, Rejection) and not a.bytes for a in arrivals
+    ):  # silence, or an error
         metrics["missing"] = missing
     metrics["bytes_up"] = sum(arrival.bytes for arrival in arrivals)
     metrics["bytes_down"] = sum(count_bytes(job.download) for job in round.jobs.values())

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import distributions
@@ -16,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from fedsys.errors import InputError
-from fedsys.parts.state import State, snapshot
+from fedsys.parts.state import State, checksum, snapshot
 from fedsys.system.files import write_atomically
 from fedsys.system.hardware import CPU
 from fedsys.system.terminal import log
@@ -26,7 +27,8 @@ LIBRARIES = ("fedsys", "flwr", "ray", "torch", "spikingjelly", "numba", "numpy")
 CONTENTS = ["config.yaml", "metrics.jsonl", "summary.json", "model.safetensors", "sweep.json"]
 CONTENTS += ["tensorboard", "checkpoint", "heatmaps.png", "parts.json", "run.log", "engine.log"]
 EARLIER_SUMMARY = "earlier-summary.json"
-CONTENTS += ["devices.json", EARLIER_SUMMARY]
+PERSONAL = "personal"
+CONTENTS += ["devices.json", EARLIER_SUMMARY, PERSONAL]
 
 
 class RunFolder:
@@ -80,6 +82,23 @@ class RunFolder:
         """`task` is what it takes, beside the config, to build the network without its data."""
         save_tensors(self.model, state, "task", task)
 
+    def save_own(self, round: int, client: int, own: State) -> None:
+        """The tensors in which a client's own model differs from the global one of that round."""
+        path = self.path / PERSONAL / str(round) / f"{client}.safetensors"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        save_tensors(path, own, PERSONAL, {"checksum": checksum(own)})
+
+    def list_own(self) -> set[int]:
+        """The clients whose own models are here."""
+        return {int(path.stem) for path in self.path.glob(f"{PERSONAL}/*/[0-9]*.safetensors")}
+
+    def load_own(self, round: int, client: int) -> State:
+        path = self.path / PERSONAL / str(round) / f"{client}.safetensors"
+        own, about = load_tensors(path, PERSONAL)
+        if about["checksum"] != checksum(own):
+            raise InputError(f"{path} is damaged: its checksum is wrong. Copy it again.")
+        return own
+
     def load_model(self) -> tuple[State, dict[str, Any]]:
         summary = self.summary()
         loaded = load_tensors(self.model, "task")
@@ -99,6 +118,9 @@ class RunFolder:
         text = json.dumps(head | summary | tail, indent=2) + "\n"
         write_atomically(self.path / "summary.json", text.encode())
         (self.path / EARLIER_SUMMARY).unlink(missing_ok=True)
+        for earlier in self.path.glob(f"{PERSONAL}/[0-9]*"):
+            if earlier.name != str(summary["metrics"]["round"]):
+                shutil.rmtree(earlier)
 
     def reopen(self) -> None:
         """The run is to go further. Until it ends again, its finished model stays in use."""

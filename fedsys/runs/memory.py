@@ -119,6 +119,10 @@ class Memories:
             memory.settle()
             self._written[own.name] = memory.written(checkpoint)
 
+    def peek(self, client: int) -> Memory:
+        """To read from."""
+        return self._used.get(client) or Memory(self.folder / str(client), self.checkpoint)
+
     def use(self, client: int) -> Memory:
         """Only the memories that have been used cost anything at the next checkpoint."""
         return self._used.setdefault(client, self.kind(self.folder / str(client), self.checkpoint))

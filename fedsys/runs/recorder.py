@@ -11,7 +11,7 @@ from typing import Any
 
 from PIL.Image import Image
 
-from fedsys.evaluation.metrics import client_accuracies, describe, lone_answer
+from fedsys.evaluation.metrics import client_accuracies, describe, format_score, lone_answer
 from fedsys.runs.board import Board, layout
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
@@ -40,14 +40,17 @@ def write_log(folder: RunFolder) -> Iterator[None]:
 class Recorder:
     """Goes on from a checkpoint: whatever was recorded after that is dropped."""
 
-    def __init__(self, folder: RunFolder, rounds: int, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, folder: RunFolder, rounds: int, checkpoint: Checkpoint, headline: str
+    ) -> None:
+        self.headline = headline
         self.folder = folder
         self.rounds = rounds
         self.first = checkpoint.round + 1
         kept = [row for row in folder.rounds() if row["round"] <= checkpoint.round]
         write_atomically(folder.metrics, b"".join(map(_line, kept)))
         self.board = Board(folder.path / "tensorboard", checkpoint.board_bytes)
-        self._grouped = bool(self.board.kept) and any("accuracy" in row for row in kept)
+        self._grouped = bool(self.board.kept) and any(headline in row for row in kept)
         if not self.board.kept:  # it is new, or was lost or cut short
             for row in kept:
                 self._plot(row)
@@ -83,10 +86,16 @@ class Recorder:
         self.folder.save_summary({"split": split, "metrics": rows[-1], "totals": totals} | about)
         classes = about["classes"]
         scores = "no device sent a score"
-        if "loss" in rows[-1]:
-            scores = describe(rows[-1], classes, as_paper)
+        if rows[-1].keys() & {"loss", "personal_loss"}:
+            scores = describe(rows[-1], classes, as_paper, self.headline)
         count = sum(map(sum, rows[-1].get("confusion", ())))
-        log.info("On %s %s images: %s", f"{count:,}", split, scores)
+        log.info(
+            "On %s %s %s: %s",
+            f"{count:,}" if count else "the",
+            split,
+            "images" if count else "samples",
+            scores,
+        )
         answer = lone_answer(rows[-1])
         if answer is not None:
             log.warning(
@@ -98,7 +107,7 @@ class Recorder:
 
     def _plot(self, metrics: dict[str, Any]) -> None:
         self.board.add_scalars(metrics["round"], metrics)
-        if "accuracy" in metrics and not self._grouped:  # only such a round has every metric
+        if self.headline in metrics and not self._grouped:  # only such a round has every metric
             self.board.add(layout(metrics))
             self._grouped = True
         if accuracies := client_accuracies(metrics):
@@ -110,15 +119,17 @@ class Recorder:
         pace = (now - self._warm) / max(done - self.first, 1)
         if done == self.first:
             self._warm = now  # the first round also starts workers and compiles kernels
-        elif "accuracy" not in metrics and now - self._last_line < SECONDS_BETWEEN_LINES:
+        elif self.headline not in metrics and now - self._last_line < SECONDS_BETWEEN_LINES:
             return
         self._last_line = now
         parts = [f"round {done:{len(str(self.rounds))}}/{self.rounds}"]
         parts.append(f"{timedelta(seconds=round(pace * (self.rounds - done)))} left")
         if "train_loss" in metrics:
             parts.append(f"train loss {metrics['train_loss']:.3f}")
-        if "accuracy" in metrics:
-            parts.append(f"loss {metrics['loss']:.3f}   accuracy {metrics['accuracy']:.1%}")
+        if self.headline in metrics:
+            loss = metrics["personal_loss" if self.headline.startswith("personal_") else "loss"]
+            score = format_score(self.headline, metrics[self.headline], digits=1)
+            parts.append(f"loss {loss:.3f}   {self.headline} {score}")
         log.info("   ".join(parts))
 
 

@@ -2,24 +2,32 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 
 from fedsys.errors import InputError
 from fedsys.evaluation.view import View
-from fedsys.flower.messages import ARRAYS
+from fedsys.flower.messages import ARRAYS, CONFIG, ROUND
 from fedsys.flower.records import from_record
+from fedsys.parts.layout import PERSONAL
+from fedsys.parts.state import select
+from fedsys.runs.folder import RunFolder, load_tensors
+from fedsys.runs.memory import Memory
 from fedsys.runtime import messages
 from fedsys.runtime.joining import joining_mod
 from fedsys.runtime.nodes import frozen
 from fedsys.runtime.nodes.approval import check_model
-from fedsys.runtime.nodes.device_scores import tally_held_out
-from fedsys.runtime.nodes.node import Node, forget_old_runs, load_workspace
+from fedsys.runtime.nodes.device_scores import OWN, tally_held_out
+from fedsys.runtime.nodes.node import Node, find_state, forget_old_runs, load_workspace
 from fedsys.runtime.nodes.switching import SWITCH, live_message, open_shelf, switch
 from fedsys.runtime.signatures import VERIFIED
 from fedsys.system.hardware import thread_pool
-from fedsys.tasks.base import derive_task
+from fedsys.tasks.alarms import NOISELESS_THRESHOLD, THRESHOLD
+from fedsys.tasks.base import derive_task, write_tally
 
 
 def client_app(is_simulated: Callable[[], bool]) -> ClientApp:
@@ -67,16 +75,26 @@ def train(message: Message, context: Context, simulated: bool) -> Message:
 
 
 def evaluate(message: Message, context: Context, simulated: bool) -> Message:
-    """Score the global model on this device's held-out images. Only the loss and counts leave."""
-    workspace, _, memory = Node.of(message, context, simulated)
+    """Score the global model, or this device's own, on its held-out samples. Only sums leave."""
+    workspace, number, memory = Node.of(message, context, simulated)
     if not frozen.adopt(message, workspace, None if simulated else memory.folder):
         return frozen.lacking(to=message)
     experiment = workspace.experiment
-    model = workspace.network()
-    workspace.sharing.load(model, from_record(message.content.array_records[ARRAYS]))
-    with thread_pool(1, experiment.train.threads) as pool:
-        view = View(model, workspace.dataset, experiment.eval, experiment.objective, pool)
-        return messages.metrics_message(tally_held_out(view), to=message)
+    orders = message.content.config_records[CONFIG]
+    model = from_record(message.content.array_records[ARRAYS])
+    sums: dict[str, Any] = {}
+    if orders["global"]:
+        workspace.sharing.load(network := workspace.network(), model)
+        with thread_pool(1, experiment.train.threads) as pool:
+            view = View(network, workspace.dataset, experiment.eval, experiment.task, pool)
+            sums |= tally_held_out(view)
+    if experiment.scores_clients:
+        round = cast(int, orders[ROUND])
+        tally, own = workspace.score_own(number, memory, model, round)
+        sums |= write_tally(OWN, tally or {})
+        if round == experiment.rounds:
+            RunFolder(memory.folder).save_own(round, 0, own)
+    return messages.metrics_message(sums, to=message)
 
 
 def keep_model(message: Message, context: Context) -> Message:
@@ -84,7 +102,30 @@ def keep_model(message: Message, context: Context) -> Message:
     run, files = messages.read_delivery(message)
     check_model(files["config.yaml"], context)
     shelf = open_shelf(context)
-    name = shelf.add(run, files)
+    folder = find_state(context, cast(int, message.content.config_records[CONFIG]["run"]))
+    try:
+        name = shelf.add(run, files, partial(_personalise, folder))
+    except InputError as error:
+        return messages.failure(str(error), to=message)
     if not shelf.live:
         shelf.promote(name)
     return live_message(shelf, to=message, withdrawn=name in shelf.history.withdrawn)
+
+
+def _personalise(state: Path, delivered: Path) -> None:
+    """Put this device's own tensors into a delivered model, if the run gave it any."""
+    folder = RunFolder(delivered)
+    model, about = load_tensors(folder.model, "task")
+    if not (personal := about.pop("personal", None)):
+        return
+    try:
+        own = RunFolder(state).load_own(personal["round"], 0)
+    except InputError:  # it was away in the last round
+        own = select(PERSONAL, Memory(state).recall(personal["round"] + 1))
+    if not (own or personal["has_global"]):
+        raise InputError("It has not trained in this run, so it has no model of its own.")
+    if own:
+        thresholds = THRESHOLD, NOISELESS_THRESHOLD  # which were chosen for the global model
+        about = {key: value for key, value in about.items() if key not in thresholds}
+    folder.save_model(model | own, about)
+    folder.save_summary(folder.summary())

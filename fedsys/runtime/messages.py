@@ -59,9 +59,13 @@ def ask_nodes(
     return [Message(content, node, kind) for node in nodes]
 
 
-def delivery_messages(name: str, files: Mapping[str, bytes], nodes: list[int]) -> list[Message]:
+def delivery_messages(
+    name: str, run: int, files: Mapping[str, bytes], nodes: list[int]
+) -> list[Message]:
     arrays = {file: Array("uint8", (len(data),), "file", data) for file, data in files.items()}
-    content = RecordDict({ARRAYS: ArrayRecord(arrays), CONFIG: ConfigRecord({"name": name})})
+    content = RecordDict(
+        {ARRAYS: ArrayRecord(arrays), CONFIG: ConfigRecord({"name": name, "run": run})}
+    )
     return [Message(content, node, f"{MessageType.QUERY}.{DELIVER}") for node in nodes]
 
 
@@ -123,8 +127,9 @@ class Member(Settings):
     def _could_be_built(cls, task: Task | None) -> Task | None:
         if task is None:
             return None
-        has_a_shape = min(task) >= 0 and task.channels and (task.side or task.frames)
-        fits = max(task[1:]) <= 1024 and task.channels <= (1024 if task.side else MAX_CHANNELS)
+        sizes = task[:4]
+        has_a_shape = min(sizes) >= 0 and task.channels
+        fits = max(sizes[1:]) <= 1024 and task.channels <= (1024 if task.side else MAX_CHANNELS)
         if not (has_a_shape and task.classes and fits):
             raise ValueError("no network fits it")
         return task

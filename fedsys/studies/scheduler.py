@@ -14,8 +14,9 @@ from fedsys.system.quota import cores, gpu_share
 
 
 def attempt_run(config: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Run what is left of one run in this process. Returns its accuracy, or why it failed."""
+    """Run what is left of one run in this process. Returns its score, or why it failed."""
     with pause_collection():  # only here, as the scheduler itself has no use for torch
+        from fedsys.evaluation.metrics import format_score
         from fedsys.experiment.config import flatten
         from fedsys.experiment.resolution import assemble
         from fedsys.runs.folder import RunFolder
@@ -34,7 +35,9 @@ def attempt_run(config: dict[str, Any], folder: Path) -> dict[str, Any]:
         if folder.is_dir():
             (folder / "engine.log").write_text(traceback.format_exc(), "utf-8", "replace")
         return {"failure": f"{type(error).__name__}: {error}. See engine.log in its folder."}
-    return {"accuracy": finished.summary()["metrics"]["accuracy"]}
+    summary = finished.summary()
+    name = summary.get("headline", "accuracy")
+    return {"score": format_score(name, summary["metrics"].get(name))}
 
 
 def attempt_on_ray(config: dict[str, Any], folder: Path, modules: Path) -> dict[str, Any]:

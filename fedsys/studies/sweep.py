@@ -24,7 +24,7 @@ from fedsys.system.files import expand_home, write_atomically
 from fedsys.system.terminal import format_table, log, printable, show_progress
 
 Outcome = dict[str, Any]
-"""A run's `name`, and its `accuracy` or else its `failure`."""
+"""A run's `name`, and its `score` or else its `failure`."""
 
 
 def sweep(
@@ -136,7 +136,7 @@ def _run_all(
     """Returns those that failed."""
     failures = []
     for count, outcome in enumerate(_attempt_each(runs, folder, jobs, address), 1):
-        result = "failed" if "failure" in outcome else f"{outcome['accuracy']:.2%}"
+        result = "failed" if "failure" in outcome else outcome["score"]
         log.info("[%d/%d] %s: %s", count, len(runs), outcome["name"], result)
         if "failure" in outcome:
             failures.append(outcome)

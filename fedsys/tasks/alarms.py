@@ -19,8 +19,12 @@ def compute_leads(logits: Tensor) -> np.ndarray:
 
 
 def ranking(scores: np.ndarray, labels: np.ndarray) -> dict[str, float]:
+    return from_counts(count_by_level(scores, labels))
+
+
+def count_by_level(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     levels, places = np.unique(scores, return_inverse=True)
-    return from_counts(_counts(places, labels, len(levels)))
+    return _counts(places, labels, len(levels))
 
 
 def histogram(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:

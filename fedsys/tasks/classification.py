@@ -1,55 +1,45 @@
 """Each sample is of one class."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fedsys.errors import Rejected
 from fedsys.tasks import alarms
 from fedsys.tasks.base import Objective, Tally
-from fedsys.updates.replies import LARGEST, MAX_EXAMPLES, check_count
 
 
 class Classification(Objective):
-    """With two classes, it also judges how well the scores rank the second above the first."""
+    """One class for each sample. With two, the ranking of the second is judged too."""
 
     name: Literal["classification"] = "classification"
+    targets = "classes"
     headline = "accuracy"
 
-    def loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-        return F.cross_entropy(outputs, targets, label_smoothing=smoothing)
+    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        return F.cross_entropy(outputs, targets)
+
+    def compute_loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+        if smoothing:
+            return F.cross_entropy(outputs, targets, label_smoothing=smoothing)
+        return super().compute_loss(outputs, targets)
 
     def tally(self, outputs: Tensor, targets: Tensor) -> Tally:
         labels = targets.numpy()
-        tally = {
-            "loss": np.array(float(self.loss(outputs, targets)) * len(labels)),
-            "confusion": count_confusion(labels, outputs.argmax(1).numpy(), outputs.shape[1]),
-        }
+        tally = {"confusion": count_confusion(labels, outputs.argmax(1).numpy(), outputs.shape[1])}
         if outputs.shape[1] == 2:
             tally["histogram"] = alarms.histogram(alarms.compute_leads(outputs), labels)
-        return tally
-
-    def read_tally(self, sent: Mapping[str, Any], outputs: int) -> Tally:
-        confusion = read_confusion(sent.get("confusion", []), outputs)
-        loss = np.array(sent.get("loss", []), float)
-        if loss.shape != (1,) or not abs(loss[0]) <= LARGEST * confusion.sum():
-            raise Rejected("its loss is not a finite number")
-        tally = {"loss": loss.reshape(()), "confusion": confusion}
-        if outputs == 2:
-            counts = np.array(sent.get("histogram", []), float)
-            sound = counts.shape == (2 * (len(alarms.EDGES) + 1),) and (counts >= 0).all()
-            if not sound or (counts.reshape(2, -1).sum(1) != confusion.sum(1)).any():
-                raise Rejected("its histogram of scores makes no sense")
-            tally["histogram"] = counts.reshape(2, -1)
-        return tally
+        return {name: torch.from_numpy(counts) for name, counts in tally.items()}
 
     def scores(self, tally: Tally) -> dict[str, Any]:
-        confusion = tally["confusion"]
-        scores = {"loss": float(tally["loss"]) / int(confusion.sum())} | score_confusion(confusion)
-        return scores | alarms.from_counts(tally["histogram"]) if "histogram" in tally else scores
+        scores = score_confusion(tally["confusion"].round().long().numpy())
+        if "histogram" in tally:
+            scores |= alarms.from_counts(tally["histogram"].numpy())
+        return scores
 
     def judge(self, outputs: Tensor, targets: Tensor) -> dict[str, Any]:
         scores = super().judge(outputs, targets)
@@ -57,20 +47,43 @@ class Classification(Objective):
             scores |= alarms.ranking(alarms.compute_leads(outputs), targets.numpy())
         return scores
 
+    def check_tally(self, tally: Tally, outputs: int) -> None:
+        confusion = tally.get("confusion", torch.zeros(0))
+        fits = confusion.shape == (outputs, outputs) and confusion.round().sum() == tally["count"]
+        if not fits or (confusion < 0).any():
+            raise Rejected("its confusion matrix makes no sense")
+        if outputs == 2 or "histogram" in tally:
+            counts = tally.get("histogram", torch.zeros(0))
+            is_whole = counts.shape == (2, len(alarms.EDGES) + 1) and outputs == 2
+            if not is_whole or (counts < 0).any() or (counts.sum(1) != confusion.sum(1)).any():
+                raise Rejected("its histogram of scores makes no sense")
+
+    def compare(self, new: Tally, live: Tally) -> tuple[bool, str]:
+        """Accuracy alone would favour a model that never raises a rare alarm, and the mean of the
+        classes' recalls alone one that raises it too often. So neither may fall.
+        """
+        both = [tally["confusion"].numpy() for tally in (new, live)]
+        present = both[0].sum(1) > 0
+        if present.sum() < 2:
+            return False, "the held-out samples are all of one class, which shows nothing."
+        accuracy = [own.trace() / own.sum() for own in both]
+        recall = [(own.diagonal()[present] / own.sum(1)[present]).mean() for own in both]
+        figures = (
+            f"on {both[0].sum():,.0f} held-out samples its accuracy is {accuracy[0]:.1%} against "
+            f"{accuracy[1]:.1%}, and its balanced accuracy {recall[0]:.1%} against {recall[1]:.1%}."
+        )
+        return accuracy[0] >= accuracy[1] and recall[0] >= recall[1] - 1e-12, figures
+
+    def agree(self, outputs: Tensor, others: Tensor) -> Tensor:
+        return outputs.argmax(1) == others.argmax(1)
+
+    def answer(self, output: Tensor, names: Sequence[str]) -> list[str]:
+        return [names[int(output.argmax())], f"{output.softmax(0).max():.4f}"]
+
 
 def count_confusion(labels: np.ndarray, answers: np.ndarray, classes: int) -> np.ndarray:
     """It has a row for each true class."""
     return np.bincount(labels * classes + answers, minlength=classes**2).reshape(classes, classes)
-
-
-def read_confusion(sent: Any, classes: int) -> np.ndarray:
-    counts = np.array(sent, float)
-    if not counts.size:
-        raise Rejected("it has too few images to hold any out")
-    if counts.shape != (classes**2,) or not (counts >= 0).all():
-        raise Rejected("its confusion matrix makes no sense")
-    check_count(float(counts.round().sum()), MAX_EXAMPLES)
-    return counts.round().astype(np.int64).reshape(classes, classes)
 
 
 def score_confusion(confusion: np.ndarray) -> dict[str, Any]:

@@ -44,31 +44,35 @@ def cap_batches(batches: Iterator[np.ndarray], samples: int | None) -> Iterator[
         yield batch
 
 
-def augment(images: Tensor, training: Training, generator: torch.Generator) -> Tensor:
-    """Each image gets its own draw. All the event frames of one recording move alike."""
+def augment(
+    images: Tensor, labels: Tensor, training: Training, generator: torch.Generator, are_masks: bool
+) -> tuple[Tensor, Tensor]:
+    """Each image gets its own draw. A mask moves with its picture, and all frames move alike."""
     count = len(images)
     device = images.device
     if training.flip:
         mirrored = torch.rand(count, generator=generator, device=device) < 0.5
-        images[mirrored] = images[mirrored].flip(-1)
+        for batch in (images, labels) if are_masks else (images,):
+            batch[mirrored] = batch[mirrored].flip(-1)
     if training.gamma > 1:
         draws = 2 * torch.rand(count, generator=generator, device=device) - 1
         images = images ** (training.gamma**draws).view(-1, *[1] * (images.dim() - 1))
     if training.rotate or training.zoom or training.shift:
         angle, zoom, *shift = 2 * torch.rand(4, count, generator=generator, device=device) - 1
-        images = warp(
-            images,
-            angle * math.radians(training.rotate),
-            1 + zoom * training.zoom,
-            torch.stack(shift, 1) * training.shift,
-        )
+        angles, scales = angle * math.radians(training.rotate), 1 + zoom * training.zoom
+        motion = angles, scales, torch.stack(shift, 1) * training.shift
+        images = warp(images, *motion)
+        if are_masks:
+            labels = warp(labels[:, None].float(), *motion, "nearest")[:, 0].to(labels)
     if training.webp:
         picks = torch.randint(len(CODINGS), (count,), generator=generator, device=device)
         images, _ = transcode(images, [CODINGS[pick] for pick in picks.tolist()])
-    return images
+    return images, labels
 
 
-def warp(images: Tensor, angles: Tensor, scales: Tensor, shifts: Tensor) -> Tensor:
+def warp(
+    images: Tensor, angles: Tensor, scales: Tensor, shifts: Tensor, mode: str = "bicubic"
+) -> Tensor:
     """Shifted by (x, y) sides, then turned and scaled. The edge fills what comes into view.
 
     result(p) = image(R(angle)·p/scale - 2·shift), where p runs from -1 to 1 along a side.
@@ -79,4 +83,4 @@ def warp(images: Tensor, angles: Tensor, scales: Tensor, shifts: Tensor) -> Tens
     planes = images.flatten(1, -3)
     grid = F.affine_grid(matrices, list(planes.shape), align_corners=False)
     # Bilinear would blur away the few pixels that tell two small pictures apart.
-    return F.grid_sample(planes, grid, "bicubic", "border", align_corners=False).view_as(images)
+    return F.grid_sample(planes, grid, mode, "border", align_corners=False).view_as(images)

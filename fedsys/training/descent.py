@@ -27,11 +27,12 @@ def descend(local: LocalRound, hooks: Chain) -> float:
     kind = OPTIMIZERS[training.optimizer]
     optimizer = kind(learnt, training, local.lr, local.memory, local.trained)
 
+    are_masks = local.trainer.objective.targets == "masks"
     local.network.train()
     total_loss = torch.zeros((), device=local.device)
     for batch in _draw_batches(local):
         images, labels = local.data[batch].tensors(local.device)
-        images, labels = hooks.batch(augment(images, training, local.generator), labels)
+        images, labels = hooks.batch(*augment(images, labels, training, local.generator, are_masks))
         loss = _backpropagate(local, hooks, images, labels)
         if hooks.defining("gradient"):
             _correct_gradients(local, hooks)

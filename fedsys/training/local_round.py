@@ -51,7 +51,7 @@ class Trainer:
 
     def loss(self, forward: Callable[[], Tensor], labels: Tensor) -> Tensor:
         """The usual loss of the answer that `forward` gets from the model."""
-        return self.objective.loss(forward(), labels, self.training.label_smoothing)
+        return self.objective.compute_loss(forward(), labels, self.training.label_smoothing)
 
 
 class LocalRound:
@@ -81,8 +81,8 @@ class LocalRound:
         self.parameters = {name: own[name] for name in self.layout.weights}
 
         # Hooks may change these as they begin.
-        self.more_parameters: list[Tensor] = []
-        """Tensors outside the network that the optimiser trains too."""
+        self.more_parameters = [own[n] for n in trainer.sharing.personal if own[n].requires_grad]
+        """Tensors outside the flat vector that the optimiser trains too."""
         self.stand_ins: Callable[[], State] = dict
         """Gives the weights that replace some of the network's in a forward pass."""
         self.trained: Tensor | None = None
@@ -93,6 +93,8 @@ class LocalRound:
 
         self.claims: dict[str, float] = {}
         """What the reply says of the work, beside the samples and the loss."""
+        self.more_passes = 0.0
+        """Work beside the steps, in forward passes of a sample."""
         self.extras: State = {}
         self.cleanup = ExitStack()
         """Unwinds when training is over, or has failed."""
@@ -141,7 +143,7 @@ class LocalRound:
 
     def cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
         """The cross-entropy, with `train.label_smoothing`."""
-        return Classification().loss(logits, labels, self.trainer.training.label_smoothing)
+        return Classification().compute_loss(logits, labels, self.trainer.training.label_smoothing)
 
     def send(self, name: str, values: Tensor) -> Tensor:
         """Add an extra to the reply. Returns it as the server will read it, after compression."""

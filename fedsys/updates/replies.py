@@ -106,7 +106,7 @@ def check_metrics(metrics: Mapping[str, object], max_samples: float = LARGEST) -
     """The metrics that the server reads, of those that the client reports."""
     ranges = {
         "samples": (0, max_samples),
-        "passes": (0, 6 * max_samples),  # three to train on a sample, and as many in hooks
+        "passes": (0, 12 * max_samples),  # three to train on a sample, and more in hooks
         "train_seconds": (0, LARGEST),
         "train_loss": (-LARGEST, LARGEST),
     }

@@ -66,4 +66,4 @@ def test_what_makes_no_sense_for_them_is_refused(series, overrides, remedy):
 def test_a_device_may_say_that_it_holds_time_series():
     assert Member(task=Task(2000, 0, 36, 25)).task.stored_shape == (25, 2000)
     with pytest.raises(ValueError, match="no network fits"):
-        Member(task=Task(78, 0, 36))
+        Member(task=Task(78, 0, 0))

@@ -4,7 +4,6 @@ import shutil
 from itertools import count
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from devices import Site, paint, three
@@ -12,17 +11,21 @@ from runs import model_bytes
 
 import fedsys
 from fedsys.app import switching
-from fedsys.app.comparison import judge
 from fedsys.app.saved import open_run
 from fedsys.data import Data
 from fedsys.provision.status import describe_fleet
 from fedsys.runs.devices import FleetRecord
 from fedsys.runtime.nodes import shelf
 from fedsys.runtime.nodes.shelf import FILES, Shelf
+from fedsys.tasks import Classification
 from fedsys.tasks.alarms import EDGES
 
 GOOD = "rounds=6 eval.every=6 train.batch_size=4 train.lr=0.01 train.epochs=2"
 TRIAL = "rounds=1 train.lr=1e-9 data.image_size=8"
+
+
+def judge(*confusions):
+    return Classification().compare(*({"confusion": torch.tensor(c).double()} for c in confusions))
 
 
 def live_runs(site, names="abc"):
@@ -146,11 +149,11 @@ def test_a_model_that_cannot_be_compared_stays_off(tmp_path):
     ],
 )
 def test_neither_accuracy_nor_the_mean_recall_may_fall(new, no_worse):
-    assert judge(np.array(new), np.array([[79, 11], [2, 8]]))[0] == no_worse
+    assert judge(new, [[79, 11], [2, 8]])[0] == no_worse
 
 
 def test_quiet_pictures_alone_prove_nothing():
-    assert not judge(np.array([[9, 0], [0, 0]]), np.array([[8, 1], [0, 0]]))[0]
+    assert not judge([[9, 0], [0, 0]], [[8, 1], [0, 0]])[0]
 
 
 def test_a_delivery_that_fails_leaves_the_earlier_model_whole(tmp_path, monkeypatch):

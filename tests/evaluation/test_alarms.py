@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from federation import ask
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from fedsys.runtime.messages import metrics_message
 from fedsys.runtime.nodes.device_scores import pool_scores
 from fedsys.tasks import alarms
+from fedsys.tasks.base import write_tally
 from fedsys.tasks.classification import Classification
 from strategies import FedAvgSNN
 
@@ -71,14 +73,13 @@ def test_no_threshold_is_chosen_that_would_silence_every_alarm():
 
 def test_the_server_ranks_what_devices_count_and_drops_counts_that_do_not_add_up():
     scores, labels = scored(0, digits=6)
-    confusion = np.bincount(2 * labels + (scores > 0)).tolist()
-    counts = alarms.histogram(scores, labels).ravel()
+    outputs = torch.tensor(np.stack([0 * scores, scores], 1))
+    tally = Classification().add_up(outputs, torch.tensor(labels))
+    counts = tally["histogram"]
     asked, _ = ask(FedAvgSNN(), [2, 3])
     answers = {
-        client: metrics_message(
-            {"test/loss": [1.0], "test/confusion": confusion, "test/histogram": own}, to=asked
-        )
-        for client, own in enumerate([counts.tolist(), (2 * counts[::-1]).tolist(), []])
+        client: metrics_message(write_tally("test/", tally | {"histogram": own}), to=asked)
+        for client, own in enumerate([counts, 2 * counts.flip(0), counts[:0]])
     }
     metrics = pool_scores(answers, Classification(), 2, 0.01)
     assert metrics["scored_by"] == 1

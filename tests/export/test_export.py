@@ -27,6 +27,7 @@ from fedsys.models import MODELS, Task
 from fedsys.parts.randomness import FixedDraws, Noise
 from fedsys.runs.folder import RunFolder
 from fedsys.spiking import NormLIF
+from fedsys.tasks import Classification
 
 onnxruntime = pytest.importorskip("onnxruntime")
 nir = pytest.importorskip("nir")
@@ -178,7 +179,7 @@ def test_nir_is_refused_with_the_settings_that_would_do(words, remedy):
 def test_the_check_tells_a_wrong_file():
     logits = torch.eye(4)
     wrong = {"run": lambda x: x, "file": lambda x: x[[0, 1, 2, 2]]}
-    report = compare(wrong, [(logits, torch.tensor([0, 1, 1, 1]))])
+    report = compare(wrong, [(logits, torch.tensor([0, 1, 1, 1]))], Classification())
     assert report == {"agreement": 0.75, "logit_error": 0, "accuracy": 0.5, "run_accuracy": 0.5}
     refuse_disagreement(report, samples=4)  # one stray
     with pytest.raises(fedsys.InputError, match=r"only 75\.0%"):

@@ -9,6 +9,10 @@ from clients import Training
 from fedsys.training.batches import augment, warp
 
 
+def change(images, training, generator):
+    return augment(images, torch.zeros(len(images)), training, generator, are_masks=False)[0]
+
+
 def one(value):
     return torch.tensor([value], dtype=torch.float32)
 
@@ -41,7 +45,7 @@ def test_a_shift_by_whole_pixels_is_exact_and_the_edge_fills_the_gap():
 def test_each_image_draws_its_own_change_within_the_limits():
     def draws(**limits):
         images = blob(6, 0).repeat(300, 1, 1, 1)
-        return centres(augment(images, Training(**limits), torch.Generator().manual_seed(0)))
+        return centres(change(images, Training(**limits), torch.Generator().manual_seed(0)))
 
     x, y = draws(rotate=30)
     for values, low, high in [
@@ -56,7 +60,7 @@ def test_each_image_draws_its_own_change_within_the_limits():
 
 def test_gamma_darkens_as_often_as_it_brightens():
     grey = torch.full((400, 3, 2, 2), 0.5)
-    changed = augment(grey, Training(gamma=2), torch.Generator().manual_seed(0))
+    changed = change(grey, Training(gamma=2), torch.Generator().manual_seed(0))
     assert torch.equal(changed.amin((1, 2, 3)), changed.amax((1, 2, 3)))
     quantiles = changed.quantile(torch.tensor([0, 0.5, 1])).tolist()
     assert quantiles == pytest.approx([0.5**2, 0.5, 0.5**0.5], abs=0.03)
@@ -64,7 +68,7 @@ def test_gamma_darkens_as_often_as_it_brightens():
 
 def test_the_frames_of_a_recording_move_alike():
     frames = torch.rand(4, 1, 2, 8, 8).repeat(1, 3, 1, 1, 1)
-    changed = augment(frames, Training(rotate=40, shift=0.2), torch.Generator().manual_seed(0))
+    changed = change(frames, Training(rotate=40, shift=0.2), torch.Generator().manual_seed(0))
     assert torch.equal(changed[:, 0], changed[:, 2])
     assert not torch.allclose(changed, frames, atol=0.1)
 
@@ -72,5 +76,5 @@ def test_the_frames_of_a_recording_move_alike():
 def test_by_default_nothing_is_changed_or_drawn():
     images, generator = torch.rand(2, 3, 8, 8), torch.Generator()
     before = generator.get_state()
-    assert torch.equal(augment(images.clone(), Training(), generator), images)
+    assert torch.equal(change(images.clone(), Training(), generator), images)
     assert torch.equal(generator.get_state(), before)

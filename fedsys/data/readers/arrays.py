@@ -11,7 +11,13 @@ from fedsys.data.images import Images
 from fedsys.data.names import abridge, find_side, is_holdout, split_words
 from fedsys.data.readers.axes import MAX_COUNT, arrange, guess_axes
 from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
-from fedsys.data.readers.labels import check_labels, check_owners, number_labels
+from fedsys.data.readers.labels import (
+    check_labels,
+    check_owners,
+    check_targets,
+    fit_masks,
+    number_labels,
+)
 from fedsys.data.readers.listing import explain_bad_archive
 from fedsys.errors import InputError
 
@@ -42,10 +48,14 @@ def read_arrays(
     arrays = standardise_names(request, arrays, path)
     suffixes = ["" if "x" in arrays else "_train"]
     suffixes += ["_test"] if "x_test" in arrays or "y_test" in arrays else []
-    labels = [_take_labels(path, arrays, suffix) for suffix in suffixes]
-    if len({split.dtype.kind == "U" for split in labels}) > 1:
-        raise InputError(f"{path} has labels that are numbers and labels that are text.")
-    labels, classes = number_labels(request, labels, names)
+    if request.targets == "classes":
+        labels = [_take_labels(path, arrays, suffix) for suffix in suffixes]
+        if len({split.dtype.kind == "U" for split in labels}) > 1:
+            raise InputError(f"{path} has labels that are numbers and labels that are text.")
+        labels, classes = number_labels(request, labels, names)
+    else:
+        stored = [_take_targets(path, arrays, suffix) for suffix in suffixes]
+        labels, classes = check_targets(request, stored, f"{path}: y{suffixes[0]}")
     axes = guess_axes(request, arrays[f"x{suffixes[0]}"], f"{path}: x{suffixes[0]}")
     train, *tests = (
         _take_images(path, arrays, suffix, split, axes, request)
@@ -89,7 +99,7 @@ def _join_validation(path: Path | str, arrays: Arrays, request: Request) -> Arra
     """A validation set is the test set where there is no other, and else more to train on."""
     if "x_validation" not in arrays:
         return arrays
-    _take_labels(path, arrays, "_validation")
+    _take_targets(path, arrays, "_validation")
     joined = dict(arrays)
     suffix = "_test" if "x_test" not in arrays else "" if "x" in arrays else "_train"
     for role in {*ROLES, request.owner}:
@@ -130,19 +140,23 @@ def _load_npz(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} cannot be read as .npz: {error}. {remedy}.") from None
 
 
-def _take_labels(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
+def _take_targets(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
     x_name, y_name = f"x{suffix}", f"y{suffix}"
     if x_name not in arrays or y_name not in arrays:
         raise InputError(f"{path} needs {x_name} and {y_name}. It has: {', '.join(arrays)}.")
-    count = len(np.atleast_1d(arrays[x_name]))
-    y = arrays[y_name]
+    return np.atleast_1d(arrays[y_name])
+
+
+def _take_labels(path: Path | str, arrays: Arrays, suffix: str) -> np.ndarray:
+    y, y_name = _take_targets(path, arrays, suffix), f"y{suffix}"
+    count = len(np.atleast_1d(arrays[f"x{suffix}"]))
     y = y[:, 0] if y.shape[1:] == (1,) else y
     if y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():  # one-hot
         y = y.argmax(1)
     if y.dtype.kind not in "biufU" or y.shape != (count,) or not count:
         raise InputError(
             f"{path}: {y_name} must be {count or 'some'} integers, names or one-hot rows. "
-            f"It is {y.dtype}, {y.shape}."
+            f"It is {y.dtype}, {y.shape}. For other targets than classes, set task.name."
         )
     return check_labels(y, f"{path}: {y_name}")
 
@@ -153,13 +167,17 @@ def _take_images(
     def take_column(name: str) -> np.ndarray | None:
         values = arrays.get(name + suffix)
         values = values[:, 0] if values is not None and values.shape[1:] == (1,) else values
-        if values is not None and values.shape != labels.shape:
+        if values is not None and values.shape != (len(labels),):
             raise InputError(
                 f"{path}: {name}{suffix} must have {len(labels)} values, one for each image."
             )
         return values
 
     pixels = arrange(arrays[f"x{suffix}"], axes, f"{path}: x{suffix}", request)
+    if len(pixels) != len(labels):
+        raise InputError(f"{path} has {len(pixels)} in x{suffix}, and {len(labels)} in y{suffix}.")
+    if request.targets == "masks":
+        labels = fit_masks(labels, arrays[f"x{suffix}"], pixels, f"{path}: y{suffix}")
     tracks = take_column("track")
     owners = (
         take_column("client" if request.owner == AUTO else request.owner) if request.owner else None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 from unicodedata import normalize
 
-from fedsys.data.images import Images
+from fedsys.data.images import Images, Targets
 from fedsys.errors import InputError
 
 AUTO = "auto"
@@ -75,6 +75,7 @@ class Request(NamedTuple):
     classes: tuple[str, ...]
     remarks: Remarks
     rules: Rules
+    targets: Targets
     ignore: tuple[str, ...] | None
     owner: str | None
     layout: str | None

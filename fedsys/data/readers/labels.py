@@ -1,12 +1,21 @@
-"""From the labels that arrays and data sets hold to the numbers of classes."""
+"""From the labels that arrays and data sets hold to the numbers of classes, or to other targets."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from fedsys.data.names import abridge, find_alarm, fold_class, is_number, sort_names
-from fedsys.data.readers.base import Request, Splits, replaceable
+from fedsys.data.readers.base import Request, Splits, Unclear, replaceable
 from fedsys.errors import InputError
+
+FEW_CLASSES = 20
+FORMS = {
+    "labels": "N x L, with a 0 or a 1 for each label",
+    "numbers": "N numbers, or N x K",
+    "masks": "N x H x W classes from 0, for pictures of that size",
+    "any": "numbers, with one shape for all samples",
+}
 
 
 def check_labels(labels: np.ndarray, where: str) -> np.ndarray:
@@ -15,7 +24,10 @@ def check_labels(labels: np.ndarray, where: str) -> np.ndarray:
         wrong = ~(np.abs(labels) < 2**53) | (labels != labels.round())
         if wrong.any():
             row = wrong.argmax()
-            raise InputError(f"{where} must be integers or names, and row {row} is {labels[row]}.")
+            raise InputError(
+                f"{where} must be integers or names, and row {row} is {labels[row]}. "
+                "To predict numbers, set task.name=regression."
+            )
     return labels if labels.dtype.kind == "U" else labels.astype(np.int64)
 
 
@@ -37,6 +49,8 @@ def number_labels(
     are_numbers = values.dtype.kind in "iu"
     if not are_numbers and "" in values:
         request.doubt("Some labels are empty. Fill them in, or remove their samples.")
+    if are_numbers and not (names or request.classes) and request.rules.strict:
+        _refuse_measurements(values, sum(map(len, labels)))
     named = bool(names) and are_numbers and 0 <= values[0] <= values[-1] < len(names)
     found = [names[value] if named else str(value) for value in values.tolist()]
     classes = request.classes or tuple(names if named else _list_classes(found, are_numbers))
@@ -57,6 +71,58 @@ def number_labels(
     else:
         raise InputError(f"The labels {abridge(strangers)} are not among data.classes. Check both.")
     return [table[np.searchsorted(values, split)].astype(np.int64) for split in labels], classes
+
+
+def _refuse_measurements(values: np.ndarray, samples: int) -> None:
+    """Classes are few, or are counted from 0 or 1 and have several samples each."""
+    are_counted = values[0] <= 1 and len(values) > 0.75 * values[-1] and samples >= 2 * len(values)
+    if len(values) > FEW_CLASSES and not are_counted:
+        raise Unclear(
+            f"The targets are {len(values)} different numbers from {values[0]} to {values[-1]}. "
+            "Set task.name=regression, or if they are classes, list them in data.classes."
+        )
+
+
+def check_targets(
+    request: Request, splits: Sequence[np.ndarray], where: str
+) -> tuple[list[np.ndarray], tuple[str, ...]]:
+    """Targets that are not classes, with at least two axes, and the names of the outputs."""
+    kind = request.targets
+    splits = [y[:, None] if y.ndim == 1 else y for y in splits]
+    if kind == "masks":
+        splits = [y.squeeze(1) if y.ndim == 4 and y.shape[1] == 1 else y for y in splits]
+        splits = [y.squeeze(3) if y.ndim == 4 and y.shape[3] == 1 else y for y in splits]
+    axes = {"labels": 2, "numbers": 2, "masks": 3}.get(kind, splits[0].ndim)
+    for y in splits:
+        if y.dtype.kind not in "biuf" or y.ndim != axes or y.shape[1:] != splits[0].shape[1:]:
+            raise InputError(f"{where} must be {FORMS[kind]}. It is {y.dtype}, {y.shape}.")
+        if not (finite := np.isfinite(y).reshape(len(y), -1).all(1)).all():
+            raise InputError(f"{where} has no value in row {finite.argmin()}. Remove the sample.")
+    outputs = splits[0].shape[1]
+    if kind in ("labels", "masks"):
+        values = np.unique(np.concatenate([np.unique(y) for y in splits]))
+        if kind == "masks" and set(values.tolist()) == {0, 255}:
+            splits, values = [y // 255 for y in splits], values // 255
+        if not set(values.tolist()) <= set(range(2 if kind == "labels" else 255)):
+            raise InputError(f"{where} must be {FORMS[kind]}. It has {abridge(values.tolist())}.")
+        if kind == "masks":
+            outputs = max(int(values[-1]) + 1, len(request.classes), 2)
+    if request.classes and len(request.classes) != outputs and kind != "any":
+        raise InputError(f"{where} needs {outputs} name(s) in data.classes, or none.")
+    stays = kind == "any" and splits[0].dtype.kind in "iu"
+    dtype = np.uint8 if kind == "masks" else np.int64 if stays else np.float32
+    return [y.astype(dtype) for y in splits], request.classes or tuple(map(str, range(outputs)))
+
+
+def fit_masks(masks: np.ndarray, stored: np.ndarray, pixels: np.ndarray, where: str) -> np.ndarray:
+    """At the size to which their pictures have been brought, by the nearest pixel."""
+    height, width = masks.shape[1:]
+    if pixels.ndim != 4 or (height, width) not in pairwise(stored.shape[1:]):
+        raise InputError(f"{where} must be {FORMS['masks']}. The samples are {stored.shape}.")
+    rows, columns = (
+        (np.arange(pixels.shape[1]) + 0.5) * n // pixels.shape[1] for n in (height, width)
+    )
+    return masks[:, rows.astype(int)][:, :, columns.astype(int)]
 
 
 def _list_classes(found: list[str], are_numbers: bool) -> list[str]:

@@ -38,7 +38,7 @@ def main() -> None:
     @server.main()
     def run(grid: Grid, context: Context) -> None:
         try:
-            dataset = experiment.data.load(experiment.seed)
+            dataset = experiment.load_data()
             members = Discovery(grid, experiment, simulated=True).wait_for_all(nodes)
             fleet = SimulatedFleet(grid, members, experiment.volumes(dataset))
             serve(fleet, experiment, dataset, folder)

@@ -4,20 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
-from typing import Any
 
 from flwr.app import Message, MessageType
 
 from fedsys.errors import RunError
+from fedsys.evaluation.metrics import score_own_models
+from fedsys.evaluation.view import View
 from fedsys.experiment.schema import Experiment
+from fedsys.flower.messages import ROUND
 from fedsys.models import Task
-from fedsys.parts.state import State
 from fedsys.runs.devices import Attendance
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.joining import Known, join, split
 from fedsys.runtime.messages import Member, ask_nodes, failure
 from fedsys.runtime.nodes import waiting
-from fedsys.runtime.nodes.device_scores import pool_scores
+from fedsys.runtime.nodes.device_scores import OWN, pool_scores, read_tallies
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.grid import GridFleet
@@ -56,10 +57,7 @@ class DeployedFleet(GridFleet):
         self.capacity = experiment.partition.clients
         self.expected = min(start_with or self.capacity, self.capacity)
         self.task = task
-        self.objective = experiment.objective
         self.named = named
-        self.false_alarms = experiment.eval.false_alarms
-        self.validates = bool(experiment.data.validation)
         self.fewest = min(experiment.aggregator.fewest_replies(), self.capacity)
         self.numbers: dict[str, int] = {}
         self._refused: dict[int, str] = {}
@@ -116,15 +114,27 @@ class DeployedFleet(GridFleet):
             yield client, reply
         attendance.save(self.folder.path)
 
-    def score(self, model: State) -> dict[str, Any]:
+    def score(self, experiment: Experiment, folder: RunFolder, view: View) -> None:
         """A threshold may follow from validation scores, so those need a quorum too."""
+        assert view.context
+        model = view.context.layout.state
+        of_global = experiment.has_global_model and not view.dataset.test
+        orders = {ROUND: view.context.round, "global": of_global}
         for _ in range(SCORING_ATTEMPTS):
-            messages = ask_nodes(self.punctual(), MessageType.EVALUATE, self.run, model)
+            messages = ask_nodes(self.punctual(), MessageType.EVALUATE, self.run, model, **orders)
             answers = ask_with(self.sharing, self.ask, messages)
             scored = sum(not answer.has_error() for answer in answers.values())
-            if scored >= self.needed(len(messages)) or not self.validates:
-                by_client = {self.clients[node]: answer for node, answer in answers.items()}
-                return pool_scores(by_client, self.objective, self.task.classes, self.false_alarms)
+            if scored >= self.needed(len(messages)) or not experiment.data.validation:
+                sent = {self.clients[node]: answer for node, answer in answers.items()}
+                reading = view.objective, self.task.classes
+                if of_global:
+                    view.metrics |= pool_scores(sent, *reading, experiment.eval.false_alarms)
+                if experiment.scores_clients:
+                    honest = {c: m for c, m in sent.items() if c not in experiment.list_attackers()}
+                    view.metrics |= score_own_models(
+                        view.objective, read_tallies(OWN, honest, *reading)
+                    )
+                return
             self.gather()
         raise RunError(
             f"Only {scored} device(s) sent scores, in the last of {SCORING_ATTEMPTS} attempts. "

@@ -19,9 +19,10 @@ from fedsys.flower.records import from_record, to_record
 from fedsys.parts.layout import Role, Sharing
 from fedsys.parts.state import State
 from fedsys.runs.folder import load_tensors, save_tensors
+from fedsys.tasks.base import derive_task
 
 ROLES, CHECKSUM, FROZEN, LACKING = "roles", "frozen-checksum", "frozen", "lacks-frozen"
-ROLE_OF: dict[str, Role] = dict(zip("wsft", get_args(Role), strict=True))
+ROLE_OF: dict[str, Role] = dict(zip("wsftp", get_args(Role), strict=True))
 """In a message each tensor's role is one letter, as the node knows their names."""
 LETTER_OF = {role: letter for letter, role in ROLE_OF.items()}
 Ask = Callable[[list[Message]], dict[int, Message]]
@@ -58,11 +59,18 @@ def adopt(message: Message, workspace: Workspace, folder: Path | None) -> bool:
     config = message.content.config_records[CONFIG]
     roles = [ROLE_OF[letter] for letter in str(config.get(ROLES, ""))]
     wanted = config.get(CHECKSUM, 0)
-    if (list(workspace.sharing.roles.values()), workspace.sharing.checksum) == (roles, wanted):
+    known = list(workspace.sharing.roles.values()), workspace.sharing.checksum
+    if known == (roles, wanted) and (roles or workspace.experiment.has_global_model):
         return True
     own = workspace.network().train().state_dict()
     if roles and len(roles) != len(own):
         raise InputError("This node builds another network than the server. Update its module.")
+    experiment = workspace.experiment
+    if not experiment.has_global_model:  # no server can have it send what is to stay at home
+        task = derive_task(workspace.dataset)
+        signed = experiment.roles(task).values()
+        if [role == "personal" for role in signed] != [role == "personal" for role in roles]:
+            raise InputError("The server asks for weights that personal.weights keeps here.")
     file = folder and folder / f"{FROZEN}.safetensors"
     for state in _candidates(message, own, file):
         sharing = Sharing.of(dict(zip(own, roles, strict=False)), own | state)

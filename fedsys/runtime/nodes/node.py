@@ -50,7 +50,7 @@ class Node(NamedTuple):
             states = state_root(context) / f"{run.run:d}"
         with _loading:
             workspace = load_workspace(run.experiment, path, own.get("num-partitions"))
-        number = derive_seed(str(own["client-name"])) if path else cast(int, own["partition-id"])
+        number = _derive_number(own)
         return cls(workspace, number, Memory(states / str(number), run.checkpoint))
 
 
@@ -60,15 +60,16 @@ def load_workspace(config: str, own_path: Path | None, partitions: int) -> Works
     planned = for_nodes(flatten(json.loads(config)))
     if not own_path:
         experiment = assemble(planned, {"partition.clients": partitions})
-        return Workspace(experiment, experiment.data.load(experiment.seed), partitioned=True)
+        return Workspace(experiment, experiment.load_data(), partitioned=True)
     own = {"data.path": own_path, "eval.split": "test"}
     own["data.test_owners"] = None  # so that the server gets to say why it is refused
     if planned["data.path"]:  # the server scores the model itself, so nothing is held out here
         own["data.validation"] = 0
     experiment = assemble(planned, own)
-    if not experiment.data.class_names:
+    if not experiment.data.class_names and experiment.task.targets in ("classes", "masks"):
         raise InputError("Set data.classes, so that all devices number the classes alike.")
-    dataset = experiment.data.load(experiment.seed, "train" if planned["data.path"] else "split")
+    holds_out = experiment.scores_clients or not planned["data.path"]
+    dataset = experiment.load_data("split" if holds_out else "train")
     warn_about(dataset)  # the names of files stay in the device's own log
     _refuse_doubts(dataset)
     return Workspace(experiment, dataset, partitioned=False)
@@ -83,6 +84,16 @@ def _refuse_doubts(dataset: Dataset) -> None:
         doubts.append(f"It has skipped {skipped} of its {files} files, which its own log names.")
     if doubts:
         raise InputError(f"Its data is in doubt. {' '.join(doubts)}")
+
+
+def find_state(context: Context, run: int) -> Path:
+    """The folder of what a real node remembers in that run."""
+    return state_root(context) / f"{run:d}" / str(_derive_number(context.node_config))
+
+
+def _derive_number(own: Mapping[str, object]) -> int:
+    name = own.get("client-name")
+    return derive_seed(str(name)) if name else cast(int, own.get("partition-id"))
 
 
 def forget_old_runs(context: Context) -> None:

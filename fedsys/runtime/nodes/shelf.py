@@ -1,7 +1,7 @@
 """The finished models that a machine holds, and which of them is live. It needs no torch."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -33,8 +33,10 @@ class Shelf:
 
     path: Path
 
-    def add(self, run: str, files: Mapping[str, bytes]) -> str:
-        """Returns the model's name. Earlier ones stay."""
+    def add(
+        self, run: str, files: Mapping[str, bytes], amend: Callable[[Path], None] | None = None
+    ) -> str:
+        """Returns the model's name, which amending it does not change. Earlier ones stay."""
         digest = sha256(b"".join(files[file] for file in FILES)).hexdigest()[:8]
         name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', run)[:60]}-{digest}"
         self.path.mkdir(parents=True, exist_ok=True)
@@ -45,6 +47,8 @@ class Shelf:
                 (folder / file).write_bytes(files[file])
                 sync(folder / file)
             if not self.holds(name):
+                if amend:
+                    amend(folder)
                 folder.rename(self.path / name)
         flush_folder(self.path)
         return name

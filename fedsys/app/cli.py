@@ -165,7 +165,7 @@ def predict(run: Run, images: Pictures, client: Client = None) -> None:
 
     classifier, _ = open_run(run, client=client)
     for path, picture in _read_pictures(images, classifier.conversion):
-        print(*map(_quote, [path, *classifier.answer(classifier.input(picture))]), sep="\t")
+        print(_quote(path), *map(_quote, classifier.answer(classifier.input(picture))), sep="\t")
 
 
 @cli.command()

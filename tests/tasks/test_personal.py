@@ -82,7 +82,7 @@ def test_personal_weights_cost_no_bytes():
         for kept in ("none", "head", "all")
     )
     for direction in ("bytes_up", "bytes_down"):
-        assert shared[direction] - head[direction] == 3 * 4 * 3 * 32  # clients, floats, the head
+        assert shared[direction] - head[direction] == 3 * (4 * 3 * 32 + 128)  # with its header
         assert alone[direction] == 0
 
 

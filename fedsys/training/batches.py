@@ -62,6 +62,8 @@ def augment(
         angles, scales = angle * math.radians(training.rotate), 1 + zoom * training.zoom
         motion = angles, scales, torch.stack(shift, 1) * training.shift
         images = warp(images, *motion)
+        if images.dim() == 4:  # bicubic overshoots, and a stretched picture's white would turn grey
+            images = images.clamp_(0, 1)
         if are_masks:
             labels = warp(labels[:, None].float(), *motion, "nearest")[:, 0].to(labels)
     if training.webp:

@@ -78,3 +78,9 @@ def test_by_default_nothing_is_changed_or_drawn():
     before = generator.get_state()
     assert torch.equal(change(images.clone(), Training(), generator), images)
     assert torch.equal(generator.get_state(), before)
+
+
+def test_a_picture_with_sharp_edges_stays_between_black_and_white():
+    ink = (torch.rand(8, 1, 16, 16) > 0.2).float()
+    changed = change(ink, Training(rotate=8, zoom=0.1), torch.Generator().manual_seed(0))
+    assert (changed.min(), changed.max()) == (0, 1)

@@ -44,32 +44,45 @@ class Client(Trainer):
     def answer(self, job: Job, home: torch.device = CPU) -> Reply:
         """Do a job, and remember what comes of it. `home` is where the server has its model."""
         self.check()
-        memory = to_device(self.memory.recall(job.round), home)
         started = time.perf_counter()
-        network = self.model.to(self.device).train()
-        shapes = to_device(self.sharing.travelling(network.state_dict()), home)
-        weights = without_extras(job.download)
-        start = receive(weights, job.codec, job.round, memory, shapes, self.sharing.roles)
-        own = select(PERSONAL, memory)
-        self.sharing.load(network, start.state | {n: own[n] for n in self.sharing.personal if own})
+        network = self.model.to(self.device)
+        local = self.open(job, home)
+        own = select(PERSONAL, local.memory)
+        personal = {name: own[name] for name in self.sharing.personal if own}
+        self.sharing.load(network, local.layout.state | personal)
         network.zero_grad()  # the last client's hooks may have left some
-
-        context = Context(start, memory, job.round, (self.seed, job.round, self.number), job.client)
-        uplink = Uplink(replace(context, key=(job.codec_key,)), deepcopy(job.codec))
-        local = LocalRound(self, context, uplink, received=select(EXTRA, job.download))
         loss = self._run_hooks(local, job)
 
         trained = network.state_dict()
-        memory |= snapshot({PERSONAL + name: trained[name] for name in self.sharing.personal}, home)
+        local.memory |= snapshot({PERSONAL + n: trained[n] for n in self.sharing.personal}, home)
         model = snapshot(self.sharing.travelling(trained), home)
-        rng = numpy_generator(*local.key, "codec")
-        arrays = uplink.pack(model, rng, local.upload_mask()) | local.extras
+        return self.reply(job, local, model, loss, time.perf_counter() - started)
+
+    def open(self, job: Job, home: torch.device, start: Layout | None = None) -> LocalRound:
+        """It recalls its state, and reads the job's model unless that is given as `start`."""
+        memory = to_device(self.memory.recall(job.round), home)
+        if start is None:
+            shapes = to_device(self.sharing.travelling(self.model.train().state_dict()), home)
+            weights = without_extras(job.download)
+            start = receive(weights, job.codec, job.round, memory, shapes, self.sharing.roles)
+        context = Context(start, memory, job.round, (self.seed, job.round, self.number), job.client)
+        uplink = Uplink(replace(context, key=(job.codec_key,)), deepcopy(job.codec))
+        return LocalRound(self, context, uplink, received=select(EXTRA, job.download))
+
+    def reply(
+        self, job: Job, local: LocalRound, model: State, loss: float, seconds: float
+    ) -> Reply:
+        """It codes the trained `model`, and keeps its state."""
+        arrays = model
+        if (mask := local.upload_mask()) is not None or job.codec:
+            arrays = local.uplink.pack(model, numpy_generator(*local.key, "codec"), mask)
+        arrays = arrays | local.extras
         metrics = {EXAMPLES: len(self.data), "samples": local.samples, "train_loss": loss}
-        metrics |= local.claims | {"train_seconds": time.perf_counter() - started}
+        metrics |= local.claims | {"train_seconds": seconds}
         if local.more_passes:
             metrics["passes"] = metrics.get("passes", 3 * local.samples) + local.more_passes
-        metrics |= {LOGGED + name: value for name, value in context.logbook.means().items()}
-        self.memory.keep(job.round, memory)
+        metrics |= {LOGGED + name: value for name, value in local.context.logbook.means().items()}
+        self.memory.keep(job.round, local.memory)
         shown = model if self.simulated and job.uncompressed else None
         return Reply(arrays, metrics, count_bytes(arrays), shown)
 
@@ -88,13 +101,14 @@ class Client(Trainer):
             )
             context = Context(start, key=(self.seed, "tuning", self.number))
             local = LocalRound(replace(self, training=tuning), context, Uplink(context), {})
-            descend(local, Chain(local, []))
+            descend(local.adopt_network(), Chain(local, []))
         whole, own = self.sharing.whole(network, model), network.train().state_dict()
         return snapshot({n: t for n, t in own.items() if not same_bytes(t, whole[n])}, CPU)
 
     @torch.no_grad()
     def _run_hooks(self, local: LocalRound, job: Job) -> float:
         """Around the descent, whose loss it returns. Other threads have the same job's parts."""
+        local.adopt_network()
         with local.cleanup:
             hooks = Chain(local, [local.lend(deepcopy(h), owner) for owner, h in job.hooks.items()])
             hooks.begin()

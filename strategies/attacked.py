@@ -45,6 +45,8 @@ class Attacked(Wrapper):
     number is its id. It wraps any strategy, Flower's own too.
     """
 
+    needs_rows = True
+
     def __init__(
         self,
         strategy: Strategy,

@@ -10,6 +10,7 @@ from fedsys.parts.settings import PositiveShare
 from fedsys.round.server import Round
 from fedsys.updates.bits import Reader, Writer, budget, largest, scatter
 from fedsys.updates.codec import LossyCodec
+from fedsys.updates.replies import Update
 from strategies.fedavg import FedAvgSNN
 
 
@@ -42,9 +43,12 @@ class TopK(FedAvgSNN):
     def __init__(self, kappa: float = 0.1, error_feedback: bool = False, **options: Any) -> None:
         super().__init__(codec=TopKCodec(kappa=kappa, error_feedback=error_feedback), **options)
 
+    def receive(self, round: Round, update: Update) -> None:
+        pieces = update.delta.split(round.model.sizes)
+        for name, sent in zip(round.model.weights, pieces, strict=True):
+            round.tallies[name] = round.tallies.get(name, 0) + sent.count_nonzero()
+
     def close(self, round: Round) -> None:
         """`kept/NAME`: how often a coordinate of that array was sent (the paper's Fig. 5b)."""
-        pieces = (update.delta.split(round.model.sizes) for update in round.updates)
-        for name, sent in zip(round.model.weights, zip(*pieces, strict=True), strict=False):
-            kept = int(sum(piece.count_nonzero() for piece in sent))
-            round.metrics[f"kept/{name}"] = kept / max(1, sum(map(len, sent)))
+        for (name, kept), size in zip(round.tallies.items(), round.model.sizes, strict=False):
+            round.metrics[f"kept/{name}"] = int(kept) / max(1, size * len(round.updates))

@@ -1,6 +1,7 @@
 """The rules with their settings, as a strategy calls them."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
@@ -88,6 +89,14 @@ class Aggregator(Part):
         """Normalisation statistics are no way around a robust rule: they get the median."""
         return rules.median(rows)
 
+    @property
+    def needs_rows(self) -> bool:
+        """If not, it may get the updates' mean in their place, with each weighed by `weigh`."""
+        return True
+
+    def weigh(self, examples: float) -> float:
+        return 1.0
+
     def attackers_among(self, replies: int) -> int:
         """f. A share that rounded down to nobody would leave the mean, under a robust name."""
         return max(
@@ -122,23 +131,36 @@ class Mean(Aggregator):
     """Divide a coordinate by all clients, or only by those whose update has it."""
 
     def combine(self, inputs: Inputs) -> Aggregate:
-        weights = self._weights(inputs.examples)
-        step = rules.mean(inputs.updates, weights)
+        step = self._average(inputs.updates, inputs.examples)
         if self.divisor == "senders":
-            senders = rules.mean((inputs.updates != 0).to(step), weights)
+            senders = self._average(
+                ((row != 0).to(step) for row in inputs.updates), inputs.examples
+            )
             step /= senders.masked_fill_(senders == 0, 1)
         return Aggregate(step)
 
     def statistics(self, rows: Tensor, examples: Tensor) -> Tensor:
         if self.before != "none":
             return super().statistics(rows, examples)
-        return rules.mean(rows, self._weights(examples))
+        return self._average(rows, examples)
 
     def idle(self) -> dict[str, str]:
         return super().idle() | ({} if self.before == "none" else {"weights": "before"})
 
-    def _weights(self, examples: Tensor) -> Tensor | None:
-        return examples if self.weights == "examples" and self.before == "none" else None
+    @property
+    def needs_rows(self) -> bool:
+        is_plain = self.before == "none" and self.divisor == "all" and not self.reuse
+        return not is_plain or type(self) is not Mean
+
+    def weigh(self, examples: float) -> float:
+        return examples if self.weights == "examples" and self.before == "none" else 1.0
+
+    def _average(self, rows: Iterable[Tensor], examples: Tensor) -> Tensor:
+        """To the very bits that a server gets which adds each update as it arrives."""
+        mean = rules.RunningMean()
+        for row, count in zip(rows, examples.tolist(), strict=True):
+            mean.add(row, self.weigh(count))
+        return mean.value
 
 
 class Median(Aggregator):

@@ -26,6 +26,17 @@ def mean(updates: Tensor, weights: Tensor | None = None) -> Tensor:
     return (weights / weights.sum()).to(updates) @ updates
 
 
+class RunningMean:
+    """m ← m + (u - m)·p/Σp, for one u after another."""
+
+    value: Tensor
+    weight = 0.0
+
+    def add(self, values: Tensor, weight: float) -> None:
+        earlier, self.weight = self.weight, self.weight + weight
+        self.value = self.value.lerp_(values, weight / self.weight) if earlier else values.clone()
+
+
 def trimmed_mean(updates: Tensor, malicious: int) -> Tensor:
     """For each coordinate, the mean without the `malicious` smallest and largest values."""
     if not 0 <= 2 * malicious < len(updates):

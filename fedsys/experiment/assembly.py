@@ -72,7 +72,8 @@ def assemble_server(
         roles=roles,
         training=experiment.train,
         rounds=experiment.rounds,
-        devices=dict(enumerate(experiment.delay.devices(clients, operations))),
+        in_order=True,
+        devices=experiment.delay.devices(clients, operations),
         layers=layers,
         validation=dataset.validation,
     )

@@ -58,8 +58,10 @@ def estimate(experiment: Experiment, model: Footprint, largest: int, engine: str
     workers = 0 if engine == "elsewhere" else min(experiment.worker_count(), sampled)
     # Ray has a process for the server, and one for each worker.
     processes = memory_in_use() + PROCESS * (1 + workers) * (engine == "ray")
-    # The state, its flat form, the evaluator's network, the step, and a row for each update.
-    server = (4 + sampled) * model.weights + 2 * model.frozen
+    # The state, its flat form, the evaluator's network, the step, and any row for each update.
+    server = (
+        4 + (sampled if experiment.aggregator.needs_rows else 1)
+    ) * model.weights + 2 * model.frozen
     if experiment.aggregator.reuse:  # each client's latest, and a matrix of them
         server += 2 * experiment.partition.clients * model.weights
     if pick_device(train.device).type == "cuda":

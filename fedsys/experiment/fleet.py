@@ -2,13 +2,14 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
 from fedsys.evaluation.metrics import score_own_models
 from fedsys.evaluation.view import View
+from fedsys.experiment.cohorts import form_cohorts
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.workspace import Workspace
 from fedsys.parts.layout import Sharing
@@ -19,6 +20,9 @@ from fedsys.system.plugins import project
 from fedsys.tasks.base import Tally
 from fedsys.training.hooks import Job
 from fedsys.updates.replies import Reply
+
+WAVE = 16
+"""The clients whose jobs are started at a time, while those of the wave before are at work."""
 
 
 class RunInfo(NamedTuple):
@@ -47,15 +51,21 @@ class Fleet(ABC):
     device = CPU
     """Where the server keeps the model and the updates."""
     memory_kind = Memory
+    simulates = True
+    together = 1
+    """The most clients that train in one step."""
 
     def __init__(self, volumes: dict[int, int]) -> None:
         self.volumes = volumes
-        self._workspace: Workspace | None = None
 
-    def begin(self, run: RunInfo, sharing: Sharing) -> None:
-        """Before the first round. The clients forget what came after the run's checkpoint."""
+    def begin(self, run: RunInfo, sharing: Sharing, workspace: Workspace | None) -> None:
+        """Before the first round. The clients forget what came after the run's checkpoint.
+
+        The server has a `workspace` if they are simulated.
+        """
         self._run = run
         self.sharing = sharing
+        self.workspace = workspace
         self.memories = Memories(Path(run.memory), run.checkpoint, self.memory_kind)
 
     @property
@@ -68,19 +78,37 @@ class Fleet(ABC):
     def train(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
         for job in jobs:
             self.memories.use(job.client)
-        # Longest first, so that no worker is left alone with a big client at the end.
-        return self.deliver_jobs(sorted(jobs, key=lambda job: -self.volumes[job.client]))
+        return self.deliver_jobs(list(form_cohorts(jobs, self.together)))
 
     @abstractmethod
-    def deliver_jobs(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
-        """Ask the clients in this order, and give their replies in the order of their numbers."""
+    def deliver_jobs(self, cohorts: list[list[Job]]) -> Iterator[tuple[int, Reply]]:
+        """Give each cohort to one worker. Cohorts and replies are in the order of the clients."""
+
+    def schedule(
+        self,
+        cohorts: list[list[Job]],
+        start: Callable[[list[Job]], Callable[[], list[Reply]]],
+        workers: int,
+    ) -> Iterator[tuple[int, Reply]]:
+        """`start` gives a function that waits for the replies. Few are held at any time."""
+        wave = max(WAVE // self.together, 2 * workers)
+        started: dict[int, Callable[[], list[Reply]]] = {}
+        for place, cohort in enumerate(cohorts):
+            if place % wave == 0:
+                upcoming = range(place + wave * bool(place), min(place + 2 * wave, len(cohorts)))
+                # Longest first, so that no worker is left alone with a big client at the end.
+                for other in sorted(upcoming, key=lambda n: -self._count_samples(cohorts[n])):
+                    started[other] = start(cohorts[other])
+            yield from zip((job.client for job in cohort), started.pop(place)(), strict=True)
+
+    def _count_samples(self, cohort: list[Job]) -> int:
+        return sum(self.volumes[job.client] for job in cohort)
 
     def score(self, experiment: Experiment, folder: RunFolder, view: View) -> None:
         """Each client's own model. The server has simulated clients' files, so it scores them."""
-        assert view.context
+        workspace = self.workspace
+        assert view.context and workspace
         model, round = view.context.layout.state, view.context.round
-        workspace = self._workspace = self._workspace or Workspace(experiment, view.dataset, True)
-        workspace.sharing = self.sharing
         writing = Lock()  # a folder has one partial file at a time
 
         def score_one(client: int) -> Tally | None:

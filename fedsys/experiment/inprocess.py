@@ -1,6 +1,6 @@
 """Trains the clients on threads of this process, with no messages."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 
 import torch
@@ -9,7 +9,6 @@ from fedsys.data import Dataset
 from fedsys.experiment.fleet import Fleet
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.serving import serve
-from fedsys.experiment.workspace import Workspace
 from fedsys.runs.folder import RunFolder
 from fedsys.runs.memory import HeldMemory
 from fedsys.system.hardware import pick_device, thread_pool
@@ -28,18 +27,16 @@ class LocalFleet(Fleet):
     def __init__(self, experiment: Experiment, dataset: Dataset, pool: Executor) -> None:
         super().__init__(experiment.volumes(dataset))
         self.device = pick_device(experiment.train.device)
-        self.workspace = Workspace(experiment, dataset, partitioned=True)
+        self.workers = experiment.worker_count()
         self.pool = pool
 
-    def deliver_jobs(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
-        self.workspace.sharing = self.sharing
-        pending = {job.client: self.pool.submit(self._train, job) for job in jobs}
-        for client in sorted(pending):
-            yield client, pending.pop(client).result()
+    def deliver_jobs(self, cohorts: list[list[Job]]) -> Iterator[tuple[int, Reply]]:
+        return self.schedule(cohorts, self._start, self.workers)
 
-    def _train(self, job: Job) -> Reply:
-        client = self.workspace.client(job.client, self.memories.use(job.client), simulated=True)
-        return client.answer(job, self.device)
+    def _start(self, cohort: list[Job]) -> Callable[[], list[Reply]]:
+        assert self.workspace
+        memories = [self.memories.use(job.client) for job in cohort]
+        return self.pool.submit(self.workspace.answer, cohort, memories, self.device).result
 
 
 def run(experiment: Experiment, dataset: Dataset, folder: RunFolder) -> None:

@@ -14,11 +14,13 @@ from fedsys.data import Dataset
 from fedsys.errors import Diverged, Rejected, RunError
 from fedsys.evaluation.view import View, compute_outputs
 from fedsys.experiment.assembly import assemble_observers, assemble_server
+from fedsys.experiment.cohorts import choose_cohort_size
 from fedsys.experiment.config import flatten
 from fedsys.experiment.fleet import Fleet, run_info
 from fedsys.experiment.loading import describe_data
 from fedsys.experiment.resume import load_checkpoint
 from fedsys.experiment.schema import Experiment
+from fedsys.experiment.workspace import Workspace
 from fedsys.parts.layout import Layout, Sharing
 from fedsys.parts.state import State, is_finite, snapshot
 from fedsys.round.loop import play_round
@@ -85,7 +87,10 @@ def serve(
     ):
         networks = Networks(experiment, dataset, saved, pool)
         network, sharing = networks.own, networks.sharing
-        fleet.begin(run_info(experiment, folder.clients, saved.run, saved.round), sharing)
+        workspace = Workspace(experiment, dataset, True, sharing) if fleet.simulates else None
+        fleet.begin(
+            run_info(experiment, folder.clients, saved.run, saved.round), sharing, workspace
+        )
         by_client = ServerMemories(Memories(folder.by_client, saved.round), fleet.device)
         by_client |= {
             c: to_device(saved.unwritten.pop(c), fleet.device) for c in [*saved.unwritten]
@@ -118,6 +123,8 @@ def serve(
             if dataset.validation and experiment.has_global_model
             else None,
         )
+        if workspace:
+            fleet.together = choose_cohort_size(workspace, model, list(server.layers))
         observers = assemble_observers(experiment, dataset, fleet, folder)
         while state.round < experiment.rounds:
             round = _play_or_explain(server, state, fleet)

@@ -1,6 +1,7 @@
 """What a process keeps while it serves the clients of one run."""
 
 import threading
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,15 +9,18 @@ import torch
 from torch import nn
 
 from clients import Client, Memory, SemanticClient, SpikingClient
+from clients.cohort import answer_together
 from fedsys.data import Dataset, Images
 from fedsys.evaluation.view import compute_outputs
 from fedsys.experiment.schema import Experiment
 from fedsys.models.snapshot import Snapshot
 from fedsys.parts.layout import Sharing
 from fedsys.parts.state import State
-from fedsys.system.hardware import keep_freed_memory, pick_device
+from fedsys.system.hardware import CPU, keep_freed_memory, pick_device
 from fedsys.system.plugins import is_own
 from fedsys.tasks.base import Tally, derive_task
+from fedsys.training.hooks import Job
+from fedsys.updates.replies import Reply
 
 CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": SemanticClient}
 
@@ -31,11 +35,17 @@ def choose_client(experiment: Experiment) -> type[Client]:
 class Workspace:
     """The data, and a network for each thread. A device's data is not `partitioned`."""
 
-    def __init__(self, experiment: Experiment, dataset: Dataset, partitioned: bool) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        dataset: Dataset,
+        partitioned: bool,
+        sharing: Sharing | None = None,
+    ) -> None:
         self.experiment = experiment
         self.dataset = dataset
         self._shares = experiment.shares(dataset) if partitioned else None
-        self.sharing = Sharing()
+        self.sharing = sharing or Sharing()
         """As the server has it."""
         self._networks: dict[int, tuple[nn.Module, Snapshot | None]] = {}
         keep_freed_memory()
@@ -81,10 +91,23 @@ class Workspace:
             as_built.restore()
         return network
 
-    def client(self, number: int, memory: Memory, simulated: bool) -> Client:
+    def answer(
+        self, cohort: Sequence[Job], memories: Sequence[Memory], home: torch.device = CPU
+    ) -> list[Reply]:
+        """For simulated clients, each with its memory."""
+        network = self.network()
+        pairs = zip(cohort, memories, strict=True)
+        clients = [self.client(job.client, memory, True, network) for job, memory in pairs]
+        if len(cohort) == 1:
+            return [clients[0].answer(cohort[0], home)]
+        return answer_together(clients, cohort, home)
+
+    def client(
+        self, number: int, memory: Memory, simulated: bool, network: nn.Module | None = None
+    ) -> Client:
         experiment = self.experiment
         return choose_client(experiment)(
-            self.network(),
+            self.network() if network is None else network,
             self.images(number),
             experiment.train,
             memory,

@@ -12,7 +12,7 @@ from fedsys.aggregation import Mean
 from fedsys.flower.messages import read_reply, write_orders
 from fedsys.flower.records import from_record, to_record
 from fedsys.parts.layout import Layout
-from fedsys.round.arrivals import decode
+from fedsys.round.arrivals import receive
 from fedsys.round.loop import close_round, open_round
 from fedsys.round.optimizers import ServerSGD
 from fedsys.round.server import Method, Round, Server, ServerState
@@ -73,14 +73,14 @@ class Adapter:
     def read(self, replies: Iterable[Message]) -> list[Message]:
         """Decode the replies into the round. Returns those that nobody has asked for."""
         round, strays = self.round, []
-        round.arrivals, self.answers = {}, {}
+        round.arrivals, round.tallies, self.answers = {}, {}, {}
         awaited = {job.client: job for job in round.sent}
         for message in replies:
             if job := awaited.pop(self.number(message.metadata.src_node_id), None):
                 reply = read_reply(message, job.uncompressed)
                 reply = replace(reply, bytes=self.sizes.get(job.client, reply.bytes))
                 self.answers[job.client] = message
-                round.arrivals[job.client] = decode(round, job.client, reply)
+                receive(round, job.client, reply)
             else:
                 strays.append(message)
         return strays

@@ -41,6 +41,11 @@ def expect_draws(network: nn.Module) -> None:
     _independent.pop(network, None)
 
 
+def draws_in_training(network: nn.Module) -> bool:
+    """From the global generators. Until it has taken a step, it is assumed to."""
+    return (True, True) not in _independent.get(network, ())
+
+
 @contextmanager
 def _seed_if_needed(network: nn.Module, key: tuple[int | str, ...]) -> Iterator[None]:
     independent = _independent.setdefault(network, set())

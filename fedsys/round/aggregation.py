@@ -1,6 +1,7 @@
 """From the updates that count to the server's step."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ from fedsys.aggregation import Aggregator
 from fedsys.errors import RunError
 from fedsys.parts.layout import Layout
 from fedsys.parts.state import State, add_prefix, select
-from fedsys.round.arrivals import DECODER
+from fedsys.round.arrivals import DECODER, DELTA
 from fedsys.round.server import Round, Step
 from fedsys.training.algorithm import name_owners
 from fedsys.updates.replies import Update
@@ -60,7 +61,7 @@ def apply_rule(
     noted = torch.tensor([records.get(client, 0.0) for client in clients], dtype=torch.float64)
     with round.context.lend(rule, "aggregator", clients=clients):
         result = rule(deltas, examples, tensors.get("last_step"), noted)
-        statistics = {} if trial else combine_statistics(updates, round.model, rule)
+        statistics = {} if trial else _settle_statistics(round, updates)
     tensors["last_step"] = result.step.detach().clone()
     if result.records is not None:
         records |= zip(clients, result.records.tolist(), strict=True)
@@ -79,6 +80,8 @@ def _stack_rows(
 ) -> tuple[list[int], Tensor, Tensor]:
     """The clients that the rule is to weigh, with their updates and their claimed examples."""
     tensors = round.state.tensors
+    if round.means:  # their mean stands for them all
+        return [updates[0].client], round.means[DELTA].value[None], torch.ones(1)
     if reuse := round.server.aggregator.reuse:
         clients = _keep_latest(updates, round.number, reuse, tensors)
         deltas = torch.stack([tensors[f"latest/{client}/delta"] for client in clients])
@@ -110,6 +113,13 @@ def read_records(tensors: State) -> dict[int, float]:
     if "records" not in tensors:
         return {}
     return dict(zip(tensors["recorded"].tolist(), tensors["records"].tolist(), strict=True))
+
+
+def _settle_statistics(round: Round, updates: list[Update]) -> State:
+    if round.means:
+        means = {name: round.means[name].value for name in round.model.statistics}
+        updates = [replace(updates[0], examples=1, statistics=means)]
+    return combine_statistics(updates, round.model, round.server.aggregator)
 
 
 def combine_statistics(updates: list[Update], model: Layout, aggregator: Aggregator) -> State:

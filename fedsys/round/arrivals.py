@@ -23,6 +23,26 @@ from fedsys.updates.uplink import Uplink
 
 DECODER = "codec/"
 """What the codec's tensors begin with, among those that the server keeps for a client."""
+DELTA = ""
+"""The name of the deltas' running mean."""
+
+
+def receive(round: Round, client: int, reply: Reply) -> None:
+    """Decode a reply. Unless the server keeps rows, only the means hold its tensors afterwards."""
+    server = round.server
+    update = round.arrivals[client] = decode(round, client, reply)
+    if not isinstance(update, Update):
+        return
+    if not (server.devices and _model_delay(round, update) > server.timing.deadline):
+        for method in server.methods:
+            method.receive(round, update)
+        if not len(round.deltas):
+            weight = server.aggregator.weigh(update.examples)
+            round.means[DELTA].add(update.delta, weight)
+            for name, values in update.statistics.items():
+                round.means[name].add(values.double(), weight)
+    if not len(round.deltas):
+        round.arrivals[client] = replace(update, delta=round.deltas, statistics={})
 
 
 def decode(round: Round, client: int, reply: Reply) -> Update | Rejection:
@@ -55,7 +75,8 @@ def _decode_or_reject(round: Round, client: int, reply: Reply) -> Update:
     shown = None
     if reply.uncompressed is not None:
         shown, _ = Uplink(Context(round.model)).unpack(reply.uncompressed)
-    delta = round.deltas[round.rows[client]].copy_(delta)
+    if len(round.deltas):
+        delta = round.deltas[round.rows[client]].copy_(delta)
     return Update(
         client, examples, delta, statistics, metrics, reply.bytes, extras, shown, decoder, logged
     )
@@ -94,16 +115,17 @@ def measure_seconds(round: Round) -> dict[int, float]:
     }
 
 
+def _model_delay(round: Round, arrival: Update | Rejection) -> float:
+    """From the real bytes and the claimed work."""
+    bytes_down = count_bytes(round.jobs[arrival.client].download)
+    device = round.server.devices[arrival.client]
+    return device.delay(bytes_down, arrival.bytes, count_passes(arrival))
+
+
 def _run_clock(round: Round, arrivals: list[Update | Rejection]) -> list[int]:
-    """Model each delay from the real bytes and the claimed work. Returns who is late."""
-    delays = {
-        arrival.client: round.server.devices[arrival.client].delay(
-            count_bytes(round.jobs[arrival.client].download), arrival.bytes, count_passes(arrival)
-        )
-        for arrival in arrivals
-        if arrival.bytes
-        or isinstance(arrival, Update)  # a client that failed has no delay to model
-    }
+    """Returns who is late. A client that failed has no delay to model."""
+    answered = (arrival for arrival in arrivals if arrival.bytes or isinstance(arrival, Update))
+    delays = {arrival.client: _model_delay(round, arrival) for arrival in answered}
     waited = round.server.timing.wait(delays)
     late = [client for client, delay in delays.items() if delay > waited]
     if late:
@@ -122,9 +144,7 @@ def _run_clock(round: Round, arrivals: list[Update | Rejection]) -> list[int]:
 def _count_work(round: Round, arrivals: list[Update | Rejection]) -> None:
     metrics, updates = round.metrics, round.updates
     metrics["rejected"] = len(arrivals) - len(updates)
-    if missing := sum(
-        isinstance(a, Rejection) and not a.bytes for a in arrivals
-    ):  # silence, or an error
+    if missing := sum(isinstance(a, Rejection) and not a.bytes for a in arrivals):
         metrics["missing"] = missing
     metrics["bytes_up"] = sum(arrival.bytes for arrival in arrivals)
     metrics["bytes_down"] = sum(count_bytes(job.download) for job in round.jobs.values())

@@ -10,7 +10,7 @@ from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import derive_seed
 from fedsys.parts.state import State, add_prefix
 from fedsys.round.aggregation import take_step
-from fedsys.round.arrivals import admit, decode
+from fedsys.round.arrivals import admit, receive
 from fedsys.round.server import Round, Server, ServerState
 from fedsys.system.hardware import empty_rows
 from fedsys.training.algorithm import Plain, name_owners
@@ -37,7 +37,7 @@ def play_round(server: Server, state: ServerState, engine: Engine) -> Round:
     idle = engine.gather()
     round = open_round(server, state, server.draw(state.round + 1, idle), engine.volumes, idle)
     for client, reply in engine.train(round.sent):
-        round.arrivals[client] = decode(round, client, reply)
+        receive(round, client, reply)
     close_round(round)
     return round
 
@@ -57,7 +57,7 @@ def open_round(
     for client, job in jobs.items():
         job.codec_key = derive_seed(server.seed, number, client, "codec")
     model = Layout(state.model, server.roles)
-    deltas = empty_rows(len(jobs), model.flat)
+    deltas = empty_rows(len(jobs) * server.keeps_rows, model.flat)
     round = Round(server, state, number, model, volumes, idle, jobs, deltas)
     for method in server.methods:
         method.open(round)
@@ -73,7 +73,7 @@ def close_round(round: Round) -> None:
     methods = round.server.methods
     for method in methods:
         for client, reply in method.complete(round).items():
-            round.arrivals[client] = decode(round, client, reply)
+            receive(round, client, reply)
     state = round.state
     if admit(round):
         step = take_step(round)

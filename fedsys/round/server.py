@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from fedsys.aggregation import Aggregator, Mean
+from fedsys.aggregation.rules import RunningMean
 from fedsys.data import Images
 from fedsys.models.layers import Freezable
 from fedsys.parts.context import Context, Logbook, nullify_infinite
@@ -35,11 +36,17 @@ class Step(NamedTuple):
 class Method:
     """The moments of the server's round, in order. The classes in `strategies` are methods."""
 
+    needs_rows = False
+    """Whether it reads an update's delta after `receive`."""
+
     def check(self, server: "Server", model: Layout, volumes: Mapping[int, int]) -> None:
         """Before round 1. Raises InputError if it cannot work with clients of these sizes."""
 
     def open(self, round: "Round") -> None:
         """Change the jobs, before they go out."""
+
+    def receive(self, round: "Round", update: Update) -> None:
+        """Look at an update that counts."""
 
     def complete(self, round: "Round") -> Mapping[int, Reply]:
         """The replies of the clients whose jobs it has withheld, once the others' are in."""
@@ -70,12 +77,21 @@ class Server:
     roles: Roles = field(default_factory=dict)
     training: Training | None = None
     rounds: int = 1
-    devices: Mapping[int, DeviceProfile] = field(default_factory=dict)
+    in_order: bool = False
+    """Whether each reply is decoded once, in the order of the clients' numbers."""
+    devices: Sequence[DeviceProfile] = ()
     layers: Sequence[Freezable] = ()
     load_network: Callable[[State], nn.Module] | None = None
     validation: Images | None = None
     validate: Callable[[State], float] | None = None
     """Gives a state dict's headline score on those samples."""
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Otherwise each update joins a running mean as it arrives, and is then dropped."""
+        collects = any(type(own).collect is not Algorithm.collect for own in self.algorithms)
+        reads = self.aggregator.needs_rows or any(method.needs_rows for method in self.methods)
+        return collects or reads or not self.in_order
 
     def draw(self, number: int, idle: Iterable[int]) -> list[int]:
         return self.timing.dispatch(idle, numpy_generator(self.seed, number, "sample"))
@@ -111,6 +127,10 @@ class Round:
     """For each client that was drawn, in the order of their numbers."""
     deltas: Tensor
     """A row for each of them. Updates are decoded into it, so that none is held twice."""
+    means: dict[str, RunningMean] = field(default_factory=lambda: defaultdict(RunningMean))
+    """In their place, if the server keeps no rows: of the deltas, and of each statistic by name."""
+    tallies: State = field(default_factory=dict)
+    """What methods add up as they receive updates."""
     withheld: set[int] = field(default_factory=set)
     """The clients that are sent nothing, as a method answers for them."""
     arrivals: dict[int, Update | Rejection] = field(default_factory=dict)
@@ -175,7 +195,7 @@ class Round:
         tensors = self.state.tensors.items()
         copies = {name: t.clone() if name.startswith(changing) else t for name, t in tensors}
         state = replace(self.state, tensors=copies, by_client=_Copies(self))
-        return replace(self, state=state, arrivals={}, metrics={}, logbook=Logbook())
+        return replace(self, state=state, arrivals={}, tallies={}, metrics={}, logbook=Logbook())
 
 
 class _Copies(dict[int, State]):

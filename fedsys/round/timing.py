@@ -64,6 +64,8 @@ class DelayModel(Settings):
                     f"delay.{name} has {len(values)} values for {count} clients. "
                     "Give one value, or one for each."
                 )
+        if not any(isinstance(values, tuple) for _, values in self):
+            return [self._device(0, operations)] * count
         return [self._device(number, operations) for number in range(count)]
 
     def _device(self, number: int, operations: int) -> DeviceProfile:
@@ -84,6 +86,10 @@ class DelayModel(Settings):
 
 
 class Timing(Protocol):
+    @property
+    def deadline(self) -> float:
+        """The modelled seconds after which a reply no longer counts."""
+
     def dispatch(self, idle: Iterable[int], rng: np.random.Generator) -> list[int]:
         """The clients that are given a job, in the order of their numbers."""
 

@@ -102,6 +102,19 @@ class HeldMemory(Memory):
         super().flush()
 
 
+class NoMemory(Memory):
+    """For a trial."""
+
+    def __init__(self) -> None:
+        super().__init__(Path())
+
+    def recall(self, server_round: int) -> State:
+        return {}
+
+    def store(self, server_round: int, state: State) -> None:
+        pass
+
+
 class Memories:
     """A memory for each client, in step with the server's checkpoints.
 

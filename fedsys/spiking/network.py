@@ -165,7 +165,7 @@ class TwinNet(nn.Module):
 
     def activations(self, images: Tensor) -> Tensor:
         x = 2 * (stretch(images) if self.stretch else images) - 1
-        return self.layers[:-1](x.contiguous(memory_format=torch.channels_last))
+        return self.layers[:-1](x.movedim(1, -1).contiguous().movedim(-1, 1))  # channels last
 
     def semantics(self, activations: Tensor) -> Tensor:
         return self.layers[-1](activations)

@@ -32,7 +32,7 @@ def to_device(state: Mapping[str, Tensor], device: torch.device) -> dict[str, Te
 
 def empty_rows(count: int, like: Tensor) -> Tensor:
     """A matrix for `count` such vectors. NumPy asks for huge pages, which fill much faster."""
-    if not (like.is_cpu and like.numel()):
+    if not (like.is_cpu and count * like.numel()):
         return like.new_empty(count, len(like))
     return torch.from_numpy(np.empty((count, like.nbytes), np.uint8)).view(like.dtype)
 

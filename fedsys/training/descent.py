@@ -1,5 +1,6 @@
 """The steps of gradient descent that a client takes in a round."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -15,32 +16,50 @@ from fedsys.training.batches import augment, batch_stream, cap_batches, rebalanc
 from fedsys.training.graphs import record_graph
 from fedsys.training.hooks import Chain
 from fedsys.training.local_round import LocalRound
-from fedsys.training.optimizers import SGD, AdamW
+from fedsys.training.optimizers import SGD, AdamW, Optimizer
 
 OPTIMIZERS = {"sgd": SGD, "adamw": AdamW}
+READ_AT_ONCE = 200_000
+"""In values of samples."""
 
 
 def descend(local: LocalRound, hooks: Chain) -> float:
     """Returns the mean loss."""
-    training = local.trainer.training
-    learnt = [*local.parameters.values(), *local.more_parameters]
-    kind = OPTIMIZERS[training.optimizer]
-    optimizer = kind(learnt, training, local.lr, local.memory, local.trained)
-
-    are_masks = local.trainer.objective.targets == "masks"
+    optimizer = make_optimizer(local)
     local.network.train()
     total_loss = torch.zeros((), device=local.device)
-    for batch in _draw_batches(local):
-        images, labels = local.data[batch].tensors(local.device)
-        images, labels = hooks.batch(*augment(images, labels, training, local.generator, are_masks))
-        loss = _backpropagate(local, hooks, images, labels)
+    for images, labels in load_batches(local):
+        count = len(images)
+        loss = _backpropagate(local, hooks, *hooks.batch(images, labels))
         if hooks.defining("gradient"):
             _correct_gradients(local, hooks)
         optimizer.step()
         local.steps += 1
-        local.samples += len(batch)
-        total_loss += len(batch) * loss
+        local.samples += count
+        total_loss += count * loss
     return float(total_loss) / local.samples
+
+
+def make_optimizer(local: LocalRound) -> Optimizer:
+    training = local.trainer.training
+    learnt = [*local.parameters.values(), *local.more_parameters]
+    return OPTIMIZERS[training.optimizer](learnt, training, local.lr, local.memory, local.trained)
+
+
+def load_batches(local: LocalRound) -> Iterator[tuple[Tensor, Tensor]]:
+    """This round's, augmented. Small ones are read many at a time, as each reading has its cost."""
+    training, are_masks = local.trainer.training, local.trainer.objective.targets == "masks"
+    at_once = max(1, READ_AT_ONCE // (training.batch_size * math.prod(local.data.sample_shape)))
+    drawn = _draw_batches(local)
+    while batches := list(islice(drawn, at_once)):
+        sizes = [len(batch) for batch in batches]
+        images, labels = local.data[np.concatenate(batches)].tensors(local.device)
+        for batch in zip(images.split(sizes), labels.split(sizes), strict=True):
+            yield (
+                augment(*batch, training, local.generator, are_masks)
+                if training.augments
+                else batch
+            )
 
 
 def _draw_batches(local: LocalRound) -> Iterator[np.ndarray]:

@@ -28,7 +28,7 @@ class Ditto(Algorithm):
         sharing.load(network, start | select(PERSONAL, local.memory))
         # v has an optimiser of its own, which remembers in this algorithm's state.
         context = replace(local.context, tensors=self.state, key=(*local.key, "ditto"))
-        own = LocalRound(local.trainer, context, local.uplink, {})
+        own = LocalRound(local.trainer, context, local.uplink, {}).adopt_network()
         self.log("ditto_train_loss", descend(own, Chain(own, [FedProx(mu=self.mu)])))
         local.more_passes += 3 * own.samples
         trained = snapshot(sharing.travelling(network.state_dict()), local.layout.flat.device)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -76,12 +77,10 @@ class LocalRound:
         """The optimiser's steps so far in this round."""
         self.samples = 0
         """The samples that those steps have trained on."""
-        self.generator = torch_generator(*self.key, "train", device=self.device)
-        own = self.network.state_dict(keep_vars=True)
-        self.parameters = {name: own[name] for name in self.layout.weights}
+        self.parameters: State = {}
 
         # Hooks may change these as they begin.
-        self.more_parameters = [own[n] for n in trainer.sharing.personal if own[n].requires_grad]
+        self.more_parameters: list[Tensor] = []
         """Tensors outside the flat vector that the optimiser trains too."""
         self.stand_ins: Callable[[], State] = dict
         """Gives the weights that replace some of the network's in a forward pass."""
@@ -100,6 +99,18 @@ class LocalRound:
         """Unwinds when training is over, or has failed."""
         self.earlier_loss: Callable[[Tensor, Tensor], Tensor] | None = None
         self._passes = 0
+
+    def adopt_network(self) -> Self:
+        """What it trains are the network's own tensors."""
+        own = self.network.state_dict(keep_vars=True)
+        self.parameters = {name: own[name] for name in self.layout.weights}
+        personal = (own[name] for name in self.trainer.sharing.personal)
+        self.more_parameters = [tensor for tensor in personal if tensor.requires_grad]
+        return self
+
+    @cached_property
+    def generator(self) -> torch.Generator:
+        return torch_generator(*self.key, "train", device=self.device)
 
     @cached_property
     def start(self) -> Tensor:

@@ -58,8 +58,15 @@ class Training(Settings):
     """Auto is CUDA when there is a GPU."""
     cuda_graphs: bool = False
     """On CUDA, replay each full batch's passes as one recorded graph. Untested on a GPU."""
+    together: int | None = Field(None, ge=1, le=4096)
+    """The most simulated clients that train in one step, where their model allows it. By default
+    up to 32 for a small dense network on the CPU, and 64 on a GPU. The last bits depend on it."""
     threads: int = Field(1, ge=1, le=1024)
     """Torch's threads for each client. The last bits of a result depend on it."""
+
+    @property
+    def augments(self) -> bool:
+        return any((self.flip, self.gamma > 1, self.rotate, self.zoom, self.shift, self.webp))
 
     def idle(self) -> dict[str, str]:
         idle = {"epochs": "batches"} if self.batches else {}

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedsys.errors import Rejected
 from fedsys.parts.context import find_fault
-from fedsys.parts.state import State, is_finite
+from fedsys.parts.state import State
 
 EXAMPLES = "num-examples"
 ARRAY_HEADER = 128  # Flower sends each array as a .npy file
@@ -71,6 +71,10 @@ class Rejection:
 
 def check_arrays(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> State:
     """The arrays, if they have the names, shapes and types of `expected`, and sound values."""
+    return check_values(check_forms(arrays, expected))
+
+
+def check_forms(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> State:
     if odd := sorted(set(arrays) ^ set(expected)):
         raise Rejected(f"{odd[0]!r:.60} is {'missing' if odd[0] in expected else 'unexpected'}")
     state = {}
@@ -80,6 +84,10 @@ def check_arrays(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -
             raise Rejected(f"{name} has the shape {tuple(tensor.shape)}, not {tuple(model.shape)}")
         if tensor.dtype != model.dtype:
             raise Rejected(f"{name} has the type {tensor.dtype}, not {model.dtype}")
+    return state
+
+
+def check_values(state: State) -> State:
     # Read all at once, as each look at a value makes the CPU wait for a GPU.
     filled = {name: tensor for name, tensor in state.items() if tensor.numel()}
     extremes = [torch.stack(tensor.aminmax()).double() for tensor in filled.values()]
@@ -89,11 +97,6 @@ def check_arrays(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -
         if name.endswith("running_var") and low < 0:
             raise Rejected(f"{name} holds a negative variance")
     return state
-
-
-def check_finite(name: str, tensor: Tensor) -> None:
-    if not is_finite(tensor):
-        raise Rejected(f"{name} holds NaN or infinity")
 
 
 def check_count(count: object, limit: int) -> int:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from fedsys.errors import Rejected
 from fedsys.parts.context import Context
-from fedsys.parts.state import State, add_prefix, select
+from fedsys.parts.state import State, add_prefix, is_finite, select
 from fedsys.updates.codec import Codec, ExactCodec, LossyCodec
-from fedsys.updates.replies import check_arrays, check_finite
+from fedsys.updates.replies import check_arrays, check_forms, check_values
 from fedsys.updates.stages import PAYLOAD, TRAINED, Arrays, Coding, ErrorFeedback, Mask, Pipeline
 
 EXTRA = "fedsys-extra/"
@@ -56,10 +56,12 @@ class Uplink:
                 f"it is not coded with {self.codec.name}: the client needs compression_mod"
             )
         else:
-            local = check_arrays(arrays, model.state)
-            update = model.flatten(local).sub_(model.flat)
-            statistics = model.statistics_of(local)
-        check_finite("the update", update)
+            check_forms(arrays, model.state)
+            update = model.flatten(arrays).sub_(model.flat)
+            statistics = check_values(model.statistics_of(arrays))
+        if not is_finite(update):
+            check_values({name: arrays[name] for name in model.weights if name in arrays})
+            raise Rejected("the update holds NaN or infinity")
         return update, statistics
 
     def pack_extra(

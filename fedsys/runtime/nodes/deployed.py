@@ -43,6 +43,8 @@ class DeployedFleet(GridFleet):
     folder: RunFolder
     """Where it notes who has answered. Set it before the first round."""
 
+    simulates = False
+
     def __init__(
         self,
         discovery: Discovery,
@@ -99,14 +101,14 @@ class DeployedFleet(GridFleet):
         for node in sorted(present.keys() - self.clients.keys(), key=self.title):
             self.admit(node, present[node])
 
-    def deliver_jobs(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
-        if not jobs:
+    def deliver_jobs(self, cohorts: list[list[Job]]) -> Iterator[tuple[int, Reply]]:
+        if not cohorts:
             return
-        number = jobs[0].round
+        number = cohorts[0][0].round
         attendance = Attendance.load(self.folder.path)
         attendance.begin(number)
         titles = {client: title for title, client in self.numbers.items()}
-        for client, reply in super().deliver_jobs(jobs):
+        for client, reply in super().deliver_jobs(cohorts):
             attendee = attendance.of(titles[client], client)
             attendee.asked = number
             if not reply.problem:

@@ -3,6 +3,7 @@
 import time
 from abc import abstractmethod
 from collections.abc import Iterator
+from itertools import chain
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -26,7 +27,8 @@ class GridFleet(Fleet):
         self.clients = clients
         """The client number of each node that can be asked now."""
 
-    def deliver_jobs(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
+    def deliver_jobs(self, cohorts: list[list[Job]]) -> Iterator[tuple[int, Reply]]:
+        jobs = sorted(chain(*cohorts), key=lambda job: -self.volumes[job.client])
         nodes = {client: node for node, client in self.clients.items()}
         answers = ask_with(self.sharing, self._ask, list(train_messages(jobs, nodes, self.run)))
         for job in sorted(jobs, key=lambda job: job.client):

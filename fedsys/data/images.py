@@ -6,6 +6,7 @@ import mmap
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import IO, Any, Literal, Self
 
 import numpy as np
@@ -105,6 +106,11 @@ class Images:
     def strata(self) -> np.ndarray:
         """What a split keeps in proportion: each sample's class, or else 0."""
         return self.labels if self.labels.ndim == 1 else np.zeros(len(self), np.int64)
+
+    @cached_property
+    def shares(self) -> dict[str, list[np.ndarray]]:
+        """Each way in which they have been dealt, as that takes seconds for many clients."""
+        return {}
 
     @property
     def are_pictures(self) -> bool:

@@ -78,13 +78,15 @@ class Partition(Settings):
         for client, share in enumerate(shares):
             if share.ndim != 1 or (share.size and share.dtype.kind not in "iu"):
                 raise InputError(f"{who} must deal a list of integers to client {client}.")
-            strays = share[(share < 0) | (share >= samples)]
-            if len(strays):
-                raise InputError(
-                    f"{who} dealt client {client} the index {strays[0]}, and the training samples "
-                    f"are 0 to {samples - 1}."
-                )
-        return [share.astype(np.int64) for share in shares]
+        shares = [share.astype(np.int64, copy=False) for share in shares]
+        indices = np.concatenate(shares)
+        for stray in indices[(indices < 0) | (indices >= samples)][:1]:
+            client = next(client for client, share in enumerate(shares) if stray in share)
+            raise InputError(
+                f"{who} dealt client {client} the index {stray}, and the training samples are 0 "
+                f"to {samples - 1}."
+            )
+        return shares
 
 
 def _group_by_class(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:

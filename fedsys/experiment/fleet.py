@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
@@ -72,8 +72,8 @@ class Fleet(ABC):
     def run(self) -> RunInfo:
         return self._run._replace(checkpoint=self.memories.checkpoint)
 
-    def gather(self) -> list[int]:
-        return list(self.volumes)
+    def gather(self) -> Sequence[int]:
+        return range(len(self.volumes))
 
     def train(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
         for job in jobs:

@@ -20,6 +20,8 @@ from fedsys.tasks.alarms import FALSE_ALARMS
 from fedsys.tasks.base import derive_task
 
 READER = "data.reader_version"
+MAX_COUNTED = 1000
+"""The clients whose classes a summary lists."""
 REASONS_NAMED = 20
 PICTURE_AUGMENTATIONS = {"flip": False, "gamma": 1, "rotate": 0, "zoom": 0, "shift": 0}
 
@@ -136,8 +138,10 @@ def _refuse_unclear_alarm(experiment: Experiment, classes: tuple[str, ...]) -> N
 def class_counts(experiment: Experiment, dataset: Dataset) -> np.ndarray:
     """Clients x classes. Samples that have no class count as one."""
     classes = len(dataset.classes) if dataset.train.labels.ndim == 1 else 1
-    labels = (dataset.train.strata[share] for share in experiment.shares(dataset))
-    return np.array([np.bincount(own, minlength=classes) for own in labels])
+    shares = experiment.shares(dataset)
+    holders = np.repeat(np.arange(len(shares)), list(map(len, shares)))
+    cells = holders * classes + dataset.train.strata[np.concatenate(shares)]
+    return np.bincount(cells, minlength=len(shares) * classes).reshape(-1, classes)
 
 
 def describe_data(experiment: Experiment, dataset: Dataset) -> dict[str, Any]:
@@ -146,7 +150,7 @@ def describe_data(experiment: Experiment, dataset: Dataset) -> dict[str, Any]:
     about["reading"] = [*describe_dataset(dataset), *dataset.remarks.warnings]
     about["headline"] = experiment.headline
     if dataset.train and dataset.train.labels.ndim == 1:
-        about["class_counts"] = class_counts(experiment, dataset).tolist()
+        about["class_counts"] = class_counts(experiment, dataset)[:MAX_COUNTED].tolist()
     if owners := experiment.partition.client_owners(dataset.train):
         about["owners"] = owners
     return about

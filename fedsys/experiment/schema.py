@@ -160,7 +160,10 @@ class Experiment(Settings):
         return gpu_count() if pick_device(self.train.device).type == "cuda" else 0
 
     def shares(self, dataset: Dataset) -> list[np.ndarray]:
-        return self.partition.shares_of(dataset.train, self.seed)
+        dealt, way = dataset.train.shares, f"{self.partition!r} {self.seed}"
+        if way not in dealt:
+            dealt[way] = self.partition.shares_of(dataset.train, self.seed)
+        return dealt[way]
 
     def deal_held_out(self, dataset: Dataset) -> list[np.ndarray]:
         """For each client, its own among the samples that are scored."""

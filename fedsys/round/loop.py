@@ -1,6 +1,6 @@
 """The one round. Every experiment runs through it, on every engine and on real devices."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from torch import Tensor
@@ -25,7 +25,7 @@ class Engine(Protocol):
     volumes: dict[int, int]
     """The number of samples of each client that has ever joined."""
 
-    def gather(self) -> list[int]:
+    def gather(self) -> Sequence[int]:
         """The clients that can be asked now."""
 
     def train(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:

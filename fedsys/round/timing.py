@@ -113,7 +113,7 @@ class Synchronous:
 
     def dispatch(self, idle: Iterable[int], rng: np.random.Generator) -> list[int]:
         """max(F·K, 1) of the K that are there."""
-        clients = sorted(idle)
+        clients = idle if isinstance(idle, range) else sorted(idle)
         count = max(round(self.fraction * len(clients)), self.min_sampled)
         return [clients[position] for position in sorted(rng.permutation(len(clients))[:count])]
 

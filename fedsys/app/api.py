@@ -21,6 +21,13 @@ class Result:
     path: Path
     metrics: dict[str, Any]
     """The last round's."""
+    headline: str = "accuracy"
+    """The name of the metric that stands for the run, such as `r2` or `personal_accuracy`."""
+
+    @property
+    def score(self) -> float | None:
+        """That metric's value, or None if it is undefined."""
+        return self.metrics.get(self.headline)
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -58,4 +65,5 @@ def run(
         folder = out_folder(config, out, resume)
         experiment = resolve(config, overrides or ())
         folder = launch(experiment, config.stem, folder, resume, simulation, ray_address)
-    return Result(folder.path, folder.summary()["metrics"])
+    summary = folder.summary()
+    return Result(folder.path, summary["metrics"], summary.get("headline", "accuracy"))

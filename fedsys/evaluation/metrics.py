@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fedsys.parts.context import BUILT_IN
 from fedsys.system.terminal import printable
 from fedsys.tasks.base import Objective, Tally, add_tallies
 
@@ -45,6 +46,20 @@ def _list_headlines(objective: Objective, tallies: Mapping[int, Tally]) -> dict[
 
 def client_accuracies(metrics: Mapping[str, Any], headline: str = "accuracy") -> list[float]:
     return [value for name, value in metrics.items() if name.startswith(f"client_{headline}/")]
+
+
+def collect_own(rounds: Sequence[Mapping[str, Any]], headline: str) -> dict[str, Any]:
+    """The metrics of a user's parts, but for the headline, each as it was last recorded."""
+    name = headline.removeprefix("personal_")
+    kinds = ("", "validation_", "worst_client_", "personal_", "worst_personal_")
+    ours = {kind + name for kind in (*kinds, "worst_tenth_personal_")} | {f"personal_{name}_std"}
+    of_clients = (f"client_{name}/", f"client_personal_{name}/")
+    latest = {key: value for row in rounds for key, value in row.items()}
+    return {
+        key: value
+        for key, value in latest.items()
+        if not (key in ours or key.startswith(of_clients) or key.partition("/")[0] in BUILT_IN)
+    }
 
 
 def format_score(name: str, value: float | None, digits: int = 2) -> str:

@@ -26,7 +26,7 @@ from fedsys.parts.layout import Roles
 from fedsys.round.server import Method, Server
 from fedsys.round.timing import Synchronous
 from fedsys.runs.folder import RunFolder
-from fedsys.tasks.base import Task, derive_task
+from fedsys.tasks.base import derive_task
 from fedsys.training import Ditto
 from strategies import ACT, Attacked
 from strategies.act import ACTSettings
@@ -43,7 +43,7 @@ def assemble_server(
     clients = experiment.partition.clients
     if (experiment.deploy.min_replies or 0) > clients:
         raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
-    _refuse_senseless(experiment, task)
+    refuse_senseless(experiment)
     check_layers(model, experiment.train)
     check_links(experiment.eval.links, model, task, bool(experiment.data.validation))
     if isinstance(experiment.attack, Backdoor):
@@ -78,7 +78,7 @@ def assemble_server(
     )
 
 
-def _refuse_senseless(experiment: Experiment, task: Task) -> None:
+def refuse_senseless(experiment: Experiment) -> None:
     """What needs a class for each sample, a global model, or anything that travels."""
     config = flatten(experiment.as_config())
     attack, partition = experiment.attack, experiment.partition
@@ -103,7 +103,7 @@ def _refuse_senseless(experiment: Experiment, task: Task) -> None:
     personal = f"personal.weights={config['personal.weights']}"
     for applies, keys, need in (
         (
-            task.targets != "classes",
+            experiment.task.targets != "classes",
             needs_classes,
             f"classes, and task.name is {config['task.name']}",
         ),

@@ -5,9 +5,9 @@ with the same file, which a resumed run can therefore cut back to its checkpoint
 """
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from re import fullmatch
+from re import escape, fullmatch
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,16 @@ from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
+from fedsys.evaluation.metrics import collect_own
+
 HISTOGRAM_BINS = 20
 TOPICS = {
     "Learning": {
-        "Accuracy": "(validation_)?accuracy",
-        "Loss": "(validation_|train_)?loss",
+        "Loss": "(validation_|train_|personal_)?loss",
         "Precision, recall, specificity and F1": "precision|recall|specificity|f1",
-        "Clients' own accuracy": r"worst_client_accuracy|client_accuracy/\d+",
+        "Errors": "root_mean_squared_error|mean_absolute_error",
+        "Exact answers": "exact_match|pixel_accuracy",
+        "By class": r"(average_precision|iou)/\d+",
     },
     "Alarms": {
         "Ranking": "roc_auc|recall_at_1pct_false_alarms",
@@ -73,15 +76,15 @@ class Board:
         ]
         self.add(Summary(value=values), step)
 
-    def add_shares(self, step: int, tag: str, shares: Sequence[float]) -> None:
-        """A histogram of values from 0 to 1."""
-        counts, edges = np.histogram(shares, HISTOGRAM_BINS, (0, 1))
+    def add_histogram(self, step: int, tag: str, scores: Sequence[float]) -> None:
+        """Its bins go from 0 to 1, or as far beyond as the scores do."""
+        counts, edges = np.histogram(scores, HISTOGRAM_BINS, (min(0, *scores), max(1, *scores)))
         histogram = HistogramProto(
-            min=min(shares),
-            max=max(shares),
-            num=len(shares),
-            sum=sum(shares),
-            sum_squares=sum(share**2 for share in shares),
+            min=min(scores),
+            max=max(scores),
+            num=len(scores),
+            sum=sum(scores),
+            sum_squares=sum(score * score for score in scores),
             bucket_limit=edges.tolist(),
             bucket=[0, *counts.tolist()],
         )
@@ -96,10 +99,22 @@ class Board:
             RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
-def layout(metrics: Collection[str]) -> Summary:
+def layout(metrics: Mapping[str, Any], headline: str) -> Summary:
     """The topics and charts in which some of these metrics appear."""
+    score = headline.removeprefix("personal_")
+    tag = escape(score)
+    own = (name.partition("/")[0] for name in collect_own([metrics], headline))
+    topics = TOPICS | {
+        "Learning": {
+            score.replace("_", " ").capitalize(): f"(validation_|personal_)?{tag}",
+            **TOPICS["Learning"],
+            "The global model, by client": rf"worst_client_{tag}|client_{tag}/\d+",
+            "Clients' own models": f"(worst_|worst_tenth_)?personal_{tag}(_std)?",
+        },
+        "Logged": {name: f"{escape(name)}(/.*)?" for name in own},
+    }
     categories = []
-    for topic, patterns in TOPICS.items():
+    for topic, patterns in topics.items():
         charts = [
             layout_pb2.Chart(title=title, multiline={"tag": [f"({pattern})$"]})
             for title, pattern in patterns.items()

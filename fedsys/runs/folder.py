@@ -18,6 +18,7 @@ from safetensors.torch import save
 
 from fedsys.errors import InputError
 from fedsys.parts.state import State, checksum, snapshot
+from fedsys.runs.confusion import unpack_confusion
 from fedsys.system.files import write_atomically
 from fedsys.system.hardware import CPU
 from fedsys.system.terminal import log
@@ -36,6 +37,8 @@ class RunFolder:
         self.path = path
         self.config = path / "config.yaml"
         self.metrics = path / "metrics.jsonl"
+        self.headline = path / "headline.txt"
+        """For the report of a run that has no summary yet, as it may not import the task."""
         self.model = path / "model.safetensors"
         self.heatmaps = path / "heatmaps.png"
         self.checkpoint = path / "checkpoint" / "server.safetensors"
@@ -65,7 +68,10 @@ class RunFolder:
         return read_versioned(path) if path.exists() else {}
 
     def rounds(self) -> list[dict[str, Any]]:
-        """Each round's metrics, without a last line that is still being written."""
+        """Each round's metrics, without a last line that is still being written.
+
+        A large confusion matrix is whole only in the last one.
+        """
         rows: list[dict[str, Any]] = []
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
         for number, line in enumerate(lines, 1):
@@ -76,7 +82,7 @@ class RunFolder:
                     raise InputError(
                         f"{self.metrics}, line {number} is damaged. Copy it again."
                     ) from None
-        return rows
+        return rows[:-1] + [unpack_confusion(row) for row in rows[-1:]]
 
     def save_model(self, state: State, task: dict[str, Any]) -> None:
         """`task` is what it takes, beside the config, to build the network without its data."""

@@ -11,14 +11,22 @@ from typing import Any
 
 from PIL.Image import Image
 
-from fedsys.evaluation.metrics import client_accuracies, describe, format_score, lone_answer
+from fedsys.evaluation.metrics import (
+    client_accuracies,
+    collect_own,
+    describe,
+    format_score,
+    lone_answer,
+)
 from fedsys.runs.board import Board, layout
 from fedsys.runs.checkpoint import Checkpoint
+from fedsys.runs.confusion import pack_confusion
 from fedsys.runs.folder import RunFolder
 from fedsys.system.files import sync, write_atomically
 from fedsys.system.terminal import log, printable
 
 SECONDS_BETWEEN_LINES = 5
+MAX_OWN_METRICS = 20
 TOTALS = ("samples", "bytes_up", "bytes_down", "rejected", "round_seconds", "measured_seconds")
 
 
@@ -49,6 +57,7 @@ class Recorder:
         self.first = checkpoint.round + 1
         kept = [row for row in folder.rounds() if row["round"] <= checkpoint.round]
         write_atomically(folder.metrics, b"".join(map(_line, kept)))
+        write_atomically(folder.headline, headline.encode(), durably=False)
         self.board = Board(folder.path / "tensorboard", checkpoint.board_bytes)
         self._grouped = bool(self.board.kept) and any(headline in row for row in kept)
         if not self.board.kept:  # it is new, or was lost or cut short
@@ -96,6 +105,12 @@ class Recorder:
             "images" if count else "samples",
             scores,
         )
+        own = collect_own(rows, self.headline).items()
+        if said := [
+            f"{n} {format_score(n, v)}" for n, v in own if isinstance(v, int | float | None)
+        ]:
+            more = ", and more in metrics.jsonl" * (len(said) > MAX_OWN_METRICS)
+            log.info("Logged metrics: %s%s.", printable(", ".join(said[:MAX_OWN_METRICS])), more)
         answer = lone_answer(rows[-1])
         if answer is not None:
             log.warning(
@@ -108,10 +123,12 @@ class Recorder:
     def _plot(self, metrics: dict[str, Any]) -> None:
         self.board.add_scalars(metrics["round"], metrics)
         if self.headline in metrics and not self._grouped:  # only such a round has every metric
-            self.board.add(layout(metrics))
+            self.board.add(layout(metrics, self.headline))
             self._grouped = True
-        if accuracies := client_accuracies(metrics):
-            self.board.add_shares(metrics["round"], "client_accuracy", accuracies)
+        score = self.headline.removeprefix("personal_")
+        for name in (score, f"personal_{score}"):
+            if scores := client_accuracies(metrics, name):
+                self.board.add_histogram(metrics["round"], f"client_{name}", scores)
 
     def _show_progress(self, metrics: dict[str, Any]) -> None:
         done = metrics["round"]
@@ -134,4 +151,4 @@ class Recorder:
 
 
 def _line(metrics: dict[str, Any]) -> bytes:
-    return json.dumps(metrics).encode() + b"\n"
+    return json.dumps(pack_confusion(metrics)).encode() + b"\n"

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fedsys.errors import InputError, unknown
+from fedsys.experiment.assembly import refuse_senseless
 from fedsys.experiment.config import (
     FlatConfig,
     Overrides,
@@ -60,6 +61,7 @@ def audit(
     name = f"audit-{config.stem}{'-quick' if quick else ''}"
     folder = expand_home(out or Path("runs", name)).absolute()
     with show_progress():
+        runs = runs if attacks else _leave_out_senseless(runs)
         failures = carry_out(runs, name, folder, jobs, dry_run, ray_address)
         if not dry_run:
             log.info("\n%s", describe_findings(read_sweep(folder)))
@@ -93,6 +95,23 @@ def plan_audit(
             for run in _plan_runs(experiment, named, fraction, quick):
                 runs.setdefault(run.name, run)
     return list(runs.values())
+
+
+def _leave_out_senseless(runs: list[Planned]) -> list[Planned]:
+    """Those attacks that need classes or a global model, where the config has none."""
+    reasons = {}
+    for run in runs:
+        try:
+            refuse_senseless(run.experiment)
+        except InputError as error:
+            if not run.experiment.list_attackers():
+                raise
+            reasons[run.choices["variant"]] = str(error).removesuffix(" Change one of the two.")
+    if reasons.keys() == ATTACKS.keys():
+        raise InputError(f"There is nothing to audit, as {next(iter(reasons.values()))}")
+    for name, reason in reasons.items():
+        log.info("%s is left out, as %s", name, reason)
+    return [run for run in runs if run.choices["variant"] not in reasons]
 
 
 def _list_choices(overrides: FlatConfig, key: str) -> list[FlatConfig]:

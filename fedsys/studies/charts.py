@@ -1,7 +1,7 @@
 """The kinds of chart in a report, drawn at the width of a paper's column."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from textwrap import fill
 from typing import NamedTuple
@@ -64,6 +64,8 @@ class Series(NamedTuple):
     x: Sequence[float]
     y: Sequence[float]
     spread: Sequence[float]
+    look: int | None = None
+    """The number of its colour, dashes and markers. By default, its place among the others."""
 
 
 class Panel(NamedTuple):
@@ -87,13 +89,17 @@ def join_points(points: Iterable[tuple[str, float, float, float]]) -> list[Serie
     by_label: dict[str, list[list[float]]] = {}
     for label, *point in points:
         by_label.setdefault(label, []).append(point)
-    return [Series(label, *zip(*sorted(own), strict=True)) for label, own in by_label.items()]
+    columns = {label: zip(*sorted(own), strict=True) for label, own in by_label.items()}
+    return [Series(label, x, y, spread) for label, (x, y, spread) in columns.items()]
 
 
 def plot_lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figure:
     """Each with a band of ± its spread. The axis `wide` turns logarithmic if it spans much."""
     figure, axes = _make_canvas(x, y)
-    drawn = [_add_line(axes, one, index) for index, one in enumerate(series[:MAX_SERIES])]
+    drawn = [
+        _add_line(axes, one, i if one.look is None else one.look)
+        for i, one in enumerate(series[:MAX_SERIES])
+    ]
     axes.locator_params("x", nbins=5)
     if wide:
         axis = getattr(axes, f"{wide}axis")
@@ -101,6 +107,11 @@ def plot_lines(series: Sequence[Series], x: str, y: str, wide: str = "") -> Figu
         if max(values) > 30 * min(values) > 0:
             axes.set(**{f"{wide}scale": "log"})
         axis.set_major_formatter(EngFormatter() if wide == "x" and min(values) > 1 else "{x:g}")
+    heights = [value for one in series for value in one.y]
+    if min(heights) < -10 * (top := max(*heights, 1)):  # or one bad score flattens all the others
+        axes.set_yscale("symlog", linthresh=top, linscale=2)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_ylim(top=1.1 * top)
     if wide != "x" and all(float(value).is_integer() for one in series for value in one.x):
         axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
     _add_legend(figure, drawn, [one.label for one in series])
@@ -127,18 +138,24 @@ def plot_panels(rows: Sequence[Sequence[Panel]], y: str) -> Figure:
     return figure
 
 
-def plot_bars(series: dict[str, dict[str, float]], x: str, y: str, log_y: bool = False) -> Figure:
+def plot_bars(
+    series: dict[str, dict[str, float]],
+    x: str,
+    y: str,
+    looks: Mapping[str, int],
+    log_y: bool = False,
+) -> Figure:
     """A colour for each series, and a cluster of bars for each of their keys."""
     figure, axes = _make_canvas(x, y)
     series = dict(list(series.items())[: len(COLOURS)])
     names = list(dict.fromkeys(name for values in series.values() for name in values))
     width = 0.8 / len(series)
     drawn = []
-    for index, values in enumerate(series.values()):
+    for index, (label, values) in enumerate(series.items()):
         places = [names.index(name) + (index + 0.5) * width - 0.4 for name in values]
         heights = list(values.values())
-        colour = COLOURS[index]
-        hatch = HATCHES[index]
+        turn, look = divmod(looks.get(label, index), len(COLOURS))
+        colour, hatch = COLOURS[look], HATCHES[(look + turn) % len(HATCHES)]
         drawn.append(axes.bar(places, heights, width, color=colour, hatch=hatch)[0])
     _set_ticks(axes, "x", names)
     if log_y:
@@ -150,14 +167,25 @@ def plot_bars(series: dict[str, dict[str, float]], x: str, y: str, log_y: bool =
 
 
 def plot_matrix(
-    cells: ArrayLike, columns: Sequence[str], rows: Sequence[str], x: str, y: str, form: str
+    cells: ArrayLike,
+    columns: Sequence[str],
+    rows: Sequence[str],
+    x: str,
+    y: str,
+    form: str,
+    scale: str = "linear",
 ) -> Figure:
-    """Darker is more. A small one has its numbers written in, and NaN stays blank."""
+    """Darker is more. A small one has its numbers written in. NaN is blank, and ±∞ has diverged."""
     figure, axes = _make_canvas(x, y)
     axes.grid(False)
     values = np.asarray(cells)
-    top = np.nanmax(values) if np.nanmax(values) > 0 else 1
-    image = axes.imshow(values, "Blues", vmin=0, vmax=top, aspect="auto", interpolation="none")
+    finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+    low = 0 if form == "d" else finite.min()  # counts start from none
+    top = finite.max() if finite.max() > low else low + max(1, abs(low))
+    shades = values.clip(low, top)
+    image = axes.imshow(
+        shades, "Blues", scale, vmin=low, vmax=top, aspect="auto", interpolation="none"
+    )
     _set_ticks(axes, "x", columns)
     _set_ticks(axes, "y", rows)
     if len(rows) > 30 or len(columns) > 12:
@@ -165,12 +193,28 @@ def plot_matrix(
         return figure
     slanted = axes.get_xticklabels()[0].get_rotation()
     figure.set_figheight(0.7 + 0.19 * len(rows) + (0.04 * _longest(columns) if slanted else 0))
-    if 0.06 * _longest(rows) + 0.27 * len(columns) > COLUMN - 0.3:
+    texts = [["diverged" if np.isinf(v) else format(v, form) for v in row] for row in values]
+    cell = max(0.27, 0.06 * max(len(text) for row in texts for text in row))
+    if 0.06 * _longest(rows) + cell * len(columns) > COLUMN - 0.3:
         figure.set_figwidth(PAGE)
+    darkness = np.asarray(image.norm(shades))
     for (row, column), value in np.ndenumerate(values):
         if not np.isnan(value):
-            ink = "white" if value > 0.6 * top else "black"
-            axes.text(column, row, format(value, form), ha="center", va="center", color=ink, size=7)
+            ink = "white" if darkness[row, column] > 0.6 else "black"
+            axes.text(column, row, texts[row][column], ha="center", va="center", color=ink, size=7)
+    return figure
+
+
+def plot_points(points: np.ndarray, x: str, y: str, look: int) -> Figure:
+    """N x 2 of them, about the line on which y is x."""
+    figure, axes = _make_canvas(x, y)
+    figure.set_figheight(2.8)
+    ends = points[:, 0].min(), points[:, 0].max()
+    axes.plot(ends, ends, color=COLOURS[-1], lw=0.8, ls=DASHES[1])
+    axes.scatter(
+        points[:, 0], points[:, 1], s=9, color=COLOURS[look % len(COLOURS)], alpha=0.6, lw=0
+    )
+    axes.locator_params(nbins=5)
     return figure
 
 

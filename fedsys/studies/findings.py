@@ -1,5 +1,6 @@
 """Defences against attacks: an audit's findings as text, and the report's grids."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,18 +9,28 @@ import numpy as np
 from fedsys.experiment.config import FlatConfig
 from fedsys.studies import charts
 from fedsys.studies.charts import ReportFigure
-from fedsys.studies.results import Group, Run, make_label, tell_apart
+from fedsys.studies.columns import ATTACKS, Column, list_headlines
+from fedsys.studies.results import (
+    Group,
+    choose_headline,
+    make_label,
+    measure_selection,
+    prefer_choices,
+    put_in_words,
+    tell_apart,
+)
 from fedsys.system.terminal import format_table, printable
 
 WORST = "Worst case"
 RULE = "aggregator.name"
 REFERENCE = "reference"
 NO_ATTACK = "no attack"
-HEAD = ["Attack", "Accuracy %", "Points lost", "Attackers let in %", "Honest shut out %"]
+SUCCESS = "attack_success"
 
 
 class Cell(NamedTuple):
-    percent: float
+    value: float
+    """As its column shows it. A model that has diverged is infinitely bad."""
     text: str
 
 
@@ -28,73 +39,86 @@ Cells = dict[tuple[str, str], Cell]
 
 
 def draw_attacks(groups: Sequence[Group]) -> Iterator[ReportFigure]:
-    groups = [group for group in groups if group.final("accuracy") or group.diverged]
-    accuracies: Cells = {}
+    headline = choose_headline(groups)
+    column = list_headlines(groups)[headline]
+    groups = [group for group in groups if group.final(headline) or group.diverged]
+    scores: Cells = {}
     successes: Cells = {}
     clean: list[str] = []
     for group, place in zip(groups, _find_places(groups), strict=True):
-        if group.final("attack_success"):
-            successes[place] = _make_cell(group, "attack_success")
+        if group.final(SUCCESS):
+            successes[place] = _make_cell(group, SUCCESS, ATTACKS[SUCCESS])
         else:
-            accuracies[place] = _make_cell(group, "accuracy")
+            scores[place] = _make_cell(group, headline, column)
             clean += [place[1]] * (group.runs[0].setting.get("attack.name") == "none")
-    if len(accuracies) > 1 and any(attack not in clean for _, attack in accuracies):
-        yield from _draw_untargeted(accuracies, clean)
+    if len(scores) > 1 and any(attack not in clean for _, attack in scores):
+        yield from _draw_untargeted(scores, clean, column)
     if successes and len(groups) > 1:
-        caption = "The share of triggered images of other classes that go to the target, in %."
-        yield _draw_grid("backdoors", "Backdoors", caption, successes)
+        caption = "The share of triggered samples of other classes that go to the target, in %."
+        yield _draw_grid("backdoors", "Backdoors", caption, successes, ATTACKS[SUCCESS])
 
 
-def _draw_untargeted(cells: Cells, clean: list[str]) -> Iterator[ReportFigure]:
+def _draw_untargeted(cells: Cells, clean: list[str], column: Column) -> Iterator[ReportFigure]:
     hostile = {place: cell for place, cell in cells.items() if place[1] not in clean}
     worst = {
         (defence, WORST): min(cell for (own, _), cell in hostile.items() if own == defence)
         for defence, _ in hostile
     }
-    caption = "The last round's accuracy, in %. A model that has diverged counts as 0."
-    yield _draw_grid("attacks", "Attacks and defences", caption, cells | worst)
+    caption = f"The last round's {column.noun}{', in %' * bool(column.unit)}. Darker is better."
+    yield _draw_grid("attacks", "Attacks and defences", caption, cells | worst, column)
 
     lost = {
-        (defence, attack): Cell(cells[defence, clean[0]].percent - cell.percent, "")
+        (defence, attack): Cell(before.value - cell.value, "")
         for (defence, attack), cell in (hostile | worst).items()
-        if clean and (defence, clean[0]) in cells
+        if clean and (before := cells.get((defence, clean[0]))) and math.isfinite(before.value)
     }
     if lost:
-        caption = "Each defence's accuracy with no attack, less that under the attack."
-        yield _draw_grid("points-lost", "Points lost", caption, lost)._replace(table=None)
+        caption = f"Each defence's {column.noun} with no attack, less that under the attack."
+        grid = _draw_grid("points-lost", _name_loss(column), caption, lost, column)
+        yield grid._replace(table=None)
 
 
-def _draw_grid(name: str, title: str, caption: str, cells: Cells) -> ReportFigure:
+def _draw_grid(name: str, title: str, caption: str, cells: Cells, column: Column) -> ReportFigure:
     defences, attacks = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     found = [[cells.get((d, a), Cell(np.nan, "-")) for a in attacks] for d in defences]
-    values = np.array([[cell.percent for cell in row] for row in found])
     # Attacks go down the page, as there are many more of them than of defences.
-    figure = charts.plot_matrix(values.T, defences, attacks, "Defence", "Attack", ".1f")
-    rows = ([d, *(cell.text for cell in row)] for d, row in zip(defences, found, strict=True))
-    return ReportFigure(name, title, caption, figure, [["Defence", *attacks], *rows])
+    values = np.array([[cell.value for cell in row] for row in found]).T
+    form, scale = (".1f", "linear") if column.unit else (".3g", "asinh")  # a score may be -1e9
+    figure = charts.plot_matrix(values, defences, attacks, "Defence", "Attack", form, scale)
+    down = zip(attacks, zip(*found, strict=True), strict=True)
+    rows = ([attack, *(cell.text for cell in row)] for attack, row in down)
+    return ReportFigure(name, title, caption, figure, [["Attack", *defences], *rows])
 
 
-def _make_cell(group: Group, metric: str) -> Cell:
+def _make_cell(group: Group, metric: str, column: Column) -> Cell:
     score = group.final(metric)
     if group.diverged or score is None:
-        return Cell(0, "diverged")
-    return Cell(100 * score.mean, score.text(100))
+        return Cell(-math.inf, "diverged")
+    return Cell(column.scale * score.mean, column.format(score))
+
+
+def _name_loss(column: Column) -> str:
+    return "Points lost" if column.unit else f"{column.name} lost"
 
 
 def _find_places(groups: Sequence[Group]) -> Iterator[tuple[str, str]]:
-    """Each group's defence and attack: by an audit's names, or else by what sets them apart."""
+    """Each group's defence and attack: by a study's names, or else by what sets them apart."""
     settings = [group.runs[0].setting for group in groups]
     own = [{k: v for k, v in s.items() if k.startswith("attack.")} for s in settings]
     rest = [{k: v for k, v in s.items() if not k.startswith("attack.")} for s in settings]
-    labels = zip(groups, _make_labels(rest, RULE), _make_labels(own, "attack.name"), strict=True)
-    for group, defence, attack in labels:
-        audited = group.choices.keys() == {RULE, "variant"} and attack != "no attack"
-        yield defence, printable(group.choices["variant"]) if audited else attack
+    is_audit = any(group.choices == {"variant": REFERENCE} for group in groups)
+    varied = "variant" if is_audit else "attack."
+    defences = prefer_choices(groups, _make_labels(rest, RULE), varied)
+    for group, defence, attack in zip(
+        groups, defences, _make_labels(own, "attack.name"), strict=True
+    ):
+        audited = group.choices.keys() == {RULE, "variant"} and attack != NO_ATTACK
+        yield defence, put_in_words(printable(group.choices["variant"] if audited else attack))
 
 
 def _make_labels(settings: list[FlatConfig], fallback: str) -> list[str]:
     named = zip(tell_apart(settings), settings, strict=True)
-    return [printable(label or make_label({fallback: s.get(fallback)})) for label, s in named]
+    return [label or make_label({fallback: s.get(fallback)}) for label, s in named]
 
 
 def describe_findings(groups: list[Group]) -> str:
@@ -111,56 +135,67 @@ def describe_findings(groups: list[Group]) -> str:
 
 
 def _describe_rule(rule: str, groups: list[Group], reference: Group) -> Iterator[str]:
+    columns = list_headlines([reference, *groups])
+    headline, column = next(iter(columns.items()))
+
+    def rate_harmlessness(group: Group) -> float:
+        score = group.final(headline)
+        return -math.inf if group.diverged else score.mean if score else math.inf
+
     clean = [group for group in groups if group.choices["variant"] == NO_ATTACK]
-    backdoors = [group for group in groups if group.final("attack_success")]
-    attacks = sorted((g for g in groups if g not in clean + backdoors), key=_rate_harmlessness)
+    backdoors = [group for group in groups if group.final(SUCCESS)]
+    attacks = sorted((g for g in groups if g not in clean + backdoors), key=rate_harmlessness)
     if attacks:
-        worst, best = (_format_score(group, unit="%") for group in (attacks[0], reference))
+        worst, best = (_format(g, headline, column, column.unit) for g in (attacks[0], reference))
         yield (
             f"The worst case for {rule} is {_name(attacks[0])}: {worst}, against {best} for a "
             "clean run with the plain mean and no compression."
         )
-    if unscored := [_name(g) for g in attacks if len(g.finished) < g.planned and not g.diverged]:
-        yield f"It may be worse, as runs of {', '.join(unscored)} have not finished."
-    rows = [HEAD, *(_make_row(group, reference) for group in [*attacks, *clean, reference])]
-    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    yield format_table(zip(*filled, strict=True), "right")
+    unsure = (g for g in attacks if len(g.finished) < g.planned or not g.final(headline))
+    if unscored := [_name(group) for group in unsure if not group.diverged]:
+        yield f"It may be worse, as runs of {', '.join(unscored)} have no {column.noun}."
+
+    listed = [*attacks, *clean, reference]
+    let_in, shut_out = zip(*(measure_selection(group.finished) for group in listed), strict=True)
+    table = [
+        ["Attack", *map(_name, listed)],
+        [column.title, *(_format(group, headline, column) for group in listed)],
+        [_name_loss(column), *(_format_loss(g, reference, headline, column) for g in listed)],
+        *(
+            [other.title, *(_format(g, name, other) if g.final(name) else "" for g in listed)]
+            for name, other in list(columns.items())[1:]
+        ),
+        ["Attackers let in %", *map(_format_share, let_in)],
+        ["Honest shut out %", *map(_format_share, shut_out)],
+    ]
+    yield format_table(zip(*(cells for cells in table if any(cells[1:])), strict=True), "right")
     if backdoors:
-        rows = [[_name(g), _format_score(g), _format_score(g, "attack_success")] for g in backdoors]
-        yield format_table([[f"Backdoor, on {rule}", "Accuracy %", "Success %"], *rows], "right")
-
-
-def _rate_harmlessness(group: Group) -> float:
-    score = group.final("accuracy")
-    return -1 if group.diverged else score.mean if score else 2
-
-
-def _make_row(group: Group, reference: Group) -> list[str]:
-    score = group.final("accuracy")
-    clean = reference.final("accuracy")
-    comparable = group is not reference and not group.diverged
-    lost = clean.mean - score.mean if score and clean and comparable else None
-    shares = lost, *measure_selection(group.finished)
-    cells = ("" if share is None else f"{100 * share:.1f}" for share in shares)
-    return [_name(group), _format_score(group), *cells]
-
-
-def measure_selection(runs: list[Run]) -> tuple[float | None, float | None]:
-    """Of the attackers' updates, the share that a rule let in; of honest ones, that it shut out."""
-    rounds = [row for run in runs for row in run.rounds if "selected" in row]
-    hostile = sum(row.get("attackers", 0) for row in rounds)
-    let_in = sum(row.get("selected_attackers", 0) for row in rounds)
-    honest = sum(row["sampled"] for row in rounds if "sampled" in row) - hostile
-    kept = sum(len(row["selected"]) for row in rounds) - let_in
-    return let_in / hostile if hostile else None, 1 - kept / honest if honest > 0 else None
+        rows = [
+            [_name(g), _format(g, headline, column), _format(g, SUCCESS, ATTACKS[SUCCESS])]
+            for g in backdoors
+        ]
+        yield format_table([[f"Backdoor, on {rule}", column.title, "Success %"], *rows], "right")
 
 
 def _name(group: Group) -> str:
     return printable(group.choices["variant"])
 
 
-def _format_score(group: Group, metric: str = "accuracy", unit: str = "") -> str:
-    if metric == "accuracy" and group.diverged:
+def _format(group: Group, metric: str, column: Column, unit: str = "") -> str:
+    if metric != SUCCESS and group.diverged:
         return "diverged"
-    found = group.final(metric)
-    return found.text(100, ".1f") + unit if found else "no result"
+    if found := group.final(metric):
+        return found.text(column.scale, ".1f" if column.unit else column.form) + unit
+    return "undefined" if group.finished else "no result"
+
+
+def _format_loss(group: Group, reference: Group, metric: str, column: Column) -> str:
+    score, clean = group.final(metric), reference.final(metric)
+    if not (score and clean) or group is reference or group.diverged:
+        return ""
+    lost = clean.mean - score.mean
+    return _format_share(lost) if column.unit else format(lost, column.form)
+
+
+def _format_share(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.1f}"

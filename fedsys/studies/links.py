@@ -46,7 +46,7 @@ def _collect_cells(groups: Sequence[Group]) -> dict[Cell, Spread]:
     for group in groups:
         for row in (row for final in group.finals for row in final.get("links", ())):
             cell = Cell(TITLES[row["link"]], *(row[name] for name in Cell._fields[1:]))
-            found[group.label, cell].append(100 * row["accuracy"])
+            found[group.title, cell].append(100 * row["accuracy"])
     settings = Counter(link for _, link in {(setting, cell.link) for setting, cell in found})
     cells = {}
     for (setting, cell), values in found.items():

@@ -1,5 +1,7 @@
 """Reads runs for tables and figures. Their configs are only text here: no part is imported."""
 
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,9 +12,11 @@ from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from fedsys.errors import InputError
+from fedsys.evaluation.metrics import collect_own
 from fedsys.experiment.config import FlatConfig, read_yaml, to_layer
 from fedsys.experiment.resolution import add_defaults
 from fedsys.experiment.resume import HARMLESS
+from fedsys.runs.confusion import unpack_confusion
 from fedsys.runs.folder import RunFolder, read_versioned
 from fedsys.spiking.energy import reproduces_paper
 from fedsys.system.files import expand_home
@@ -22,6 +26,16 @@ MANIFEST = "sweep.json"
 DIVERGED = "diverged.txt"
 """A sweep leaves it in the folder of a run whose model has turned NaN."""
 TOTALS = ("bytes_up", "bytes_down", "rejected", "measured_seconds")
+PERSONAL = "personal_"
+WORDS = {
+    "train.lr": "learning rate",
+    "train.epochs": "local epochs",
+    "train.batch_size": "batch size",
+    "strategy.kappa": "κ",
+    "partition.clients": "clients",
+    "model.steps": "time steps",
+}
+"""For the keys that do not read well as they are."""
 
 
 class Spread(NamedTuple):
@@ -61,8 +75,34 @@ class Run:
             key: value for key, value in add_defaults(self.config).items() if key not in ignored
         }
 
+    @cached_property
+    def headline(self) -> str | None:
+        """The metric that stands for it, once it has begun. Older runs all classify."""
+        if self.summary:
+            return self.summary.get("headline", "accuracy")
+        noted = self.folder.headline.exists() and self.folder.headline.read_text("utf-8", "replace")
+        return noted or ("accuracy" if self.rounds else None)
 
-@dataclass
+    @property
+    def diverged(self) -> bool:
+        return not self.summary and (self.folder.path / DIVERGED).exists()
+
+    @cached_property
+    def own(self) -> dict[str, Any]:
+        """The metrics of a user's parts, as they were last recorded."""
+        return collect_own(self.rounds, self.headline or "")
+
+    @cached_property
+    def final(self) -> dict[str, Any]:
+        """A finished run's last round, with the bytes, rejections and seconds of them all."""
+        assert self.summary
+        totals = {name: total for name, total in self.summary["totals"].items() if name in TOTALS}
+        let_in, _ = measure_selection([self])
+        totals |= {} if let_in is None else {"attackers_let_in": let_in}
+        return self.own | self.summary["metrics"] | totals
+
+
+@dataclass(eq=False)
 class Group:
     """The runs of one setting, a seed each."""
 
@@ -70,6 +110,16 @@ class Group:
     choices: dict[str, str]
     runs: list[Run]
     planned: int
+    look: int = 0
+    """The number of its colour, dashes and markers, in every figure."""
+
+    @property
+    def title(self) -> str:
+        return put_in_words(self.label)
+
+    @property
+    def headline(self) -> str | None:
+        return next((run.headline for run in self.runs if run.headline), None)
 
     @property
     def finished(self) -> list[Run]:
@@ -77,8 +127,8 @@ class Group:
 
     @property
     def diverged(self) -> bool:
-        """Whether the model turned NaN with any seed. No accuracy is worse."""
-        return any((run.folder.path / DIVERGED).exists() for run in self.runs if not run.summary)
+        """Whether the model turned NaN with any seed. No score is worse."""
+        return any(run.diverged for run in self.runs)
 
     @property
     def reproduces_paper(self) -> bool:
@@ -87,16 +137,12 @@ class Group:
 
     @property
     def finals(self) -> list[dict[str, Any]]:
-        """Each finished run's last round, with the bytes, rejections and seconds of them all."""
-        summaries = [run.summary for run in self.runs if run.summary]
-        return [
-            s["metrics"] | {name: total for name, total in s["totals"].items() if name in TOTALS}
-            for s in summaries
-        ]
+        return [run.final for run in self.finished]
 
     def final(self, metric: str) -> Spread | None:
+        """None also if it is undefined with some seed, as the mean of the others would flatter."""
         values = [final[metric] for final in self.finals if metric in final]
-        return Spread.of(values) if values else None
+        return Spread.of(values) if values and all(map(is_number, values)) else None
 
     def averaged(self, prefix: str, rows: Callable[[Run], list[Any]]) -> dict[str, float]:
         """For each metric `prefix/NAME`, its mean over those rows of the runs."""
@@ -108,21 +154,77 @@ class Group:
         return {name: fmean(found) for name, found in values.items()}
 
 
+def split_by_task(groups: Sequence[Group]) -> list[list[Group]]:
+    """Into those whose scores can be compared. A group that has not begun joins the first."""
+    scores = [(group.headline or "").removeprefix(PERSONAL) for group in groups]
+    first = next(filter(None, scores), "")
+    tasks: dict[str, list[Group]] = {}
+    for group, score in zip(groups, scores, strict=True):
+        tasks.setdefault(score or first, []).append(group)
+    return list(tasks.values())
+
+
+def choose_headline(groups: Sequence[Group]) -> str:
+    """What ranks the groups of one task: the personal score, if any of them is personalised."""
+    headlines = [group.headline for group in groups if group.headline] or ["accuracy"]
+    return next((name for name in headlines if name.startswith(PERSONAL)), headlines[0])
+
+
+def rank_groups(groups: Sequence[Group]) -> dict[Group, int]:
+    """From 1 for the best, among those of one task with the same data and attack.
+
+    A group has no rank if it lacks the score or a rival, or if one of its seeds has diverged.
+    """
+    headline = choose_headline(groups)
+    given = ("data.name", "data.path", "data.target", "eval.split")
+    contests: dict[str, dict[Group, float]] = {}
+    for group in groups:
+        if (score := group.final(headline)) or group.diverged:
+            setting = sorted(group.runs[0].setting.items())
+            faced = [(k, value) for k, value in setting if k in given or k.startswith("attack.")]
+            mean = score.mean if score and not group.diverged else -math.inf
+            contests.setdefault(str(faced), {})[group] = mean
+    return {
+        group: 1 + sum(other > mean for other in means.values())
+        for means in contests.values()
+        for group, mean in means.items()
+        if len(means) > 1 and not group.diverged
+    }
+
+
+def count_hostile(runs: Sequence[Run]) -> tuple[int, int]:
+    """The attackers' updates among which a rule has picked, and those that it has let in."""
+    rounds = [row for run in runs for row in run.rounds if "selected" in row]
+    hostile = sum(row.get("attackers", 0) for row in rounds)
+    return hostile, sum(row.get("selected_attackers", 0) for row in rounds)
+
+
+def measure_selection(runs: Sequence[Run]) -> tuple[float | None, float | None]:
+    """Of the attackers' updates, the share that a rule let in; of honest ones, that it shut out."""
+    rounds = [row for run in runs for row in run.rounds if "selected" in row]
+    hostile, let_in = count_hostile(runs)
+    honest = sum(row["sampled"] for row in rounds if "sampled" in row) - hostile
+    kept = sum(len(row["selected"]) for row in rounds) - let_in
+    return let_in / hostile if hostile else None, 1 - kept / honest if honest > 0 else None
+
+
 def table(*folders: str | PathLike[str], last: bool = False) -> list[dict[str, Any]]:
     """The metrics of runs and sweeps, as rows that `pandas.DataFrame` takes.
 
     There is a row for each round of each run, or with `last` for the last round of each finished
-    run. It begins with the run's `setting`, its choices in the sweep, and its `seed`.
+    run. It begins with the run's `setting`, its choices in the sweep, its `seed`, and as `headline`
+    the name of the metric by which it is compared with the others.
     """
     rows = []
-    for group in read_all([expand_home(folder) for folder in folders]):
-        choices = {k: parse_number(text) for k, text in group.choices.items() if k != "variant"}
-        for run in group.finished if last else group.runs:
-            about: dict[str, Any] = {"setting": group.label, **group.choices, **choices}
-            about["seed"] = int(run.config.get("seed", 0))
-            rows += [
-                about | metrics | about for metrics in (run.rounds[-1:] if last else run.rounds)
-            ]
+    for groups in split_by_task(read_all([expand_home(folder) for folder in folders])):
+        headline = choose_headline(groups)
+        for group in groups:
+            choices = {k: parse_number(text) for k, text in group.choices.items() if k != "variant"}
+            for run in group.finished if last else group.runs:
+                about: dict[str, Any] = {"setting": group.label, **group.choices, **choices}
+                about |= {"seed": int(run.config.get("seed", 0)), "headline": headline}
+                rounds = run.rounds[-1:] if last else run.rounds
+                rows += [about | unpack_confusion(metrics) | about for metrics in rounds]
     return rows
 
 
@@ -147,7 +249,8 @@ def read_all(folders: Sequence[Path]) -> list[Group]:
     swept = [group for path in sweeps for group in read_sweep(path)]
     groups = _join_seeds(swept + _group_by_setting(loose))
     labels = [group.label for group in groups]
-    for group in groups:
+    for look, group in enumerate(groups):
+        group.look = look
         if labels.count(group.label) > 1 and group.runs:
             group.label += f" ({printable(group.runs[0].folder.path.parent.name)})"
     return groups
@@ -195,6 +298,25 @@ def make_label(choices: Mapping[str, Any]) -> str:
     return ", ".join(_label_choice(key, value) for key, value in choices.items())
 
 
+def name_key(key: str) -> str:
+    return WORDS.get(key) or key.replace(".", " ").replace("_", " ")
+
+
+def put_in_words(label: str) -> str:
+    """For a reader: "topk, strategy.kappa=0.1" becomes "topk, κ = 0.1"."""
+    return re.sub(r"(^|, )([a-z_]+\.[\w.]+|rounds)=", lambda m: f"{m[1]}{name_key(m[2])} = ", label)
+
+
+def prefer_choices(groups: Sequence[Group], labels: list[str], *varied: str) -> list[str]:
+    """The names that the study gives, less the keys in `varied`, if they sort the groups alike."""
+    kept = ({k: v for k, v in g.choices.items() if not k.startswith(varied)} for g in groups)
+    names = [
+        make_label(own) or g.choices.get("variant", "") for own, g in zip(kept, groups, strict=True)
+    ]
+    alike = len(set(zip(names, labels, strict=True))) == len(set(names)) == len(set(labels))
+    return [put_in_words(printable(name)) for name in (names if alike and all(names) else labels)]
+
+
 def find_varying(configs: Sequence[FlatConfig]) -> list[str]:
     """The keys that have more than one value, among the configs that have them."""
     keys = dict.fromkeys(key for config in configs for key in config)
@@ -205,6 +327,10 @@ def tell_apart(configs: Sequence[FlatConfig]) -> list[str]:
     """A label for each config. Equal configs get equal labels."""
     keys = find_varying(configs)
     return [make_label({key: config[key] for key in keys if key in config}) for config in configs]
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
 
 
 def parse_number(text: str) -> str | float:

@@ -16,10 +16,11 @@ from fedsys.experiment.start import check
 from fedsys.runs.folder import FORMAT, RunFolder, lock_folder, read_versioned
 from fedsys.runtime.engines.ray import check_address, start_engine
 from fedsys.runtime.launch import stays_in_process
+from fedsys.studies.overview import note_unranked
 from fedsys.studies.plan import Planned, plan
-from fedsys.studies.results import MANIFEST, read_sweep
+from fedsys.studies.results import MANIFEST, read_sweep, split_by_task
 from fedsys.studies.scheduler import attempt_run
-from fedsys.studies.tables import BRIEF, tabulate, write_csv, write_hparams
+from fedsys.studies.tables import tabulate_briefly, write_csv, write_hparams
 from fedsys.system.files import expand_home, write_atomically
 from fedsys.system.terminal import format_table, log, printable, show_progress
 
@@ -46,8 +47,10 @@ def sweep(
     with show_progress():
         failures = carry_out(runs, study.stem, folder, jobs, dry_run, ray_address)
         if not dry_run:
-            table = format_table(tabulate(read_sweep(folder), BRIEF), "right")
-            log.info("\n%s\n\nThe table is in %s", table, folder / "results.csv")
+            for groups in split_by_task(read_sweep(folder)):
+                table = format_table(tabulate_briefly(groups), "right")
+                log.info("\n%s", "\n".join([table, *note_unranked(groups)]))
+            log.info("\nThe table is in %s", folder / "results.csv")
     raise_for(failures, len(runs))
     return folder
 

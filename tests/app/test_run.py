@@ -44,7 +44,7 @@ def test_the_run_folder_holds_what_the_docs_say():
     result = run({"rounds": 3, "eval.every": 2, "train.epochs": 2, "strategy.fraction": 0.5})
     assert result.path.parent == Path("runs").absolute()
     assert {path.name for path in result.path.iterdir()} == {
-        *("config.yaml", "metrics.jsonl", "summary.json", "model.safetensors"),
+        *("config.yaml", "metrics.jsonl", "summary.json", "model.safetensors", "headline.txt"),
         *("tensorboard", "run.log", "checkpoint", ".lock"),
     }
     rows = read_metrics(result)

@@ -64,9 +64,10 @@ def test_a_users_rule_is_audited_with_its_worst_case_first(monkeypatch, capsys):
     assert [row[0] for row in table[2:]] == ["no attack", "reference"]
 
     grid, _, backdoors = draw_attacks(read_all([folder]))
-    assert grid.table[0] == ["Defence", "no attack", "mimic", "__main__:Wrecker", "Worst case"]
-    assert grid.table[2][-2:] == ["diverged", "diverged"]
-    assert len(backdoors.table) == 3
+    down, _, mean, _ = zip(*grid.table, strict=True)
+    assert down == ("Attack", "no attack", "mimic", "__main__:Wrecker", "Worst case")
+    assert mean[-2:] == ("diverged", "diverged")
+    assert len(backdoors.table[0]) == 3
 
     fedsys.audit("quickstart", settings, attacks=attacks, quick=True)
     assert runs == {path.name: read_metrics(path) for path in folder.glob("*Nearest*")}

@@ -14,8 +14,9 @@ import fedsys
 from fedsys.experiment.config import flatten
 from fedsys.experiment.resolution import resolve
 from fedsys.studies import figures
+from fedsys.studies.columns import COLUMNS
 from fedsys.studies.results import read_all
-from fedsys.studies.tables import COLUMNS, tabulate
+from fedsys.studies.tables import tabulate
 
 ALWAYS = {"accuracy", "loss", "bytes", "delay", "time", "confusion-1", "classes-1"}
 
@@ -38,7 +39,8 @@ def test_a_report_shows_only_what_its_runs_have():
     assert all(s.startswith("data:") for s in re.findall(r'src="([^"]*)"', page.read_text("utf-8")))
 
     semantic = {"data.name": "digits", "data.image_size": 16, "rounds": 2, "partition.clients": 3}
-    fire = fedsys.run("fire", semantic | {"partition.max_samples": 24}, engine="inprocess")
+    semantic |= {"partition.max_samples": 24, "eval.every": 1}
+    fire = fedsys.run("fire", semantic, engine="inprocess")
     assert sections(fedsys.report(fire)) == ALWAYS | {"metrics", "devices", "esc-1"}
 
 
@@ -73,17 +75,20 @@ def test_the_attack_grid_has_each_defences_worst_case():
             path.write_text(json.dumps(summary))
     grid, lost = figures.draw_attacks(read_all([Path("all")]))
     assert grid.table == [
-        ["Defence", "no attack", "alie", "ipm", "Worst case"],
-        ["mean", "20.00", "30.00", "50.00", "30.00"],
-        ["median", "90.00", "80.00", "70.00", "70.00"],
+        ["Attack", "mean", "median"],
+        ["no attack", "20.00", "90.00"],
+        ["alie", "30.00", "80.00"],
+        ["ipm", "50.00", "70.00"],
+        ["Worst case", "30.00", "70.00"],
     ]
+    assert grid.figure.axes[0].images[0].get_clim() == (20, 90)
     points = [text.get_text() for text in lost.figure.axes[0].texts]
     assert points == ["-10.0", "10.0", "-30.0", "20.0", "-10.0", "20.0"]
 
 
 def test_accuracy_is_drawn_against_the_full_energy():
     runs = [run(f"all/{name}", {"model.name": name}) for name in ("cnn", "spiking-cnn")]
-    (shown,) = figures.draw_accuracy_by_energy(read_all([Path("all")]))
+    (shown,) = figures.draw_score_by_energy(read_all([Path("all")]))
     assert [line.get_xydata().tolist() for line in shown.figure.axes[0].lines] == [
         [[own.metrics["full_energy_uj/int"], 100 * own.metrics["accuracy"]]] for own in runs
     ]

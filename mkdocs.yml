@@ -54,6 +54,7 @@ nav:
       - studies.md
   - Methods:
       - algorithms.md
+      - personalisation.md
       - traffic-signs.md
       - spiking.md
       - byzantine.md

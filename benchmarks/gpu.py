@@ -1,4 +1,4 @@
-"""Every GPU test and benchmark, within eight minutes and with no download.
+"""Every GPU test and benchmark, within nine minutes and with no download.
 
 python benchmarks/gpu.py
 """
@@ -11,7 +11,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import torch
-from timing import noise_file
+from timing import noise_file, speedup
 
 from fedsys.experiment.resolution import resolve
 from fedsys.runs.folder import RunFolder
@@ -40,6 +40,20 @@ def full_size_rounds(out, *words):
     return passed
 
 
+def many_clients(out, data):
+    """Rounds of 64 small conventional networks, together and one at a time."""
+    command = ["-m", "fedsys", "run", "quickstart", "--engine=inprocess", "rounds=6", data]
+    command += ["data.name=folder", "model.name=cnn", "partition.clients=64", "eval.every=6"]
+    seconds = []
+    for together in (64, 1):
+        if not passes(40, *command, f"train.together={together}", f"--out={out / str(together)}"):
+            return False
+        rows = RunFolder(out / str(together)).rounds()[1:-1]
+        seconds.append([row["round_seconds"] for row in rows])
+    print(f"Together they are {speedup(*seconds[::-1])} as fast.")
+    return True
+
+
 def main(scratch):
     data = f"data.path={noise_file(scratch, resolve('byzantine'))}"
     return [
@@ -49,6 +63,7 @@ def main(scratch):
         passes(80, *STEP, SJ_LIF_CUDA_IMPLEMENTATION="auto"),
         full_size_rounds(scratch / "default", data),
         full_size_rounds(scratch / "fast", data, *FAST),
+        many_clients(scratch / "many", data),
     ]
 
 

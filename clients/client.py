@@ -60,7 +60,9 @@ class Client(Trainer):
 
     def open(self, job: Job, home: torch.device, start: Layout | None = None) -> LocalRound:
         """It recalls its state, and reads the job's model unless that is given as `start`."""
-        memory = to_device(self.memory.recall(job.round), home)
+        memory = self.memory.recall(job.round)
+        # Our own counters stay on the CPU, which reads them.
+        memory |= to_device({n: t for n, t in memory.items() if t.dim() or "/" in n}, home)
         if start is None:
             shapes = to_device(self.sharing.travelling(self.model.train().state_dict()), home)
             weights = without_extras(job.download)

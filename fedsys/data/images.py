@@ -151,7 +151,7 @@ class Images:
 
     def tensors(self, device: torch.device | str = "cpu") -> tuple[Tensor, Tensor]:
         """Images as a network takes them, and their labels."""
-        return to_input(self.pixels, device), torch.tensor(self.labels, device=device)
+        return to_input(self.pixels, device), _upload(self.labels, device)
 
     def subsampled(self, count: int | None) -> Self:
         """At most `count` images, spread evenly."""
@@ -207,5 +207,10 @@ def add_salt_and_pepper(images: Images, share: float, rng: np.random.Generator) 
 def to_input(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
     """N x H x W x C bytes as N x C x H x W floats in [0, 1]. Samples in time stay as they are."""
     if pixels.ndim != 4:
-        return torch.tensor(pixels.astype(np.float32), device=device)
-    return torch.tensor(pixels, device=device).permute(0, 3, 1, 2) / 255
+        return _upload(pixels.astype(np.float32), device)
+    return _upload(pixels, device).permute(0, 3, 1, 2) / 255
+
+
+def _upload(values: np.ndarray, device: torch.device | str) -> Tensor:
+    """Without waiting for what a GPU has yet to do."""
+    return torch.tensor(values).to(device, non_blocking=True)

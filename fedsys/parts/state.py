@@ -49,3 +49,11 @@ def same_bytes(first: Tensor, second: Tensor) -> bool:
 def is_finite(tensor: Tensor) -> bool:
     # NaN spreads to both extremes, so one pass with no temporary array finds it.
     return not tensor.numel() or all(map(math.isfinite, torch.stack(tensor.aminmax()).tolist()))
+
+
+def find_extremes(state: Mapping[str, Tensor]) -> dict[str, list[float]]:
+    """Each tensor's least and greatest value, read at once, as each look waits for a GPU."""
+    found = {name: torch.stack(t.aminmax()).double() for name, t in state.items() if t.numel()}
+    if len({pair.device for pair in found.values()}) != 1:
+        return {name: pair.tolist() for name, pair in found.items()}
+    return dict(zip(found, torch.stack(list(found.values())).tolist(), strict=True))

@@ -1,5 +1,6 @@
 """What a client remembers from round to round, and what the server remembers of it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -7,9 +8,8 @@ from zlib import crc32
 
 import torch
 from safetensors.torch import load, save
-from torch import Tensor
 
-from fedsys.parts.state import State, is_finite
+from fedsys.parts.state import State, find_extremes
 from fedsys.system.files import sync, write_atomically
 from fedsys.system.hardware import to_device
 from fedsys.system.terminal import log
@@ -36,7 +36,7 @@ class Memory:
 
     def keep(self, server_round: int, state: State) -> None:
         """A state that has diverged is not kept: it would spoil every later round too."""
-        if spoilt := [name for name, tensor in state.items() if _has_diverged(name, tensor)]:
+        if spoilt := _list_diverged(state):
             log.warning(
                 "round %d: a client's %s has diverged, so it keeps its earlier state",
                 server_round,
@@ -174,6 +174,11 @@ class ServerMemories(dict[int, State]):
         return self.files.checkpointing(number)
 
 
-def _has_diverged(name: str, tensor: Tensor) -> bool:
+def _list_diverged(state: State) -> list[str]:
     """A plug-in's tensors, which have a prefix, may hold an infinity on purpose, as log(0) is."""
-    return bool(tensor.isnan().any()) if "/" in name else not is_finite(tensor)
+    floats = {name: tensor for name, tensor in state.items() if tensor.is_floating_point()}
+    return [
+        name
+        for name, (low, high) in find_extremes(floats).items()
+        if math.isnan(low) or ("/" not in name and math.inf in (-low, high))
+    ]

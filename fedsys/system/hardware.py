@@ -27,7 +27,7 @@ def pick_device(device: DeviceName) -> torch.device:
 
 
 def to_device(state: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:
-    return {name: tensor.to(device) for name, tensor in state.items()}
+    return {n: t.to(device, non_blocking=device.type == "cuda") for n, t in state.items()}
 
 
 def empty_rows(count: int, like: Tensor) -> Tensor:

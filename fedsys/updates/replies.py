@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
 from fedsys.errors import Rejected
 from fedsys.parts.context import find_fault
-from fedsys.parts.state import State
+from fedsys.parts.state import State, find_extremes
 
 EXAMPLES = "num-examples"
 ARRAY_HEADER = 128  # Flower sends each array as a .npy file
@@ -88,10 +87,7 @@ def check_forms(arrays: Mapping[str, Tensor], expected: Mapping[str, Tensor]) ->
 
 
 def check_values(state: State) -> State:
-    # Read all at once, as each look at a value makes the CPU wait for a GPU.
-    filled = {name: tensor for name, tensor in state.items() if tensor.numel()}
-    extremes = [torch.stack(tensor.aminmax()).double() for tensor in filled.values()]
-    for name, (low, high) in zip(filled, extremes and torch.stack(extremes).tolist(), strict=True):
+    for name, (low, high) in find_extremes(state).items():
         if not (math.isfinite(low) and math.isfinite(high)):
             raise Rejected(f"{name} holds NaN or infinity")
         if name.endswith("running_var") and low < 0:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fedsys.errors import Rejected
 from fedsys.parts.context import Context
-from fedsys.parts.state import State, add_prefix, is_finite, select
+from fedsys.parts.state import State, add_prefix, select
 from fedsys.updates.codec import Codec, ExactCodec, LossyCodec
 from fedsys.updates.replies import check_arrays, check_forms, check_values
 from fedsys.updates.stages import PAYLOAD, TRAINED, Arrays, Coding, ErrorFeedback, Mask, Pipeline
@@ -49,19 +49,21 @@ class Uplink:
         arrays = without_extras(arrays)
         if PAYLOAD in arrays:
             beside = {name: a for name, a in arrays.items() if name not in (PAYLOAD, TRAINED)}
-            statistics = check_arrays(beside, model.statistics_of(model.state))
+            named = check_forms(beside, model.statistics_of(model.state))
             update = self._decode_update(arrays)
         elif self.codec:
             raise Rejected(
                 f"it is not coded with {self.codec.name}: the client needs compression_mod"
             )
         else:
-            check_forms(arrays, model.state)
-            update = model.flatten(arrays).sub_(model.flat)
-            statistics = check_values(model.statistics_of(arrays))
-        if not is_finite(update):
-            check_values({name: arrays[name] for name in model.weights if name in arrays})
-            raise Rejected("the update holds NaN or infinity")
+            named = check_forms(arrays, model.state)
+            update = model.flatten(named).sub_(model.flat)
+        statistics = model.statistics_of(named)
+        try:
+            check_values(statistics | {"the update": update})
+        except Rejected:
+            check_values(named)  # to name the tensor
+            raise
         return update, statistics
 
     def pack_extra(

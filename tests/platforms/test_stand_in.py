@@ -9,6 +9,7 @@ from runs import ROOT, model_bytes
 from safetensors.torch import save_file
 
 import fedsys
+from clients.cohort import Cohort
 from fedsys.aggregation import Mean
 
 PRESETS = sorted(path.stem for path in (ROOT / "configs").glob("*.yaml"))
@@ -128,3 +129,29 @@ def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
     classifier, _ = open_run(resumed)
     assert classifier.model.to(gpu)
     assert "combined" in dict(classifier.explained(Image.fromarray(pixels[0])).panels())
+
+
+@pytest.mark.parametrize("more", [{}, {"train.batches": 3, "train.optimizer": "adamw"}], ids=str)
+def test_a_clients_round_waits_for_the_gpu_at_most_three_times(more):
+    """For its loss, for a look at what it remembers, and for the server's look at its reply."""
+    counts = []
+    for clients in (2, 2, 6):  # the first run also checks the kernels
+        stand_in.waits.clear()
+        settings = QUICK | more | {"partition.clients": clients, "rounds": 2}
+        run(settings | {"train.momentum": 0} if more else settings)
+        counts.append(stand_in.waits.copy())
+    added = counts[2] - counts[1]
+    added.pop("Memory.store.<locals>.<dictcomp>", None)  # a checkpoint's
+    added.pop("Memory.store", None)
+    assert added.total() <= 3 * 4 * 2, added
+
+
+def test_clients_of_a_conventional_network_train_together(monkeypatch):
+    sizes, descend = [], Cohort.descend
+    monkeypatch.setattr(
+        Cohort, "descend", lambda own: sizes.append(len(own.rounds)) or descend(own)
+    )
+    settings = SMALL | {"model.name": "cnn", "train.lr": 0.001}
+    together, alone = (fedsys.load(run(settings | {"train.together": n})) for n in (None, 1))
+    assert sizes == [2, 4]
+    torch.testing.assert_close(together.state_dict(), alone.state_dict(), rtol=1e-3, atol=1e-4)

@@ -4,6 +4,7 @@ Its tensors are the CPU's, with a mark on their storage. They say that they are 
 operation that CUDA would refuse for mixing devices raises here too. It has no streams or graphs.
 """
 
+import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -17,20 +18,36 @@ GPU = torch.device("cuda", 0)
 RealGenerator = torch.Generator
 downloads = Counter()
 """How many floats were copied to the CPU, by the number in one copy."""
+waits = Counter()
+"""How often the CPU would have waited for the GPU, by the function that made it."""
+LOOKS = {"item", "tolist", "equal", "nonzero", "__bool__", "__float__", "__int__", "__index__"}
 
 # These take tensors from any device, or look at nothing but shapes.
 TOLERANT = {"copy_", "view_as", "expand_as", "reshape_as", "_has_compatible_shallow_copy_type"}
 
 
+def storage_of(tensor):
+    while torch._C._functorch.is_batchedtensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()
+
+
+def note_wait():
+    frame = sys._getframe()
+    while frame.f_globals["__name__"].startswith(("stand_in", "torch.")):
+        frame = frame.f_back
+    waits[frame.f_code.co_qualname] += 1
+
+
 def is_marked(tensor):
     with torch._C.DisableTorchFunction():
-        return not tensor.is_meta and getattr(tensor.untyped_storage(), "on_stand_in", False)
+        return not tensor.is_meta and getattr(storage_of(tensor), "on_stand_in", False)
 
 
 def marked(result):
     with torch._C.DisableTorchFunction():
         for tensor in tensors_in(result):
-            tensor.untyped_storage().on_stand_in = True
+            storage_of(tensor).on_stand_in = True
     return result
 
 
@@ -69,6 +86,8 @@ class StandIn(TorchFunctionMode):
             if not kwargs.get("force"):
                 raise TypeError("can't convert a cuda tensor to numpy")
             return self.transfer("cpu", args[0].detach()).numpy()
+        if (on_gpu and name in LOOKS) or (name == "tensor" and names_gpu(kwargs.get("device"))):
+            note_wait()
         if on_gpu:
             self.refuse_mixed(name, args, operands)
         if name in TOLERANT:
@@ -104,6 +123,8 @@ class StandIn(TorchFunctionMode):
                 dtype = target
             elif isinstance(target, str | torch.device):
                 there = names_gpu(target)
+        if there != was_there and not options.get("non_blocking"):
+            note_wait()
         if was_there and not there and tensor.is_floating_point():
             downloads[tensor.numel()] += 1
         result = tensor.to(dtype or tensor.dtype, copy=copy or there != was_there, **options)

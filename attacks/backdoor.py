@@ -45,7 +45,7 @@ class Backdoor(LocalAttack):
         """Raises InputError if the trigger does not fit samples of this shape."""
         if self.target >= classes:
             raise InputError(f"attack.target has to be a class's number, from 0 to {classes - 1}.")
-        if self.across == "time" and len(shape) == 3:
+        if self.across == "time" and len(shape) in (1, 3):
             raise InputError("attack.across=time is for event frames and time series.")
         most, what = self._side(shape[-1]), "lines of the patch"
         if self.across == "time":

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from clients.client import Client
 from fedsys.errors import InputError
+from fedsys.models.scaling import standardise_targets
 from fedsys.parts.state import State
 from fedsys.spiking import NormLIF, Readout
 from fedsys.spiking.neuron import bring_to_rest
@@ -43,8 +44,9 @@ class SpikingClient(Client):
                 elif training.firing_penalty and isinstance(layer, NormLIF):
                     hook = layer.register_forward_hook(lambda *io: spikes.append(io[2]))
                     hooks.enter_context(hook)
-            logits = forward()
+            logits = standardise_targets(self.model, forward())
 
+        labels = standardise_targets(self.model, labels)
         if by_step:
             logits = by_step[-1]
             labels = torch.cat([labels] * (len(logits) // len(labels)))

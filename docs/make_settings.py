@@ -36,14 +36,15 @@ def row(key, defaults, field, readers=()):
 
 def section_rows(section, kinds):
     choice, default = selector(kinds[0])
-    if len(kinds) > 1 and choice != "enabled":
+    is_open = SECTIONS[section].is_open
+    if not is_open and choice != "enabled":
         names = ", ".join(code(selector(kind)[1]) for kind in kinds)
         yield f"| `{section}.{choice}` | {code(default)} | One of {names}. |"
     for name in dict.fromkeys(name for kind in kinds for name in kind.model_fields):
         if name == choice == "enabled":
             yield row(f"{section}.{name}", [default], kinds[0].model_fields[name])
-        elif name != choice or len(kinds) == 1:
-            for having in by_meaning(name, kinds):
+        elif name != choice or is_open:
+            for having in by_meaning(name, kinds[:1] if name == choice else kinds):
                 readers = [selector(kind)[1] for kind in having if choice in ("name", "kind")]
                 defaults = {}
                 for kind in having:
@@ -51,7 +52,8 @@ def section_rows(section, kinds):
                         selector(kind)[1]
                     )
                 field = having[0].model_fields[name]
-                yield row(f"{section}.{name}", defaults, field, readers * (having != list(kinds)))
+                readers *= having != list(kinds) and name != choice
+                yield row(f"{section}.{name}", defaults, field, readers)
 
 
 def by_meaning(name, kinds):

@@ -73,7 +73,7 @@ def run(
 @cli.command()
 def data(
     path: Annotated[
-        str, typer.Argument(metavar="PATH", help="A folder, zip or .npz; or a preset or a run.")
+        str, typer.Argument(metavar="PATH", help="A folder, zip, table or .npz; a preset or a run.")
     ],
     overrides: Overrides = None,
     out: Annotated[Path, typer.Option(help="The sheet, as PNG, PDF or SVG.")] = Path("data.png"),
@@ -160,9 +160,14 @@ def evaluate(
 
 @cli.command()
 def predict(run: Run, images: Pictures, client: Client = None) -> None:
-    """Print each image's path and its answer, such as class and probability, with tabs between."""
+    """Print the answer for each picture, or each row of a table or .npz, with tabs between."""
+    from fedsys.app.predict import answer_files, holds_many
     from fedsys.app.saved import open_run
 
+    if any(map(holds_many, images)):
+        for cells in answer_files(run, images, client):
+            print(*map(_quote, cells), sep="\t")
+        return
     classifier, _ = open_run(run, client=client)
     for path, picture in _read_pictures(images, classifier.conversion):
         print(*map(_quote, [path, *classifier.answer(classifier.input(picture))]), sep="\t")

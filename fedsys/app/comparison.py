@@ -36,6 +36,8 @@ class HeldOut(NamedTuple):
         ours, its = (list(map(fold_case, own)) for own in (dataset.classes, classifier.classes))
         if sorted(ours) != sorted(its):
             raise InputError(f"{name} has other classes.")
+        if classifier.columns != dataset.columns:
+            raise InputError(f"{name} takes other columns.")
         task = classifier.task
         if task != derive_task(dataset):  # a sample's side of the split does not depend on its size
             sizes = {"data.image_size": task.side, "data.time_bins": task.frames}

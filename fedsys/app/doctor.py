@@ -133,7 +133,7 @@ def format_catalogue() -> str:
         "data.name": {name: load_card(name).title for name in list_bundled("datasets")},
     }
     for title, section in SECTIONS.items():
-        if section.field != "enabled" and len(section.kinds) > 1:
+        if section.field != "enabled" and not section.is_open:
             kinds = section.by_name.items()
             groups[f"{title}.{section.field}"] = {name: getdoc(kind) or "" for name, kind in kinds}
     rows = []

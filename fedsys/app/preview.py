@@ -1,5 +1,8 @@
 """`fedsys data`: what a run would read, and a sheet of samples and of each client's classes."""
 
+import json
+import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +14,7 @@ from PIL import Image
 
 from fedsys.data import Dataset, Images
 from fedsys.data.dataset import tabulate_classes
+from fedsys.data.readers.sheet import SUFFIXES, list_features
 from fedsys.errors import InputError
 from fedsys.experiment.config import Overrides, read_overrides
 from fedsys.experiment.loading import (
@@ -21,10 +25,12 @@ from fedsys.experiment.loading import (
 )
 from fedsys.experiment.resolution import assemble, override, resolve
 from fedsys.experiment.schema import Experiment
+from fedsys.models.scaling import add_up, derive_scaling
 from fedsys.runs.folder import RunFolder
 from fedsys.studies.charts import use_style
 from fedsys.system.files import expand_home, list_bundled
 from fedsys.system.terminal import printable, show_progress
+from fedsys.tasks.base import derive_task
 
 SAMPLES = 8
 """Of each class."""
@@ -46,6 +52,10 @@ def preview(source: str, overrides: Overrides, out: Path) -> None:
             dataset = dataset._replace(classes=("all",))
         for line in tabulate_classes(dataset):
             print(printable(line))
+        if derive_task(dataset).has_rows:
+            for line in _tabulate_features(dataset):
+                print(printable(line))
+            dataset = _standardise(dataset)
         partition = experiment.partition
         clients = len(partition.client_owners(dataset.train)) or partition.clients
         counts = np.zeros((1, len(dataset.classes)), int)
@@ -73,8 +83,30 @@ def _experiment(source: str, overrides: Overrides) -> Experiment:
         return resolve(source, overrides)
     if source in list_bundled("datasets") and not path.exists():
         return assemble({"data.name": source}, read_overrides(overrides))
-    data = read_overrides({"data.name": "folder", "data.path": path})
+    name = "table" if path.suffix.lower() in SUFFIXES and not path.is_dir() else "folder"
+    data = read_overrides({"data.name": name, "data.path": path})
     return assemble(data, read_overrides(overrides))
+
+
+def _tabulate_features(dataset: Dataset) -> Iterator[str]:
+    """A line for each feature of the training rows, and the setting that fixes a table's."""
+    sums = add_up(dataset.train, of_features=True, of_targets=False)
+    features = list_features(dataset.columns)
+    names = features or range(sums.shape[1])
+    rows = zip(len(dataset.train) - sums[0], *derive_scaling(sums), names, strict=True)
+    yield f"{'gaps':>12}{'mean':>12}{'deviation':>12}   feature"
+    for gaps, mean, deviation, name in rows:
+        yield f"{gaps:12,.0f}{mean:12.4g}{deviation:12.4g}   {name}"
+    if any(column.categories for column in dataset.columns):
+        listed = json.dumps(features, ensure_ascii=False, separators=(",", ":"))
+        yield f"Real devices need data.features={shlex.quote(listed)}"
+
+
+def _standardise(dataset: Dataset) -> Dataset:
+    """So that the sheet shows more of a row than its largest feature."""
+    mean, deviation = derive_scaling(add_up(dataset.train, of_features=True, of_targets=False))
+    scores = (dataset.train.pixels - mean) / np.where(deviation, deviation, 1)
+    return dataset._replace(train=dataset.train.replace(pixels=np.nan_to_num(scores)))
 
 
 def save_sheet(dataset: Dataset, class_counts: np.ndarray, path: Path) -> None:
@@ -127,6 +159,8 @@ def _draw_row(images: Images) -> np.ndarray:
 
 def _as_picture(sample: np.ndarray) -> np.ndarray:
     """Frames are summed over time, and a time series has its time from left to right."""
+    if sample.ndim == 1:
+        return colormaps["RdBu_r"](0.5 + sample[None] / 6, bytes=True)[..., :3]
     if sample.ndim == 3:
         return np.broadcast_to(sample, (*sample.shape[:2], 3)).copy()
     values = sample.astype(float)

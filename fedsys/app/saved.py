@@ -10,6 +10,8 @@ from fedsys.data import Dataset, Images
 from fedsys.data.dataset import FORM_SETTINGS, MIN_SIDE, Data
 from fedsys.data.names import abridge, fold_case
 from fedsys.data.readers.pictures import Conversion
+from fedsys.data.readers.sheet import Columns, list_features, read_columns
+from fedsys.data.table import Table
 from fedsys.errors import InputError
 from fedsys.evaluation.panels import Classifier, Explained
 from fedsys.evaluation.scoring import list_scorers
@@ -35,7 +37,9 @@ OF_A_MODEL = ("data", "task", "model", "encoder")
 TRAINING_ONLY = tuple(f"{n}." for n, own in SECTIONS.items() if own.bases and n not in OF_A_MODEL)
 FORM_KEYS = [f"data.{name}" for name in (*FORM_SETTINGS, "test_owners", "repository")]
 FORM_KEYS.remove("data.time_bins")
+FORM_KEYS += ["data.target", "data.missing", "data.decimal", "data.sheet", "data.test_path"]
 """They say what form one data set has, and so not that of a data set with another name."""
+TABLE_KEYS = [f"data.{name}" for name in Table.model_fields if name not in Data.model_fields]
 EVALUATION_KEYS = (
     "data.name",
     "data.path",
@@ -75,6 +79,7 @@ def open_run(
         config |= _as_trained(task, saved["classes"])
         if overrides.get("data.name", config["data.name"]) != config["data.name"]:
             config = {key: value for key, value in config.items() if key not in FORM_KEYS}
+        config = _with_columns(config, overrides, read_columns(saved))
     experiment = assemble(config, {"data.name": config.get("data.name", "folder")}, overrides or {})
     model = experiment.network(task)
     try:
@@ -86,7 +91,21 @@ def open_run(
     classes = tuple(saved["classes"])
     threshold = saved.get(THRESHOLD) if client is None else None  # it is the global model's
     classifier = Classifier(model.eval(), task, classes, conversion, threshold, experiment.task)
-    return classifier, experiment
+    return classifier._replace(columns=read_columns(saved)), experiment
+
+
+def _with_columns(config: FlatConfig, overrides: FlatConfig, columns: Columns) -> FlatConfig:
+    """Any table gives the features that the model was trained on. Other data has no columns."""
+    if not columns:
+        return config
+    path = overrides.get("data.path", config["data.path"])
+    if str(path).lower().endswith(".npz"):
+        return config | dict.fromkeys(TABLE_KEYS) | {"data.owner": None}
+    config = config | {"data.categorical": None, "data.features": list_features(columns)}
+    config["data.numeric"] = [name for name, categories in columns if not categories] or None
+    if path != config["data.path"]:  # it is not the table that those went with
+        config |= {"data.test_path": None}
+    return config
 
 
 def _load_own(folder: RunFolder, personal: dict[str, Any] | None, client: Client) -> State:
@@ -171,6 +190,8 @@ def open_with_data(
         experiment = override(experiment, everything | {"eval.split": "test"})
     with show_progress():
         dataset = load_data(experiment, "test" if whole else "split", describe=False)
+    if dataset.columns != classifier.columns and dataset.columns:
+        raise InputError("The model was not trained on a table, so it knows no columns.")
     if derive_task(dataset) != classifier.task or dataset.classes != classifier.classes:
         raise InputError(
             f"{experiment.data.name} has other classes or colour channels than the model was "
@@ -200,7 +221,7 @@ def _keep_own_samples(
 
 
 def _is_other_data(layer: FlatConfig, recorded: FlatConfig) -> bool:
-    sources = ("data.name", "data.path", "data.repository")
+    sources = ("data.name", "data.path", "data.test_path", "data.repository")
     return any(key in layer and layer[key] != recorded.get(key) for key in sources)
 
 

@@ -10,6 +10,8 @@ from flwr.serverapp import Grid, ServerApp
 from fedsys.app.comparison import HeldOut
 from fedsys.app.rollout import roll_out
 from fedsys.data import Dataset, Images
+from fedsys.data.readers.sheet import Columns
+from fedsys.data.table import Table
 from fedsys.errors import InputError
 from fedsys.evaluation import Metric
 from fedsys.experiment.config import find_config, read_overrides
@@ -27,6 +29,7 @@ from fedsys.runtime.messages import Member
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.grid import SimulatedFleet
+from fedsys.runtime.nodes.shared_sums import pool_sums
 from fedsys.runtime.patches import in_flower_simulation
 from fedsys.system.terminal import log, show_progress
 from fedsys.tasks.base import derive_task
@@ -53,7 +56,8 @@ def main(grid: Grid, context: Context) -> None:
         first = min(members.values(), key=lambda member: member.title)
 
         if first.name:
-            dataset = _test_data(experiment, mode(member.task for member in members.values()))
+            usual = mode((member.task, member.columns) for member in members.values())
+            dataset = _test_data(experiment, *usual)
         else:
             count = _partitions(experiment, first, "partition.clients" in overrides, simulated)
             experiment = keep_recorded_rules(
@@ -64,10 +68,12 @@ def main(grid: Grid, context: Context) -> None:
         if simulated:
             fleet = SimulatedFleet(grid, members, experiment.volumes(dataset))
         else:
-            fleet = DeployedFleet(
-                discovery, experiment, derive_task(dataset), bool(first.name), start_with
-            )
+            task, named = derive_task(dataset), bool(first.name)
+            fleet = DeployedFleet(discovery, experiment, task, named, start_with, dataset.columns)
             fleet.gather()
+            if named and fleet.scaled:
+                admitted = [discovery.members[node] for node in fleet.clients]
+                dataset = dataset._replace(sums=pool_sums(experiment, admitted))
         # Flower does not say where its nodes are, so only the server's memory can be checked.
         start = start_run(
             experiment, dataset, fleet.volumes, path.stem, folder, resume, "elsewhere", simulated
@@ -112,7 +118,7 @@ def _partitions(experiment: Experiment, member: Member, insisted: bool, simulate
     return count
 
 
-def _test_data(experiment: Experiment, task: Task | None) -> Dataset:
+def _test_data(experiment: Experiment, task: Task | None, columns: Columns) -> Dataset:
     """Devices hold the training data. The server tests on what is at data.path, if anything."""
     if experiment.data.test_owners:
         raise InputError(
@@ -133,5 +139,6 @@ def _test_data(experiment: Experiment, task: Task | None) -> Dataset:
         raise InputError("metric.name needs test data on the server. Set data.path.")
     log.info("The server has no test data, so the devices evaluate on their own held-out images.")
     nothing = Images(np.zeros((0, *task.stored_shape), np.uint8), np.zeros(0, np.int64))
-    names = experiment.data.class_names or tuple(map(str, range(task.classes)))
-    return Dataset(nothing, nothing, nothing, names, targets=task.targets)
+    of_table = isinstance(experiment.data, Table) and experiment.data.target
+    names = experiment.data.class_names or of_table or tuple(map(str, range(task.classes)))
+    return Dataset(nothing, nothing, nothing, names, targets=task.targets, columns=columns)

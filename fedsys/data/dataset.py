@@ -18,6 +18,7 @@ from fedsys.data.readers.base import AUTO, Remarks, Request, Rules, Splits
 from fedsys.data.readers.cards import load_card
 from fedsys.data.readers.labels import put_alarm_last
 from fedsys.data.readers.recordings import MAX_SENSOR
+from fedsys.data.readers.sheet import Columns
 from fedsys.data.readers.sources import read_source
 from fedsys.data.readers.torch_datasets import read_torch
 from fedsys.data.readers.tree import parse_levels
@@ -48,9 +49,13 @@ class Dataset(NamedTuple):
     """What its reader has to say."""
     targets: Targets = "classes"
     """Unless they are classes, `classes` names the labels or the numbers."""
+    columns: Columns = ()
+    """Those of a table, from which a row's features come."""
+    sums: np.ndarray | None = None
+    """What real devices have shared of their training samples, for the model's scaling."""
 
     def fingerprint(self) -> str:
-        digest = sha256(ascii(self.classes).encode())
+        digest = sha256(ascii(self.classes + self.columns).encode())
         for images in (self.train, self.validation, self.test):
             for pixels in images.chunks():
                 digest.update(np.ascontiguousarray(pixels).data)
@@ -62,7 +67,7 @@ class Dataset(NamedTuple):
 
 class Data(Settings):
     name: str = "digits"
-    """A data set with a card in datasets/, `folder` for your own data, or `module:Class`."""
+    """A data set with a card in datasets/, `folder` or `table` for your own, or `module:Class`."""
     path: Path | None = None
     """A file or folder in a layout that the card names. Without it, the data is downloaded."""
     classes: ClassNames | None = None
@@ -167,8 +172,11 @@ class Data(Settings):
     def load(self, seed: int, unsplit: Unsplit = "split", targets: Targets = "classes") -> Dataset:
         """Data that names no test set has a fifth split off, or is all of the kind `unsplit`."""
         request = self._make_request(targets)
-        remarks = request.remarks
-        train, test, classes = self._read(request)
+        return self._split(self._read(request), request, seed, unsplit)
+
+    def _split(self, read: Splits, request: Request, seed: int, unsplit: Unsplit) -> Dataset:
+        remarks, targets = request.remarks, request.targets
+        train, test, classes = read
         has_classes = train.labels.ndim == 1
         if has_classes and targets not in ("classes", "any"):
             raise InputError(
@@ -256,9 +264,9 @@ class Data(Settings):
             return
         if self.train_noise or self.test_noise:
             raise InputError(
-                "Salt-and-pepper noise is for pictures, not events or time series. Set it to 0."
+                "Salt-and-pepper noise is for pictures, not events, series or rows. Set it to 0."
             )
-        if train.sample_shape[0] > MAX_STEPS:
+        if len(train.sample_shape) > 1 and train.sample_shape[0] > MAX_STEPS:
             raise InputError(
                 f"The samples have {train.sample_shape[0]:,} time steps, and a network takes up to "
                 f"{MAX_STEPS:,}. Set data.time_bins."
@@ -349,6 +357,8 @@ def _name_splits(dataset: Dataset) -> dict[str, Images]:
 
 def _describe_sample(images: Images) -> str:
     match images.sample_shape:
+        case (features,):
+            return f"rows of {features:,} features"
         case (steps, channels):
             return f"time series of {steps} steps x {channels} channels"
         case (steps, channels, height, width):

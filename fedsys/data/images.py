@@ -77,7 +77,8 @@ class Pixels:
 @dataclass(frozen=True)
 class Images:
     pixels: Pixels = Pixels()
-    """N x H x W x C, uint8; or N x T x C x H x W event frames; or N x T x C time series.
+    """N x H x W x C, uint8; or N x T x C x H x W event frames; or N x T x C time series;
+    or N x F rows, with NaN for a gap.
 
     Asking for it brings all N into memory. Choose a batch first, as in `images[:8].pixels`.
     """

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from fedsys.data.images import Images, to_input
 from fedsys.data.readers.pictures import Conversion, resize
+from fedsys.data.readers.sheet import Columns, write_columns
 from fedsys.errors import InputError
 from fedsys.evaluation.view import View
 from fedsys.models import Task
@@ -42,12 +43,16 @@ class Classifier(NamedTuple):
     threshold: float | None = None
     """The lead of the second logit over which it raises the alarm. Else the larger logit wins."""
     objective: Objective = Classification()
+    columns: Columns = ()
+    """Those of the table that it was trained on."""
 
     def input(self, picture: Image.Image) -> Tensor:
         """The picture as training would have seen it."""
+        if self.task.has_rows:
+            raise InputError("This model takes rows, not pictures. Give it a table or an .npz.")
         if self.task.frames:
             raise InputError(
-                "This model takes event frames or time series, not pictures. Use fedsys evaluate."
+                "This model takes event frames or time series, not pictures. Give it an .npz."
             )
         pixels = resize(picture.convert("RGB" if self.task.channels == 3 else "L"), self.task.side)
         return to_input(pixels[np.newaxis], next(self.model.parameters()).device)
@@ -61,20 +66,23 @@ class Classifier(NamedTuple):
     def about(self) -> dict[str, Any]:
         """What an exported file has to say beside its logits."""
         alarm = {} if self.threshold is None else {THRESHOLD: self.threshold}
-        return {"classes": self.classes} | alarm
+        return {"classes": self.classes} | alarm | write_columns(self.columns)
 
     @torch.no_grad()
     def run(self, sample: Tensor) -> Tensor:
-        """The output for a batch of one."""
-        with isolate(self.model, 1, "prediction"):
+        """The outputs for a batch."""
+        with isolate(self.model, len(sample), "prediction"):
             return self.model(sample).cpu()
 
     def answer(self, sample: Tensor) -> list[str]:
         """The columns that `fedsys predict` prints for it."""
+        return self.answer_all(sample)[0]
+
+    def answer_all(self, samples: Tensor) -> list[list[str]]:
+        outputs = self.run(samples)
         if self.threshold is None:
-            return self.objective.answer(self.run(sample)[0], self.classes)
-        _, name, probability = self._decide(self.run(sample))
-        return [name, f"{probability:.4f}"]
+            return [self.objective.answer(output, self.classes) for output in outputs]
+        return [[name, f"{share:.4f}"] for _, name, share in map(self._decide, outputs.split(1))]
 
     def predict(self, picture: Image.Image) -> Prediction:
         return self._decide(self.run(self.input(picture)))

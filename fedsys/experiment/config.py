@@ -20,7 +20,7 @@ FlatConfig = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str]
 MAX_BYTES = 65_536
 FOLDERS = {"preset": "configs", "study": "configs/studies"}
-PATH_KEYS = (".path", "model.init")
+PATH_KEYS = (".path", "model.init", "data.test_path")
 NULLS = ("", "~", "null", "Null", "NULL")
 
 

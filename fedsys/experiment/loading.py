@@ -13,8 +13,9 @@ from fedsys.errors import InputError
 from fedsys.experiment.config import FlatConfig, read_yaml, to_layer
 from fedsys.experiment.resolution import override
 from fedsys.experiment.schema import Experiment
-from fedsys.models import Task
+from fedsys.models import MLP, SpikingMLP, Task
 from fedsys.runs.folder import RunFolder
+from fedsys.system.plugins import is_own
 from fedsys.system.terminal import log, printable
 from fedsys.tasks.alarms import FALSE_ALARMS
 from fedsys.tasks.base import derive_task
@@ -68,6 +69,7 @@ def fit_to_data(experiment: Experiment, dataset: Dataset) -> Experiment:
     if dataset.targets == "classes":
         _refuse_one_class(experiment, dataset)
         _refuse_unclear_alarm(experiment, dataset.classes)
+    _check_rows(experiment, derive_task(dataset))
     forced = _for_time(experiment, derive_task(dataset))
     if forced and override(experiment, forced) != experiment:
         steps = forced["model.steps"]
@@ -88,6 +90,22 @@ def refuse_without_effect(settings: list[str]) -> None:
             f"Nothing reads data.{settings[0]}, as nothing in this data is of the form or name "
             f"that it is for. Remove it, or set data.{settings[0]}=null."
         )
+
+
+def _check_rows(experiment: Experiment, task: Task) -> None:
+    if not task.has_rows:
+        return
+    model, encoder = experiment.model, experiment.encoder
+    if not (is_own(model.name) or isinstance(model, MLP | SpikingMLP)):
+        raise InputError(
+            f"{model.name} is not for rows of features. Set model.name=mlp or spiking-mlp, or "
+            "save pictures as N x H x W x C."
+        )
+    if encoder and encoder.name in ("nrfe", "gaussian", "none"):
+        raise InputError(f"encoder.name={encoder.name} is not for rows. Set encoder.name=direct.")
+    for name, neutral in (PICTURE_AUGMENTATIONS | {"webp": False}).items():
+        if getattr(experiment.train, name) != neutral:
+            raise InputError(f"train.{name} is for pictures, not rows. Set it to {neutral}.")
 
 
 def _for_time(experiment: Experiment, task: Task) -> FlatConfig:
@@ -145,6 +163,8 @@ def describe_data(experiment: Experiment, dataset: Dataset) -> dict[str, Any]:
     about: dict[str, Any] = {"data": dataset.fingerprint(), "classes": dataset.classes}
     about["reading"] = [*describe_dataset(dataset), *dataset.remarks.warnings]
     about["headline"] = experiment.headline
+    if dataset.columns:
+        about["columns"] = [column.name for column in dataset.columns]
     if dataset.train and dataset.train.labels.ndim == 1:
         about["class_counts"] = class_counts(experiment, dataset).tolist()
     if owners := experiment.partition.client_owners(dataset.train):

@@ -10,6 +10,7 @@ from attacks.settings import ATTACKS
 from fedsys.aggregation import AGGREGATORS, Aggregator
 from fedsys.data import Data
 from fedsys.data.partitions import PARTITIONS, FlowerPartition, Partition
+from fedsys.data.table import Table
 from fedsys.errors import unknown
 from fedsys.evaluation.scoring import Metric, NoMetric
 from fedsys.evaluation.view import Evaluation
@@ -62,21 +63,26 @@ class Section(NamedTuple):
     def by_name(self) -> dict[Any, type[Settings]]:
         return {selector(kind)[1]: kind for kind in self.kinds}
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the first settings serve for every value that picks no others."""
+        return len(self.kinds) == 1 or self.kinds[0] is Data
+
     def choose(self, name: Any, key: str) -> type[Settings]:
         """The settings that a config picks by giving `key` this value."""
         if self.combine and isinstance(name, list | tuple):
             return self.combine(*(self.choose(str(each), key) for each in name))
         if self.bases and is_own(name):
             return self.wrap(load_plugin(str(name), *self.bases))
-        if len(self.kinds) == 1:
-            return self.kinds[0]
+        if self.is_open:
+            return self.by_name.get(str(name), self.kinds[0])
         if str(name) not in self.by_name:
             raise unknown(key, str(name), self.by_name)
         return self.by_name[name]
 
 
 SECTIONS = {
-    "data": Section((Data,), (Data,)),
+    "data": Section((Data, Table), (Data,)),
     "task": Section(OBJECTIVES, (Objective,)),
     "partition": Section((*PARTITIONS, FlowerPartition), (Partition,)),
     "model": Section(MODELS, (Model,)),

@@ -49,7 +49,7 @@ def assemble(*layers: FlatConfig) -> Experiment:
         chosen = _choose(values)
         read = _read_by(chosen)
         if unread := [key for key in layer if key not in read]:
-            raise _unread(unread[0], chosen)
+            raise _unread(unread[0], chosen, values)
         values = {key: value for key, value in values.items() if key in read}
     sections = {name: _build(kind, f"{name}.", values) for name, kind in chosen.items()}
     for name, settings in sections.items():
@@ -93,7 +93,7 @@ def _keys(sections: dict[str, tuple[type[Settings], ...]]) -> set[str]:
     }
 
 
-def _unread(key: str, chosen: Chosen) -> InputError:
+def _unread(key: str, chosen: Chosen, values: FlatConfig) -> InputError:
     if key in SECTIONS:
         example = f"{key}.{SECTIONS[key].field}"
         return InputError(f"{key} is a section. Set one of its keys, such as {example}.")
@@ -105,6 +105,11 @@ def _unread(key: str, chosen: Chosen) -> InputError:
     section = key.split(".")[0]
     deciding = section if section in chosen else "model"
     field, name = selector(chosen[deciding])
+    if deciding == "data":
+        return InputError(
+            f"Nothing reads {key} when data.name is {values.get('data.name', name)}. Remove it, "
+            "or set data.name=table."
+        )
     return InputError(
         f"Nothing reads {key} when {deciding}.{field} is {_spelt(name)}. "
         f"Remove it, or change {deciding}.{field}."
@@ -168,7 +173,7 @@ def add_defaults(config: FlatConfig) -> FlatConfig:
 def _defaults(section: Section, given: dict[str, Any]) -> dict[str, Any]:
     by_name = {str(name).lower(): kind for name, kind in section.by_name.items()}
     kind = by_name.get(str(given.get(section.field, section.default)).lower())
-    if kind is None and len(section.kinds) > 1:
+    if kind is None and not section.is_open:
         return {}  # a plug-in
     kind = kind or section.kinds[0]
     settings = kind(**{name: value for name, value in given.items() if name in kind.model_fields})

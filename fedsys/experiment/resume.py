@@ -16,7 +16,7 @@ from fedsys.training import Scaffold
 
 HARMLESS = {"workers", "gpus_per_worker", "checkpoint.every", "eval.every", "deploy.timeout"}
 HARMLESS |= {"checkpoint.allow_edits"}
-HARMLESS |= {"data.path"}  # the data may move: its fingerprint is what counts
+HARMLESS |= {"data.path", "data.test_path"}  # the data may move: its fingerprint is what counts
 
 
 def load_checkpoint(experiment: Experiment, folder: RunFolder) -> Checkpoint | None:

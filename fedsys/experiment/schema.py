@@ -11,9 +11,11 @@ from attacks.settings import NoAttack
 from fedsys.aggregation import Aggregator
 from fedsys.data import Data, Dataset
 from fedsys.data.dataset import Unsplit
-from fedsys.data.names import find_alarm
-from fedsys.data.partitions import Partition
+from fedsys.data.names import abridge, find_alarm
+from fedsys.data.partitions import Natural, Partition
 from fedsys.data.readers.base import AUTO
+from fedsys.data.readers.sheet import list_features, read_columns
+from fedsys.data.table import Table
 from fedsys.errors import InputError
 from fedsys.evaluation.scoring import Metric, NoMetric
 from fedsys.evaluation.view import Evaluation
@@ -23,8 +25,9 @@ from fedsys.experiment.personal import Personal, deal_held_out
 from fedsys.experiment.registry import SECTIONS, Deployment, list_plugins
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt, initialise, name_faults
+from fedsys.models.scaling import TARGETS, add_scaling, add_up, fit_scaling, list_scaling
 from fedsys.models.trial import try_out
-from fedsys.parts.layout import Roles
+from fedsys.parts.layout import Layout, Roles
 from fedsys.parts.randomness import seed_globals
 from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.parts.state import State
@@ -32,7 +35,7 @@ from fedsys.round import ServerOptimizer
 from fedsys.round.timing import DelayModel
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.runs.folder import RunFolder
-from fedsys.spiking.encoders import Encoder
+from fedsys.spiking.encoders import Direct, Encoder
 from fedsys.system.hardware import gpu_count, pick_device
 from fedsys.system.plugins import digest, is_local, is_own
 from fedsys.system.quota import cores, gpu_share
@@ -78,6 +81,18 @@ class Experiment(Settings):
         by_owner = values["partition"].needs_owners() or values["data"].test_owners
         if by_owner and not values["data"].owner:
             return values | {"data": values["data"].model_copy(update={"owner": AUTO})}
+        return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _give_a_table_its_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Unless they are chosen, its owners are the clients, and its rows are not made spikes."""
+        data, partition, encoder = values["data"], values["partition"], values.get("encoder")
+        if isinstance(data, Table):
+            if data.owner and "kind" not in partition.model_fields_set:
+                values = values | {"partition": Natural(**partition.model_dump(exclude={"kind"}))}
+            if encoder and not encoder.model_fields_set:
+                values = values | {"encoder": Direct()}
         return values
 
     @model_validator(mode="after")
@@ -170,8 +185,23 @@ class Experiment(Settings):
     def volumes(self, dataset: Dataset) -> dict[int, int]:
         return dict(enumerate(map(len, self.shares(dataset))))
 
+    def choose_scaling(self, task: Task) -> tuple[bool, bool]:
+        """Whether the network standardises its features, and whether its targets."""
+        wanted = getattr(self.model, "standardise", True)
+        is_whole = self.model.kind != "semantic"  # whose halves also run by themselves
+        return wanted and task.has_rows, wanted and is_whole and self.task.standardises
+
+    def _add_up_shares(self, dataset: Dataset) -> np.ndarray:
+        if dataset.sums is not None:
+            return dataset.sums
+        held = dataset.train.view(np.sort(np.concatenate(self.shares(dataset))))
+        return add_up(held, *self.choose_scaling(derive_task(dataset)))
+
     def network(self, task: Task) -> nn.Module:
         """A network for the task, with random weights from the seed."""
+        return add_scaling(self._build_network(task), task, *self.choose_scaling(task))
+
+    def _build_network(self, task: Task) -> nn.Module:
         epochs = 1 if self.train.batches else self.train.epochs
         encoder = self.encoder and self.encoder.fitted(
             task.side, task.channels, self.train.batch_size, epochs
@@ -188,6 +218,10 @@ class Experiment(Settings):
         roles: Roles = {}
         if is_own(self.model.name):
             roles = try_out(self.network(task), task, self.model.changing)
+        if any(self.choose_scaling(task)):
+            network = self.network(task)
+            roles = roles or Layout(network.state_dict()).roles
+            roles |= dict.fromkeys(list_scaling(network), "frozen")
         return (
             roles if self.has_global_model else self.personal.mark(roles, self.network(task), task)
         )
@@ -196,12 +230,20 @@ class Experiment(Settings):
         """The weights of round 1: random, pretrained, or an earlier run's."""
         task = derive_task(dataset)
         network = self.network(task)
+        if list_scaling(network):
+            fit_scaling(network, self._add_up_shares(dataset))
         if self.model.init is None:
             with seed_globals(self.seed, "initialise"):
                 initialise(self.model, network)
             return dict(network.state_dict())
         state = network.state_dict()
         earlier, about = RunFolder(self.model.init).load_model()
+        if (columns := read_columns(about)) and dataset.columns not in ((), columns):
+            raise InputError(
+                f"model.init: {self.model.init} takes other columns. List its own in "
+                f"data.features: {abridge(list_features(columns), 40)}."
+            )
+        earlier = {name: t for name, t in earlier.items() if name in state or name not in TARGETS}
         if tuple(about["classes"]) != dataset.classes:  # what depends on them starts afresh
             wider = self.network(task._replace(classes=task.classes + 1)).state_dict()
             earlier |= {name: t for name, t in state.items() if t.shape != wider[name].shape}

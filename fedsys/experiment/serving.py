@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from fedsys.data import Dataset
+from fedsys.data.readers.sheet import write_columns
 from fedsys.errors import Diverged, Rejected, RunError
 from fedsys.evaluation.view import View, compute_outputs
 from fedsys.experiment.assembly import assemble_observers, assemble_server
@@ -138,7 +139,7 @@ def serve(
                 checkpoint()
 
         last = folder.rounds()[-1]
-        about = task._asdict() | {"classes": dataset.classes}
+        about = task._asdict() | {"classes": dataset.classes} | write_columns(dataset.columns)
         if task.targets == "classes":
             del about["targets"]
         if experiment.is_personal:

@@ -111,9 +111,10 @@ def start_run(
             except OSError as error:
                 raise cannot_write(folder.path, error) from None
 
+        unit = "rows" if derive_task(dataset).has_rows else "images"
         log.info(
             f"{experiment.model.name} ({weights:,} parameters) on {experiment.data.name}: "
-            f"{len(volumes)} client(s) with {sum(volumes.values()):,} images, {device.type}"
+            f"{len(volumes)} client(s) with {sum(volumes.values()):,} {unit}, {device.type}"
         )
         if attackers := experiment.list_attackers():
             log.info("Attackers (%s): clients %s", experiment.attack.name, attackers)
@@ -173,8 +174,8 @@ def _ineffective(experiment: Experiment, dataset: Dataset) -> Iterator[tuple[str
         yield "attack.sees", "no update is compressed", "choose another strategy.name"
     if isinstance(attack, Backdoor) and attack.pieces == 1:
         yield "attack.across", "the trigger is in one piece", "raise attack.pieces"
-    if isinstance(attack, Backdoor) and len(dataset.train.sample_shape) == 2:
-        yield "attack.y", "a time series has no height", "set attack.x"
+    if isinstance(attack, Backdoor) and len(dataset.train.sample_shape) <= 2:
+        yield "attack.y", "a row or a time series has no height", "set attack.x"
 
     if (
         any(isinstance(algorithm, FedProx) for algorithm in experiment.algorithms)

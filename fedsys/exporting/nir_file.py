@@ -46,6 +46,8 @@ def check_exportable(network: nn.Module) -> SpikingNet:
 @torch.no_grad()
 def build_nir(network: SpikingNet, task: Task, metadata: dict[str, Any]) -> bytes:
     """It takes the encoder's output at each step. The logits are the mean of its outputs."""
+    if task.has_rows:
+        raise InputError("NIR cannot hold the scaling of a row's features. Use --format onnx.")
     graph = Builder(task.input_shape[1:] if task.frames else task.input_shape)
     for layer in network.layers:
         if isinstance(layer, Residual):
@@ -56,7 +58,9 @@ def build_nir(network: SpikingNet, task: Task, metadata: dict[str, Any]) -> byte
             graph.add_layer(layer)
     readout = network.readout
     bias = torch.zeros(len(readout.weight)) if readout.bias is None else readout.bias
-    graph.add("readout", nir.Affine(readout.weight.numpy(force=True), bias.numpy(force=True)))
+    mean, scale = getattr(network, "target_mean", 0), getattr(network, "target_scale", 1)
+    weight, bias = (readout.weight.T * scale).T, bias * scale + mean
+    graph.add("readout", nir.Affine(weight.numpy(force=True), bias.numpy(force=True)))
     graph.add("output", nir.Output({"output": np.array([len(readout.weight)])}))
     about: dict[str, Any] = {key: json.dumps(value) for key, value in metadata.items()}
     about |= {

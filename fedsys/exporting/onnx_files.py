@@ -39,7 +39,8 @@ def build_onnx(
         raise InputError("torch cannot export a scripted or traced module. Build it unscripted.")
     network = strip_kernels(network).float()
     images = torch.zeros(2, *task.input_shape)  # an example of 1 would fix the size of the batch
-    files = {WHOLE: _build_file(Deterministic(network), images, "images", "logits", about)}
+    name = "rows" if task.has_rows else "images"
+    files = {WHOLE: _build_file(Deterministic(network), images, name, "logits", about)}
     if isinstance(network, SemanticNet):
         symbols = network.transmit(images).detach()
         files[ENCODER] = _build_file(Half(network, "transmit"), images, "images", "symbols", {})

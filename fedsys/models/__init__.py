@@ -6,10 +6,10 @@ from fedsys.models.convolutional import (
     VGG9,
     ResNet,
     SpikingCNN,
-    SpikingMLP,
     SpikingResNet,
     SpikingVGG9,
 )
+from fedsys.models.dense import MLP, SpikingMLP
 from fedsys.models.semantic import Semantic, SemanticResNet
 from fedsys.tasks.base import Task
 
@@ -23,10 +23,12 @@ MODELS = (
     Semantic,
     SemanticResNet,
     SpikingMLP,
+    MLP,
 )
 
 __all__ = [
     "CNN",
+    "MLP",
     "VGG9",
     "Model",
     "Semantic",

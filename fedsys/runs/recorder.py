@@ -93,7 +93,7 @@ class Recorder:
             "On %s %s %s: %s",
             f"{count:,}" if count else "the",
             split,
-            "images" if count else "samples",
+            "rows" if "columns" in about else "images" if count else "samples",
             scores,
         )
         answer = lone_answer(rows[-1])

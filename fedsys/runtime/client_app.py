@@ -23,6 +23,7 @@ from fedsys.runtime.nodes import frozen
 from fedsys.runtime.nodes.approval import check_model
 from fedsys.runtime.nodes.device_scores import OWN, tally_held_out
 from fedsys.runtime.nodes.node import Node, find_state, forget_old_runs, load_workspace
+from fedsys.runtime.nodes.shared_sums import describe_samples
 from fedsys.runtime.nodes.switching import SWITCH, live_message, open_shelf, switch
 from fedsys.runtime.signatures import VERIFIED
 from fedsys.system.hardware import thread_pool
@@ -64,6 +65,7 @@ def introduce(message: Message, context: Context, simulated: bool) -> Message:
         member["examples"] = len(node.workspace.images(node.number))
         member["skipped"] = len(dataset.skipped)
         member["task"] = derive_task(dataset)
+        member |= describe_samples(node.workspace, node.number)
     return messages.member_message(json.dumps(member), to=message)
 
 

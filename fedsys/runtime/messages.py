@@ -1,7 +1,7 @@
 """The messages of a run of our own, beside its jobs and replies."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 from flwr.app import (
     Array,
@@ -15,6 +15,7 @@ from flwr.app import (
 )
 from pydantic import Field, NonNegativeInt, field_validator
 
+from fedsys.data.readers.sheet import Columns
 from fedsys.experiment.fleet import RunInfo
 from fedsys.flower.messages import ARRAYS, CONFIG, METRICS, write_orders
 from fedsys.flower.records import to_record
@@ -32,6 +33,7 @@ COMPARE = "compare"
 """That of the query which has it score that model beside its live one."""
 MAX_CHANNELS = 65_536
 """Of a time series."""
+Sum = Annotated[float, Field(gt=-1e80, lt=1e80)]
 
 
 # From the server to a client.
@@ -121,6 +123,10 @@ class Member(Settings):
     task: Task | None = None
     verifies: bool = False
     """Whether its SuperNode has checked the run's signature."""
+    columns: Columns = ()
+    """Those of its table."""
+    sums: tuple[tuple[Sum, Sum, Sum], ...] = ()
+    """For each feature and target that the model scales: its count, sum and sum of squares."""
 
     @field_validator("task")
     @classmethod

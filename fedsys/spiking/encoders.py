@@ -22,6 +22,8 @@ class Encoder(Settings):
 
     def __call__(self, images: Tensor, steps: int, noise: Noise) -> Tensor:
         """B x C x H x W images to (T·B) x C x H x W inputs, channels last."""
+        if images.dim() == 2:  # each standardised feature of a row is a channel of one pixel
+            return self(images.sigmoid()[..., None, None], steps, noise).flatten(1)
         x = self.encode(images.contiguous().unsqueeze(1), steps, noise).transpose(0, 1)
         return x.movedim(2, -1).contiguous().flatten(0, 1).movedim(-1, 1)
 
@@ -36,6 +38,8 @@ class Encoder(Settings):
 
 def stretch(x: Tensor) -> Tensor:
     """x* = (x - min)/(max - min), for each channel of each image.   (Eq. 13)"""
+    if x.shape[-2:] == (1, 1):  # a row's feature
+        return x
     low, high = x.amin((-2, -1), keepdim=True), x.amax((-2, -1), keepdim=True)
     return (x - low) / (high - low).clamp_min(1e-6)
 

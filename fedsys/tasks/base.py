@@ -34,6 +34,11 @@ class Task(NamedTuple):
     """With `masks`, the network gives `classes` logits for each pixel."""
 
     @property
+    def has_rows(self) -> bool:
+        """Whether a sample is a row of features."""
+        return not (self.side or self.frames)
+
+    @property
     def input_shape(self) -> tuple[int, ...]:
         """Of one sample, as the network gets it."""
         step = (self.channels, self.side, self.side) if self.side else (self.channels,)
@@ -72,6 +77,8 @@ class Objective(Settings):
     """How the data's targets are read. With `any`, they stay as they are stored."""
     headline: ClassVar[str]
     """The score that stands for all of them. More is better."""
+    standardises: ClassVar[bool] = False
+    """Whether training takes its loss on standardised targets, whatever their unit."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:

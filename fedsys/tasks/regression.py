@@ -16,6 +16,7 @@ class Regression(Objective):
     name: Literal["regression"] = "regression"
     targets = "numbers"
     headline = "r2"
+    standardises = True
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - targets).square().mean(1)

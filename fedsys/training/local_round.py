@@ -12,6 +12,7 @@ from torch.func import functional_call
 from fedsys.data import Images
 from fedsys.errors import Rejected
 from fedsys.models.isolation import isolate
+from fedsys.models.scaling import standardise_targets
 from fedsys.parts.context import Context, P
 from fedsys.parts.layout import Sharing, widen
 from fedsys.parts.randomness import numpy_generator, torch_generator
@@ -51,7 +52,8 @@ class Trainer:
 
     def loss(self, forward: Callable[[], Tensor], labels: Tensor) -> Tensor:
         """The usual loss of the answer that `forward` gets from the model."""
-        return self.objective.compute_loss(forward(), labels, self.training.label_smoothing)
+        outputs, labels = (standardise_targets(self.model, own) for own in (forward(), labels))
+        return self.objective.compute_loss(outputs, labels, self.training.label_smoothing)
 
 
 class LocalRound:

@@ -148,7 +148,7 @@ def test_torchvisions_folder_is_read_only_with_the_right_checksums(tmp_path, mon
 
 
 def test_every_card_has_a_reader():
-    assert set(list_bundled("datasets")) == {*sources.SOURCES, "femnist"}  # which is arrays
+    assert set(list_bundled("datasets")) == {*sources.SOURCES, "femnist", "table"}
     assert all(load_card(name).credit for name in sources.SOURCES)
 
 

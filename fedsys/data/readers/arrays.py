@@ -9,7 +9,7 @@ import numpy as np
 
 from fedsys.data.images import Images
 from fedsys.data.names import abridge, find_side, is_holdout, split_words
-from fedsys.data.readers.axes import MAX_COUNT, arrange, guess_axes
+from fedsys.data.readers.axes import FRAMES, MAX_COUNT, PICTURES, ROWS, SERIES, arrange, guess_axes
 from fedsys.data.readers.base import AUTO, Request, Splits, replaceable
 from fedsys.data.readers.labels import (
     check_labels,
@@ -32,6 +32,23 @@ ROLES = {
 
 def read_npz(path: Path, request: Request) -> Splits:
     return read_arrays(path, _load_npz(path), request)
+
+
+def read_unlabelled(path: Path, request: Request, shape: tuple[int, ...]) -> tuple[str, np.ndarray]:
+    """The file's x, or else its x_test or its only array, as samples of that shape."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    arrays = standardise_names(request, _load_npz(path), path)
+    lone = list(arrays) if len(arrays) == 1 else []
+    name = next((name for name in ("x", "x_test", *lone) if name in arrays), None)
+    if name is None:
+        raise InputError(f"{path} needs x or x_test. It has: {abridge(arrays)}.")
+    axes = request.axes or (ROWS, SERIES, PICTURES, FRAMES)[len(shape) - 1]
+    samples = arrange(arrays[name], axes, f"{path}: {name}", request)
+    if samples.shape[1:] != shape:
+        wanted = " x ".join(map(str, ("N", *shape)))
+        raise InputError(f"{path}: {name} is {arrays[name].shape}, and the model takes {wanted}.")
+    return name, samples
 
 
 def find_lone_npz(folder: Path) -> Path | None:

@@ -1,4 +1,4 @@
-"""What an array's axes mean: pictures, event frames or time series."""
+"""What an array's axes mean: pictures, event frames, time series or rows."""
 
 import numpy as np
 
@@ -7,6 +7,8 @@ from fedsys.data.readers.pictures import resize_all
 from fedsys.errors import InputError
 
 PICTURES, FRAMES, SERIES = "NHWC", "NTCHW", "NTC"
+ROWS = "NF"
+MAX_FEATURES = 65_536
 MAX_CHANNELS = 4
 """Of a frame. A longer axis is more likely one of space or of time."""
 MAX_COUNT = 31
@@ -15,10 +17,10 @@ MAX_COUNT = 31
 
 def find_order(axes: str) -> str:
     """The order in which samples with these axes are kept. Raises ValueError if there is none."""
-    for order in (PICTURES, FRAMES, SERIES):
+    for order in (PICTURES, FRAMES, SERIES, ROWS):
         if axes.startswith("N") and sorted(axes) in (sorted(order), sorted(order.replace("C", ""))):
             return order
-    raise ValueError("it should be N and then HW, HWC, TC, THW or TCHW, in any order")
+    raise ValueError("it should be N and then F, HW, HWC, TC, THW or TCHW, in any order")
 
 
 @replaceable
@@ -27,6 +29,8 @@ def guess_axes(request: Request, x: np.ndarray, where: str) -> str:
     request.heed("axes")
     if request.axes:
         return request.axes
+    if x.ndim == 2:
+        return ROWS
     if x.ndim == 3:
         return _tell_pictures_from_series(x, where, request)
     if x.ndim == 5:
@@ -67,6 +71,10 @@ def arrange(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarra
     """The samples in the order of axes, and at the size, at which they are kept."""
     order = find_order(axes)
     given = f"It is {x.dtype}, {x.shape}."
+    if order == ROWS:
+        if x.ndim != 2 or x.dtype.kind not in "biuf" or not x.size or x.shape[1] > MAX_FEATURES:
+            raise InputError(f"{where} must be N rows of 1 to {MAX_FEATURES:,} numbers. {given}")
+        return narrow_numbers(x, where)
     if axes == PICTURES and x.ndim == 3:
         axes = "NHW"
     x = transpose(x, axes, order)
@@ -86,6 +94,25 @@ def arrange(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarra
     request.heed("time_bins")
     x = _bin_time(x, request.time_bins, where)
     return _pad_to_square(x) if order == FRAMES else x
+
+
+def narrow_numbers(x: np.ndarray, where: str, limit: float = 1e30) -> np.ndarray:
+    """N x F as float32, which has to keep a column's values apart. NaN is a gap."""
+    high, low = (end.reduce(x).astype(np.float64) for end in (np.fmax, np.fmin))
+    size, span = np.maximum(high, -low), high - low
+    if (size > limit).any():
+        raise InputError(
+            f"{where} has values of up to {np.nanmax(size):g}, and the limit is {limit:g}. Save "
+            "them in a larger unit, and a gap as NaN."
+        )
+    narrowed = x.astype(np.float32)
+    blurred = (span > 1e-12 * size) & (np.fmax.reduce(abs(narrowed - x)) > 0.01 * span)
+    for place in np.flatnonzero(blurred):
+        raise InputError(
+            f"{where} has values from {low[place]:.15g} to {high[place]:.15g}, which a network's "
+            "seven digits cannot tell apart. Subtract an offset, or leave it out with data.ignore."
+        )
+    return narrowed
 
 
 def transpose(x: np.ndarray, axes: str, order: str) -> np.ndarray:

@@ -34,7 +34,7 @@ SERVER_ONLY = ("aggregator.", "server_optimizer.", "metric.")
 FITTED = ["partition.clients", "data.white_level", "data.sensor_size", "data.reader_version"]
 FITTED += ["train.earlier_ends"]
 """The numbers that the server takes from its data, or from the run that it resumes."""
-SERVERS_PATHS = ("data.path", "model.init", "model.path")
+SERVERS_PATHS = ("data.path", "data.test_path", "model.init", "model.path")
 
 
 def for_nodes(layer: FlatConfig) -> FlatConfig:

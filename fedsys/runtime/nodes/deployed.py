@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 
 from flwr.app import Message, MessageType
 
+from fedsys.data.readers.sheet import Columns
 from fedsys.errors import RunError
 from fedsys.evaluation.metrics import score_own_models
 from fedsys.evaluation.view import View
@@ -22,6 +23,7 @@ from fedsys.runtime.nodes.device_scores import OWN, pool_scores, read_tallies
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.grid import GridFleet
+from fedsys.runtime.nodes.shared_sums import compare_samples, count_scaled
 from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, collect_aside, list_titles, send
 from fedsys.system.terminal import log
 from fedsys.training.hooks import Job
@@ -50,6 +52,7 @@ class DeployedFleet(GridFleet):
         task: Task,
         named: bool,
         start_with: int = 0,
+        columns: Columns = (),
     ) -> None:
         super().__init__(discovery.grid, clients={}, volumes={})
         self.discovery = discovery
@@ -57,6 +60,8 @@ class DeployedFleet(GridFleet):
         self.capacity = experiment.partition.clients
         self.expected = min(start_with or self.capacity, self.capacity)
         self.task = task
+        self.columns = columns
+        self.scaled = count_scaled(experiment, task)
         self.named = named
         self.fewest = min(experiment.aggregator.fewest_replies(), self.capacity)
         self.numbers: dict[str, int] = {}
@@ -151,7 +156,8 @@ class DeployedFleet(GridFleet):
             if self._refused.get(node) != objection:
                 self.discovery.warn(node, "admission", f"cannot take part: {objection}")
             self._refused[node] = objection
-            if member.task != self.task or not member.examples:  # which its owner may mend
+            is_unlike = member.task != self.task or self._compare_samples(member)
+            if is_unlike or not member.examples:  # which its owner may mend
                 del self.discovery.members[node]
             return
         if self._refused.pop(node, None):
@@ -167,9 +173,14 @@ class DeployedFleet(GridFleet):
             return f"the run has {self.capacity} clients (partition.clients, or num-partitions)."
         if number in self.clients.values():
             return "another node that is online has that name."
+        if unlike := self._compare_samples(member):
+            return unlike
         if member.task != self.task:
             return f"its data is for {member.task}, and the run is for {self.task}."
         return None if member.examples else "it has no training images."
+
+    def _compare_samples(self, member: Member) -> str | None:
+        return compare_samples(member, self.columns, self.scaled * (member.task == self.task))
 
     def title(self, node: int) -> str:
         return self.discovery.titles[node]

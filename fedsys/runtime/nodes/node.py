@@ -21,6 +21,7 @@ from fedsys.parts.randomness import derive_seed
 from fedsys.runs.memory import Memory
 from fedsys.runtime.messages import read_run
 from fedsys.runtime.nodes.approval import check_message, for_nodes
+from fedsys.runtime.nodes.shared_sums import keep_cells_private, refuse_unlisted_categories
 from fedsys.runtime.nodes.switching import state_root
 from fedsys.system.files import expand_home
 from fedsys.system.plugins import look_in
@@ -63,15 +64,19 @@ def load_workspace(config: str, own_path: Path | None, partitions: int) -> Works
         return Workspace(experiment, experiment.load_data(), partitioned=True)
     own = {"data.path": own_path, "eval.split": "test"}
     own["data.test_owners"] = None  # so that the server gets to say why it is refused
+    if planned.get("data.test_path"):
+        own["data.test_path"] = None
     if planned["data.path"]:  # the server scores the model itself, so nothing is held out here
         own["data.validation"] = 0
     experiment = assemble(planned, own)
     if not experiment.data.class_names and experiment.task.targets in ("classes", "masks"):
         raise InputError("Set data.classes, so that all devices number the classes alike.")
     holds_out = experiment.scores_clients or not planned["data.path"]
-    dataset = experiment.load_data("split" if holds_out else "train")
+    with keep_cells_private(experiment):
+        dataset = experiment.load_data("split" if holds_out else "train")
     warn_about(dataset)  # the names of files stay in the device's own log
     _refuse_doubts(dataset)
+    refuse_unlisted_categories(experiment, dataset)
     return Workspace(experiment, dataset, partitioned=False)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from clients.client import Client
 from fedsys.errors import InputError
-from fedsys.models.scaling import standardise_targets
+from fedsys.models.scaling import restore_units, standardise_targets
 from fedsys.parts.state import State
 from fedsys.spiking import NormLIF, Readout
 from fedsys.spiking.neuron import bring_to_rest
@@ -44,12 +44,12 @@ class SpikingClient(Client):
                 elif training.firing_penalty and isinstance(layer, NormLIF):
                     hook = layer.register_forward_hook(lambda *io: spikes.append(io[2]))
                     hooks.enter_context(hook)
-            logits = standardise_targets(self.model, forward())
+            logits = forward()
 
-        labels = standardise_targets(self.model, labels)
         if by_step:
-            logits = by_step[-1]
+            logits = restore_units(self.model, by_step[-1])
             labels = torch.cat([labels] * (len(logits) // len(labels)))
+        logits, labels = (standardise_targets(self.model, own) for own in (logits, labels))
         loss = self.objective.compute_loss(logits, labels, training.label_smoothing)
         if spikes:
             fired = torch.stack([layer.sum(dtype=torch.float32) for layer in spikes]).sum()

@@ -170,7 +170,7 @@ class Table(Data):
         """Each sample is as yet its row's number, counted through all the sheets."""
         read = self._read_classes if request.targets == "classes" else self._read_numbers
         labels, classes = read(sheets, request)
-        parts = []
+        parts: list[Images] = []
         for sheet, own in zip(sheets, labels, strict=True):
             numbers = sum(map(len, parts)) + np.arange(len(sheet))[:, None]
             owners = _read_owners(sheet, owner) if owner and sheet.has(owner) else None

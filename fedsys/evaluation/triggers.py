@@ -38,4 +38,6 @@ def _as_pictures(batch: Tensor) -> Tensor:
         return batch[:, None]
     if batch.dim() == 4 and batch.shape[1] == 3:
         return batch
+    if batch.dim() == 2:
+        return batch.nan_to_num()[:, None, None]
     return batch.flatten(1, -3).mean(1, keepdim=True)

@@ -59,8 +59,8 @@ def build_nir(network: SpikingNet, task: Task, metadata: dict[str, Any]) -> byte
     readout = network.readout
     bias = torch.zeros(len(readout.weight)) if readout.bias is None else readout.bias
     mean, scale = getattr(network, "target_mean", 0), getattr(network, "target_scale", 1)
-    weight, bias = (readout.weight.T * scale).T, bias * scale + mean
-    graph.add("readout", nir.Affine(weight.numpy(force=True), bias.numpy(force=True)))
+    weight, shift = (readout.weight.T * scale).T, bias * scale + mean
+    graph.add("readout", nir.Affine(weight.numpy(force=True), shift.numpy(force=True)))
     graph.add("output", nir.Output({"output": np.array([len(readout.weight)])}))
     about: dict[str, Any] = {key: json.dumps(value) for key, value in metadata.items()}
     about |= {

@@ -36,7 +36,7 @@ def add_scaling(network: nn.Module, task: Task, of_features: bool, of_targets: b
     if of_features:
         network.register_forward_pre_hook(_standardise_features, prepend=True)
     if of_targets:
-        network.register_forward_hook(_restore_units)
+        network.register_forward_hook(_restore_outputs)
     return network
 
 
@@ -51,7 +51,14 @@ def _standardise_features(network: Any, args: tuple[Any, ...]) -> tuple[Any, ...
     return torch.where(rows.isnan(), 0.0, z), *others
 
 
-def _restore_units(network: Any, _: object, outputs: Tensor) -> Tensor:
+def _restore_outputs(network: nn.Module, _: object, outputs: Tensor) -> Tensor:
+    return restore_units(network, outputs)
+
+
+def restore_units(network: Any, outputs: Tensor) -> Tensor:
+    """ŷ = μ + σ·o, for the outputs o of its last layer."""
+    if TARGETS[0] not in network._buffers:
+        return outputs
     return outputs * network.target_scale + network.target_mean
 
 

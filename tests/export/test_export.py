@@ -47,6 +47,7 @@ CASES = {
     "semantic-resnet18": (Task(3, 64, 4), "model.snr_db=300"),
 }
 CASES = {name: (task, f"model.name={name} {words}") for name, (task, words) in CASES.items()}
+CASES["mlp"] = (PICTURE, "model.name=mlp")
 for encoder in ("gaussian", "rate", "signed-rate", "sigma-delta"):
     CASES[encoder] = (PICTURE, f"{MLP} encoder.name={encoder}")
 

@@ -145,6 +145,14 @@ def test_several_labels_and_resuming():
     assert resumed.metrics["mean_average_precision"] > 0.85
 
 
+def test_a_backdoor_is_scored_and_a_run_starts_from_one_with_its_columns():
+    first = run(DEAR | {"attack.name": "backdoor", "attack.fraction": 0.34, "rounds": 1})
+    start = PRICE | {"model.init": first.path, "rounds": 1}
+    assert fedsys.load(run(start)).target_mean > 1e6
+    with pytest.raises(fedsys.InputError, match="takes other columns"):
+        run(start | {"data.features": ["city", "area", "floors"]})
+
+
 def test_a_model_for_pictures_is_refused_and_a_table_is_previewed(cli):
     with pytest.raises(fedsys.InputError, match=r"Set model\.name=mlp"):
         run(DEAR | {"data.name": "table"}, "quickstart")
@@ -206,4 +214,5 @@ def test_a_device_with_other_columns_sits_out(flats, tmp_path, columns, cause):
     tables = {"a": usual[:40], "b": usual[40:80], "c": flats[[*columns, "price"]]}
     assert deploy(tmp_path, tables, "rounds=1")[1]["scored_by"] == 2
     log = (tmp_path / "run" / "run.log").read_text()
-    assert cause in log and "Oslo" not in log
+    told = next(line for line in log.splitlines() if "cannot take part" in line)
+    assert cause in told and "Oslo" not in told

@@ -13,13 +13,15 @@ GAPS |= {"#n/a", "#nv", "#div/0!", "#value!", "#num!", "#ref!", "#null!"}
 GAPS_AMONG_NUMBERS = {"none", "missing", "unknown"}
 """Among words, each of these may be a category."""
 TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+MARKS: dict[Mark, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
+"""The decimal mark, and the one between thousands."""
 NUMBERS: dict[Mark, re.Pattern[str]] = {
     mark: re.compile(
         rf"[-+−]?(?=[{own}]?\d)(\d*|[1-9]\d{{0,2}}([{other}'’ \xa0\u202f]\d{{3}})+)([{own}]\d*)?"
         r"([eE][-+]?\d+)?",
         re.ASCII,
     )
-    for mark, own, other in (("point", ".", ","), ("comma", ",", "."))
+    for mark, (own, other) in MARKS.items()
 }
 PLAIN = {
     "point": str.maketrans("−", "-", ",'’ \xa0\u202f"),

@@ -114,6 +114,11 @@ def read_source(request: Request) -> Splits:
             return read_npz(arrays, request)
         if is_saved(path):
             return read_huggingface(request)
+    if path and request.name == "folder" and path.suffix.lower() in (".csv", ".parquet", ".xlsx"):
+        raise InputError(
+            f"{path} is a table. If its rows are the samples, set data.name=table. If it "
+            "labels pictures, give the folder that holds both."
+        )
     if request.name not in SOURCES:  # it comes only as arrays
         raise explain_absence(request.name, request.require_path(), ".npz")
     return SOURCES[request.name](request)

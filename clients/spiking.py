@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from clients.client import Client
 from fedsys.errors import InputError
+from fedsys.models.scaling import restore_units, standardise_targets
 from fedsys.parts.state import State
 from fedsys.spiking import NormLIF, Readout
 from fedsys.spiking.neuron import bring_to_rest
@@ -46,8 +47,9 @@ class SpikingClient(Client):
             logits = forward()
 
         if by_step:
-            logits = by_step[-1]
+            logits = restore_units(self.model, by_step[-1])
             labels = torch.cat([labels] * (len(logits) // len(labels)))
+        logits, labels = (standardise_targets(self.model, own) for own in (logits, labels))
         loss = self.objective.compute_loss(logits, labels, training.label_smoothing)
         if spikes:
             fired = torch.stack([layer.sum(dtype=torch.float32) for layer in spikes]).sum()

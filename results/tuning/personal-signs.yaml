@@ -1,10 +1,10 @@
 # Each way to personalise traffic signs at Dirichlet 0.1, scored on a fifth of the training signs.
 extends: traffic-signs-frugal
-rounds: 40
+rounds: 30
 model.width: 0.5
 partition.alpha: 0.1
 data.validation: 0.2
-eval: {split: validation, every: 40}
+eval: {split: validation, every: 30}
 personal.score: true
 variants:
   FedAvg:
@@ -18,5 +18,5 @@ variants:
   FedBN, server momentum 0.5: {personal.weights: norm, aggregator.momentum: 0.5}
   Ditto, μ = 0.1: {algorithm: {name: ditto, mu: 0.1}}
   Ditto, μ = 1: {algorithm: {name: ditto, mu: 1}}
-  Alone at 0.2: {personal.weights: all, rounds: 20, strategy.fraction: 1, train.lr: 0.2}
-  Alone at 0.05: {personal.weights: all, rounds: 20, strategy.fraction: 1, train.lr: 0.05}
+  Alone at 0.2: {personal.weights: all, rounds: 15, strategy.fraction: 1, train.lr: 0.2}
+  Alone at 0.05: {personal.weights: all, rounds: 15, strategy.fraction: 1, train.lr: 0.05}

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedsys.data import Images
+from fedsys.evaluation.recurrence import Recurrent, replay
 from fedsys.evaluation.view import View
 from fedsys.models.isolation import isolate
 from fedsys.spiking import NormLIF, energy
@@ -21,7 +22,7 @@ from fedsys.spiking.energy import COSTS, Costs
 from fedsys.spiking.network import NormReLU, SpikingNet
 
 Synapses = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
-UNCOUNTED: tuple[type[nn.Module], ...] = (nn.RNNBase, nn.RNNCellBase, nn.MultiheadAttention)
+UNCOUNTED: tuple[type[nn.Module], ...] = (nn.MultiheadAttention,)
 UNCOUNTED += (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 UNCOUNTED += (nn.Bilinear, torch.jit.ScriptModule)
 """Their work is not seen, so a network with one gets no count rather than a low one."""
@@ -55,8 +56,13 @@ def count_operations(network: nn.Module, images: Tensor) -> Operations:
 
     def on_synapses(layer: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
         x = [*args, *kwargs.values()][0]
-        spikes = bool(((x == 0) | (x.abs() == 1)).all())
-        totals["accumulates" if spikes else "multiply_accumulates"] += _meetings(layer, x)
+        totals[_name_operation(x)] += _meetings(layer, layer.weight, x)
+
+    def on_recurrent(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        for sweep in replay(layer, *args, **kwargs):
+            totals["multiply_accumulates"] += sweep.gatings
+            for x, weight in sweep.products:
+                totals[_name_operation(x)] += _meetings(layer, weight, x)
 
     def on_neurons(layer: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
         if isinstance(layer, NormLIF | NormReLU):  # which may have pooled
@@ -70,6 +76,8 @@ def count_operations(network: nn.Module, images: Tensor) -> Operations:
         for layer in network.modules():
             if isinstance(layer, Synapses):
                 hooks.enter_context(layer.register_forward_pre_hook(on_synapses, with_kwargs=True))
+            elif isinstance(layer, Recurrent):
+                hooks.enter_context(layer.register_forward_pre_hook(on_recurrent, with_kwargs=True))
             elif _spikes(layer) or isinstance(layer, nn.ReLU | NormReLU):
                 hooks.enter_context(layer.register_forward_hook(on_neurons, with_kwargs=True))
         network(images)
@@ -83,15 +91,19 @@ def count_operations(network: nn.Module, images: Tensor) -> Operations:
     )
 
 
-def _meetings(layer: Any, x: Tensor) -> int:
+def _name_operation(x: Tensor) -> str:
+    return "accumulates" if ((x == 0) | (x.abs() == 1)).all() else "multiply_accumulates"
+
+
+def _meetings(layer: Any, weight: Tensor, x: Tensor) -> int:
     """How often an input that is not zero meets a weight that is not.
 
     That is the layer's summed output on masks. It is linear, so all images are summed first.
     """
-    sample_axes = layer.weight.dim() - 1
+    sample_axes = weight.dim() - 1
     active = (x != 0).reshape(-1, *x.shape[-sample_axes:]).sum(0, keepdim=True, dtype=torch.float32)
-    connected = (layer.weight != 0).float()
-    if isinstance(layer, nn.Linear):
+    connected = (weight != 0).float()
+    if weight.dim() == 2:
         counts = F.linear(active, connected)
     else:
         counts = layer._conv_forward(active, connected, None)

@@ -10,6 +10,7 @@ from fedsys.models.convolutional import (
     SpikingResNet,
     SpikingVGG9,
 )
+from fedsys.models.recurrent import GRU
 from fedsys.models.semantic import Semantic, SemanticResNet
 from fedsys.tasks.base import Task
 
@@ -20,6 +21,7 @@ MODELS = (
     VGG9,
     SpikingResNet,
     ResNet,
+    GRU,
     Semantic,
     SemanticResNet,
     SpikingMLP,

@@ -44,14 +44,13 @@ class Convolutional(Model):
     ) -> tuple[list[nn.Module], nn.Linear]:
         """The hidden layers and the readout. None has a bias."""
         blocks, hidden, gain, residual = self.architecture
-        channels = task.channels
+        # A conventional network has no steps, so it gets all of a sample's frames as channels.
+        channels = task.channels * (1 if self.kind == "spiking" else task.frames or 1)
         side = task.side // 2 ** len(blocks)
-        if task.frames and self.kind != "spiking":
-            raise InputError(f"{self.name} is for pictures. Set model.name=spiking-{self.name}.")
         if not task.side:
             raise InputError(
                 f"{self.name} is for pictures and frames, and the data is read as time series. "
-                "Set model.name=spiking-mlp, or data.axes=NHW if they are pictures."
+                "Set model.name=spiking-mlp or gru, or data.axes=NHW if they are pictures."
             )
         if not side:
             raise InputError(f"{self.name} needs a data.image_size of {2 ** len(blocks)} or more.")
@@ -132,7 +131,7 @@ class Spiking(Convolutional):
 
 class Twin(Convolutional):
     stretch: bool = True
-    """Stretch each channel of each image to [0, 1] first (Eq. 13), as the encoders do."""
+    """Stretch each channel of a picture to [0, 1] first (Eq. 13), as the encoders do."""
     shift: bool = False
     """Give the normalisation a learnt shift, as the twin of a network with tdBN should have."""
 

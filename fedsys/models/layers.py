@@ -34,6 +34,9 @@ def list_layers(model: nn.Module, image: Tensor) -> list[Freezable]:
     operations: Counter[nn.Module] = Counter()
 
     def count(module: nn.Module, _: object, output: Tensor) -> None:
+        if isinstance(module, nn.RNNBase) and isinstance(output[0], Tensor):
+            matrices = sum(weight.numel() for weight in module.parameters() if weight.dim() == 2)
+            operations[module] += output[0].shape[:-1].numel() * matrices
         weighs = isinstance(module, SYNAPSES)
         operations[module] += output.numel() * module.weight[0].numel() if weighs else 0  # type: ignore[index]
 
@@ -47,7 +50,7 @@ def list_layers(model: nn.Module, image: Tensor) -> list[Freezable]:
     layers: list[Freezable] = []
     left = dict.fromkeys(weight for weight in model.parameters() if weight.requires_grad)
     for module, cost in operations.items():
-        if isinstance(module, SYNAPSES) or not layers:
+        if isinstance(module, SYNAPSES | nn.RNNBase) or not layers:
             layers.append(Freezable([], cost, isinstance(module, nn.Conv2d)))
         for parameter in module.parameters(recurse=False):
             if parameter in left:  # a tied weight belongs to its first use

@@ -152,7 +152,7 @@ class NormReLU(nn.Module):
 
 
 class TwinNet(nn.Module):
-    """Takes B x C x H x W images in [0, 1], and returns B x classes logits."""
+    """From B x C x H x W images in [0, 1], or B x T x C x H x W frames, to B x classes logits."""
 
     def __init__(self, layers: Sequence[nn.Module], readout: nn.Linear, stretch: bool) -> None:
         super().__init__()
@@ -164,7 +164,10 @@ class TwinNet(nn.Module):
         return self.decide(self.semantics(self.activations(images)))
 
     def activations(self, images: Tensor) -> Tensor:
-        x = 2 * (stretch(images) if self.stretch else images) - 1
+        if images.dim() == 5:  # counts of events stay as they are, so that a zero costs nothing
+            x = images.flatten(1, 2)
+        else:
+            x = 2 * (stretch(images) if self.stretch else images) - 1
         return self.layers[:-1](x.contiguous(memory_format=torch.channels_last))
 
     def semantics(self, activations: Tensor) -> Tensor:

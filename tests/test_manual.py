@@ -51,17 +51,32 @@ def test_every_part_on_the_page_of_plugins_trains(small, monkeypatch):
     assert (metrics["rejected"], metrics["attackers"], len(metrics["selected"])) == (0, 1, 3)
 
 
-@pytest.mark.parametrize(("name", "weights"), [("MLP", 65 * 64 + 65 * 10), ("Tuned", 513 * 10)])
+@pytest.mark.parametrize(
+    ("name", "weights"), [("MLP", 65 * 64 + 65 * 10), ("Tuned", 513 * 10), ("Probe", 513 * 10)]
+)
 def test_its_models_upload_what_they_train(monkeypatch, name, weights):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))
     page = (ROOT / "docs" / "extending.md").read_text("utf-8")
+    page += (ROOT / "docs" / "pretrained.md").read_text("utf-8")
     names = {"__name__": __name__, "timm": timm}
     for block in re.findall(r"```python\n([^`]*\(Model\)[^`]*)```", page):
         exec(block, names)
     settings = {key: value for key, value in TINY.items() if key != "model.width"}
     result = fedsys.run("quickstart", settings | {"model.name": names[name]}, engine="inprocess")
     assert result.metrics["bytes_up"] == pytest.approx(4 * 4 * weights, rel=0.05)
+
+
+def test_its_task_finds_the_quantile():
+    page = (ROOT / "docs" / "extending.md").read_text("utf-8")
+    names = {"__name__": __name__, "torch": torch}
+    exec(re.search(r"```python\n([^`]*\(Objective\)[^`]*)```", page)[1], names)
+    y = torch.rand(1000)
+    own = names["Quantile"](name="own")
+    guesses = torch.linspace(0, 1, 51)
+    scores = [own.judge(guess.expand(1000, 1), y[:, None]) for guess in guesses]
+    best = max(scores, key=lambda each: each[own.headline])
+    assert best["coverage"] == pytest.approx(0.9, abs=0.02)
 
 
 def test_the_python_interface(small):

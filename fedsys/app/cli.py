@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
     from fedsys.data.readers.pictures import Conversion
+    from fedsys.evaluation.panels import Classifier
 
 cli = typer.Typer(
     help=fedsys.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
@@ -164,6 +165,8 @@ def predict(run: Run, images: Pictures, client: Client = None) -> None:
     from fedsys.app.saved import open_run
 
     classifier, _ = open_run(run, client=client)
+    if classifier.task.tokens:
+        return _predict_tokens(classifier, images)
     for path, picture in _read_pictures(images, classifier.conversion):
         print(*map(_quote, [path, *classifier.answer(classifier.input(picture))]), sep="\t")
 
@@ -268,6 +271,18 @@ def list_() -> None:
     from fedsys.app.doctor import format_catalogue
 
     print(format_catalogue())
+
+
+def _predict_tokens(classifier: "Classifier", paths: list[Path]) -> None:
+    from fedsys.data.images import to_input
+    from fedsys.data.readers.tokens import read_tokens
+    from fedsys.models.adapter import name_faults
+
+    for path in paths:
+        for number, row in enumerate(to_input(read_tokens(path, classifier.task.channels))):
+            with name_faults(f"For row {number} of {path}, the model"):
+                answer = classifier.answer(row[None])
+            print(*map(_quote, [f"{path}:{number}", *answer]), sep="\t")
 
 
 def _read_pictures(paths: list[Path], conversion: "Conversion") -> Iterator[tuple[Path, "Image"]]:

@@ -74,7 +74,7 @@ def export(
                 raise
             log.info("The check is on random inputs, for want of the run's data: %s", error)
             shape = (RANDOM_INPUTS, *classifier.task.input_shape)
-            noise = torch.rand(shape, generator=torch_generator("export"))
+            noise = torch.rand(shape, generator=torch_generator("export")).to(classifier.task.dtype)
             unlabelled = ((batch, None) for batch in noise.split(BATCH))
             report = compare(functions, unlabelled, classifier.objective, thresholds)
             samples, what = RANDOM_INPUTS, "random inputs"

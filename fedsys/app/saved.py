@@ -67,7 +67,7 @@ def open_run(
     state, saved = folder.load_model()
     own = _load_own(folder, saved.get("personal"), client)
     shape = saved["channels"], saved["side"], len(saved["classes"]), saved["frames"]
-    task = Task(*shape, saved.get("targets", "classes"))
+    task = Task(*shape, saved.get("targets", "classes"), tokens=saved.get("tokens", False))
     unneeded = (*TRAINING_ONLY, "personal.") + (("data.", "eval.") if overrides is None else ())
     recorded = recorded_config(folder)
     config = {key: value for key, value in recorded.items() if not key.startswith(unneeded)}
@@ -76,7 +76,7 @@ def open_run(
         if overrides.get("data.name", config["data.name"]) != config["data.name"]:
             config = {key: value for key, value in config.items() if key not in FORM_KEYS}
     experiment = assemble(config, {"data.name": config.get("data.name", "folder")}, overrides or {})
-    model = experiment.network(task)
+    model = experiment.network(task, saved.get("description"))
     try:
         model.load_state_dict(state | own)
     except RuntimeError:

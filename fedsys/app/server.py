@@ -132,6 +132,7 @@ def _test_data(experiment: Experiment, task: Task | None) -> Dataset:
     if isinstance(experiment.metric, Metric):
         raise InputError("metric.name needs test data on the server. Set data.path.")
     log.info("The server has no test data, so the devices evaluate on their own held-out images.")
-    nothing = Images(np.zeros((0, *task.stored_shape), np.uint8), np.zeros(0, np.int64))
+    dtype = np.int64 if task.tokens else np.uint8
+    nothing = Images(np.zeros((0, *task.stored_shape), dtype), np.zeros(0, np.int64))
     names = experiment.data.class_names or tuple(map(str, range(task.classes)))
     return Dataset(nothing, nothing, nothing, names, targets=task.targets)

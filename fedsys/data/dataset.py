@@ -86,7 +86,7 @@ class Data(Settings):
     test_owners: tuple[Name, ...] | None = None
     """Owners who are never trained on. All their samples, and no others, are the test set."""
     axes: str | None = None
-    """The axes of an array, as in `NCHW`, `NTHWC` or `NTC`. By default its shape tells."""
+    """The axes of an array, as in `NCHW`, `NTC`, or `NL` for tokens. By default its shape tells."""
     time_bins: int | None = Field(None, ge=1, le=MAX_STEPS)
     """The time steps into which samples are summed. By default 10 for raw recordings."""
     sensor_size: int | None = Field(None, ge=1, le=MAX_SENSOR)
@@ -258,7 +258,7 @@ class Data(Settings):
             raise InputError(
                 "Salt-and-pepper noise is for pictures, not events or time series. Set it to 0."
             )
-        if train.sample_shape[0] > MAX_STEPS:
+        if train.sample_shape[0] > MAX_STEPS and not train.are_tokens:
             raise InputError(
                 f"The samples have {train.sample_shape[0]:,} time steps, and a network takes up to "
                 f"{MAX_STEPS:,}. Set data.time_bins."
@@ -349,6 +349,8 @@ def _name_splits(dataset: Dataset) -> dict[str, Images]:
 
 def _describe_sample(images: Images) -> str:
     match images.sample_shape:
+        case (length,) if images.are_tokens:
+            return f"rows of {length} tokens"
         case (steps, channels):
             return f"time series of {steps} steps x {channels} channels"
         case (steps, channels, height, width):

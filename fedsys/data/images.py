@@ -110,6 +110,10 @@ class Images:
     def are_pictures(self) -> bool:
         return len(self.sample_shape) == 3
 
+    @property
+    def are_tokens(self) -> bool:
+        return len(self.sample_shape) == 1 and self[:0].pixels.dtype == np.int64
+
     def __getitem__(self, index: np.ndarray | slice | int) -> Self:
         index = np.array([index]) if isinstance(index, int) else index
         columns = (self.tracks, self.owners, self.keys)
@@ -200,6 +204,8 @@ def add_salt_and_pepper(images: Images, share: float, rng: np.random.Generator) 
 
 def to_input(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
     """N x H x W x C bytes as N x C x H x W floats in [0, 1]. Samples in time stay as they are."""
+    if pixels.ndim == 2 and pixels.dtype == np.int64:  # token ids
+        return torch.tensor(pixels, device=device)
     if pixels.ndim != 4:
         return torch.tensor(pixels.astype(np.float32), device=device)
     return torch.tensor(pixels, device=device).permute(0, 3, 1, 2) / 255

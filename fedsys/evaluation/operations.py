@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from fedsys.data import Images
 from fedsys.evaluation.recurrence import Recurrent, replay
 from fedsys.evaluation.view import View
+from fedsys.models.features import find_frozen
 from fedsys.models.isolation import isolate
 from fedsys.spiking import NormLIF, energy
 from fedsys.spiking.energy import COSTS, Costs
@@ -117,12 +118,15 @@ def _spikes(layer: nn.Module) -> bool:
 
 
 def observe_energy(view: View) -> None:
+    if find_frozen(view.network) and not view.is_last:  # it would cost far more than a round
+        return
     view.metrics |= view.pool.submit(estimate_energy, view.network, view.images).result()
 
 
 def estimate_energy(model: nn.Module, images: Images) -> dict[str, float]:
     """The operations and the energy per image in µJ, on images spread evenly over the set."""
-    if any(isinstance(layer, UNCOUNTED) for layer in model.modules()):
+    # Other libraries' attention multiplies its queries, keys and values in functions.
+    if any(isinstance(m, UNCOUNTED) or "Attention" in type(m).__name__ for m in model.modules()):
         return {}
     inputs, _ = images.subsampled(ENERGY_IMAGES).tensors(next(model.eval().parameters()).device)
     try:

@@ -45,6 +45,8 @@ class Classifier(NamedTuple):
 
     def input(self, picture: Image.Image) -> Tensor:
         """The picture as training would have seen it."""
+        if self.task.tokens:
+            raise InputError("This model takes token ids, not pictures.")
         if self.task.frames:
             raise InputError(
                 "This model takes event frames or time series, not pictures. Use fedsys evaluate."

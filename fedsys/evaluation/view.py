@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.models.adapter import writes_to_itself
+from fedsys.models.features import copy_head, embed, find_frozen
 from fedsys.models.isolation import isolate
 from fedsys.models.semantic import SemanticNet
 from fedsys.parts.context import Context
@@ -108,6 +109,9 @@ def compute_outputs(
     model: nn.Module, images: Images, pool: Executor | None, forward: Forward | None = None
 ) -> Tensor:
     """In evaluation mode: the model's, or those of a `forward` that calls it or a part of it."""
+    if pool and not forward and find_frozen(model):
+        features = embed(model, images, pool)
+        return pool.submit(compute_outputs, copy_head(model), features, None).result()
     device = next(model.eval().parameters()).device
 
     @torch.no_grad()

@@ -20,6 +20,7 @@ from fedsys.evaluation.view import Observer
 from fedsys.experiment.config import flatten
 from fedsys.experiment.fleet import Fleet
 from fedsys.experiment.schema import Experiment
+from fedsys.models.features import copy_head, find_frozen, run_frozen
 from fedsys.models.isolation import isolate
 from fedsys.models.layers import list_layers
 from fedsys.parts.layout import Roles
@@ -44,6 +45,8 @@ def assemble_server(
     if (experiment.deploy.min_replies or 0) > clients:
         raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
     _refuse_senseless(experiment, task)
+    if task.tokens and experiment.changes_samples:
+        raise InputError("Token ids take no augmentation, and no attack.name that changes samples.")
     check_layers(model, experiment.train)
     check_links(experiment.eval.links, model, task, bool(experiment.data.validation))
     if isinstance(experiment.attack, Backdoor):
@@ -63,6 +66,8 @@ def assemble_server(
         wrappers.append(Attacked(strategy, experiment.attack, attackers, seed=experiment.seed))
 
     blank = torch.zeros(task.input_shape, device=next(model.parameters()).device)
+    if (frozen := find_frozen(model)) and experiment.trains_on_features(model):
+        model, blank = copy_head(model), run_frozen(frozen, blank[None])[0]
     with isolate(model.eval(), 1, "operations"):
         layers = list_layers(model, blank)
     operations = sum(layer.operations for layer in layers)

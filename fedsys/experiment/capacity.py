@@ -13,9 +13,9 @@ from fedsys.evaluation.view import BATCH
 from fedsys.experiment.schema import Experiment
 from fedsys.models import Task
 from fedsys.models.adapter import name_faults
+from fedsys.models.features import find_frozen
 from fedsys.models.isolation import isolate
 from fedsys.system.hardware import gpu_count, pick_device
-from fedsys.system.plugins import is_own
 from fedsys.system.quota import memory_in_use, require_memory
 from fedsys.tasks.base import derive_task
 from strategies.act import ACTSettings
@@ -82,7 +82,7 @@ def footprints(experiment: Experiment, task: Task) -> Iterator[Footprint]:
     Torch's meta device has shapes and no values. It is safe only for our own networks, and its
     first forward pass takes over a second, so it does that for large inputs alone.
     """
-    ours = not is_own(experiment.model.name)
+    ours = not experiment.model.is_foreign
     with torch.device("meta" if ours else "cpu"):
         network = experiment.network(task)
     frozen = sum(weight.nbytes for weight in network.parameters() if not weight.requires_grad)
@@ -93,8 +93,9 @@ def footprints(experiment: Experiment, task: Task) -> Iterator[Footprint]:
     if ours and math.prod(task.input_shape) * getattr(experiment.model, "steps", 1) < LARGE_INPUT:
         network = experiment.network(task)
     outputs: list[int] = []
+    keeps_nothing = set((find_frozen(network) or nn.Identity()).modules())
     for layer in network.modules():
-        if isinstance(layer, nn.Conv2d | nn.Linear):
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer not in keeps_nothing:
             layer.register_forward_hook(lambda _, __, out: outputs.append(out.nbytes))
     device = next(network.parameters()).device
     network.train(device.type == "meta")  # in evaluation, noise is seeded by pixels' values

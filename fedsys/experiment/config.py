@@ -160,6 +160,10 @@ def _anchor(layer: FlatConfig, folder: Path) -> FlatConfig:
             return str((folder / expand_home(path)).resolve())
         return path
 
+    # It is a folder if there is one, and else a name on the Hub.
+    backbone = layer.get("model.backbone")
+    if backbone and isinstance(backbone, str | PathLike) and Path(whole(backbone)).is_dir():
+        layer = layer | {"model.backbone": whole(backbone)}
     return {key: whole(value) if key.endswith(PATH_KEYS) else value for key, value in layer.items()}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 from torch import nn
 
-from attacks.base import Attack
+from attacks.base import Attack, LocalAttack
 from attacks.settings import NoAttack
 from fedsys.aggregation import Aggregator
 from fedsys.data import Data, Dataset
@@ -23,6 +23,7 @@ from fedsys.experiment.personal import Personal, deal_held_out
 from fedsys.experiment.registry import SECTIONS, Deployment, list_plugins
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt, initialise, name_faults
+from fedsys.models.features import find_frozen
 from fedsys.models.trial import try_out
 from fedsys.parts.layout import Roles
 from fedsys.parts.randomness import seed_globals
@@ -113,6 +114,20 @@ class Experiment(Settings):
         """The metric that stands for the run."""
         return "personal_" * self.is_personal + self.task.headline
 
+    @property
+    def changes_samples(self) -> bool:
+        """Whether a client trains on other samples than it holds."""
+        attack = type(self.attack)
+        poisons = (
+            issubclass(attack, LocalAttack) and attack.poison_batch is not LocalAttack.poison_batch
+        )
+        return poisons or self.train.augments
+
+    def trains_on_features(self, network: nn.Module) -> bool:
+        """Whether clients need only the network's head. A user's algorithm may look at samples."""
+        needs_samples = self.changes_samples or any(is_own(a.name) for a in self.algorithms)
+        return bool(find_frozen(network)) and not needs_samples
+
     def load_data(self, unsplit: Unsplit = "split") -> Dataset:
         return self.data.load(self.seed, unsplit, self.task.targets)
 
@@ -170,23 +185,28 @@ class Experiment(Settings):
     def volumes(self, dataset: Dataset) -> dict[int, int]:
         return dict(enumerate(map(len, self.shares(dataset))))
 
-    def network(self, task: Task) -> nn.Module:
+    def network(self, task: Task, description: dict[str, Any] | None = None) -> nn.Module:
         """A network for the task, with random weights from the seed."""
+        if task.tokens and not is_own(self.model.name):
+            raise InputError("Token ids need a model of your own. See docs/pretrained.md.")
         epochs = 1 if self.train.batches else self.train.epochs
         encoder = self.encoder and self.encoder.fitted(
             task.side, task.channels, self.train.batch_size, epochs
         )
         with seed_globals(self.seed, "weights"):
-            if not is_own(self.model.name):
+            if not self.model.is_foreign:
                 return self.model.build(task, encoder)
             with name_faults(f"{self.model.name}.build"):
-                network = self.model.build(task, encoder)
+                if description:
+                    network = self.model.rebuild(task, description)
+                else:
+                    network = self.model.build(task, encoder)
             return adapt(network, task)
 
     def roles(self, task: Task) -> Roles:
         """Those of a user's network come from a trial. With none at all, everything travels."""
         roles: Roles = {}
-        if is_own(self.model.name):
+        if self.model.is_foreign:
             roles = try_out(self.network(task), task, self.model.changing)
         return (
             roles if self.has_global_model else self.personal.mark(roles, self.network(task), task)

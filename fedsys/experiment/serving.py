@@ -141,6 +141,10 @@ def serve(
         about = task._asdict() | {"classes": dataset.classes}
         if task.targets == "classes":
             del about["targets"]
+        if not task.tokens:
+            del about["tokens"]
+        if description := experiment.model.describe(network):
+            about["description"] = description
         if experiment.is_personal:
             about["personal"] = {"round": state.round, "has_global": experiment.has_global_model}
         about |= {name: last[name] for name in (THRESHOLD, NOISELESS_THRESHOLD) if name in last}

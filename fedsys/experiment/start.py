@@ -17,6 +17,7 @@ from fedsys.experiment.loading import fit_to_data
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.resume import load_checkpoint, plan_resume
 from fedsys.experiment.schema import Experiment
+from fedsys.models.convolutional import Twin
 from fedsys.parts.layout import Layout, Sharing
 from fedsys.parts.state import snapshot
 from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, lock_folder
@@ -191,6 +192,8 @@ def _ineffective(experiment: Experiment, dataset: Dataset) -> Iterator[tuple[str
         yield "eval.false_alarms", "there is no validation data", "set data.validation"
     if len(dataset.classes) != 2 or dataset.targets != "classes":
         yield "eval.false_alarms", "alarms are for two classes", "choose two with data.classes"
+    if isinstance(experiment.model, Twin) and not dataset.train.are_pictures:
+        yield "model.stretch", "frames go in as they are", "train on pictures"
     if train.device == "cpu":
         on_cpu = "train.device is cpu", "set train.device=auto"
         yield "train.cuda_graphs", *on_cpu

@@ -10,6 +10,7 @@ from torch import nn
 from clients import Client, Memory, SemanticClient, SpikingClient
 from fedsys.data import Dataset, Images
 from fedsys.evaluation.view import compute_outputs
+from fedsys.experiment.embedding import Embedded
 from fedsys.experiment.schema import Experiment
 from fedsys.models.snapshot import Snapshot
 from fedsys.parts.layout import Sharing
@@ -38,6 +39,8 @@ class Workspace:
         self.sharing = Sharing()
         """As the server has it."""
         self._networks: dict[int, tuple[nn.Module, Snapshot | None]] = {}
+        self._embedding = threading.Lock()
+        self._embedded: tuple[Sharing, Embedded | None] | None = None
         keep_freed_memory()
 
     def images(self, number: int) -> Images:
@@ -54,13 +57,19 @@ class Workspace:
         tuning = experiment.personal.plan_tuning(experiment.train) if is_last else None
         client = self.client(number, memory, simulated=False)
         own = client.load_own(model, round, tuning)
-        samples = self.dataset.test
+        embedded = self._embed()
+        samples = embedded.held_out if embedded else self._scored
         if self._shares is not None:
-            samples = experiment.eval.images(self.dataset)[self._held_out[number]]
+            samples = samples[self._held_out[number]]
         if not samples:
             return None, own
         outputs = compute_outputs(client.model, samples, None)
         return experiment.task.add_up(outputs, torch.tensor(samples.labels)), own
+
+    @cached_property
+    def _scored(self) -> Images:
+        """The samples among which clients have their own."""
+        return self.experiment.eval.images(self.dataset) if self._shares else self.dataset.test
 
     @cached_property
     def _held_out(self) -> list[np.ndarray]:
@@ -81,17 +90,36 @@ class Workspace:
             as_built.restore()
         return network
 
+    def _embed(self) -> Embedded | None:
+        """None if clients train the whole network. Only the first thread to ask builds that."""
+        experiment = self.experiment
+        with self._embedding:
+            if not self._embedded or self._embedded[0] is not self.sharing:
+                network, embedded = self.network(), None
+                if experiment.trains_on_features(network):
+                    train = self.dataset.train if self._shares else self.images(0)
+                    shares = self._shares or [np.arange(len(train))]
+                    scored = self._scored if experiment.scores_clients else train[:0]
+                    embedded = Embedded(experiment, network, self.sharing, train, shares, scored)
+                self._embedded = self.sharing, embedded
+            return self._embedded[1]
+
     def client(self, number: int, memory: Memory, simulated: bool) -> Client:
         experiment = self.experiment
+        if embedded := self._embed():
+            network, sharing = embedded.head(), embedded.sharing
+            samples = embedded.features(number if self._shares else 0)
+        else:
+            network, sharing, samples = self.network(), self.sharing, self.images(number)
         return choose_client(experiment)(
-            self.network(),
-            self.images(number),
+            network,
+            samples,
             experiment.train,
             memory,
             number,
             experiment.seed,
             experiment.rounds,
             simulated,
-            sharing=self.sharing,
+            sharing=sharing,
             objective=experiment.task,
         )

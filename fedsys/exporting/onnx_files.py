@@ -38,7 +38,7 @@ def build_onnx(
     if any(isinstance(module, torch.jit.ScriptModule) for module in network.modules()):
         raise InputError("torch cannot export a scripted or traced module. Build it unscripted.")
     network = strip_kernels(network).float()
-    images = torch.zeros(2, *task.input_shape)  # an example of 1 would fix the size of the batch
+    images = torch.zeros(2, *task.input_shape, dtype=task.dtype)  # 1 would fix the batch's size
     files = {WHOLE: _build_file(Deterministic(network), images, "images", "logits", about)}
     if isinstance(network, SemanticNet):
         symbols = network.transmit(images).detach()
@@ -109,7 +109,7 @@ def _trace(module: nn.Module, example: Tensor, input: str, output: str) -> onnx.
     torch.onnx.export(module, (example[:1],), file, opset_version=OPSET, dynamo=False, **names)  # type: ignore[arg-type]
     model = _wrap_in_scan(onnx.load_from_string(file.getvalue()), input, output)
     samples = torch.rand(16, *example.shape[1:], generator=torch_generator("trace"))
-    samples = (samples.movedim(0, -1) * torch.linspace(0, 1, 16)).movedim(-1, 0)
+    samples = (samples.movedim(0, -1) * torch.linspace(0, 1, 16)).movedim(-1, 0).to(example.dtype)
     found, expected = load_onnx(model.SerializeToString())(samples), module(samples)
     close = torch.isclose(found, expected, 1e-3, 1e-4).reshape(16, -1)
     if int(close.all(1).sum()) < 15:  # a spike may flip

@@ -10,6 +10,8 @@ from fedsys.models.convolutional import (
     SpikingResNet,
     SpikingVGG9,
 )
+from fedsys.models.features import Frozen
+from fedsys.models.pretrained import Pretrained
 from fedsys.models.recurrent import GRU
 from fedsys.models.semantic import Semantic, SemanticResNet
 from fedsys.tasks.base import Task
@@ -22,6 +24,7 @@ MODELS = (
     SpikingResNet,
     ResNet,
     GRU,
+    Pretrained,
     Semantic,
     SemanticResNet,
     SpikingMLP,
@@ -30,6 +33,7 @@ MODELS = (
 __all__ = [
     "CNN",
     "VGG9",
+    "Frozen",
     "Model",
     "Semantic",
     "SemanticResNet",

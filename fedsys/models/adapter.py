@@ -43,7 +43,7 @@ def adapt(network: nn.Module, task: Task) -> nn.Module:
         network, scripted = nn.Sequential(network), False
     if held := [module for module in network.modules() if not module.training]:
         vars(network)["train"] = partial(_train_all_but, network, held)
-    form = Form(_takes_generator(network))
+    form = Form(_takes_generator(network), task.tokens)
     if not scripted:
         if keeps_potentials(network):
             network.register_forward_hook(bring_to_rest)
@@ -104,6 +104,8 @@ class Form:
     """What a network takes."""
 
     takes_generator: bool
+    takes_tokens: bool = False
+    """Its samples are integers, and so the blank ones that measure it have to be."""
     views: bool = False
     """It cannot take pictures with their channels last in memory, as `view` cannot."""
     casts: bool = False
@@ -116,6 +118,7 @@ class Form:
             return args, kwargs
         images, *others = args
         images = images.to(_find_input_type(network)) if self.casts else images
+        images = args[0].long() if self.takes_tokens else images
         if self.views:  # with one channel, contiguous() alone would leave them so
             images = images.contiguous().flatten(1).unflatten(1, images.shape[1:])
         elif not self.takes_generator:  # it was not written for fedsys

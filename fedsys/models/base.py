@@ -2,12 +2,13 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from torch import nn
 
 from fedsys.parts.settings import Settings
 from fedsys.spiking.encoders import Encoder
+from fedsys.system.plugins import is_own
 from fedsys.tasks.base import Task
 
 Kind = Literal["conventional", "spiking", "semantic"]
@@ -26,6 +27,12 @@ class Model(Settings):
     kind: ClassVar[Kind] = "conventional"
     changing: ClassVar[tuple[str, ...]] = ()
     """Patterns for the names of buffers that change too seldom for a few trial steps to show it."""
+    from_library: ClassVar[bool] = False
+    """Its layers are another library's, so it is adapted and tried out as a user's own is."""
+
+    @property
+    def is_foreign(self) -> bool:
+        return self.from_library or is_own(self.name)
 
     @abstractmethod
     def build(self, task: Task, encoder: Encoder | None = None) -> nn.Module:
@@ -33,3 +40,11 @@ class Model(Settings):
 
     def initialise(self, network: nn.Module) -> None:
         """Give the server's first network its weights, if they are not to be random."""
+
+    def describe(self, network: nn.Module) -> dict[str, Any]:
+        """What `build` has read elsewhere, as JSON holds it. A finished run keeps it."""
+        return {}
+
+    def rebuild(self, task: Task, description: dict[str, Any]) -> nn.Module:
+        """The network again, with any weights, from what `describe` gave and nothing else."""
+        return self.build(task)

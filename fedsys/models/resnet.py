@@ -8,9 +8,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from fedsys.errors import InputError
+from fedsys.models.hub import WEIGHTS, fetch
 
 REPOSITORY = "timm/resnet18.a1_in1k"
-WEIGHTS = "model.safetensors"
 WIDTHS = (64, 128, 256, 512)
 STEM = 4  # the modules before the first stage
 IMAGENET_MEAN = 0.485, 0.456, 0.406
@@ -35,7 +35,7 @@ class ResNet18(nn.Sequential):
 
 
 def load_pretrained(backbone: nn.Module, path: Path | None) -> None:
-    path = path or _download()
+    path = path or fetch(REPOSITORY, WEIGHTS, "Or set model.path to a copy of that file.")
     try:
         state = load_file(path)
         kept = dict(backbone.named_children())
@@ -45,20 +45,3 @@ def load_pretrained(backbone: nn.Module, path: Path | None) -> None:
             f"{path} does not hold ResNet-18's weights ({error!s:.120}). "
             f"Set model.path to the model.safetensors of {REPOSITORY}."
         ) from None
-
-
-def _download() -> Path:
-    try:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-        # A download asks the hub first, even for a file that it has.
-        cached = try_to_load_from_cache(REPOSITORY, WEIGHTS)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(REPOSITORY, WEIGHTS))
-    except ImportError:
-        cause = 'that needs the extra: pip install ".[pretrained]"'
-    except Exception as error:  # the hub and its HTTP client share no base class
-        cause = f"{error!s:.200}"
-    raise InputError(
-        f"Could not fetch {REPOSITORY} from Hugging Face ({cause}). "
-        "Or set model.path to a copy of its model.safetensors."
-    )

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fedsys.errors import InputError
 from fedsys.models.adapter import as_batch, name_faults, unfit
+from fedsys.models.features import check_split
 from fedsys.models.isolation import isolate
 from fedsys.parts.layout import Role, Roles
 from fedsys.parts.randomness import torch_generator
@@ -54,6 +55,8 @@ def try_out(network: nn.Module, task: Task, changing: Sequence[str] = ()) -> Rol
     _refuse_forgetting(network)
     network.load_state_dict(values)  # the steps were rough, and may have silenced its neurons
     _evaluate(network, task)
+    with name_faults(f"Without its Frozen part, {type(network).__name__}"):
+        check_split(network, _draw_images(task, 2))
     _refuse_reshaped(values, network.train().state_dict())
     return roles
 
@@ -123,7 +126,9 @@ def _evaluate(network: nn.Module, task: Task) -> None:
 
 def _draw_images(task: Task, size: int) -> Tensor:
     images = torch.rand(size, *task.stored_shape, generator=torch_generator("trial images"))
-    return as_batch(images, task)
+    return (
+        images.round().long() if task.tokens else as_batch(images, task)
+    )  # any vocabulary has 0 and 1
 
 
 def _check_logits(logits: Any, network: nn.Module, task: Task) -> Tensor:

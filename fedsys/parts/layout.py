@@ -1,6 +1,6 @@
 """A model's tensors: which travel, and those as one flat vector of weights with statistics."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -98,6 +98,11 @@ class Sharing:
     @cached_property
     def personal(self) -> list[str]:
         return [name for name, role in self.roles.items() if role == "personal"]
+
+    def restricted(self, names: Collection[str]) -> "Sharing":
+        """That of a part of the network."""
+        roles = {name: role for name, role in self.roles.items() if name in names}
+        return Sharing(roles, {name: t for name, t in self.frozen.items() if name in names})
 
     def travelling(self, state: Mapping[str, Tensor]) -> State:
         resting = "frozen", "tied", "personal"

@@ -32,6 +32,12 @@ class Task(NamedTuple):
     """The time steps of a sample. 0 for a picture or a row."""
     targets: Targets = "classes"
     """With `masks`, the network gives `classes` logits for each pixel."""
+    tokens: bool = False
+    """A sample is a row of `channels` token ids, as int64."""
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.int64 if self.tokens else torch.float32
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -55,7 +61,7 @@ def derive_task(dataset: Dataset) -> Task:
     outputs, targets = len(dataset.classes), dataset.targets
     match dataset.train.sample_shape:
         case (features,):
-            return Task(features, 0, outputs, 0, targets)
+            return Task(features, 0, outputs, 0, targets, tokens=dataset.train.are_tokens)
         case (frames, channels):
             return Task(channels, 0, outputs, frames, targets)
         case (frames, channels, side, _):

@@ -71,6 +71,10 @@ class Training(Settings):
             idle["momentum"] = "optimizer"
         return idle
 
+    @property
+    def augments(self) -> bool:
+        return any((self.flip, self.gamma > 1, self.rotate, self.zoom, self.shift, self.webp))
+
     def steps(self, examples: int) -> int:
         """The batches of a round, for a client that holds so many images."""
         return self.batches or self.epochs * batches_per_epoch(examples, self.batch_size)

@@ -80,7 +80,7 @@ def test_event_frames_go_into_a_spiking_network_as_they_are(events):
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
-    [({"model.name": "cnn"}, "is for pictures"), ({"data.train_noise": 0.1}, "for pictures")],
+    [({"train.webp": True}, "is for pictures"), ({"data.train_noise": 0.1}, "for pictures")],
 )
 def test_what_makes_no_sense_for_frames_is_refused(events, overrides, message):
     with pytest.raises(fedsys.InputError, match=message):

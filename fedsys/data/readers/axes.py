@@ -4,6 +4,7 @@ import numpy as np
 
 from fedsys.data.readers.base import Request, Unclear, replaceable
 from fedsys.data.readers.pictures import resize_all
+from fedsys.data.readers.tokens import TOKENS, check_tokens
 from fedsys.errors import InputError
 
 PICTURES, FRAMES, SERIES = "NHWC", "NTCHW", "NTC"
@@ -15,10 +16,12 @@ MAX_COUNT = 31
 
 def find_order(axes: str) -> str:
     """The order in which samples with these axes are kept. Raises ValueError if there is none."""
+    if axes == TOKENS:
+        return axes
     for order in (PICTURES, FRAMES, SERIES):
         if axes.startswith("N") and sorted(axes) in (sorted(order), sorted(order.replace("C", ""))):
             return order
-    raise ValueError("it should be N and then HW, HWC, TC, THW or TCHW, in any order")
+    raise ValueError("it should be N and then HW, HWC, TC, THW or TCHW, in any order, or NL")
 
 
 @replaceable
@@ -65,6 +68,8 @@ def _check_channels_come_first(x: np.ndarray, where: str, request: Request) -> N
 
 def arrange(x: np.ndarray, axes: str, where: str, request: Request) -> np.ndarray:
     """The samples in the order of axes, and at the size, at which they are kept."""
+    if axes == TOKENS:
+        return check_tokens(x, where)
     order = find_order(axes)
     given = f"It is {x.dtype}, {x.shape}."
     if axes == PICTURES and x.ndim == 3:

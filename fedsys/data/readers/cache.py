@@ -52,6 +52,7 @@ class Decoder(Generic[Item]):
     dtype: type[np.generic]
     decode: Callable[[Item, float | None], Sample]
     """It raises InputError for an item that cannot be used, and Unclear to end the reading."""
+    title: str = "Decoding"
 
 
 class Decoded(NamedTuple):
@@ -168,7 +169,7 @@ class Refresh(Generic[Item]):
     def _decode(self, store: Store, positions: np.ndarray, scale: float | None) -> None:
         row = _count_rows(store)
         store.file.seek(row * store.row_bytes)
-        for position in _show_progress(positions.astype(int).tolist()):
+        for position in _show_progress(positions.astype(int).tolist(), self.decoder.title):
             key = self.entries["key"][position]
             try:
                 values, own_scale = self.decoder.decode(self.items[position], scale)
@@ -210,10 +211,10 @@ def _count_rows(store: Store) -> int:
     return os.fstat(store.file.fileno()).st_size // store.row_bytes
 
 
-def _show_progress(positions: list[int]) -> Iterator[int]:
+def _show_progress(positions: list[int], title: str) -> Iterator[int]:
     if len(positions) < FEWEST_FOR_A_BAR:
         yield from positions
         return
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=Console(stderr=True)) as progress:
-        yield from progress.track(positions, description="Decoding")
+        yield from progress.track(positions, description=title)

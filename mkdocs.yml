@@ -50,7 +50,7 @@ nav:
   - Bring your own:
       - data.md
       - tasks.md
-  - pretrained.md
+      - pretrained.md
       - extending.md
       - studies.md
   - Methods:

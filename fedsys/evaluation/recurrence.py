@@ -23,7 +23,7 @@ class Sweep(NamedTuple):
 
 def replay(layer: Any, input: Tensor, hx: Any = None) -> Iterator[Sweep]:
     """It takes the arguments of the layer's own `forward`."""
-    if not isinstance(input, Tensor) or getattr(layer, "proj_size", 0):
+    if not isinstance(input, Tensor) or vars(layer).get("proj_size"):
         raise RuntimeError("it has a packed sequence or a projection")
     first = () if hx is None else (hx,) if isinstance(hx, Tensor) else hx
     if isinstance(layer, nn.RNNCellBase):

@@ -14,6 +14,7 @@ import pytest
 import torch
 from devices import paint
 from runs import ROOT
+from tiny_backbone import save_timm
 from trees import write_tree
 
 import fedsys
@@ -43,6 +44,8 @@ CASES = {
     "cnn": (PICTURE, THIN),
     "vgg9": (PICTURE, THIN),
     "resnet": (PICTURE, THIN),
+    "gru": (SERIES, THIN),
+    "pretrained": (Task(3, 8, 4), "model.backbone=tiny"),
     "semantic": (Task(3, 16, 4), f"{THIN} model.snr_db=300"),
     "semantic-resnet18": (Task(3, 64, 4), "model.snr_db=300"),
 }
@@ -54,6 +57,8 @@ for encoder in ("gaussian", "rate", "signed-rate", "sigma-delta"):
 def network_for(task, words):
     """With statistics that fit its inputs, so that its neurons fire, and with a learnt shift."""
     Path("bare.yaml").write_text("data: {name: digits}")
+    if "pretrained" in words:
+        save_timm()
     network = resolve("bare.yaml", words.split()).network(task)
     for module in network.modules():
         if isinstance(module, NormLIF):

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import timm
 import torch
 from devices import three
 from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from runs import model_bytes
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
+from tiny_backbone import MEAN, STD, WIDTH, save_timm
 from torch import nn
 from torch.testing import assert_close
 
@@ -23,23 +23,11 @@ from fedsys.models.backbones import Backbone
 from fedsys.parts.layout import Sharing
 from fedsys.updates.replies import count_bytes
 
-MEAN, STD, WIDTH = [0.2, 0.5, 0.7], [0.3, 0.2, 0.5], 16
 RESNET = "timm/resnet18.a1_in1k"
 ONE = {"attack.fraction": 0.4}
 SETTINGS = {"data.name": "folder", "data.path": "data.npz", "data.image_size": 8, "rounds": 2}
 SETTINGS |= {"model.name": "pretrained", "model.backbone": "tiny", "partition.clients": 3}
 SETTINGS |= {"train.optimizer": "adamw", "train.lr": 0.05, "train.precision": "fp32", "workers": 1}
-
-
-def save_timm(folder="tiny"):
-    shape = {"img_size": 8, "patch_size": 4, "embed_dim": WIDTH, "depth": 1, "num_heads": 2}
-    network = timm.create_model("test_vit", **shape).eval()
-    own = {"mean": MEAN, "std": STD, "input_size": [3, 8, 8], "fixed_input_size": True}
-    Path(folder).mkdir()
-    config = {"architecture": "test_vit", "model_args": shape, "pretrained_cfg": own}
-    Path(folder, "config.json").write_text(json.dumps(config))
-    save_file(network.state_dict(), f"{folder}/model.safetensors")
-    return network
 
 
 def save_vit():

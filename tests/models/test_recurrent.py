@@ -1,7 +1,5 @@
 """The conventional baselines on samples in time, and the count of recurrent layers' operations."""
 
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -38,12 +36,6 @@ def test_the_order_in_time_is_learnt_and_a_run_resumes(name, frame):
         fedsys.run("quickstart", settings | {"rounds": 1}, out="run", engine="inprocess")
         fedsys.run("run", {"rounds": 4}, engine="inprocess", resume=True)
         assert model_bytes("run") == model_bytes(whole)
-
-
-@pytest.mark.skipif(not os.environ.get("FEDSYS_TEST_FULL"), reason="needs FEDSYS_TEST_FULL=1")
-def test_a_gru_exports():
-    result = fedsys.run("quickstart", save(6) | {"model.name": "gru"}, engine="inprocess")
-    assert fedsys.export(result, "model.onnx")["logit_error"] < 1e-4
 
 
 def test_what_makes_no_sense_is_refused():

@@ -51,6 +51,7 @@ nav:
       - data.md
       - tasks.md
       - tables.md
+      - pretrained.md
       - extending.md
       - studies.md
   - Methods:

@@ -10,19 +10,21 @@ from fedsys.data import Data
 from fedsys.data.images import to_input
 from fedsys.data.readers.arrays import read_unlabelled
 from fedsys.data.readers.sheet import SUFFIXES
+from fedsys.data.readers.tokens import read_tokens
 from fedsys.data.table import Table
 from fedsys.errors import InputError
 from fedsys.evaluation.panels import Classifier
 from fedsys.evaluation.view import BATCH
 from fedsys.experiment.config import FlatConfig
 from fedsys.experiment.loading import recorded_config
+from fedsys.models.adapter import name_faults
 from fedsys.runs.folder import RunFolder
 from fedsys.system.files import expand_home
 from fedsys.system.terminal import log, printable
 
 
 def holds_many(path: Path) -> bool:
-    return path.suffix.lower() in (*SUFFIXES, ".npz") and not path.is_dir()
+    return path.suffix.lower() in (*SUFFIXES, ".npz", ".npy") and not path.is_dir()
 
 
 def answer_files(run: Run, paths: list[Path], client: Client = None) -> Iterator[list[str]]:
@@ -34,10 +36,12 @@ def answer_files(run: Run, paths: list[Path], client: Client = None) -> Iterator
             raise InputError(
                 f"{path} is no table and no .npz. Give pictures a command of their own."
             )
-        read = _read_arrays if path.suffix.lower() == ".npz" else _read_table
+        read = _read_arrays if path.suffix.lower() in (".npz", ".npy") else _read_table
+        read = _read_tokens if classifier.task.tokens else read
         places, samples = read(path, classifier, recorded)
         for start in range(0, len(samples), BATCH):
-            answers = classifier.answer_all(to_input(samples[start : start + BATCH]))
+            with name_faults(f"For {path}, the model"):
+                answers = classifier.answer_all(to_input(samples[start : start + BATCH]))
             for place, answer in zip(places[start : start + BATCH], answers, strict=True):
                 yield [f"{path}:{place}", *answer]
 
@@ -56,6 +60,13 @@ def _read_table(
     for note in notes:
         log.warning("%s", printable(note))
     return [str(row.line) for row in sheet.rows], samples
+
+
+def _read_tokens(
+    path: Path, classifier: Classifier, recorded: FlatConfig
+) -> tuple[list[str], np.ndarray]:
+    samples = read_tokens(path, classifier.task.channels)
+    return list(map(str, range(len(samples)))), samples
 
 
 def _read_arrays(

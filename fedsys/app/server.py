@@ -138,7 +138,8 @@ def _test_data(experiment: Experiment, task: Task | None, columns: Columns) -> D
     if isinstance(experiment.metric, Metric):
         raise InputError("metric.name needs test data on the server. Set data.path.")
     log.info("The server has no test data, so the devices evaluate on their own held-out images.")
-    nothing = Images(np.zeros((0, *task.stored_shape), np.uint8), np.zeros(0, np.int64))
+    dtype = np.int64 if task.tokens else np.uint8
+    nothing = Images(np.zeros((0, *task.stored_shape), dtype), np.zeros(0, np.int64))
     of_table = isinstance(experiment.data, Table) and experiment.data.target
     names = experiment.data.class_names or of_table or tuple(map(str, range(task.classes)))
     return Dataset(nothing, nothing, nothing, names, targets=task.targets, columns=columns)

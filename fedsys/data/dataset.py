@@ -91,7 +91,7 @@ class Data(Settings):
     test_owners: tuple[Name, ...] | None = None
     """Owners who are never trained on. All their samples, and no others, are the test set."""
     axes: str | None = None
-    """The axes of an array, as in `NCHW`, `NTHWC` or `NTC`. By default its shape tells."""
+    """The axes of an array, as in `NCHW`, `NTC`, or `NL` for tokens. By default its shape tells."""
     time_bins: int | None = Field(None, ge=1, le=MAX_STEPS)
     """The time steps into which samples are summed. By default 10 for raw recordings."""
     sensor_size: int | None = Field(None, ge=1, le=MAX_SENSOR)
@@ -357,6 +357,8 @@ def _name_splits(dataset: Dataset) -> dict[str, Images]:
 
 def _describe_sample(images: Images) -> str:
     match images.sample_shape:
+        case (length,) if images.are_tokens:
+            return f"rows of {length} tokens"
         case (features,):
             return f"rows of {features:,} features"
         case (steps, channels):

@@ -48,8 +48,8 @@ class Classifier(NamedTuple):
 
     def input(self, picture: Image.Image) -> Tensor:
         """The picture as training would have seen it."""
-        if self.task.has_rows:
-            raise InputError("This model takes rows, not pictures. Give it a table or an .npz.")
+        if not (self.task.side or self.task.frames):
+            raise InputError("This model takes rows, not pictures. Give it a table or an array.")
         if self.task.frames:
             raise InputError(
                 "This model takes event frames or time series, not pictures. Give it an .npz."

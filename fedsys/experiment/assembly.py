@@ -11,6 +11,7 @@ from attacks.base import Attack, LocalAttack
 from clients.spiking import check_layers
 from fedsys.data import Dataset
 from fedsys.data.partitions import FlowerPartition
+from fedsys.data.readers.tokens import TOKENS
 from fedsys.errors import InputError
 from fedsys.evaluation.links import check_links, observe_links
 from fedsys.evaluation.panels import observe_heatmaps
@@ -20,6 +21,7 @@ from fedsys.evaluation.view import Observer
 from fedsys.experiment.config import flatten
 from fedsys.experiment.fleet import Fleet
 from fedsys.experiment.schema import Experiment
+from fedsys.models.features import copy_head, find_frozen, run_frozen
 from fedsys.models.isolation import isolate
 from fedsys.models.layers import list_layers
 from fedsys.parts.layout import Roles
@@ -63,6 +65,8 @@ def assemble_server(
         wrappers.append(Attacked(strategy, experiment.attack, attackers, seed=experiment.seed))
 
     blank = torch.zeros(task.input_shape, device=next(model.parameters()).device)
+    if (frozen := find_frozen(model)) and experiment.trains_on_features(model):
+        model, blank = copy_head(model), run_frozen(frozen, blank[None])[0]
     with isolate(model.eval(), 1, "operations"):
         layers = list_layers(model, blank)
     operations = sum(layer.operations for layer in layers)
@@ -86,6 +90,8 @@ def refuse_senseless(experiment: Experiment) -> None:
     relabels = isinstance(attack, LocalAttack) and type(attack).labels is not LocalAttack.labels
     by_label = isinstance(partition, FlowerPartition) and partition.deals_by_label()
     train = experiment.train
+    if getattr(experiment.data, "axes", None) == TOKENS and experiment.changes_samples:
+        raise InputError("Token ids take no augmentation, and no attack.name that changes samples.")
     needs_classes = {
         "attack.name": relabels or isinstance(attack, Backdoor),
         "partition.kind": partition.by_class or by_label,

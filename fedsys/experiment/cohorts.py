@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
+import numpy as np
 import torch
 
 from clients import Client
 from clients.cohort import answer_together
 from fedsys.experiment.workspace import Workspace
 from fedsys.models.adapter import writes_to_itself
-from fedsys.models.isolation import draws_in_training
-from fedsys.models.layers import Freezable
+from fedsys.models.isolation import draws_in_training, isolate
+from fedsys.models.layers import list_layers
 from fedsys.parts.layout import Layout
 from fedsys.parts.state import State, snapshot
 from fedsys.runs.memory import NoMemory
-from fedsys.system.hardware import CPU, find_mismatch, pick_device
+from fedsys.system.hardware import CPU, find_mismatch
 from fedsys.training.hooks import Job
 from fedsys.updates.replies import Reply
 
@@ -37,18 +38,27 @@ def form_cohorts(jobs: list[Job], most: int) -> Iterator[list[Job]]:
             yield own[place * len(own) // count : (place + 1) * len(own) // count]
 
 
-def choose_cohort_size(workspace: Workspace, model: State, layers: list[Freezable]) -> int:
+def choose_cohort_size(workspace: Workspace) -> int:
     experiment, training = workspace.experiment, workspace.experiment.train
-    device = pick_device(training.device).type
-    clients, values = MOST[device]
-    size = min(clients, values // max(1, sum(tensor.numel() for tensor in model.values())))
-    step = training.batch_size * sum(layer.operations for layer in layers)
-    pays = device == "cuda" or (step <= SMALL_STEP and not any(own.convolves for own in layers))
-    size = training.together or (size if pays else 1)
     is_possible = experiment.model.kind == "conventional" and experiment.has_global_model
-    if min(size, experiment.clients_per_round()) < 2 or not is_possible or training.cuda_graphs:
+    is_wanted = training.together != 1 and not training.cuda_graphs
+    if not (is_possible and is_wanted and experiment.clients_per_round() > 1):
         return 1
-    return size if _try_together(workspace) else 1
+    client = workspace.client(0, NoMemory(), simulated=True)
+    size = training.together or _count_worthwhile(client)
+    return size if size > 1 and _try_together(workspace) else 1
+
+
+def _count_worthwhile(client: Client) -> int:
+    clients, values = MOST[client.device.type]
+    travelling = client.sharing.travelling(client.model.state_dict())
+    if client.device.type == "cpu":
+        with isolate(client.model.eval(), 1, "operations"):
+            layers = list_layers(client.model, client.data[0].tensors()[0][0])
+        step = client.training.batch_size * sum(layer.operations for layer in layers)
+        if step > SMALL_STEP or any(layer.convolves for layer in layers):
+            return 1
+    return min(clients, values // max(1, sum(map(torch.numel, travelling.values()))))
 
 
 def _try_together(workspace: Workspace) -> bool:
@@ -56,14 +66,15 @@ def _try_together(workspace: Workspace) -> bool:
 
     They start from the network as it is built, so that a resumed run decides alike.
     """
-    network, sharing = workspace.network(), workspace.sharing
+    first = workspace.client(0, NoMemory(), simulated=True)
+    network, sharing = first.model.train(), first.sharing
     start = Layout(snapshot(sharing.travelling(network.state_dict()), CPU), sharing.roles)
     jobs = [Job(number, 1, start.state) for number in range(2)]
     training = workspace.experiment.train.model_copy(update=TRIAL)
 
     def make_client(job: Job) -> Client:
-        samples = workspace.dataset.train.subsampled(10 + 6 * job.client)
         client = workspace.client(job.client, NoMemory(), simulated=True)
+        samples = client.data[np.arange(10 + 6 * job.client) % len(client.data)]
         return replace(client, training=training, data=samples)
 
     def measure_change(reply: Reply) -> State:

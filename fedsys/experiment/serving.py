@@ -125,7 +125,7 @@ def serve(
             else None,
         )
         if workspace:
-            fleet.together = choose_cohort_size(workspace, model, list(server.layers))
+            fleet.together = choose_cohort_size(workspace)
         observers = assemble_observers(experiment, dataset, fleet, folder)
         while state.round < experiment.rounds:
             round = _play_or_explain(server, state, fleet)
@@ -149,6 +149,10 @@ def serve(
         about = task._asdict() | {"classes": dataset.classes} | write_columns(dataset.columns)
         if task.targets == "classes":
             del about["targets"]
+        if not task.tokens:
+            del about["tokens"]
+        if description := experiment.model.describe(network):
+            about["description"] = description
         if experiment.is_personal:
             about["personal"] = {"round": state.round, "has_global": experiment.has_global_model}
         about |= {name: last[name] for name in (THRESHOLD, NOISELESS_THRESHOLD) if name in last}

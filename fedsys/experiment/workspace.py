@@ -12,6 +12,7 @@ from clients import Client, Memory, SemanticClient, SpikingClient
 from clients.cohort import answer_together
 from fedsys.data import Dataset, Images
 from fedsys.evaluation.view import compute_outputs
+from fedsys.experiment.embedding import Embedded
 from fedsys.experiment.schema import Experiment
 from fedsys.models.snapshot import Snapshot
 from fedsys.parts.layout import Sharing
@@ -48,6 +49,8 @@ class Workspace:
         self.sharing = sharing or Sharing()
         """As the server has it."""
         self._networks: dict[int, tuple[nn.Module, Snapshot | None]] = {}
+        self._embedding = threading.Lock()
+        self._embedded: tuple[Sharing, Embedded | None] | None = None
         keep_freed_memory()
 
     def images(self, number: int) -> Images:
@@ -64,13 +67,19 @@ class Workspace:
         tuning = experiment.personal.plan_tuning(experiment.train) if is_last else None
         client = self.client(number, memory, simulated=False)
         own = client.load_own(model, round, tuning)
-        samples = self.dataset.test
+        embedded = self._embed()
+        samples = embedded.held_out if embedded else self._scored
         if self._shares is not None:
-            samples = experiment.eval.images(self.dataset)[self._held_out[number]]
+            samples = samples[self._held_out[number]]
         if not samples:
             return None, own
         outputs = compute_outputs(client.model, samples, None)
         return experiment.task.add_up(outputs, torch.tensor(samples.labels)), own
+
+    @cached_property
+    def _scored(self) -> Images:
+        """The samples among which clients have their own."""
+        return self.experiment.eval.images(self.dataset) if self._shares else self.dataset.test
 
     @cached_property
     def _held_out(self) -> list[np.ndarray]:
@@ -91,13 +100,29 @@ class Workspace:
             as_built.restore()
         return network
 
+    def _embed(self) -> Embedded | None:
+        """None if clients train the whole network. Only the first thread to ask builds that."""
+        experiment = self.experiment
+        with self._embedding:
+            if not self._embedded or self._embedded[0] is not self.sharing:
+                network, embedded = self.network(), None
+                if experiment.trains_on_features(network):
+                    train = self.dataset.train if self._shares else self.images(0)
+                    shares = self._shares or [np.arange(len(train))]
+                    scored = self._scored if experiment.scores_clients else train[:0]
+                    embedded = Embedded(experiment, network, self.sharing, train, shares, scored)
+                self._embedded = self.sharing, embedded
+            return self._embedded[1]
+
     def answer(
         self, cohort: Sequence[Job], memories: Sequence[Memory], home: torch.device = CPU
     ) -> list[Reply]:
         """For simulated clients, each with its memory."""
-        network = self.network()
-        pairs = zip(cohort, memories, strict=True)
-        clients = [self.client(job.client, memory, True, network) for job, memory in pairs]
+        clients: list[Client] = []
+        for job, memory in zip(cohort, memories, strict=True):
+            clients.append(
+                self.client(job.client, memory, True, clients[0].model if clients else None)
+            )
         if len(cohort) == 1:
             return [clients[0].answer(cohort[0], home)]
         return answer_together(clients, cohort, home)
@@ -106,15 +131,22 @@ class Workspace:
         self, number: int, memory: Memory, simulated: bool, network: nn.Module | None = None
     ) -> Client:
         experiment = self.experiment
+        embedded = self._embed()
+        if network is None:
+            network = embedded.head() if embedded else self.network()
+        samples = (
+            embedded.features(number if self._shares else 0) if embedded else self.images(number)
+        )
+        sharing = embedded.sharing if embedded else self.sharing
         return choose_client(experiment)(
-            self.network() if network is None else network,
-            self.images(number),
+            network,
+            samples,
             experiment.train,
             memory,
             number,
             experiment.seed,
             experiment.rounds,
             simulated,
-            sharing=self.sharing,
+            sharing=sharing,
             objective=experiment.task,
         )

@@ -10,6 +10,9 @@ from fedsys.models.convolutional import (
     SpikingVGG9,
 )
 from fedsys.models.dense import MLP, SpikingMLP
+from fedsys.models.features import Frozen
+from fedsys.models.pretrained import Pretrained
+from fedsys.models.recurrent import GRU
 from fedsys.models.semantic import Semantic, SemanticResNet
 from fedsys.tasks.base import Task
 
@@ -20,6 +23,8 @@ MODELS = (
     VGG9,
     SpikingResNet,
     ResNet,
+    GRU,
+    Pretrained,
     Semantic,
     SemanticResNet,
     SpikingMLP,
@@ -30,6 +35,7 @@ __all__ = [
     "CNN",
     "MLP",
     "VGG9",
+    "Frozen",
     "Model",
     "Semantic",
     "SemanticResNet",

@@ -64,10 +64,6 @@ class Training(Settings):
     threads: int = Field(1, ge=1, le=1024)
     """Torch's threads for each client. The last bits of a result depend on it."""
 
-    @property
-    def augments(self) -> bool:
-        return any((self.flip, self.gamma > 1, self.rotate, self.zoom, self.shift, self.webp))
-
     def idle(self) -> dict[str, str]:
         idle = {"epochs": "batches"} if self.batches else {}
         if self.schedule == "constant":
@@ -77,6 +73,10 @@ class Training(Settings):
         elif self.momentum:
             idle["momentum"] = "optimizer"
         return idle
+
+    @property
+    def augments(self) -> bool:
+        return any((self.flip, self.gamma > 1, self.rotate, self.zoom, self.shift, self.webp))
 
     def steps(self, examples: int) -> int:
         """The batches of a round, for a client that holds so many images."""

@@ -1,7 +1,8 @@
 """The strongest rival that we can write: the same network in plain torch, under torch.compile.
 
 Time is folded into the batch, channels are last, a constant input is convolved once, and the
-whole forward pass and loss are one graph. Only the layers' shapes and options come from fedsys.
+whole forward pass and loss are one graph. Only the layers' shapes and options, and the
+augmentation, come from fedsys.
 """
 
 import torch
@@ -10,6 +11,7 @@ from stock import ENCODERS
 from torch import nn
 
 from fedsys.spiking.network import Residual
+from fedsys.training.batches import augment
 
 
 class Block(nn.Module):
@@ -59,6 +61,7 @@ class PlainNet(nn.Module):
     def __init__(self, experiment, task):
         super().__init__()
         like, self.model = experiment.network(task), experiment.model
+        self.settings = experiment.train
         self.constant = experiment.encoder.name == "direct"
         self.stages = nn.ModuleList(
             nn.ModuleList(Block(layer, self.model) for layer in _layers(stage))
@@ -67,11 +70,20 @@ class PlainNet(nn.Module):
         self.readout = nn.Linear(like.readout.in_features, task.classes, bias=False)
 
     def forward(self, x, labels):
+        settings, steps, spikes = self.settings, self.model.steps, []
         for position, (first, *second) in enumerate(self.stages):
-            y = first(x, constant=self.constant and not position)
-            x = second[0](y, shortcut=x) if second else y
-        rates = x.unflatten(0, (self.model.steps, -1)).mean(0)
-        return F.cross_entropy(self.readout(rates), labels)
+            spikes.append(first(x, constant=self.constant and not position))
+            spikes += [block(spikes[-1], shortcut=x) for block in second]
+            x = spikes[-1]
+        if settings.tet:
+            labels = labels.repeat(steps)
+        else:
+            x = x.unflatten(0, (steps, -1)).mean(0)
+        loss = F.cross_entropy(self.readout(x), labels, label_smoothing=settings.label_smoothing)
+        if settings.firing_penalty:
+            rate = sum(s.sum(dtype=torch.float32) for s in spikes) / sum(s.numel() for s in spikes)
+            loss = loss + settings.firing_penalty * rate
+        return loss
 
 
 def training(experiment, task, images, labels, bf16):
@@ -86,8 +98,11 @@ def training(experiment, task, images, labels, bf16):
         fused=True,
     )
 
+    generator = torch.Generator(images.device)
+
     def job():
         for x, y in zip(*(t.split(settings.batch_size) for t in (images, labels)), strict=True):
+            x, y = augment(x, y, settings, generator, False)
             # Outside the graph, where torch's own random numbers are the faster.
             x = encode(x, 1 if net.constant else net.model.steps).flatten(0, 1)
             optimiser.zero_grad()

@@ -18,11 +18,16 @@ def signed_rate(images, steps):
     return (torch.rand(steps, *x.shape, device=x.device) < x.abs()) * x.sign()
 
 
+def sigma_delta(images, steps):
+    times = torch.arange(steps + 1, device=images.device).view(-1, 1, 1, 1, 1)
+    return (times * (2 * images - 1)).round().diff(dim=0)
+
+
 def direct(images, steps):
     return (2 * images - 1).expand(steps, *images.shape)
 
 
-ENCODERS = {"nrfe": nrfe, "signed-rate": signed_rate, "direct": direct}
+ENCODERS = {"nrfe": nrfe, "signed-rate": signed_rate, "sigma-delta": sigma_delta, "direct": direct}
 
 
 class StockNet(nn.Module):

@@ -10,6 +10,7 @@ from clients.client import Client
 from fedsys.errors import InputError
 from fedsys.parts.state import State
 from fedsys.spiking import NormLIF, Readout
+from fedsys.spiking.block import sum_spikes
 from fedsys.spiking.neuron import bring_to_rest
 from fedsys.training.settings import Training
 
@@ -50,7 +51,7 @@ class SpikingClient(Client):
             labels = torch.cat([labels] * (len(logits) // len(labels)))
         loss = self.objective.compute_loss(logits, labels, training.label_smoothing)
         if spikes:
-            fired = torch.stack([layer.sum(dtype=torch.float32) for layer in spikes]).sum()
+            fired = torch.stack([sum_spikes(layer) for layer in spikes]).sum()
             loss = loss + training.firing_penalty * fired / sum(layer.numel() for layer in spikes)
         return loss
 

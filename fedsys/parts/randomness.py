@@ -7,6 +7,7 @@ import pickle
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from hashlib import blake2b
 from threading import RLock
 
@@ -83,11 +84,16 @@ class Noise:
     ) -> None:
         self._images = images
         self._generator = generator
-        self._per_image = []
         self._fixed = numpy_generator("fixed") if isinstance(generator, FixedDraws) else None
-        if not training and generator is None:
-            pixels = (images.detach() * 255).round().to("cpu", torch.uint8).numpy()
-            self._per_image = [torch.Generator().manual_seed(_seed(p.tobytes())) for p in pixels]
+        self._seeds_itself = not training and generator is None
+
+    @cached_property
+    def _per_image(self) -> list[torch.Generator]:
+        """Made at the first draw, which some encoders never make."""
+        if not self._seeds_itself:
+            return []
+        pixels = (self._images.detach() * 255).round().to("cpu", torch.uint8).numpy()
+        return [torch.Generator().manual_seed(_seed(p.tobytes())) for p in pixels]
 
     def normal(self, *shape: int) -> Tensor:
         if self._fixed:

@@ -14,7 +14,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fedsys.spiking.kernels.firing import Firing, NormaliseAndFire, Pool, apply_pool, pad_lanes
+from fedsys.spiking.kernels.firing import (
+    Firing,
+    NormaliseAndFire,
+    Pool,
+    apply_pool,
+    build_tables,
+    pad_lanes,
+)
 from fedsys.spiking.neuron import Neuron, fire, fire_in_torch
 from fedsys.system.hardware import find_mismatch
 from fedsys.system.terminal import log
@@ -34,6 +41,7 @@ TITLES: dict[Path, str] = {
 }
 TOLERANCE = {torch.float32: 1e-3, torch.bfloat16: 2e-2}
 _choosing = RLock()
+_SUM = "sum_of_spikes"
 
 
 class NormLIF(nn.Module):
@@ -111,7 +119,7 @@ class NormLIF(nn.Module):
         statistics = self.channels * (1 if self.shared else input_steps)
         from_batch = self.training and x.numel() > statistics
         firing = Firing(self.neuron, self.hard_reset, self.steps, input_steps, pool, from_batch)
-        path = self.path or self._choose_path(x)
+        path = self.choose_path(x)
         if path in KERNELS:
             return self._fused(import_module(KERNELS[path]), x, shortcut, firing)
         currents = self._normalise(_repeat_steps(x, firing), firing.from_batch)
@@ -121,7 +129,9 @@ class NormLIF(nn.Module):
         spikes = neurons(currents, self.neuron, self.hard_reset)
         return apply_pool(spikes.flatten(0, 1).to(x.dtype), firing.pool)
 
-    def _choose_path(self, x: Tensor) -> Path:
+    def choose_path(self, x: Tensor) -> Path:
+        if self.path:
+            return self.path
         fits_kernels = x.dtype in (torch.float32, torch.bfloat16)
         fits_kernels &= self.weight.dtype == torch.float32
         if x.is_cuda:
@@ -148,10 +158,23 @@ class NormLIF(nn.Module):
         mean, variance = self._statistics(kernels, x, firing)
         weight = pad_lanes(self.weight.view(-1, self.channels), kernels.LANES)
         bias = None if self.bias is None else pad_lanes(self.bias[None], kernels.LANES)
-        spikes: Tensor = NormaliseAndFire.apply(
-            x, shortcut, weight, bias, mean, (variance + EPS).rsqrt(), firing, kernels
+        tables = weight, bias, mean, (variance + EPS).rsqrt()
+        spikes: Tensor
+        spikes, total = NormaliseAndFire.apply(
+            x, shortcut, *tables, firing, kernels, torch.is_grad_enabled()
         )
-        return spikes if spikes.shape[1] == self.channels else spikes[:, : self.channels]
+        if spikes.shape[1] > self.channels:
+            return spikes[:, : self.channels]
+        vars(spikes)[_SUM] = total
+        return spikes
+
+    def tabulate(self) -> Tensor:
+        """The kernels' tables in evaluation."""
+        weight, mean, variance = (
+            own.view(-1, self.channels)
+            for own in (self.weight, self.running_mean, self.running_var)
+        )
+        return build_tables(weight, self.bias, mean, (variance + EPS).rsqrt(), self.steps)
 
     def _statistics(self, kernels: ModuleType, x: Tensor, firing: Firing) -> tuple[Tensor, Tensor]:
         """The mean and variance of x's channels. A batch's also move the running ones."""
@@ -195,6 +218,14 @@ class BNTTLIF(NormLIF):
         triton: bool = False,
     ) -> None:
         super().__init__(channels, steps, neuron, fused, triton, norm="bntt")
+
+
+def sum_spikes(spikes: Tensor) -> Tensor:
+    """The sum of a NormLIF's output, as it was given. The CPU's kernels have taken it already,
+    which saves a pass over the spikes, and another over their gradient.
+    """
+    total: Tensor | None = vars(spikes).get(_SUM)
+    return spikes.sum(dtype=torch.float32) if total is None else total
 
 
 def _repeat_steps(x: Tensor, firing: Firing) -> Tensor:

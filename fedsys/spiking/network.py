@@ -1,6 +1,7 @@
 """Feed-forward spiking networks, and their conventional twins with ReLU and one time step."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -8,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fedsys.parts.randomness import Noise
-from fedsys.spiking.block import EPS, MOMENTUM
+from fedsys.spiking.block import EPS, MOMENTUM, NormLIF
 from fedsys.spiking.encoders import Encoder, stretch
-from fedsys.spiking.kernels.firing import Pool, apply_pool
+from fedsys.spiking.kernels.firing import Firing, Pool, apply_pool
 
 
 class SpikeConv2d(nn.Conv2d):
@@ -121,14 +122,51 @@ class SpikingNet(nn.Module):
     ) -> Tensor:
         """An input that is the same at every step goes through the first synapses only once."""
         remaining = list(layers.children())
-        if self.encoder.is_constant and remaining:
+        constant = self.encoder.is_constant and bool(remaining)
+        if constant:
             x = self.encoder(images, 1, Noise(images, self.training, generator))
-            x = remaining.pop(0)(x, constant=True)
         else:
             x = self.encode(images, generator)
-        for layer in remaining:
-            x = layer(x)
+        x, done = _infer(remaining, x, constant)
+        for position, layer in enumerate(remaining[done:], done):
+            x = layer(x, constant=True) if constant and not position else layer(x)
         return x
+
+
+def _infer(layers: Sequence[nn.Module], x: Tensor, constant: bool) -> tuple[Tensor, int]:
+    """Evaluate as many of the first layers as can hand on packed spikes. Returns how many."""
+    if torch.is_grad_enabled() or not x.is_cpu or torch.is_autocast_enabled("cpu"):
+        return x, 0
+    parts = list(takewhile(bool, (_open_layer(layer, x) for layer in layers)))
+    if not parts:
+        return x, 0
+    from fedsys.spiking.kernels import inference  # numba is slow to import
+
+    spikes: Tensor | inference.Packed = x
+    for done, (weight, block, pool) in enumerate(filter(None, parts)):
+        input_steps = 1 if constant and not done else block.steps
+        firing = Firing(block.neuron, block.hard_reset, block.steps, input_steps, pool, False)
+        if not inference.fits(spikes, weight, firing):
+            return inference.unpack(spikes), done
+        spikes = inference.fire(spikes, weight, block.tabulate(), firing, done + 1 < len(parts))
+    return inference.unpack(spikes), len(parts)
+
+
+def _open_layer(layer: nn.Module, x: Tensor) -> tuple[Tensor, NormLIF, Pool] | None:
+    """Its weights, neurons and pooling, unless anyone could tell that it was not called."""
+    if type(layer) is not Layer:
+        return None
+    synapses, block = layer.synapses, layer.neurons
+    if type(synapses) is not SpikeConv2d or type(block) is not NormLIF or block.training:
+        return None
+    for module in (layer, synapses, block):
+        if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
+            return None
+    if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
+        return None
+    weight = synapses.weight
+    fits = weight.dtype == torch.float32 and len(weight) == block.channels
+    return (weight, block, layer.pool) if fits and block.choose_path(x) == "fused" else None
 
 
 class NormReLU(nn.Module):

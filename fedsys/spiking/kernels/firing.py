@@ -34,12 +34,24 @@ def apply_pool(spikes: Tensor, pool: Pool) -> Tensor:
 def pad_lanes(x: Tensor, lanes: int) -> Tensor:
     """The tensor with its channels last, and with silent ones added up to whole vectors."""
     missing = -x.shape[1] % lanes
+    layout = torch.channels_last if x.dim() == 4 else torch.contiguous_format
+    if not missing and x.is_contiguous(memory_format=layout):
+        return x
     x = x.movedim(1, -1)
     return (F.pad(x, (0, missing)) if missing else x).contiguous().movedim(-1, 1)
 
 
+def build_tables(
+    weight: Tensor, bias: Tensor | None, mean: Tensor, inverse_std: Tensor, steps: int
+) -> Tensor:
+    """The kernels' mean, gain and shift for each step. An argument may have one row for all."""
+    shift = torch.zeros_like(mean) if bias is None else bias
+    tables = torch.stack(torch.broadcast_tensors(mean, weight * inverse_std, shift))
+    return tables.expand(-1, steps, -1).contiguous()
+
+
 class NormaliseAndFire(torch.autograd.Function):
-    """`weight`, `bias`, `mean` and `inverse_std` have a row for each step, or one for all."""
+    """The spikes; and their sum, if the kernels take it on their way."""
 
     @staticmethod
     def forward(
@@ -52,27 +64,29 @@ class NormaliseAndFire(torch.autograd.Function):
         inverse_std: Tensor,
         firing: Firing,
         kernels: ModuleType,
-    ) -> Tensor:
-        tables = mean.new_empty(3, firing.steps, x.shape[1])
-        tables[0] = mean
-        tables[1] = weight.detach() * inverse_std
-        tables[2] = 0 if bias is None else bias.detach()
-        spikes, kept = kernels.forward(x, shortcut, tables, firing, any(ctx.needs_input_grad))
+        records: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        """`records` is whether autograd was on: in here it is off, and yet weights need gradients."""
+        tables = build_tables(weight, bias, mean, inverse_std, firing.steps)
+        for_backward = records and any(ctx.needs_input_grad)
+        spikes, total, kept = kernels.forward(x, shortcut, tables, firing, for_backward)
         ctx.save_for_backward(x, shortcut, tables, inverse_std, kept)
         ctx.firing = firing
         ctx.kernels = kernels
         ctx.shared = len(weight) == 1
         ctx.has_bias = bias is not None
-        return spikes
+        return spikes, total
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, grad: Tensor, grad_total: Tensor | None) -> tuple[Tensor | None, ...]:
         x, shortcut, tables, inverse_std, kept = ctx.saved_tensors
         firing = ctx.firing
         kernels = ctx.kernels
         grad = pad_lanes(grad, kernels.LANES)
-        grad_x, grad_shortcut, sums = kernels.backward(x, shortcut, tables, firing, kept, grad)
+        grad_x, grad_shortcut, sums = kernels.backward(
+            x, shortcut, tables, firing, kept, grad, grad_total
+        )
         grad_bias, products = sums.sum(1, keepdim=True) if ctx.shared else sums
         grad_weight = products * inverse_std  # Σ δ·x̂   (Eq. 11)
         if firing.from_batch:
@@ -85,4 +99,4 @@ class NormaliseAndFire(torch.autograd.Function):
             if groups < len(gain):  # every step's statistics are those of the one input
                 mean, offset, tilt = mean[:1], offset.sum(0, True), tilt.sum(0, True)
             kernels.subtract_line(x, mean, offset, tilt, grad_x)
-        return grad_x, grad_shortcut, grad_weight, grad_bias if ctx.has_bias else None, *[None] * 4
+        return grad_x, grad_shortcut, grad_weight, grad_bias if ctx.has_bias else None, *[None] * 5

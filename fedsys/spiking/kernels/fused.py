@@ -22,17 +22,23 @@ def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
 
 def forward(
     x: Tensor, shortcut: Tensor | None, tables: Tensor, firing: Firing, for_backward: bool
-) -> tuple[Tensor, None]:
-    """It keeps nothing: the backward pass computes the membranes again, in cache."""
+) -> tuple[Tensor, Tensor, None]:
+    """The spikes and their sum. It keeps nothing: the way back computes the membranes again."""
     batch = len(x) // firing.input_steps
     side = 2 if firing.pool else 1
     out = _empty(x, firing.steps * batch, x.shape[2] // side, x.shape[3] // side)
-    kernels.forward(*_inputs(x, shortcut, tables, firing), _rows(out, firing.steps))
-    return out, None
+    total = kernels.forward(*_inputs(x, shortcut, tables, firing), _rows(out, firing.steps))
+    return out, torch.scalar_tensor(total, dtype=torch.float32), None
 
 
 def backward(
-    x: Tensor, shortcut: Tensor | None, tables: Tensor, firing: Firing, kept: None, grad: Tensor
+    x: Tensor,
+    shortcut: Tensor | None,
+    tables: Tensor,
+    firing: Firing,
+    kept: None,
+    grad: Tensor,
+    grad_total: Tensor,
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     """The gradients of x and the shortcut at fixed statistics, and the tables Σδ and Σδ·(x - μ)."""
     grad_x = _empty(x, len(x), *x.shape[2:])
@@ -40,6 +46,7 @@ def backward(
     sums = kernels.backward(
         *_inputs(x, shortcut, tables, firing),
         _rows(grad, firing.steps),
+        np.float32(grad_total.item()),
         _rows(grad_x, firing.input_steps),
         None if grad_shortcut is None else _rows(grad_shortcut, firing.steps),
     )
@@ -59,17 +66,22 @@ def _inputs(
         _rows(x, firing.input_steps),
         None if shortcut is None else _rows(shortcut, firing.steps),
         tables.numpy(),
-        np.array([*firing.neuron, firing.hard_reset], np.float32),
-        firing.pool == "max",
+        *list_constants(firing),
     )
+
+
+def list_constants(firing: Firing) -> tuple[np.ndarray, bool]:
+    """The kernels' `neuron` and `maximum`."""
+    return np.array([*firing.neuron, firing.hard_reset], np.float32), firing.pool == "max"
 
 
 def _rows(x: Tensor, steps: int) -> np.ndarray:
     """The tensor as the kernels' T x (B·H) x W x C."""
     if x.shape[1] % LANES:  # a kernel would write past the end of its arrays
         raise ValueError(f"Expected a multiple of {LANES} channels, got {x.shape[1]}")
-    rows = x.detach().permute(0, 2, 3, 1).view(steps, -1, x.shape[3], x.shape[1])
-    return (rows.view(torch.uint16) if x.dtype == torch.bfloat16 else rows).numpy()
+    x = x.detach()
+    pixels = (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).numpy()
+    return pixels.transpose(0, 2, 3, 1).reshape(steps, -1, x.shape[3], x.shape[1])
 
 
 def _empty(like: Tensor, count: int, height: int, width: int) -> Tensor:

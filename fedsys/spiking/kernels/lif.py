@@ -10,6 +10,7 @@ import numpy as np
 from fedsys.spiking.kernels.vectors import (
     LANES,
     Array,
+    add_lanes,
     inlined,
     kernel,
     load,
@@ -107,14 +108,19 @@ def _integrate(
 @kernel
 def forward(
     x: Array, shortcut: Array | None, tables: Array, neuron: Array, maximum: bool, out: Array
-) -> None:
-    """Write the spikes to `out`; or, if it has half the rows, their 2 x 2 mean or `maximum`."""
+) -> float:
+    """Write the spikes to `out`; or, if it has half the rows, their 2 x 2 mean or `maximum`.
+
+    It returns the sum of what it has written.
+    """
     steps, rows, width, channels = out.shape
     side = x.shape[1] // rows
     threshold = neuron[1]
     u = _buffer(steps, side, side * width, channels)
+    total = 0.0
     for r in range(rows):
         _integrate(x, shortcut, side * r, tables, neuron, u)
+        of_row = zeros()
         for t in range(steps):
             for c in range(0, channels, LANES):
                 for w in range(width):
@@ -129,17 +135,20 @@ def forward(
                             spikes = where_reached(spikes, 0.25, 1)
                     prefetch(out, _at(out, t, r + 1, w) + c)
                     store(out, _at(out, t, r, w) + c, spikes)
+                    of_row = of_row + spikes
+        total += add_lanes(of_row)
+    return total
 
 
 @kernel
 def _unpool_maximum(
-    u: Array, t: int, grad_out: Array, row: int, threshold: float, out: Array
+    u: Array, t: int, grad_out: Array, grad_sum: float, row: int, threshold: float, out: Array
 ) -> None:
     """As in torch, a 2 x 2 tile's gradient goes to its first spike, or else to its first neuron."""
     _, _, width, channels = grad_out.shape
     for w in range(width):
         for c in range(0, channels, LANES):
-            left = load(grad_out, _at(grad_out, t, row, w) + c)
+            left = load(grad_out, _at(grad_out, t, row, w) + c) + grad_sum
             for k in range(4):
                 potential = load(u, _at(u, t, k // 2, 2 * w + k % 2) + c)
                 taken = where_reached(potential, threshold, left)
@@ -157,6 +166,7 @@ def backward(
     neuron: Array,
     maximum: bool,
     grad_out: Array,
+    grad_sum: float,
     grad_x: Array,
     grad_shortcut: Array | None,
 ) -> Array:
@@ -164,6 +174,7 @@ def backward(
 
     It writes gain·δ to `grad_x` and δ to `grad_shortcut`, and returns the tables Σ δ and
     Σ δ·(x - μ). If x is the same at every step, its gradient is the sum over the steps.
+    `grad_sum` is the gradient of the outputs' sum, and so adds to that of each.
     """
     steps = len(grad_out)
     _, rows, width, channels = x.shape
@@ -181,7 +192,7 @@ def backward(
         _integrate(x, shortcut, top, tables, neuron, u)
         for t in range(steps - 1, -1, -1):
             if maximum:
-                _unpool_maximum(u, t, grad_out, top // 2, threshold, routed)
+                _unpool_maximum(u, t, grad_out, grad_sum, top // 2, threshold, routed)
             adds = len(x) == 1 and t + 1 < steps
             for c in range(0, channels, LANES):
                 own = t * channels + c
@@ -198,6 +209,7 @@ def backward(
                         grad = load(routed, w * channels + c)
                     else:
                         grad = load(grad_out, _at(grad_out, t, top >> halved, w >> halved) + c)
+                        grad = grad + grad_sum
                     tent = height - slope * magnitude(potential - threshold)
                     delta = grad * where_reached(tent, 0, tent)
                     if t + 1 < steps:

@@ -24,19 +24,28 @@ def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
 
 def forward(
     x: Tensor, shortcut: Tensor | None, tables: Tensor, firing: Firing, for_backward: bool
-) -> tuple[Tensor, Tensor | None]:
-    """It keeps u - θ for the backward pass, as T steps of membranes fit no registers."""
+) -> tuple[Tensor, None, Tensor | None]:
+    """It keeps u - θ for the backward pass, as T steps of membranes fit no registers.
+
+    It leaves the sum of the spikes to torch.
+    """
     leak, threshold, _ = map(float, firing.neuron)
     side = 2 if firing.pool else 1
     spikes = x.new_empty(len(x), x.shape[2] // side, x.shape[3] // side, x.shape[1]).movedim(3, 1)
     potentials = torch.empty_like(x) if for_backward else None
     tensors = (shortcut, tables, spikes, potentials)
     _launch(kernels.forward, firing.steps, x, *tensors, leak, threshold, *_options(x, firing))
-    return spikes, potentials
+    return spikes, None, potentials
 
 
 def backward(
-    x: Tensor, shortcut: Tensor | None, tables: Tensor, firing: Firing, kept: Tensor, grad: Tensor
+    x: Tensor,
+    shortcut: Tensor | None,
+    tables: Tensor,
+    firing: Firing,
+    kept: Tensor,
+    grad: Tensor,
+    grad_total: None,
 ) -> tuple[Tensor, Tensor | None, Tensor]:
     grad_x = torch.empty_like(x)
     grad_shortcut = None if shortcut is None else torch.empty_like(x)

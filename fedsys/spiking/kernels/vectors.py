@@ -35,7 +35,7 @@ def kernel(function: Callable[..., Any], signature: str | None = None) -> Any:
         return njit(signature, **options)(function)
 
 
-FLOAT, BITS = ir.FloatType(), ir.IntType(32)
+FLOAT, BITS, MARKS = ir.FloatType(), ir.IntType(32), ir.IntType(LANES)
 FLOATS, WORDS, HALVES = (ir.VectorType(kind, LANES) for kind in (FLOAT, BITS, ir.IntType(16)))
 
 
@@ -158,6 +158,62 @@ def where_reached(_: Any, vector: Any, level: Any, value: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">=", vector, level), value, value.type(None))
 
     return _elementwise(build, vector, level, value)
+
+
+@intrinsic
+def add_lanes(_: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lanes = [builder.extract_element(args[0], BITS(lane)) for lane in range(LANES)]
+        while len(lanes) > 1:
+            lanes = list(map(builder.fadd, lanes[::2], lanes[1::2]))
+        return lanes[0]
+
+    return types.float32(VECTOR), emit
+
+
+@intrinsic
+def mark_nonzero(_: Any, vector: Any) -> Any:
+    """A bit for each value that is not zero, the first one lowest; and how many they are."""
+    result = types.UniTuple(types.int64, 2)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        marks = builder.bitcast(builder.fcmp_unordered("!=", args[0], FLOATS(None)), MARKS)
+        bits = builder.zext(marks, ir.IntType(64))
+        return context.make_tuple(builder, result, [bits, builder.ctpop(bits)])
+
+    return result(VECTOR), emit
+
+
+_PLACES = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
+"""For each byte, the places of its set bits, and then those of the others."""
+
+
+@intrinsic
+def append_places(_: Any, entries: Any, count: Any, marks: Any, first: Any) -> Any:
+    """After `count` int32 entries, `first` + the place of each set bit. It returns the new count.
+
+    With no branch to mispredict, it writes eight entries for a byte, and keeps those that it needs.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count, marks, first = args[1:]
+        kind = types.Array(types.uint8, 2, "C")
+        table = context.make_constant_array(builder, kind, _PLACES.astype(np.uint8))
+        rows = context.make_array(kind)(context, builder, table).data
+        rows = builder.bitcast(rows, ir.VectorType(ir.IntType(8), 8).as_pointer())
+        data = context.make_array(entries)(context, builder, args[0]).data
+        eight = ir.VectorType(BITS, 8)
+        origin = builder.insert_element(eight(None), builder.trunc(first, BITS), BITS(0))
+        origin = builder.shuffle_vector(origin, origin, eight(None))
+        for skipped in range(0, LANES, 8):
+            byte = builder.and_(builder.lshr(marks, marks.type(skipped)), marks.type(255))
+            places = builder.zext(builder.load(builder.gep(rows, [byte]), align=1), eight)
+            target = builder.bitcast(builder.gep(data, [count]), eight.as_pointer())
+            builder.store(builder.add(builder.add(origin, eight(skipped)), places), target, align=4)
+            count = builder.add(count, builder.ctpop(byte))
+        return count
+
+    return types.intp(entries, types.intp, types.intp, types.intp), emit
 
 
 def _define(symbol: Callable[..., Any], build: Callable[..., Any]) -> None:

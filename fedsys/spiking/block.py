@@ -6,10 +6,12 @@ uses, needs a C compiler at run time. So each path is tried once, and the first 
 
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from threading import RLock
 from types import ModuleType
 from typing import Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -18,6 +20,7 @@ from fedsys.spiking.kernels.firing import (
     Firing,
     NormaliseAndFire,
     Pool,
+    Table,
     apply_pool,
     build_tables,
     pad_lanes,
@@ -55,7 +58,7 @@ class NormLIF(nn.Module):
     (T·B) x C x H x W. Each call starts from rest, so there is no state to reset.
 
     `fused` chooses our kernels on the CPU, and `triton` on CUDA. Else SpikingJelly serves, or
-    plain torch on a GPU where that does not work.
+    plain torch where that is not installed or does not work on the GPU.
     """
 
     running_mean: Tensor
@@ -69,7 +72,7 @@ class NormLIF(nn.Module):
         steps: int,
         neuron: Neuron | None = None,
         fused: bool = True,
-        triton: bool = False,
+        triton: bool = True,
         *,
         norm: Norm = "tdbn",
         reset: Reset = "soft",
@@ -105,11 +108,11 @@ class NormLIF(nn.Module):
         A `constant` x has B rows, which come at every step.
         """
         input_steps = 1 if constant else self.steps
-        if x.dim() not in (2, 4) or len(x) % input_steps or x.shape[1] != self.channels:
+        if x.dim() not in (2, 4) or x.shape[0] % input_steps or x.shape[1] != self.channels:
             raise ValueError(
                 f"Expected ({input_steps}·B) x {self.channels} [x H x W], got {tuple(x.shape)}"
             )
-        whole = (len(x) // input_steps * self.steps, *x.shape[1:])
+        whole = (x.shape[0] // input_steps * self.steps, *x.shape[1:])
         if shortcut is not None and shortcut.shape != whole:
             raise ValueError(f"Expected a shortcut of {whole}, got {tuple(shortcut.shape)}")
         pool = "avg" if pool is True else pool or None
@@ -137,7 +140,9 @@ class NormLIF(nn.Module):
         if x.is_cuda:
             dtype = x.dtype if fits_kernels else torch.float32
             return choose_gpu_path(x.device, self.triton and fits_kernels, dtype)
-        return "fused" if self.fused and fits_kernels and x.is_cpu else "spikingjelly"
+        if self.fused and fits_kernels and x.is_cpu:
+            return "fused"
+        return "spikingjelly" if find_spec("spikingjelly") else "torch"  # which devices lack
 
     def _fused(
         self, kernels: ModuleType, x: Tensor, shortcut: Tensor | None, firing: Firing
@@ -155,37 +160,43 @@ class NormLIF(nn.Module):
         x = pad_lanes(x, kernels.LANES)
         if shortcut is not None:
             shortcut = pad_lanes(shortcut.to(x.dtype), kernels.LANES)
-        mean, variance = self._statistics(kernels, x, firing)
-        weight = pad_lanes(self.weight.view(-1, self.channels), kernels.LANES)
-        bias = None if self.bias is None else pad_lanes(self.bias[None], kernels.LANES)
-        tables = weight, bias, mean, (variance + EPS).rsqrt()
+        weight, bias = (_pad_table(own, x.shape[1]) for own in (self.weight, self.bias))
         spikes: Tensor
-        spikes, total = NormaliseAndFire.apply(
-            x, shortcut, *tables, firing, kernels, torch.is_grad_enabled()
-        )
+        with np.errstate(all="ignore"):  # as silent as torch, if training diverges
+            if firing.from_batch:
+                statistics = self._measure_batch(kernels, x, firing)
+            else:
+                statistics = self._recall_statistics(kernels, x.shape[1])
+            spikes, total = NormaliseAndFire.apply(
+                x, shortcut, weight, bias, statistics, firing, kernels, torch.is_grad_enabled()
+            )
         if spikes.shape[1] > self.channels:
             return spikes[:, : self.channels]
         vars(spikes)[_SUM] = total
         return spikes
 
-    def tabulate(self) -> Tensor:
-        """The kernels' tables in evaluation."""
-        weight, mean, variance = (
-            own.view(-1, self.channels)
-            for own in (self.weight, self.running_mean, self.running_var)
-        )
-        return build_tables(weight, self.bias, mean, (variance + EPS).rsqrt(), self.steps)
-
-    def _statistics(self, kernels: ModuleType, x: Tensor, firing: Firing) -> tuple[Tensor, Tensor]:
-        """The mean and variance of x's channels. A batch's also move the running ones."""
-        running = [own.view(-1, self.channels) for own in (self.running_mean, self.running_var)]
-        if not firing.from_batch:
-            return pad_lanes(running[0], kernels.LANES), pad_lanes(running[1], kernels.LANES)
+    def _measure_batch(self, kernels: ModuleType, x: Tensor, firing: Firing) -> tuple[Table, Table]:
+        """The mean and standard deviation of x's channels. They also move the running ones."""
         mean, variance = kernels.moments(x, 1 if self.shared else firing.input_steps)
-        count = x[:, 0].numel() // firing.input_steps * (self.steps if self.shared else 1)
-        running[0].lerp_(mean[:, : self.channels], MOMENTUM)
-        running[1].lerp_(variance[:, : self.channels] * (count / (count - 1)), MOMENTUM)
-        return mean, variance
+        count = x.numel() // x.shape[1] // firing.input_steps * (self.steps if self.shared else 1)
+        unbiased = variance * (count / (count - 1))
+        for own, measured in ((self.running_mean, mean), (self.running_var, unbiased)):
+            running = kernels.to_table(own)[None] if self.shared else kernels.to_table(own)
+            running += MOMENTUM * (measured[:, : self.channels] - running)
+            torch.autograd.graph.increment_version(own)  # torch does not see what NumPy writes
+        return mean, (variance + EPS) ** 0.5
+
+    def _recall_statistics(self, kernels: ModuleType, channels: int) -> tuple[Table, Table]:
+        running = self.running_mean, self.running_var
+        mean, variance = (kernels.to_table(_pad_table(own, channels)) for own in running)
+        return mean, (variance + EPS) ** 0.5
+
+    @np.errstate(all="ignore")
+    def tabulate(self) -> Table:
+        """The tables of the CPU's kernels in evaluation."""
+        kernels = import_module(KERNELS["fused"])
+        statistics = self._recall_statistics(kernels, self.channels)
+        return build_tables(kernels, self.weight, self.bias, *statistics, self.steps)
 
     def _normalise(self, x: Tensor, from_batch: bool) -> Tensor:
         """The currents, T x B x C [x H x W], by torch's own normalisation."""
@@ -215,7 +226,7 @@ class BNTTLIF(NormLIF):
         steps: int,
         neuron: Neuron | None = None,
         fused: bool = True,
-        triton: bool = False,
+        triton: bool = True,
     ) -> None:
         super().__init__(channels, steps, neuron, fused, triton, norm="bntt")
 
@@ -226,6 +237,12 @@ def sum_spikes(spikes: Tensor) -> Tensor:
     """
     total: Tensor | None = vars(spikes).get(_SUM)
     return spikes.sum(dtype=torch.float32) if total is None else total
+
+
+def _pad_table(table: Tensor | None, channels: int) -> Tensor | None:
+    if table is None or table.shape[-1] == channels:
+        return table
+    return F.pad(table, (0, channels - table.shape[-1]))
 
 
 def _repeat_steps(x: Tensor, firing: Firing) -> Tensor:
@@ -239,7 +256,9 @@ def choose_gpu_path(device: torch.device, triton: bool, dtype: torch.dtype) -> P
 
 @cache
 def _choose_sound_path(device: torch.device, triton: bool, dtype: torch.dtype) -> Path:
-    candidates: list[Path] = ["triton", "spikingjelly"] if triton else ["spikingjelly"]
+    candidates: list[Path] = ["triton"] if triton else []
+    if find_spec("spikingjelly"):
+        candidates.append("spikingjelly")
     faults = {}
     chosen: Path = "torch"
     for path in candidates:
@@ -255,8 +274,8 @@ def _choose_sound_path(device: torch.device, triton: bool, dtype: torch.dtype) -
 
 
 def find_fault(path: Path, device: torch.device, dtype: torch.dtype = torch.float32) -> str | None:
-    """What is wrong with a path on a small batch, beside SpikingJelly on the CPU, if anything."""
-    expected = _run_trial("spikingjelly", torch.device("cpu"), dtype)
+    """What is wrong with a path on a small batch, beside plain torch on the CPU, if anything."""
+    expected = _run_trial("torch", torch.device("cpu"), dtype)
     try:
         found = _run_trial(path, device, dtype)
     except torch.OutOfMemoryError:

@@ -114,8 +114,10 @@ class SigmaDelta(Encoder):
     name: Literal["sigma-delta"] = "sigma-delta"
 
     def encode(self, x: Tensor, steps: int, noise: Noise) -> Tensor:
-        times = torch.arange(steps + 1, device=x.device).view(-1, 1, 1, 1)
-        return (times * (2 * stretch(x) - 1)).round_().diff(dim=1)
+        # Steps go first and channels last from the start, which saves turning all T steps.
+        v = (2 * stretch(x) - 1)[:, 0].permute(0, 2, 3, 1).contiguous()
+        times = torch.arange(steps + 1, device=x.device, dtype=x.dtype).view(-1, 1, 1, 1, 1)
+        return (times * v).round_().diff(dim=0).permute(1, 0, 4, 2, 3)
 
 
 class Direct(Encoder):

@@ -8,6 +8,7 @@ from reference import cases, check_against_reference, every_option
 from torch.testing import assert_close
 
 from fedsys.spiking import BNTTLIF, NormLIF
+from fedsys.spiking.block import sum_spikes
 from fedsys.spiking.kernels import fused
 
 
@@ -66,11 +67,42 @@ def test_one_channels_last_image_gets_the_gradient_of_any_other(use_fused):
     assert_close(*gradients)
 
 
+@pytest.mark.parametrize("pool", [None, "avg", "max"])
+@pytest.mark.parametrize("shape", [(32, 4, 6), (32, 3, 5), (5, 4, 4)])
+@pytest.mark.parametrize("slope", [0, 1])
+def test_the_sum_of_the_spikes_has_the_value_and_gradient_of_torchs(pool, shape, slope):
+    x, block = torch.randn(6, *shape), NormLIF(shape[0], 2)
+
+    def results(block, x, add_up):
+        spikes = block(x.requires_grad_(), pool)
+        total = add_up(spikes)
+        loss = 0.3 * total + spikes[:, ::2].sum() if slope else total
+        return [t.float() for t in (total, *torch.autograd.grad(loss, [x, *block.parameters()]))]
+
+    ours = results(block, x, sum_spikes)
+    assert_close(ours, results(block.double(), x.double(), torch.sum), atol=1e-4, rtol=1e-4)
+
+
+def test_torch_sees_that_the_statistics_have_moved():
+    block = NormLIF(16, 2)
+    before = block.running_var._version
+    block(torch.randn(4, 16))
+    assert block.running_var._version > before
+
+
+@pytest.mark.filterwarnings("error")
+def test_overflow_is_as_silent_as_in_torch():
+    block = NormLIF(16, 2)
+    block.weight.data.fill_(1e38)
+    block.running_mean.fill_(torch.inf)
+    block(1e-3 * torch.randn(4, 16, 2, 2)).sum().backward()
+
+
 def test_variance_survives_a_large_mean():
     x = 1000 + 0.01 * torch.randn(64, fused.LANES, 4, 4)
     x = x.contiguous(memory_format=torch.channels_last)
     assert_close(
-        fused.moments(x, 1)[1][0].double(),
+        torch.from_numpy(fused.moments(x, 1)[1][0]).double(),
         x.double().var((0, 2, 3), correction=0),
         rtol=1e-3,
         atol=0,

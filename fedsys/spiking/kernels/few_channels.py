@@ -34,9 +34,10 @@ def sweep(x: Array, weights: Array, y: Array, backward: bool) -> None:
         for row in range(height):
             start = (image * height + row) * width * outputs
             pixels = flat_y, start, outputs, LANES
-            for ahead in range(2 * width * outputs, 3 * width * outputs, LANES):
-                prefetch(y, start + ahead)
             for i in range(3):
+                if images > 1:  # a lone image is in cache
+                    for ahead in range(i * LANES, width * outputs, 3 * LANES):
+                        prefetch(y, start + 2 * width * outputs + ahead)
                 own = flat_weights, i * depth * outputs, outputs, LANES
                 at = (row + i) * line
                 if backward:

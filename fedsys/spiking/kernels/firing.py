@@ -1,14 +1,20 @@
-"""Joins the kernels, on the CPU or in Triton, to autograd."""
+"""Joins the kernels, on the CPU or in Triton, to autograd.
+
+A table has a value for each channel, in a row for each step or in one for all. It is a tensor on
+a GPU, and on the CPU NumPy's array, whose small operations take a fraction of torch's time.
+"""
 
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 Pool = Literal["avg", "max"] | None
+Table = Any
 
 
 class Firing(NamedTuple):
@@ -32,22 +38,23 @@ def apply_pool(spikes: Tensor, pool: Pool) -> Tensor:
 
 
 def pad_lanes(x: Tensor, lanes: int) -> Tensor:
-    """The tensor with its channels last, and with silent ones added up to whole vectors."""
+    """The pictures with their channels last, and with silent ones added up to whole vectors."""
     missing = -x.shape[1] % lanes
-    layout = torch.channels_last if x.dim() == 4 else torch.contiguous_format
-    if not missing and x.is_contiguous(memory_format=layout):
+    if not missing and x.is_contiguous(memory_format=torch.channels_last):
         return x
     x = x.movedim(1, -1)
     return (F.pad(x, (0, missing)) if missing else x).contiguous().movedim(-1, 1)
 
 
 def build_tables(
-    weight: Tensor, bias: Tensor | None, mean: Tensor, inverse_std: Tensor, steps: int
-) -> Tensor:
-    """The kernels' mean, gain and shift for each step. An argument may have one row for all."""
-    shift = torch.zeros_like(mean) if bias is None else bias
-    tables = torch.stack(torch.broadcast_tensors(mean, weight * inverse_std, shift))
-    return tables.expand(-1, steps, -1).contiguous()
+    kernels: ModuleType, weight: Tensor, bias: Tensor | None, mean: Table, std: Table, steps: int
+) -> Table:
+    """The mean, gain and shift of each step: the current is gain·(x - mean) + shift."""
+    tables = kernels.to_table(weight.new_empty(3, steps, weight.shape[-1]))
+    tables[0] = mean
+    tables[1] = kernels.to_table(weight) * (1 / std)
+    tables[2] = 0 if bias is None else kernels.to_table(bias)
+    return tables
 
 
 class NormaliseAndFire(torch.autograd.Function):
@@ -60,34 +67,29 @@ class NormaliseAndFire(torch.autograd.Function):
         shortcut: Tensor | None,
         weight: Tensor,
         bias: Tensor | None,
-        mean: Tensor,
-        inverse_std: Tensor,
+        statistics: tuple[Table, Table],
         firing: Firing,
         kernels: ModuleType,
         records: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        """`records` is whether autograd was on: in here it is off, and yet weights need gradients."""
-        tables = build_tables(weight, bias, mean, inverse_std, firing.steps)
+        """`records` is whether autograd is on outside. Weights need a gradient even if not."""
+        tables = build_tables(kernels, weight, bias, *statistics, firing.steps)
         for_backward = records and any(ctx.needs_input_grad)
         spikes, total, kept = kernels.forward(x, shortcut, tables, firing, for_backward)
-        ctx.save_for_backward(x, shortcut, tables, inverse_std, kept)
-        ctx.firing = firing
-        ctx.kernels = kernels
-        ctx.shared = len(weight) == 1
-        ctx.has_bias = bias is not None
+        ctx.save_for_backward(x, shortcut, kept)
+        ctx.others = tables, statistics[1], weight.shape, bias is not None, firing, kernels
         return spikes, total
 
     @staticmethod
     @once_differentiable
+    @np.errstate(all="ignore")  # as silent as torch, if training diverges
     def backward(ctx: Any, grad: Tensor, grad_total: Tensor | None) -> tuple[Tensor | None, ...]:
-        x, shortcut, tables, inverse_std, kept = ctx.saved_tensors
-        firing = ctx.firing
-        kernels = ctx.kernels
-        grad = pad_lanes(grad, kernels.LANES)
-        grad_x, grad_shortcut, sums = kernels.backward(
-            x, shortcut, tables, firing, kept, grad, grad_total
-        )
-        grad_bias, products = sums.sum(1, keepdim=True) if ctx.shared else sums
+        x, shortcut, kept = ctx.saved_tensors
+        tables, std, shape, has_bias, firing, kernels = ctx.others
+        grads = pad_lanes(grad, kernels.LANES), grad_total
+        grad_x, grad_shortcut, sums = kernels.backward(x, shortcut, tables, firing, kept, *grads)
+        grad_bias, products = sums.sum(1)[:, None] if len(shape) == 1 else sums
+        inverse_std = 1 / std
         grad_weight = products * inverse_std  # Σ δ·x̂   (Eq. 11)
         if firing.from_batch:
             # μ and σ depend on x too: ∂L/∂x = gain·(δ - mean(δ) - x̂·mean(δ·x̂))
@@ -97,6 +99,8 @@ class NormaliseAndFire(torch.autograd.Function):
             offset = share * grad_bias
             tilt = share * grad_weight * inverse_std
             if groups < len(gain):  # every step's statistics are those of the one input
-                mean, offset, tilt = mean[:1], offset.sum(0, True), tilt.sum(0, True)
+                mean, offset, tilt = mean[:1], offset.sum(0)[None], tilt.sum(0)[None]
             kernels.subtract_line(x, mean, offset, tilt, grad_x)
-        return grad_x, grad_shortcut, grad_weight, grad_bias if ctx.has_bias else None, *[None] * 5
+        of_weight = kernels.to_tensor(grad_weight.reshape(shape))
+        of_bias = kernels.to_tensor(grad_bias.reshape(shape)) if has_bias else None
+        return grad_x, grad_shortcut, of_weight, of_bias, *[None] * 4

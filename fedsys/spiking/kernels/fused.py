@@ -7,42 +7,48 @@ from torch import Tensor
 from fedsys.spiking.kernels import lif as kernels
 from fedsys.spiking.kernels import vectors
 from fedsys.spiking.kernels.firing import Firing
+from fedsys.spiking.kernels.vectors import Array
 
 LANES = vectors.LANES
 """The channels have to be a multiple of this."""
 SPREADS = True
 """It spreads a constant input over the steps by itself."""
+to_tensor = torch.from_numpy
 
 
-def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+def to_table(tensor: Tensor) -> Array:
+    return tensor.numpy(force=True)
+
+
+def moments(x: Tensor, groups: int) -> tuple[Array, Array]:
     """The mean and the biased variance of each channel, in each of so many parts of the batch."""
-    mean, variance = kernels.moments(_rows(x, groups))
-    return torch.from_numpy(mean), torch.from_numpy(variance)
+    return kernels.moments(_rows(x, groups))
 
 
 def forward(
-    x: Tensor, shortcut: Tensor | None, tables: Tensor, firing: Firing, for_backward: bool
+    x: Tensor, shortcut: Tensor | None, tables: Array, firing: Firing, for_backward: bool
 ) -> tuple[Tensor, Tensor, None]:
     """The spikes and their sum. It keeps nothing: the way back computes the membranes again."""
-    batch = len(x) // firing.input_steps
+    rows, channels, height, width = x.shape
     side = 2 if firing.pool else 1
-    out = _empty(x, firing.steps * batch, x.shape[2] // side, x.shape[3] // side)
-    total = kernels.forward(*_inputs(x, shortcut, tables, firing), _rows(out, firing.steps))
-    return out, torch.scalar_tensor(total, dtype=torch.float32), None
+    rows = rows // firing.input_steps * firing.steps
+    out = blank(x, rows, channels, height // side, width // side)
+    total = kernels.forward(*_inputs(x, shortcut, tables, firing), _rows(out, firing.steps), None)
+    return out, to_tensor(np.array(total, np.float32)), None
 
 
 def backward(
     x: Tensor,
     shortcut: Tensor | None,
-    tables: Tensor,
+    tables: Array,
     firing: Firing,
     kept: None,
     grad: Tensor,
     grad_total: Tensor,
-) -> tuple[Tensor, Tensor | None, Tensor]:
+) -> tuple[Tensor, Tensor | None, Array]:
     """The gradients of x and the shortcut at fixed statistics, and the tables Σδ and Σδ·(x - μ)."""
-    grad_x = _empty(x, len(x), *x.shape[2:])
-    grad_shortcut = None if shortcut is None else _empty(x, len(shortcut), *x.shape[2:])
+    grad_x = blank(x, *x.shape)
+    grad_shortcut = None if shortcut is None else blank(x, *shortcut.shape)
     sums = kernels.backward(
         *_inputs(x, shortcut, tables, firing),
         _rows(grad, firing.steps),
@@ -50,39 +56,34 @@ def backward(
         _rows(grad_x, firing.input_steps),
         None if grad_shortcut is None else _rows(grad_shortcut, firing.steps),
     )
-    return grad_x, grad_shortcut, torch.from_numpy(sums)
+    return grad_x, grad_shortcut, sums
 
 
-def subtract_line(x: Tensor, mean: Tensor, offset: Tensor, tilt: Tensor, grad_x: Tensor) -> None:
+def subtract_line(x: Tensor, mean: Array, offset: Array, tilt: Array, grad_x: Tensor) -> None:
     steps = len(offset)
-    tables = (table.numpy() for table in (mean, offset, tilt))
-    kernels.subtract_line(_rows(x, steps), *tables, _rows(grad_x, steps))
+    kernels.subtract_line(_rows(x, steps), mean, offset, tilt, _rows(grad_x, steps))
 
 
-def _inputs(
-    x: Tensor, shortcut: Tensor | None, tables: Tensor, firing: Firing
-) -> tuple[object, ...]:
-    return (
-        _rows(x, firing.input_steps),
-        None if shortcut is None else _rows(shortcut, firing.steps),
-        tables.numpy(),
-        *list_constants(firing),
-    )
-
-
-def list_constants(firing: Firing) -> tuple[np.ndarray, bool]:
+def list_constants(firing: Firing) -> tuple[Array, bool]:
     """The kernels' `neuron` and `maximum`."""
     return np.array([*firing.neuron, firing.hard_reset], np.float32), firing.pool == "max"
 
 
-def _rows(x: Tensor, steps: int) -> np.ndarray:
+def blank(like: Tensor, *shape: int) -> Tensor:
+    return torch.empty(shape, dtype=like.dtype, device="cpu", memory_format=torch.channels_last)
+
+
+def _inputs(
+    x: Tensor, shortcut: Tensor | None, tables: Array, firing: Firing
+) -> tuple[object, ...]:
+    added = None if shortcut is None else _rows(shortcut, firing.steps)
+    return _rows(x, firing.input_steps), added, tables, *list_constants(firing)
+
+
+def _rows(x: Tensor, steps: int) -> Array:
     """The tensor as the kernels' T x (B·H) x W x C."""
-    if x.shape[1] % LANES:  # a kernel would write past the end of its arrays
-        raise ValueError(f"Expected a multiple of {LANES} channels, got {x.shape[1]}")
-    x = x.detach()
-    pixels = (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).numpy()
-    return pixels.transpose(0, 2, 3, 1).reshape(steps, -1, x.shape[3], x.shape[1])
-
-
-def _empty(like: Tensor, count: int, height: int, width: int) -> Tensor:
-    return like.new_empty(count, height, width, like.shape[1]).permute(0, 3, 1, 2)
+    _, channels, _, width = x.shape
+    if channels % LANES:  # a kernel would write past the end of its arrays
+        raise ValueError(f"Expected a multiple of {LANES} channels, got {channels}")
+    pixels = to_table(x.detach().view(torch.uint16) if x.dtype == torch.bfloat16 else x)
+    return pixels.transpose(0, 2, 3, 1).reshape(steps, -1, width, channels)

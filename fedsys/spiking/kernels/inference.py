@@ -18,7 +18,6 @@ from fedsys.spiking.kernels.vectors import LANES, Array, kernel, load, scratch, 
 class Packed(NamedTuple):
     bits: Array
     """N x H x W x (C / LANES)"""
-    spikes: int
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -29,8 +28,9 @@ class Packed(NamedTuple):
 def unpack(x: Tensor | Packed) -> Tensor:
     if isinstance(x, Tensor):
         return x
-    values = np.unpackbits(x.bits.view(np.uint8), -1, bitorder="little")
-    return torch.from_numpy(values).float().permute(0, 3, 1, 2)
+    spikes = torch.empty(x.shape, dtype=torch.float32, memory_format=torch.channels_last)
+    spike_lists.unpack(x.bits.ravel(), convolution.to_pixels(spikes).ravel())
+    return spikes
 
 
 def fits(x: Tensor | Packed, weight: Tensor, firing: Firing) -> bool:
@@ -44,11 +44,11 @@ def fits(x: Tensor | Packed, weight: Tensor, firing: Firing) -> bool:
         return False
     if isinstance(x, Tensor):
         return channels < LANES and x.dtype == torch.float32
-    return x.spikes <= convolution.limit_spikes(weight, x.bits.size * LANES)
+    return convolution.are_few(x.bits.ravel()[:: convolution.SAMPLED], weight)
 
 
 def fire(
-    x: Tensor | Packed, weight: Tensor, tables: Tensor, firing: Firing, packs: bool
+    x: Tensor | Packed, weight: Tensor, tables: Array, firing: Firing, packs: bool
 ) -> Tensor | Packed:
     """The spikes of the neurons behind a convolution, packed if asked and if they are not means."""
     images, _, height, width = x.shape
@@ -57,15 +57,17 @@ def fire(
     packs = packs and firing.pool != "avg"
     out = weight.new_empty(*shape, 0 if packs else len(weight))
     bits = np.empty((*shape, len(weight) // LANES if packs else 0), np.uint16)
-    if isinstance(x, Tensor):
-        thin = convolution.to_pixels(x), convolution.order_by_row(weight)
-        wide = np.empty((0,) * 4, np.uint16), np.empty((0,) * 5, np.float32)
+    pixels, by_row = np.empty((0,) * 4, np.float32), np.empty((0,) * 3, np.float32)
+    packed, by_block = np.empty((0,) * 4, np.uint16), np.empty((0,) * 5, np.float32)
+    if isinstance(x, Packed):
+        packed, by_block = x.bits, convolution.order_by_block(weight)
+    elif convolution.has_patterns(pixels := convolution.to_pixels(x)):
+        by_block = convolution.order_by_pattern(weight)
     else:
-        thin = np.empty((0,) * 4, np.float32), np.empty((0,) * 3, np.float32)
-        wide = x.bits, convolution.order_by_block(weight)
-    neurons = tables.numpy(), *fused.list_constants(firing)
-    spikes = sweep(*thin, *wide, *neurons, out.numpy(), bits)
-    return Packed(bits, spikes) if packs else out.permute(0, 3, 1, 2)
+        by_row = convolution.order_by_row(weight)
+    neurons = tables, *fused.list_constants(firing)
+    sweep(pixels, by_row, packed, by_block, *neurons, out.numpy(), bits)
+    return Packed(bits) if packs else out.permute(0, 3, 1, 2)
 
 
 @kernel
@@ -79,28 +81,35 @@ def sweep(
     maximum: bool,
     out: Array,
     bits: Array,
-) -> int:
-    """From `x` or `packed` to `out` or `bits`, whichever are not empty. It counts the bits set."""
+) -> None:
+    """From `x` or `packed` to `out` or `bits`, whichever are not empty."""
     images, height, width, _ = x.shape if x.size else packed.shape
     _, steps, outputs = tables.shape
     batch, rows, columns = len(out) // steps, out.shape[1], out.shape[2]
     input_steps, size = images // batch, rows * columns * outputs
     currents = scratch(input_steps * height * width * outputs).reshape(-1, height, width, outputs)
     spikes = scratch(steps * size).reshape(steps, rows, columns, outputs)
-    count = 0
+    words = size // LANES
+    marks = np.empty(steps * words, np.uint16)
     for image in range(batch):
         for t in range(input_steps):
             own = t * batch + image
-            if x.size:
+            if by_row.size:
                 few_channels.sweep(x[own : own + 1], by_row, currents[t : t + 1], np.bool_(False))
+            elif x.size:
+                spike_lists.convolve_signs(x[own : own + 1], by_block, currents[t : t + 1])
             else:
                 spike_lists.convolve(packed[own : own + 1], by_block, currents[t : t + 1])
-        lif.forward(currents, None, tables, neuron, maximum, spikes)
+        if bits.size:
+            lif.forward(currents, None, tables, neuron, maximum, spikes, marks)
+        else:
+            lif.forward(currents, None, tables, neuron, maximum, spikes, None)
         for t in range(steps):
             own = t * batch + image
             if bits.size:
-                count += spike_lists.pack(spikes[t].ravel(), bits[own].ravel(), size)
+                target, source = bits[own].ravel(), marks[t * words :]
+                for word in range(words):
+                    target[word] = source[word]
             else:
                 for place in range(0, size, LANES):
                     store(out, own * size + place, load(spikes, t * size + place))
-    return count

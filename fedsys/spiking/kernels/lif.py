@@ -15,6 +15,7 @@ from fedsys.spiking.kernels.vectors import (
     kernel,
     load,
     magnitude,
+    mark_nonzero,
     prefetch,
     scratch,
     store,
@@ -107,11 +108,17 @@ def _integrate(
 
 @kernel
 def forward(
-    x: Array, shortcut: Array | None, tables: Array, neuron: Array, maximum: bool, out: Array
+    x: Array,
+    shortcut: Array | None,
+    tables: Array,
+    neuron: Array,
+    maximum: bool,
+    out: Array,
+    packed: Array | None,
 ) -> float:
     """Write the spikes to `out`; or, if it has half the rows, their 2 x 2 mean or `maximum`.
 
-    It returns the sum of what it has written.
+    Given a flat `packed`, it writes a bit for each there instead. It returns their sum.
     """
     steps, rows, width, channels = out.shape
     side = x.shape[1] // rows
@@ -133,8 +140,12 @@ def forward(
                             spikes = spikes + where_reached(potential, threshold, 0.25)
                         if maximum:
                             spikes = where_reached(spikes, 0.25, 1)
-                    prefetch(out, _at(out, t, r + 1, w) + c)
-                    store(out, _at(out, t, r, w) + c, spikes)
+                    place = _at(out, t, r, w) + c
+                    if packed is None:
+                        prefetch(out, place + width * channels)
+                        store(out, place, spikes)
+                    else:
+                        packed[np.uint64(place) // np.uint64(LANES)] = mark_nonzero(spikes)
                     of_row = of_row + spikes
         total += add_lanes(of_row)
     return total
@@ -148,6 +159,7 @@ def _unpool_maximum(
     _, _, width, channels = grad_out.shape
     for w in range(width):
         for c in range(0, channels, LANES):
+            prefetch(grad_out, _at(grad_out, t, row + 1, w) + c)
             left = load(grad_out, _at(grad_out, t, row, w) + c) + grad_sum
             for k in range(4):
                 potential = load(u, _at(u, t, k // 2, 2 * w + k % 2) + c)
@@ -185,6 +197,7 @@ def backward(
     hard = neuron[3] > 0
     height = neuron[2] / (1 if maximum else 4**halved)  # a mean shares a gradient among four
     slope = height / threshold
+    step = side * width * channels
     u = _buffer(steps, side, width, channels)
     routed = _buffer(1, side, width, channels)
     sums = np.zeros((2, steps, channels), np.float32)
@@ -194,29 +207,33 @@ def backward(
             if maximum:
                 _unpool_maximum(u, t, grad_out, grad_sum, top // 2, threshold, routed)
             adds = len(x) == 1 and t + 1 < steps
+            # Positions are worked out here, as the innermost loop would be held up by them.
+            of_u, of_x = _at(u, t, 0, 0), _at(x, t % len(x), top, 0)
+            of_grad = _at(grad_out, t, top >> halved, 0)
             for c in range(0, channels, LANES):
                 own = t * channels + c
                 total = zeros()
                 product = zeros()
                 centre, scale = load(tables[MEAN], own), load(tables[GAIN], own)
                 for w in range(side * width):
-                    here = _at(u, t, 0, w) + c
-                    pixel = _at(x, t % len(x), top, w) + c
-                    prefetch(grad_x, pixel + side * width * channels)
-                    prefetch(grad_out, _at(grad_out, t, (top >> halved) + 1, w >> halved) + c)
-                    potential = load(u, here)
+                    place = w * channels + c
+                    here, pixel = of_u + place, of_x + place
+                    prefetch(grad_x, pixel + step)
                     if maximum:
-                        grad = load(routed, w * channels + c)
+                        grad = load(routed, place)
                     else:
-                        grad = load(grad_out, _at(grad_out, t, top >> halved, w >> halved) + c)
-                        grad = grad + grad_sum
+                        pooled = of_grad + (w >> halved) * channels + c
+                        prefetch(grad_out, pooled + (step >> halved))
+                        grad = load(grad_out, pooled) + grad_sum
+                    potential = load(u, here)
                     tent = height - slope * magnitude(potential - threshold)
                     delta = grad * where_reached(tent, 0, tent)
                     if t + 1 < steps:
-                        later = load(u, _at(u, t + 1, 0, w) + c)
+                        later = load(u, here + step)
                         if hard:
                             later = later - where_reached(potential, threshold, later)
                         delta = delta + leak * later
+                    total, product = total + delta, product + delta * (load(x, pixel) - centre)
                     store(u, here, delta)  # u_t has served, and δ_t takes its place
                     if adds:
                         store(grad_x, pixel, scale * delta + load(grad_x, pixel))
@@ -224,7 +241,6 @@ def backward(
                         store(grad_x, pixel, scale * delta)
                     if grad_shortcut is not None:
                         store(grad_shortcut, _at(grad_shortcut, t, top, w) + c, delta)
-                    total, product = total + delta, product + delta * (load(x, pixel) - centre)
                 store(sums[0], own, load(sums[0], own) + total)
                 store(sums[1], own, load(sums[1], own) + product)
     return sums

@@ -21,6 +21,7 @@ from fedsys.spiking.kernels.vectors import (
     mark_nonzero,
     prefetch,
     scratch,
+    spread_marks,
     store,
     zeros,
 )
@@ -30,25 +31,28 @@ RUN = 3 * BLOCK
 BAND = 300
 """The pixels of a gradient that are in hand at once, so that they stay in the nearest cache."""
 AHEAD = 1024
+PATTERNS = (np.arange(27)[:, None] // [1, 3, 9] % 3 - 1).astype(np.float32)
 Vectors = tuple[Any, ...]
 
 
 @kernel
-def pack(x: Array, packed: Array, most: int) -> int:
-    """Count the spikes of a flat x, and pack them.
+def pack(x: Array, packed: Array, stride: int) -> bool:
+    """Pack every `stride`th vector of a flat x. It fails at a value that is neither 0 nor 1."""
+    for word in range(len(packed)):
+        prefetch(x, (word * LANES + AHEAD) * stride)
+        values = load(x, word * LANES * stride)
+        marks = mark_nonzero(values)
+        packed[np.uint64(word)] = marks
+        if marks & mark_nonzero(values - 1):
+            return False
+    return True
 
-    It gives up, and returns more than `most`, at too many or at a value that is not 0 or 1.
-    """
-    count = 0
+
+@kernel
+def unpack(packed: Array, x: Array) -> None:
     for word in range(len(packed)):
         prefetch(x, word * LANES + AHEAD)
-        values = load(x, word * LANES)
-        bits, found = mark_nonzero(values)
-        packed[np.uint64(word)] = bits
-        count += found
-        if count > most or bits & mark_nonzero(values - 1)[0]:
-            return most + 1
-    return count
+        store(x, word * LANES, spread_marks(packed[word]))
 
 
 @inlined
@@ -88,34 +92,72 @@ def _add_runs(
 
 
 @kernel
-def convolve(packed: Array, weights: Array, out: Array) -> None:
+def _add_lists(entries: Array, starts: Array, weights: Array, out: Array, image: int) -> None:
     """A column's spikes add to three pixels of a row, and the leftmost of those is then done."""
+    _, height, width, outputs = out.shape
+    for block in range(len(weights)):
+        is_whole = (block + 1) * BLOCK <= outputs
+        for row in range(height):
+            origin = (3 * block + 1 - row) * weights.shape[2] * RUN
+            at = ((image * height + row) * width - 1) * outputs + block * BLOCK
+            c = d = e = f = zeros()
+            for column in range(width + 1):
+                first = end = 0
+                if column < width:
+                    own = column * (height + 3) + row
+                    first, end = starts[np.uint64(own)], starts[np.uint64(own + 3)]
+                sums = c, d, e, f, zeros(), zeros()
+                a, b, c, d, e, f = _add_runs(sums, weights, origin, RUN, entries, first, end)
+                prefetch(out, at + width * outputs)
+                prefetch(out, at + width * outputs + LANES)
+                if column:
+                    store(out, at, a)
+                    if is_whole:
+                        store(out, at + LANES, b)
+                at += outputs
+
+
+@kernel
+def convolve(packed: Array, weights: Array, out: Array) -> None:
     images, height, width, words = packed.shape
-    channels, outputs = words * LANES, out.shape[3]
-    entries = np.empty(height * width * channels + LANES, np.int32)
+    entries = np.empty(height * width * words * LANES + LANES, np.int32)
     starts = np.empty(width * (height + 3), np.int32)
     for image in range(images):
-        _list_spikes(packed[image], channels, 0, entries, starts)
-        for block in range(len(weights)):
-            is_whole = (block + 1) * BLOCK <= outputs
-            for row in range(height):
-                origin = (3 * block + 1 - row) * channels * RUN
-                at = ((image * height + row) * width - 1) * outputs + block * BLOCK
-                c = d = e = f = zeros()
-                for column in range(width + 1):
-                    first = end = 0
-                    if column < width:
-                        own = column * (height + 3) + row
-                        first, end = starts[np.uint64(own)], starts[np.uint64(own + 3)]
-                    sums = c, d, e, f, zeros(), zeros()
-                    a, b, c, d, e, f = _add_runs(sums, weights, origin, RUN, entries, first, end)
-                    prefetch(out, at + width * outputs)
-                    prefetch(out, at + width * outputs + LANES)
-                    if column:
-                        store(out, at, a)
-                        if is_whole:
-                            store(out, at + LANES, b)
-                    at += outputs
+        _list_spikes(packed[image], words * LANES, 0, entries, starts)
+        _add_lists(entries, starts, weights, out, image)
+
+
+@kernel
+def are_signs(x: Array) -> bool:
+    """Whether a flat x is all -1, 0 and 1."""
+    others = 0
+    for place in range(len(x)):
+        others += (x[place] != 0) & (abs(x[place]) != 1)
+    return others == 0
+
+
+@kernel
+def convolve_signs(x: Array, weights: Array, out: Array) -> None:
+    """An encoder's pixel of two or three signs is one of 27 PATTERNS, and counts as one spike.
+
+    The weights have a channel for each pattern, which is the sum of its signed weights.
+    """
+    images, height, width, channels = x.shape
+    values = x.ravel()
+    entries = np.empty(height * width, np.int32)
+    starts = np.empty((width, height + 3), np.int32)
+    for column in range(width):
+        for row in range(height + 3):
+            starts[column, row] = column * height + min(max(row - 1, 0), height)
+    for image in range(images):
+        for row in range(height):
+            for column in range(width):
+                at = ((image * height + row) * width + column) * channels
+                number = values[np.uint64(at)] + np.float32(3) * values[np.uint64(at + 1)]
+                if channels == 3:
+                    number += np.float32(9) * values[np.uint64(at + 2)]
+                entries[np.uint64(column * height + row)] = 27 * row + 13 + int(number)
+        _add_lists(entries, starts.ravel(), weights, out, image)
 
 
 @inlined

@@ -12,6 +12,7 @@ LANES = 1
 SPREADS = False
 TILE = 32, 64
 """The pixels and channels that one program takes."""
+to_table = to_tensor = Tensor.detach
 
 
 def moments(x: Tensor, groups: int) -> tuple[Tensor, Tensor]:

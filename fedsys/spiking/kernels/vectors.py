@@ -173,15 +173,23 @@ def add_lanes(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def mark_nonzero(_: Any, vector: Any) -> Any:
-    """A bit for each value that is not zero, the first one lowest; and how many they are."""
-    result = types.UniTuple(types.int64, 2)
+    """A bit for each value that is not zero, the first one lowest."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        marks = builder.bitcast(builder.fcmp_unordered("!=", args[0], FLOATS(None)), MARKS)
-        bits = builder.zext(marks, ir.IntType(64))
-        return context.make_tuple(builder, result, [bits, builder.ctpop(bits)])
+        return builder.bitcast(builder.fcmp_unordered("!=", args[0], FLOATS(None)), MARKS)
 
-    return result(VECTOR), emit
+    return types.uint16(VECTOR), emit
+
+
+@intrinsic
+def spread_marks(_: Any, marks: Any) -> Any:
+    """1 for each set bit, and else 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.VectorType(ir.IntType(1), LANES))
+        return builder.select(bits, FLOATS(1), FLOATS(None))
+
+    return VECTOR(types.uint16), emit
 
 
 _PLACES = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")

@@ -17,7 +17,7 @@ from fedsys.experiment.resolution import resolve
 from fedsys.runs.folder import RunFolder
 
 STEP = ["benchmarks/training.py", "byzantine", "--no-compile"]
-FAST = ["model.triton=true", "train.cuda_graphs=true"]
+FAST = ["train.cuda_graphs=true"]
 
 
 def passes(seconds, *arguments, **variables):

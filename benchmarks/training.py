@@ -6,6 +6,7 @@ The rivals are stock SpikingJelly, where it has the network, and plain torch und
 
 Each job trains on four batches, from the images to SGD; ours also takes the model from a message
 and packs its reply. Spike rates matter, so give a data.path: without one the images are noise.
+With model.init=RUN, ours starts from that run's model, and fires as a trained network does.
 """
 
 import sys
@@ -31,13 +32,13 @@ from fedsys.tasks.base import derive_task
 BATCHES = 4
 
 
-def ours(experiment, task, images, device, folder):
+def ours(experiment, task, images, device, start, folder):
     network = experiment.network(task).to(device)
     client, rounds = SpikingClient(network, images, experiment.train, HeldMemory(folder)), count(1)
 
     def job():
         config = ConfigRecord({"server-round": next(rounds)})
-        content = RecordDict({"arrays": to_record(network.state_dict()), "config": config})
+        content = RecordDict({"arrays": to_record(start), "config": config})
         client.train(Message(content, 2, MessageType.TRAIN))
 
     return job
@@ -71,7 +72,7 @@ def bare_convolutions(experiment, task, device):
     return job
 
 
-def jobs_for(e, case, folder, with_compile):
+def jobs_for(e, case, start, folder, with_compile):
     task, images, device = case
     jobs, precisions = {}, ["fp32", "bf16"][: 1 + has_native_bf16(device)]
     if (e.model.norm, e.model.reset, e.model.pool) == ("bntt", "soft", "avg"):
@@ -86,10 +87,10 @@ def jobs_for(e, case, folder, with_compile):
         )
     variants = {precision: {"train.precision": precision} for precision in precisions}
     if device.type == "cuda":
-        variants["Triton"] = {"model.triton": True}
-        variants["Triton and graphs"] = {"model.triton": True, "train.cuda_graphs": True}
+        variants["no Triton"] = {"model.triton": False}
+        variants["graphs"] = {"train.cuda_graphs": True}
     for name, settings in variants.items():
-        jobs[f"fedsys, {name}"] = ours(override(e, settings), *case, folder / name)
+        jobs[f"fedsys, {name}"] = ours(override(e, settings), *case, start, folder / name)
     return jobs | {"bare dense convolutions": bare_convolutions(e, task, device)}
 
 
@@ -113,7 +114,7 @@ def main(folder):
     e = resolve(words[0], words[1:])
     dataset, device = e.data.load(0), pick_device(e.train.device)
     case = derive_task(dataset), dataset.train.subsampled(BATCHES * e.train.batch_size), device
-    jobs = jobs_for(e, case, folder, "--no-compile" not in sys.argv)
+    jobs = jobs_for(e, case, e.initial_state(dataset), folder, "--no-compile" not in sys.argv)
 
     repeats = 15 if e.model.steps < 20 else 3
     print(f"{machine()}\nA step of {e.model.name}, at batch {e.train.batch_size}:")

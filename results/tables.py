@@ -60,6 +60,7 @@ def digest(experiment: Experiment) -> str:
                 own[field] = choice
             values |= {f"{name}.{key}": value for key, value in own.items()}
     values.pop("data.reader_version", None)  # both versions read the studies' data alike
+    values.pop("model.triton", None)  # the studies run on the CPU, and older runs recorded false
     deciding = sorted(item for item in values.items() if item[0] not in HARMLESS)
     return sha256(ascii(deciding).encode()).hexdigest()[:8]
 

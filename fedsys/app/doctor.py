@@ -76,9 +76,10 @@ def _find_gpu() -> Finding:
 def _check_cpu_kernels() -> Iterator[Finding]:
     dtypes = [torch.float32, torch.bfloat16] if has_native_bf16(CPU) else [torch.float32]
     faults = (find_fault("fused", CPU, dtype) for dtype in dtypes)
-    yield _judge("CPU neurons", TITLES["fused"], next(filter(None, faults), None), "SpikingJelly")
-    fault = _find_convolution_fault(channels=32) or _find_convolution_fault(channels=3)
-    yield _judge("CPU synapses", "our convolutions", fault, "torch")
+    yield _judge("CPU neurons", TITLES["fused"], next(filter(None, faults), None))
+    # Spikes go by lists, and other values do not.
+    faults = (_find_convolution_fault(channels, value) for channels in (32, 3) for value in (1, 2))
+    yield _judge("CPU synapses", "our convolutions", next(filter(None, faults), None))
 
     from fedsys.spiking.kernels.vectors import uncached  # once the kernels have been defined
 
@@ -87,15 +88,19 @@ def _check_cpu_kernels() -> Iterator[Finding]:
         yield Finding("Kernel cache", "no folder can be written", advice)
 
 
-def _judge(topic: str, title: str, fault: str | None, reference: str) -> Finding:
+def _judge(topic: str, title: str, fault: str | None) -> Finding:
     if fault:
         return Finding(topic, f"{title} {fault}", WITHOUT_KERNELS, fatal=True)
-    return Finding(topic, f"{title}, which agree with {reference}")
+    return Finding(topic, f"{title}, which agree with plain torch")
 
 
-def _find_convolution_fault(channels: int) -> str | None:
+def _find_convolution_fault(channels: int, value: float) -> str | None:
     generator = torch.Generator().manual_seed(0)
-    x = (torch.rand(2, channels, 6, 6, generator=generator) < 0.2).float().requires_grad_()
+    x = (
+        (torch.rand(2, channels, 6, 6, generator=generator) < 0.2)
+        .mul(float(value))
+        .requires_grad_()
+    )
     slopes = torch.randn(2, 32, 6, 6, generator=generator)
     ours = SpikeConv2d(channels, 32)
 
@@ -118,12 +123,11 @@ def _find_convolution_fault(channels: int) -> str | None:
 
 def _check_gpu_kernels(device: torch.device, dtype: torch.dtype) -> Iterator[Finding]:
     """A fault here costs only speed, as a run falls back by itself."""
-    yield Finding("GPU neurons", TITLES[choose_gpu_path(device, False, dtype)])
-    if fault := find_fault("triton", device, dtype):
-        advice = "model.triton=true will fall back. If a C compiler is missing, install gcc."
+    fault = find_fault("triton", device, dtype)
+    yield Finding("GPU neurons", TITLES[choose_gpu_path(device, not fault, dtype)])
+    if fault:
+        advice = "A run is slower without them. If a C compiler is missing, install gcc."
         yield Finding("GPU Triton", f"{TITLES['triton']} {fault}", advice)
-    else:
-        yield Finding("GPU Triton", "agrees with SpikingJelly, so model.triton=true can be used")
 
 
 def format_catalogue() -> str:

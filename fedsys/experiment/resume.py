@@ -11,6 +11,7 @@ from fedsys.runs import older
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder, load_tensors
 from fedsys.runs.memory import Memory
+from fedsys.system.hardware import pick_device
 from fedsys.system.terminal import log
 from fedsys.training import Scaffold
 
@@ -90,6 +91,8 @@ def _refuse_changes(
 ) -> None:
     before, now = flatten(earlier.as_config()), flatten(experiment.as_config())
     allowed = HARMLESS | ({"rounds"} if experiment.rounds >= fewest_rounds else set())
+    if pick_device(experiment.train.device).type == "cpu":
+        allowed.add("model.triton")  # nothing reads it here, and its default was once false
     if not experiment.train.earlier_ends:
         allowed.add("train.earlier_ends")
     # In a simulation no number means one, which is what formats 1 and 2 have recorded.

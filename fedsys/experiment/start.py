@@ -192,7 +192,4 @@ def _ineffective(experiment: Experiment, dataset: Dataset) -> Iterator[tuple[str
     if len(dataset.classes) != 2 or dataset.targets != "classes":
         yield "eval.false_alarms", "alarms are for two classes", "choose two with data.classes"
     if train.device == "cpu":
-        on_cpu = "train.device is cpu", "set train.device=auto"
-        yield "train.cuda_graphs", *on_cpu
-        if "triton" in type(experiment.model).model_fields:
-            yield "model.triton", *on_cpu
+        yield "train.cuda_graphs", "train.device is cpu", "set train.device=auto"

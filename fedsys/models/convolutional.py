@@ -105,8 +105,8 @@ class Spiking(Convolutional):
     """After a spike, subtract the threshold from the potential, or set it to zero."""
     fused: bool = True
     """On the CPU, use the fused kernels in place of plain SpikingJelly and torch."""
-    triton: bool = False
-    """On CUDA, use the fused Triton kernels in place of SpikingJelly. Untested on a GPU."""
+    triton: bool = True
+    """On CUDA, use our Triton kernels if they pass their self-check. Untested on a GPU."""
 
     def convolution(self, channels: int, outputs: int) -> nn.Conv2d:
         return (SpikeConv2d if self.fused else super().convolution)(channels, outputs)

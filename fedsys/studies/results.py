@@ -56,7 +56,7 @@ class Run:
     @cached_property
     def setting(self) -> FlatConfig:
         """All that decides the result, but for the seed."""
-        ignored = {"seed", "data.reader_version", *HARMLESS} - {"data.path"}
+        ignored = {"seed", "data.reader_version", "model.triton", *HARMLESS} - {"data.path"}
         return {
             key: value for key, value in add_defaults(self.config).items() if key not in ignored
         }

@@ -23,7 +23,15 @@ ROCM_BF16 = ("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
 def pick_device(device: DeviceName) -> torch.device:
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("train.device is cuda, but torch finds no GPU. Use train.device=auto.")
-    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+    if device == "cpu" or not torch.cuda.is_available():
+        return CPU
+    # Every process that computes on a GPU comes by here. Left alone, cuDNN may sum in any order,
+    # choose its kernels by a clock, and round fp32 to the 10 bits of TF32.
+    torch.backends.cudnn.deterministic = True
+    torch.backends.cudnn.benchmark = False
+    torch.backends.cudnn.allow_tf32 = False
+    torch.set_float32_matmul_precision("highest")
+    return torch.device("cuda")
 
 
 def to_device(state: Mapping[str, Tensor], device: torch.device) -> dict[str, Tensor]:

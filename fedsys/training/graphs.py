@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.torch_version import TorchVersion
 
 from fedsys.parts.randomness import seed_globals
 from fedsys.system.hardware import find_mismatch
@@ -36,8 +37,13 @@ class Graph:
         torch.cuda.current_stream().wait_stream(stream)
 
         self.graph = torch.cuda.CUDAGraph()
-        self.graph.register_generator_state(self.generator)
-        with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
+        if TorchVersion(torch.__version__) < "2.14":  # later ones find the generator by themselves
+            self.graph.register_generator_state(self.generator)
+        # If a capture fails, torch leaves its stream current. The outer context undoes that.
+        with (
+            torch.cuda.stream(stream),
+            torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"),
+        ):
             self.loss, self.gradients = step()
 
     def __call__(self, images: Tensor, labels: Tensor, generator: torch.Generator) -> Tensor:

@@ -21,9 +21,8 @@ def test_the_quickstart_learns(triton, graphs):
     assert result.metrics["accuracy"] > 0.9
 
 
-def test_a_graph_trains_as_eager_torch_does(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    same = TINY | {"model.triton": True, "train.precision": "fp32", "train.batch_size": 8}
+def test_a_graph_trains_as_eager_torch_does():
+    same = TINY | {"train.precision": "fp32", "train.batch_size": 8}
     eager, graphed = (fedsys.load(run(same | {"train.cuda_graphs": on})) for on in (False, True))
     torch.testing.assert_close(graphed.state_dict(), eager.state_dict(), rtol=1e-3, atol=1e-3)
 

@@ -10,7 +10,7 @@ def test_it_finds_this_machine_sound(cli):
     code, out, _ = cli("doctor")
     assert code == 0
     assert f"torch {version('torch')}" in out
-    assert "agree with SpikingJelly" in out
+    assert "agree with plain torch" in out
     assert all(topic in out for topic in ("Cores", "Memory", "GPU", "Precision"))
 
 

@@ -25,7 +25,7 @@ def gpu(monkeypatch):
     if torch.cuda.is_available():
         pytest.skip("the tests marked gpu run on the real one")
     _choose_sound_path.cache_clear()
-    with stand_in.installed(monkeypatch) as device:
+    with stand_in.installed(monkeypatch, triton=True) as device:
         yield device
     _choose_sound_path.cache_clear()
 
@@ -44,7 +44,7 @@ def test_neurons_in_plain_torch_match_spikingjelly(monkeypatch, training):
     )()
 
 
-def test_a_sound_gpu_keeps_spikingjelly_and_says_nothing(gpu, caplog):
+def test_without_triton_a_sound_gpu_keeps_spikingjelly_and_says_nothing(gpu, caplog):
     assert choose_gpu_path(gpu, False, torch.float32) == "spikingjelly"
     assert not caplog.records
 

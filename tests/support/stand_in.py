@@ -13,6 +13,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from fedsys.spiking import block
+
 GPU = torch.device("cuda", 0)
 RealGenerator = torch.Generator
 downloads = Counter()
@@ -127,8 +129,11 @@ class StandIn(TorchFunctionMode):
 
 
 @contextmanager
-def installed(monkeypatch):
-    """In this thread, and in every thread that starts while it lasts."""
+def installed(monkeypatch, triton=False):
+    """In this thread, and in every thread that starts while it lasts.
+
+    Triton's interpreter is slow, so the neurons pass our kernels over unless `triton` is set.
+    """
     # SpikingJelly's neurons are one operator, which would ask the real CUDA for a kernel.
     from spikingjelly.activation_based import functional
 
@@ -145,6 +150,9 @@ def installed(monkeypatch):
         with StandIn():
             run(thread)
 
+    if not triton:
+        choose = block.choose_gpu_path
+        monkeypatch.setattr(block, "choose_gpu_path", lambda at, _, dtype: choose(at, False, dtype))
     monkeypatch.setattr(functional, "lif_multi_step", lif_on_the_cpu)
     monkeypatch.setattr(threading.Thread, "run", run_on_the_stand_in)
     monkeypatch.setattr(torch, "Generator", Generator)

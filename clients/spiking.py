@@ -11,6 +11,7 @@ from fedsys.errors import InputError
 from fedsys.models.scaling import restore_units, standardise_targets
 from fedsys.parts.state import State
 from fedsys.spiking import NormLIF, Readout
+from fedsys.spiking.block import sum_spikes
 from fedsys.spiking.neuron import bring_to_rest
 from fedsys.training.settings import Training
 
@@ -52,7 +53,7 @@ class SpikingClient(Client):
         logits, labels = (standardise_targets(self.model, own) for own in (logits, labels))
         loss = self.objective.compute_loss(logits, labels, training.label_smoothing)
         if spikes:
-            fired = torch.stack([layer.sum(dtype=torch.float32) for layer in spikes]).sum()
+            fired = torch.stack([sum_spikes(layer) for layer in spikes]).sum()
             loss = loss + training.firing_penalty * fired / sum(layer.numel() for layer in spikes)
         return loss
 

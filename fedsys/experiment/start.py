@@ -196,7 +196,4 @@ def _ineffective(experiment: Experiment, dataset: Dataset) -> Iterator[tuple[str
     if isinstance(experiment.model, Twin) and not dataset.train.are_pictures:
         yield "model.stretch", "frames go in as they are", "train on pictures"
     if train.device == "cpu":
-        on_cpu = "train.device is cpu", "set train.device=auto"
-        yield "train.cuda_graphs", *on_cpu
-        if "triton" in type(experiment.model).model_fields:
-            yield "model.triton", *on_cpu
+        yield "train.cuda_graphs", "train.device is cpu", "set train.device=auto"

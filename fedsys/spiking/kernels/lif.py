@@ -10,10 +10,12 @@ import numpy as np
 from fedsys.spiking.kernels.vectors import (
     LANES,
     Array,
+    add_lanes,
     inlined,
     kernel,
     load,
     magnitude,
+    mark_nonzero,
     prefetch,
     scratch,
     store,
@@ -106,15 +108,26 @@ def _integrate(
 
 @kernel
 def forward(
-    x: Array, shortcut: Array | None, tables: Array, neuron: Array, maximum: bool, out: Array
-) -> None:
-    """Write the spikes to `out`; or, if it has half the rows, their 2 x 2 mean or `maximum`."""
+    x: Array,
+    shortcut: Array | None,
+    tables: Array,
+    neuron: Array,
+    maximum: bool,
+    out: Array,
+    packed: Array | None,
+) -> float:
+    """Write the spikes to `out`; or, if it has half the rows, their 2 x 2 mean or `maximum`.
+
+    Given a flat `packed`, it writes a bit for each there instead. It returns their sum.
+    """
     steps, rows, width, channels = out.shape
     side = x.shape[1] // rows
     threshold = neuron[1]
     u = _buffer(steps, side, side * width, channels)
+    total = 0.0
     for r in range(rows):
         _integrate(x, shortcut, side * r, tables, neuron, u)
+        of_row = zeros()
         for t in range(steps):
             for c in range(0, channels, LANES):
                 for w in range(width):
@@ -127,19 +140,27 @@ def forward(
                             spikes = spikes + where_reached(potential, threshold, 0.25)
                         if maximum:
                             spikes = where_reached(spikes, 0.25, 1)
-                    prefetch(out, _at(out, t, r + 1, w) + c)
-                    store(out, _at(out, t, r, w) + c, spikes)
+                    place = _at(out, t, r, w) + c
+                    if packed is None:
+                        prefetch(out, place + width * channels)
+                        store(out, place, spikes)
+                    else:
+                        packed[np.uint64(place) // np.uint64(LANES)] = mark_nonzero(spikes)
+                    of_row = of_row + spikes
+        total += add_lanes(of_row)
+    return total
 
 
 @kernel
 def _unpool_maximum(
-    u: Array, t: int, grad_out: Array, row: int, threshold: float, out: Array
+    u: Array, t: int, grad_out: Array, grad_sum: float, row: int, threshold: float, out: Array
 ) -> None:
     """As in torch, a 2 x 2 tile's gradient goes to its first spike, or else to its first neuron."""
     _, _, width, channels = grad_out.shape
     for w in range(width):
         for c in range(0, channels, LANES):
-            left = load(grad_out, _at(grad_out, t, row, w) + c)
+            prefetch(grad_out, _at(grad_out, t, row + 1, w) + c)
+            left = load(grad_out, _at(grad_out, t, row, w) + c) + grad_sum
             for k in range(4):
                 potential = load(u, _at(u, t, k // 2, 2 * w + k % 2) + c)
                 taken = where_reached(potential, threshold, left)
@@ -157,6 +178,7 @@ def backward(
     neuron: Array,
     maximum: bool,
     grad_out: Array,
+    grad_sum: float,
     grad_x: Array,
     grad_shortcut: Array | None,
 ) -> Array:
@@ -164,6 +186,7 @@ def backward(
 
     It writes gain·δ to `grad_x` and δ to `grad_shortcut`, and returns the tables Σ δ and
     Σ δ·(x - μ). If x is the same at every step, its gradient is the sum over the steps.
+    `grad_sum` is the gradient of the outputs' sum, and so adds to that of each.
     """
     steps = len(grad_out)
     _, rows, width, channels = x.shape
@@ -174,6 +197,7 @@ def backward(
     hard = neuron[3] > 0
     height = neuron[2] / (1 if maximum else 4**halved)  # a mean shares a gradient among four
     slope = height / threshold
+    step = side * width * channels
     u = _buffer(steps, side, width, channels)
     routed = _buffer(1, side, width, channels)
     sums = np.zeros((2, steps, channels), np.float32)
@@ -181,30 +205,35 @@ def backward(
         _integrate(x, shortcut, top, tables, neuron, u)
         for t in range(steps - 1, -1, -1):
             if maximum:
-                _unpool_maximum(u, t, grad_out, top // 2, threshold, routed)
+                _unpool_maximum(u, t, grad_out, grad_sum, top // 2, threshold, routed)
             adds = len(x) == 1 and t + 1 < steps
+            # Positions are worked out here, as the innermost loop would be held up by them.
+            of_u, of_x = _at(u, t, 0, 0), _at(x, t % len(x), top, 0)
+            of_grad = _at(grad_out, t, top >> halved, 0)
             for c in range(0, channels, LANES):
                 own = t * channels + c
                 total = zeros()
                 product = zeros()
                 centre, scale = load(tables[MEAN], own), load(tables[GAIN], own)
                 for w in range(side * width):
-                    here = _at(u, t, 0, w) + c
-                    pixel = _at(x, t % len(x), top, w) + c
-                    prefetch(grad_x, pixel + side * width * channels)
-                    prefetch(grad_out, _at(grad_out, t, (top >> halved) + 1, w >> halved) + c)
-                    potential = load(u, here)
+                    place = w * channels + c
+                    here, pixel = of_u + place, of_x + place
+                    prefetch(grad_x, pixel + step)
                     if maximum:
-                        grad = load(routed, w * channels + c)
+                        grad = load(routed, place)
                     else:
-                        grad = load(grad_out, _at(grad_out, t, top >> halved, w >> halved) + c)
+                        pooled = of_grad + (w >> halved) * channels + c
+                        prefetch(grad_out, pooled + (step >> halved))
+                        grad = load(grad_out, pooled) + grad_sum
+                    potential = load(u, here)
                     tent = height - slope * magnitude(potential - threshold)
                     delta = grad * where_reached(tent, 0, tent)
                     if t + 1 < steps:
-                        later = load(u, _at(u, t + 1, 0, w) + c)
+                        later = load(u, here + step)
                         if hard:
                             later = later - where_reached(potential, threshold, later)
                         delta = delta + leak * later
+                    total, product = total + delta, product + delta * (load(x, pixel) - centre)
                     store(u, here, delta)  # u_t has served, and δ_t takes its place
                     if adds:
                         store(grad_x, pixel, scale * delta + load(grad_x, pixel))
@@ -212,7 +241,6 @@ def backward(
                         store(grad_x, pixel, scale * delta)
                     if grad_shortcut is not None:
                         store(grad_shortcut, _at(grad_shortcut, t, top, w) + c, delta)
-                    total, product = total + delta, product + delta * (load(x, pixel) - centre)
                 store(sums[0], own, load(sums[0], own) + total)
                 store(sums[1], own, load(sums[1], own) + product)
     return sums

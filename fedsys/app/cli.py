@@ -38,6 +38,9 @@ Jobs = Annotated[
 Client = Annotated[
     str | None, typer.Option(metavar="NAME", help="A client's own model, by owner or number.")
 ]
+MaskFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Gets the mask of each image, in segmentation.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check and list the runs.")]
 RayAddress = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster that is running.")
@@ -159,13 +162,15 @@ def evaluate(
 
 
 @cli.command()
-def predict(run: Run, images: Pictures, client: Client = None) -> None:
+def predict(run: Run, images: Pictures, client: Client = None, out: MaskFolder = None) -> None:
     """Print each image's path and its answer, such as class and probability, with tabs between."""
     from fedsys.app.saved import open_run
+    from fedsys.evaluation.overlays import save_mask
 
     classifier, _ = open_run(run, client=client)
     for path, picture in _read_pictures(images, classifier.conversion):
-        print(*map(_quote, [path, *classifier.answer(classifier.input(picture))]), sep="\t")
+        saved = [save_mask(classifier, picture, expand_home(out) / path.name)] if out else []
+        print(*map(_quote, [path, *classifier.answer(classifier.input(picture)), *saved]), sep="\t")
 
 
 @cli.command()

@@ -12,6 +12,7 @@ from PIL import Image
 from fedsys.data import Dataset, Images
 from fedsys.data.dataset import tabulate_classes
 from fedsys.errors import InputError
+from fedsys.evaluation.overlays import lay_over
 from fedsys.experiment.config import Overrides, read_overrides
 from fedsys.experiment.loading import (
     class_counts,
@@ -118,7 +119,10 @@ def _draw_mix(axes: Axes, counts: np.ndarray) -> None:
 
 def _draw_row(images: Images) -> np.ndarray:
     row = np.full((TILE + GAP, SAMPLES * (TILE + GAP), 3), 255, np.uint8)
-    for place, sample in enumerate(images.subsampled(SAMPLES).pixels):
+    images = images.subsampled(SAMPLES)
+    has_masks = images.are_pictures and images.labels.ndim == 3 and images.labels.dtype == np.uint8
+    samples = lay_over(images.pixels, images.labels) if has_masks else images.pixels
+    for place, sample in enumerate(samples):
         tile = Image.fromarray(_as_picture(sample)).resize((TILE, TILE), Image.Resampling.BOX)
         left = place * (TILE + GAP)
         row[:TILE, left : left + TILE] = np.asarray(tile)

@@ -34,6 +34,7 @@ Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Unsplit = Literal["split", "train", "test"]
 FORM_SETTINGS = ["layout", "test_layout", "ignore", "columns", "subset", "owner"]
 FORM_SETTINGS += ["axes", "time_bins", "sensor_size", "white_level"]
+FORM_SETTINGS += ["target", "mask_values", "mask_void", "missing_masks"]
 """Each applies to some forms of data only."""
 CLASSES_NAMED = 12
 
@@ -93,12 +94,20 @@ class Data(Settings):
     """For raw recordings, the sensor's longer side or its channels. By default the events tell."""
     white_level: PositiveFloat | None = None
     """The value of white in pictures of 16 or 32 bits, or in arrays. By default files tell."""
+    mask_values: Annotated[tuple[Name, ...], Field(min_length=2)] | None = None
+    """Each class's number or colour in the masks, the background first, as in `[0,128,255]`."""
+    mask_void: tuple[Name, ...] | None = None
+    """The numbers or colours of pixels that have no class, and are left out."""
+    missing_masks: Literal["skip", "empty"] | None = None
+    """Whether a picture without a mask is skipped, or is all background."""
     repository: str | None = None
     """For `huggingface`, the name of a data set on the Hub."""
     subset: str | None = None
     """For `huggingface`, the name of one of a data set's configurations."""
     columns: Annotated[tuple[Name, ...], Field(min_length=2)] | None = None
     """A table's column of samples, then that of labels or one for each class. Names may tell."""
+    target: Name | tuple[Name, ...] | None = None
+    """The column or columns of a table that hold what is to be predicted."""
     reader_version: Literal[1, 2, 3] = 3
     """The rules by which the data is read. A run from an earlier release keeps its own."""
 
@@ -113,6 +122,11 @@ class Data(Settings):
     def _wrap_lone_name(cls, names: Any) -> Any:
         is_ours = cls.model_fields["ignore"].annotation == Data.model_fields["ignore"].annotation
         return [names] if is_ours and isinstance(names, str) else names
+
+    @field_validator("mask_void", mode="before")
+    @classmethod
+    def _wrap_lone_value(cls, values: Any) -> Any:
+        return [values] if isinstance(values, str | int) else values
 
     @field_validator("classes")
     @classmethod

@@ -17,6 +17,8 @@ from fedsys.parts.randomness import derive_seed, numpy_generator
 CHUNK_BYTES = 1 << 22
 Targets = Literal["classes", "labels", "numbers", "masks", "any"]
 """For a sample: a class, a row of 0 and 1, a row of numbers, a class for each pixel, any array."""
+VOID = 255
+"""In a mask, a pixel that has no class. It is left out of the loss and the scores."""
 
 
 class Store:

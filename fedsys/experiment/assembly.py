@@ -13,6 +13,7 @@ from fedsys.data import Dataset
 from fedsys.data.partitions import FlowerPartition
 from fedsys.errors import InputError
 from fedsys.evaluation.links import check_links, observe_links
+from fedsys.evaluation.overlays import observe_masks
 from fedsys.evaluation.panels import observe_heatmaps
 from fedsys.evaluation.scoring import Metric, list_scorers, observe_cost, observe_metric
 from fedsys.evaluation.triggers import observe_backdoor
@@ -139,6 +140,7 @@ def assemble_observers(
         *of_clients,
         observe_cost,
         observe_links,
+        observe_masks,
         partial(observe_heatmaps, derive_task(dataset)),
     ]
     if isinstance(attack := experiment.attack, Backdoor):

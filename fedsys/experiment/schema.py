@@ -23,6 +23,7 @@ from fedsys.experiment.personal import Personal, deal_held_out
 from fedsys.experiment.registry import SECTIONS, Deployment, list_plugins
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt, initialise, name_faults
+from fedsys.models.base import check_outputs
 from fedsys.models.trial import try_out
 from fedsys.parts.layout import Roles
 from fedsys.parts.randomness import seed_globals
@@ -178,6 +179,7 @@ class Experiment(Settings):
         )
         with seed_globals(self.seed, "weights"):
             if not is_own(self.model.name):
+                check_outputs(self.model, task)
                 return self.model.build(task, encoder)
             with name_faults(f"{self.model.name}.build"):
                 network = self.model.build(task, encoder)

@@ -11,6 +11,7 @@ from fedsys.models.convolutional import (
     SpikingVGG9,
 )
 from fedsys.models.semantic import Semantic, SemanticResNet
+from fedsys.models.unet import SpikingUNet, UNet
 from fedsys.tasks.base import Task
 
 MODELS = (
@@ -23,6 +24,8 @@ MODELS = (
     Semantic,
     SemanticResNet,
     SpikingMLP,
+    SpikingUNet,
+    UNet,
 )
 
 __all__ = [

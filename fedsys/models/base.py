@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from torch import nn
 
+from fedsys.errors import InputError
 from fedsys.parts.settings import Settings
 from fedsys.spiking.encoders import Encoder
 from fedsys.tasks.base import Task
@@ -24,6 +25,7 @@ class Model(Settings):
     init: Path | None = None
     """A finished run to start from. If its classes differ, the last layer starts afresh."""
     kind: ClassVar[Kind] = "conventional"
+    gives_masks: ClassVar[bool] = False
     changing: ClassVar[tuple[str, ...]] = ()
     """Patterns for the names of buffers that change too seldom for a few trial steps to show it."""
 
@@ -33,3 +35,14 @@ class Model(Settings):
 
     def initialise(self, network: nn.Module) -> None:
         """Give the server's first network its weights, if they are not to be random."""
+
+
+def check_outputs(model: Model, task: Task) -> None:
+    """Whether a built-in model answers for a sample or for each pixel, as the task needs."""
+    spiking = "spiking-" * (model.kind == "spiking")
+    if task.targets == "masks" and not model.gives_masks:
+        raise InputError(f"{model.name} gives no masks. Set model.name={spiking}unet.")
+    if task.targets not in ("masks", "any") and model.gives_masks:
+        raise InputError(
+            f"{model.name} gives masks. Set task.name=segmentation, or model.name={spiking}cnn."
+        )

@@ -26,6 +26,7 @@ FORMAT = 3
 LIBRARIES = ("fedsys", "flwr", "ray", "torch", "spikingjelly", "numba", "numpy")
 CONTENTS = ["config.yaml", "metrics.jsonl", "summary.json", "model.safetensors", "sweep.json"]
 CONTENTS += ["tensorboard", "checkpoint", "heatmaps.png", "parts.json", "run.log", "engine.log"]
+CONTENTS += ["masks.png"]
 EARLIER_SUMMARY = "earlier-summary.json"
 PERSONAL = "personal"
 CONTENTS += ["devices.json", EARLIER_SUMMARY, PERSONAL]
@@ -38,6 +39,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.model = path / "model.safetensors"
         self.heatmaps = path / "heatmaps.png"
+        self.masks = path / "masks.png"
         self.checkpoint = path / "checkpoint" / "server.safetensors"
         self.clients = path / "checkpoint" / "clients"
         """What the simulated clients remember."""

@@ -67,8 +67,8 @@ class Recorder:
             png = io.BytesIO()
             picture.save(png, "PNG")
             self.board.add_image(metrics["round"], tag, png.getvalue(), picture.size)
-            if tag == "esc":
-                write_atomically(self.folder.heatmaps, png.getvalue(), durably=False)
+            if path := {"esc": self.folder.heatmaps, "masks": self.folder.masks}.get(tag):
+                write_atomically(path, png.getvalue(), durably=False)
         self._show_progress(metrics)
 
     def flush(self) -> int:

@@ -83,10 +83,14 @@ class Request(NamedTuple):
     axes: str | None
     time_bins: int | None
     white_level: float | None
+    mask_values: tuple[str, ...] | None
+    mask_void: tuple[str, ...] | None
+    missing_masks: str | None
     sensor_size: int | None
     repository: str | None
     subset: str | None
     columns: tuple[str, ...] | None
+    target: str | tuple[str, ...] | None
 
     def require_path(self) -> Path:
         if self.path is None:

@@ -64,11 +64,7 @@ def read_entries(
             continue
         _refuse_stray_cells(table)
         request.remarks.notes.append(_describe_table(table, labels, split))
-        request.remarks.skipped += [
-            f"{table.locate(row)}: there is no file {row.cell(table.column)!r:.80}."
-            for row, file in rows
-            if not file and not request.ignores(row.cell(table.column))
-        ]
+        request.remarks.skipped += _name_absent(table, rows, request)
         for file, entry in _read_rows(table, listed, labels, split, request):
             entries[file.name] = _merge(entries.setdefault(file.name, entry), entry, file)
 
@@ -88,6 +84,29 @@ def read_entries(
         if table.side != "test" and not folders_are_classes and any(unlabelled):
             raise _explain_unclear(table, column)
     return entries
+
+
+def read_unlabelled(tables: list[Table], finder: Finder, request: Request) -> dict[str, Entry]:
+    """The splits and the owners alone, for files whose targets are no classes."""
+    entries: dict[str, Entry] = {}
+    for table in tables:
+        _refuse_stray_cells(table)
+        rows = list(finder.match_rows(table))
+        listed = [(row, file) for row, file in rows if file]
+        request.remarks.skipped += _name_absent(table, rows, request)
+        if len(listed) == len(finder.samples):  # all of them are not one split
+            table = table._replace(side="")
+        for file, entry in _read_rows(table, listed, [], _find_split_column(table), request):
+            entries[file.name] = _merge(entries.setdefault(file.name, entry), entry, file)
+    return entries
+
+
+def _name_absent(table: Table, rows: list[tuple[Row, File | None]], request: Request) -> list[str]:
+    return [
+        f"{table.locate(row)}: there is no file {row.cell(table.column)!r:.80}."
+        for row, file in rows
+        if not file and not request.ignores(row.cell(table.column))
+    ]
 
 
 def _find_split_column(table: Table) -> int | None:

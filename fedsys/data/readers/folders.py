@@ -7,7 +7,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from fedsys.data.images import Images
+from fedsys.data.images import Images, Rows
 from fedsys.data.names import abridge, fold_case, fold_class, is_number, sort_names
 from fedsys.data.readers.base import Request, Splits, replaceable
 from fedsys.data.readers.cache import Decoded, decode_files, hash_text
@@ -69,7 +69,7 @@ def decode_splits(
         for place in places
         if numbers[place.label] is None
     ]
-    samples, problems, _ = _decode(request, placed)
+    samples, problems, _ = decode_placed(request, placed)
     skipped += [problems[position] for position in sorted(problems)]
     if len(problems) == len(files):
         raise explain_absence(request.name, request.require_path(), "readable samples", skipped[-1])
@@ -81,25 +81,32 @@ def decode_splits(
             request.doubt(
                 f"Most files of {name} cannot be used: {first} Or leave them out with data.ignore."
             )
+    train, test = divide_samples(request, placed, samples, labels.astype(np.int64), labels >= 0)
+    return Splits(train, test, classes)
 
+
+def divide_samples(
+    request: Request, placed: Placed, samples: Rows, targets: np.ndarray, usable: np.ndarray
+) -> tuple[Images, Images]:
+    """The training set and the test set."""
+    files, places = placed.files, placed.places
     spellings: dict[str, str] = {}  # train/Ann and test/ann are one owner
     owners = np.array([spellings.setdefault(fold_case(p.owner), p.owner) for p in places])
     paths = (f"{p.owner}/{f.name[p.start :]}" for f, p in zip(files, places, strict=True))
     keys = np.fromiter((hash_text(normalize("NFC", path)) for path in paths), np.uint64)
     images = Images(
         samples,
-        labels.astype(np.int64),
+        targets,
         owners=owners if request.owner and (owners != "").any() else None,
         keys=keys if placed.split_by_path else None,
     )
     # A validation folder is the test set where there is no other, and else more to train on.
     test_side = "test" if any(place.side == "test" for place in places) else "validation"
     in_test = np.array([place.side == test_side for place in places])
-    usable = labels >= 0
-    return Splits(images[usable & ~in_test], images[usable & in_test], classes)
+    return images[usable & ~in_test], images[usable & in_test]
 
 
-def _decode(request: Request, placed: Placed) -> Decoded:
+def decode_placed(request: Request, placed: Placed) -> Decoded:
     if placed.are_recordings:
         return decode_recordings(placed.files, request)
     request.heed("white_level")

@@ -7,6 +7,8 @@ import numpy as np
 
 from fedsys.data.names import abridge, find_alarm, fold_class, is_number, sort_names
 from fedsys.data.readers.base import Request, Splits, Unclear, replaceable
+from fedsys.data.readers.mask_files import pick_nearest
+from fedsys.data.readers.mask_values import number_arrays
 from fedsys.errors import InputError
 
 FEW_CLASSES = 20
@@ -99,18 +101,16 @@ def check_targets(
         if not (finite := np.isfinite(y).reshape(len(y), -1).all(1)).all():
             raise InputError(f"{where} has no value in row {finite.argmin()}. Remove the sample.")
     outputs = splits[0].shape[1]
-    if kind in ("labels", "masks"):
+    if kind == "masks":
+        return number_arrays(request, splits, where)
+    if kind == "labels":
         values = np.unique(np.concatenate([np.unique(y) for y in splits]))
-        if kind == "masks" and set(values.tolist()) == {0, 255}:
-            splits, values = [y // 255 for y in splits], values // 255
-        if not set(values.tolist()) <= set(range(2 if kind == "labels" else 255)):
+        if not set(values.tolist()) <= {0, 1}:
             raise InputError(f"{where} must be {FORMS[kind]}. It has {abridge(values.tolist())}.")
-        if kind == "masks":
-            outputs = max(int(values[-1]) + 1, len(request.classes), 2)
     if request.classes and len(request.classes) != outputs and kind != "any":
         raise InputError(f"{where} needs {outputs} name(s) in data.classes, or none.")
     stays = kind == "any" and splits[0].dtype.kind in "iu"
-    dtype = np.uint8 if kind == "masks" else np.int64 if stays else np.float32
+    dtype = np.int64 if stays else np.float32
     return [y.astype(dtype) for y in splits], request.classes or tuple(map(str, range(outputs)))
 
 
@@ -119,10 +119,7 @@ def fit_masks(masks: np.ndarray, stored: np.ndarray, pixels: np.ndarray, where: 
     height, width = masks.shape[1:]
     if pixels.ndim != 4 or (height, width) not in pairwise(stored.shape[1:]):
         raise InputError(f"{where} must be {FORMS['masks']}. The samples are {stored.shape}.")
-    rows, columns = (
-        (np.arange(pixels.shape[1]) + 0.5) * n // pixels.shape[1] for n in (height, width)
-    )
-    return masks[:, rows.astype(int)][:, :, columns.astype(int)]
+    return pick_nearest(masks, pixels.shape[1])
 
 
 def _list_classes(found: list[str], are_numbers: bool) -> list[str]:

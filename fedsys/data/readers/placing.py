@@ -50,8 +50,8 @@ def place_files(request: Request, contents: Contents, known: Iterable[str]) -> P
         request.doubt(doubt)
     if request.rules.strict and not request.layout:
         _refuse_masks(placed, contents)
-        _refuse_unused_splits(placed, contents, tables)
-    _check_holdout({(f.folder, place.side) for f, place in placed.items()}, request)
+        refuse_unused_splits(placed, contents, tables)
+    check_holdout({(f.folder, place.side) for f, place in placed.items()}, request)
     _account_for_unplaced(request, [file for file in places if file not in placed], len(placed))
     request.remarks.skipped += [
         *_name_unread(contents, layout, tables),
@@ -104,7 +104,7 @@ def consult_tables(request: Request, contents: Contents, known: list[str]) -> Re
             del places[file]
         else:
             places[file] = _amend(place, folders_hold, entry, sides[file.folder])
-    _check_holdout({(e.split, find_side(e.split)) for e in entries.values()}, request)
+    check_holdout({(e.split, find_side(e.split)) for e in entries.values()}, request)
     split_by_path = not any(entry.split and entry.table.is_index for entry in entries.values())
     return Reading(layout, places, split_by_path, {e.table.file for e in entries.values()})
 
@@ -120,7 +120,7 @@ def _amend(place: Place | None, holds: bool, entry: Entry | None, side: str) -> 
     )
 
 
-def _check_holdout(sides: set[tuple[str, str]], request: Request) -> None:
+def check_holdout(sides: set[tuple[str, str]], request: Request) -> None:
     """Beside a test set, a validation set is trained on. Some names forbid that."""
     validation = (path for path, side in sides if side == "validation")
     held = {name for path in validation for name in path.split("/") if is_holdout(name)}
@@ -145,11 +145,12 @@ def _refuse_masks(placed: dict[File, Place], contents: Contents) -> None:
             pattern = f"*{ending[0].rstrip('0123456789_')}*" if ending else named[0]
             raise InputError(
                 f"{file.location} looks like the mask of another sample. Leave those out with "
-                f"""'data.ignore=["{pattern}"]', or set data.layout if they are samples."""
+                f"""'data.ignore=["{pattern}"]', or set data.layout if they are samples. """
+                "To learn the masks, set task.name=segmentation."
             )
 
 
-def _refuse_unused_splits(placed: dict[File, Place], contents: Contents, tables: set[File]) -> None:
+def refuse_unused_splits(placed: dict[File, Place], contents: Contents, tables: set[File]) -> None:
     """Or its test samples would be trained on."""
     unused = [f for f in contents.texts if f not in tables and "split" in split_words(f.path.stem)]
     if unused and not any(place.side for place in placed.values()):

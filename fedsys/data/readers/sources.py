@@ -16,6 +16,8 @@ from fedsys.data.readers.contents import list_unpacked
 from fedsys.data.readers.fire import read_fire
 from fedsys.data.readers.folders import read_folder
 from fedsys.data.readers.huggingface import is_saved, read_huggingface
+from fedsys.data.readers.listed import read_listed
+from fedsys.data.readers.masks import read_masks
 from fedsys.data.readers.pictures import SUFFIXES, make_picture_decoder, resize_all
 from fedsys.errors import InputError
 
@@ -102,6 +104,8 @@ SOURCES: dict[str, Callable[[Request], Splits]] = {
     "folder": read_folder,
     "huggingface": read_huggingface,
 }
+BY_TARGETS = {"masks": read_masks, "numbers": read_listed, "labels": read_listed}
+"""They read a folder whose files have other targets than classes."""
 
 
 def read_source(request: Request) -> Splits:
@@ -116,4 +120,6 @@ def read_source(request: Request) -> Splits:
             return read_huggingface(request)
     if request.name not in SOURCES:  # it comes only as arrays
         raise explain_absence(request.name, request.require_path(), ".npz")
+    if request.name == "folder" and request.targets in BY_TARGETS:
+        return BY_TARGETS[request.targets](request)
     return SOURCES[request.name](request)

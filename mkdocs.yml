@@ -50,6 +50,7 @@ nav:
   - Bring your own:
       - data.md
       - tasks.md
+      - segmentation.md
       - extending.md
       - studies.md
   - Methods:

@@ -11,6 +11,7 @@ from results import tables
 SHARES = ("accuracy", "precision", "recall", "specificity", "f1", "attackers_passed")
 SHARES += ("retention_spread", "recall_at_1pct_false_alarms", "alarm_recall", "false_alarms")
 SHARES += ("worst_client_accuracy", "attack_success", "semantic", "answer", "webp")
+SHARES += ("iou",)
 
 
 @dataclass(frozen=True)

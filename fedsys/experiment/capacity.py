@@ -39,12 +39,14 @@ class Footprint:
 def check_memory(experiment: Experiment, dataset: Dataset, largest: int, engine: str) -> None:
     """`largest` is the most images that a client holds. Raises InputError with the estimate."""
     task = derive_task(dataset)
+    scored = min(len(dataset.test) + len(dataset.validation), experiment.eval.max_samples or 10**9)
+    logits = 2 * 4 * scored * math.prod(task.output_shape or ())  # in batches, and then joined
     for model in footprints(experiment, task):
         require_memory(
-            estimate(experiment, model, largest, engine),
+            estimate(experiment, model, largest, engine) + logits,
             "This run",
-            "Lower workers, train.batch_size, model.width, model.steps, data.image_size or "
-            "strategy.fraction.",
+            "Lower workers, train.batch_size, model.width, model.steps, data.image_size, "
+            "eval.max_samples or strategy.fraction.",
         )
 
 

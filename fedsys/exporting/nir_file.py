@@ -26,7 +26,7 @@ SPIKING = "model.name=spiking-cnn model.norm=tdbn model.reset=hard"
 def check_exportable(network: nn.Module) -> SpikingNet:
     """Returns the network, or names the settings with which NIR could hold it."""
     if not isinstance(network, SpikingNet) or not all(map(_is_known, network.layers)):
-        raise InputError(f"NIR is for the built-in spiking networks. Train one with {SPIKING}.")
+        raise InputError(f"NIR is for the built-in spiking classifiers. Train one with {SPIKING}.")
     blocks = [module for module in network.modules() if isinstance(module, NormLIF)]
     lacks = {}
     if not all(block.shared for block in blocks):

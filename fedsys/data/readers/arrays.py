@@ -61,7 +61,7 @@ def read_arrays(
         _take_images(path, arrays, suffix, split, axes, request)
         for suffix, split in zip(suffixes, labels, strict=True)
     )
-    read = {f"x{suffix}" for suffix in suffixes}
+    read = {f"{role}{suffix}" for role in "xy" for suffix in suffixes}
     if unread := [name for name, array in arrays.items() if array.ndim > 2 and name not in read]:
         request.doubt(
             f"{path} also holds {abridge(unread)}, which would not be read. Rename it, as in "

@@ -179,9 +179,16 @@ def _sharpen(
         return table, places
     nearest = np.square(found[:, None] - sought).sum(2).argmin(1)
     is_far = (np.abs(found - sought[nearest]).max(1) > RINGING)[places]
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(found.sum(1)[places], 1), (3, 3))
-    flat = np.count_nonzero(np.ptp(windows[is_far], (1, 2)) <= 6)
-    if is_far.mean() > 0.4 or flat > 0.05 * is_far.sum():  # it has other classes, or is no mask
-        return table, places
+    if not _lie_along_edges(is_far, nearest[places], found.sum(1)[places]):
+        return table, places  # it has other classes, or is no mask
     used, renumbered = np.unique(nearest, return_inverse=True)
     return _tabulate(wanted[used]), renumbered[places]
+
+
+def _lie_along_edges(chosen: np.ndarray, classes: np.ndarray, brightness: np.ndarray) -> bool:
+    """Whether the chosen pixels are a narrow band, with a slope across it."""
+    edges = sum(np.count_nonzero(np.diff(classes, axis=axis)) for axis in (0, 1))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(brightness, 1), (3, 3))
+    flat = np.count_nonzero(np.ptp(windows[chosen], (1, 2)) <= RINGING / 2)
+    is_narrow = chosen.sum() <= min(edges * (6 + max(chosen.shape) / 64), 0.4 * chosen.size)
+    return bool(is_narrow and flat <= 0.05 * chosen.sum())

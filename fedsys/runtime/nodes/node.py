@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, cast
 
+import numpy as np
 from flwr.app import Context, Message
 
 from fedsys.data.dataset import Dataset
@@ -66,7 +67,9 @@ def load_workspace(config: str, own_path: Path | None, partitions: int) -> Works
     if planned["data.path"]:  # the server scores the model itself, so nothing is held out here
         own["data.validation"] = 0
     experiment = assemble(planned, own)
-    if not experiment.data.class_names and experiment.task.targets in ("classes", "masks"):
+    data, targets = experiment.data, experiment.task.targets
+    has_tags = targets == "labels" and np.size(data.target or ()) == 1
+    if not data.class_names and (targets in ("classes", "masks") or has_tags):
         raise InputError("Set data.classes, so that all devices number the classes alike.")
     holds_out = experiment.scores_clients or not planned["data.path"]
     dataset = experiment.load_data("split" if holds_out else "train")

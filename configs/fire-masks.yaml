@@ -1,7 +1,8 @@
 # Flames pixel by pixel: a client for each video, scored on videos that none of them has seen.
-rounds: 30
+rounds: 270
 task:
   name: segmentation
+  dice: 1
 data:
   name: folder
   image_size: 96
@@ -11,13 +12,21 @@ data:
 partition:
   kind: natural
   clients: 15
+strategy:
+  fraction: 0.34
 model:
   name: unet
-  width: 0.5
+  depth: 2
+  batch_norm: false  # a client's batch is all of one scene
 train:
-  optimizer: adamw
-  lr: 0.003
+  lr: 0.1
+  schedule: cosine
   flip: true
-  batch_size: 5
+  batch_size: 2
+  batches: 1  # the frames of a video are much alike
+server_optimizer:
+  name: adam
+  lr: 0.01
+  tau: 1e-5
 eval:
-  every: 10
+  every: 30

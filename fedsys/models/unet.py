@@ -18,6 +18,7 @@ from fedsys.tasks.base import Task
 
 WIDTHS = (16, 32, 64, 128, 256, 256, 256)
 """At the picture's own side, at half of it, and so on."""
+BACKGROUND_LEAD = 3.0
 
 
 class Level(nn.Module):
@@ -53,6 +54,12 @@ class ToPixels(nn.Module):
 class PixelReadout(Readout):
     """From (T·B) x H x W x features to B x classes x H x W logits."""
 
+    def __init__(self, features: int, classes: int, steps: int) -> None:
+        super().__init__(features, classes, steps, bias=True)
+        # Most pixels are background. If the bias did not say so, every feature would learn to.
+        nn.init.zeros_(self.bias)
+        nn.init.constant_(self.bias[:1], BACKGROUND_LEAD)
+
     def of_rates(self, rates: Tensor) -> Tensor:
         return super().of_rates(rates).movedim(-1, 1)
 
@@ -85,7 +92,7 @@ class Segmenter(Convolutional):
 
         widths = [self._scale(width) for width in WIDTHS[: self.depth + 1]]
         layers = [layer(self.convolution(task.channels, widths[0])), level(*widths), ToPixels()]
-        return layers, PixelReadout(widths[0], task.classes, steps=1, bias=True)
+        return layers, PixelReadout(widths[0], task.classes, steps=1)
 
 
 class UNet(Segmenter, Twin):
@@ -105,5 +112,5 @@ class SpikingUNet(Segmenter, Spiking):
     def build(self, task: Task, encoder: Encoder | None = None) -> SpikingNet:
         network = super().build(task, encoder)
         features = network.readout.in_features
-        network.readout = PixelReadout(features, task.classes, self.steps, bias=True)
+        network.readout = PixelReadout(features, task.classes, self.steps)
         return network

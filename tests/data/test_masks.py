@@ -228,6 +228,12 @@ def test_a_table_pairs_them_and_names_their_owners(folders):
         read()
 
 
+def test_labels_are_not_taken_for_the_names_of_masks():
+    drawn = save()
+    Path("data/index.csv").write_text("image,label\n0.png,1\n2.png,1\n")
+    assert np.array_equal(read().train.labels, drawn[::2])
+
+
 def test_a_missing_mask_and_a_damaged_one():
     drawn = save()
     Path("data/masks/1.png").unlink()

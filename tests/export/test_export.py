@@ -43,6 +43,8 @@ CASES = {
     "cnn": (PICTURE, THIN),
     "vgg9": (PICTURE, THIN),
     "resnet": (PICTURE, THIN),
+    "unet": (Task(3, 7, 2, 0, "masks"), f"{THIN} model.depth=2"),
+    "spiking-unet": (Task(3, 7, 2, 0, "masks"), "model.depth=1 model.steps=3"),
     "semantic": (Task(3, 16, 4), f"{THIN} model.snr_db=300"),
     "semantic-resnet18": (Task(3, 64, 4), "model.snr_db=300"),
 }

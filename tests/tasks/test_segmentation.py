@@ -66,8 +66,9 @@ def test_it_is_learnt_predicted_and_exported(model, cli):
     assert jaccard_score(true.ravel(), given.ravel(), average="macro") > 0.8
     assert Path("given/0-2.png").exists()
 
-    report = fedsys.export(folder, "model.onnx")
-    assert report["agreement"] == 1 and report["iou"] == pytest.approx(iou, abs=0.01)
+    if model != TWIN:  # which has no other layers
+        report = fedsys.export(folder, "model.onnx")
+        assert report["agreement"] == 1 and report["iou"] == pytest.approx(iou, abs=0.01)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,9 @@ def test_devices_that_hold_other_classes(tmp_path):
         site.configs[len(site.configs) + 2] = {"client-name": name} | home
     base = "task.name=segmentation data.name=folder data.classes=[sky,red,green] model.name=unet"
     small = "model.depth=1 model.width=0.5 model.batch_norm=false data.image_size=10"
-    last = site.run(f"{small} rounds=5 eval.every=5 train.batch_size=2 train.lr=0.05", base=base)[-1]
+    last = site.run(f"{small} rounds=5 eval.every=5 train.batch_size=2 train.lr=0.05", base=base)[
+        -1
+    ]
     assert min(last["iou/1"], last["iou/2"]) > 0.5
 
 
@@ -113,9 +116,11 @@ def test_a_unet_does_not_classify():
 
 class Borrowed(Model):
     def build(self, task, encoder=None):
-        from torchvision.models.segmentation import lraspp_mobilenet_v3_large
+        from torchvision.models._utils import IntermediateLayerGetter
+        from torchvision.models.segmentation.fcn import FCN, FCNHead
 
-        return lraspp_mobilenet_v3_large(weights_backbone=None, num_classes=task.classes)
+        backbone = IntermediateLayerGetter(nn.Sequential(nn.Conv2d(3, 16, 3, 2, 1)), {"0": "out"})
+        return FCN(backbone, FCNHead(16, task.classes))
 
 
 def test_a_network_of_torchvisions(cli):
@@ -125,7 +130,9 @@ def test_a_network_of_torchvisions(cli):
 
 
 @pytest.mark.parametrize("side", [5, 8])
-@pytest.mark.parametrize("model", [UNet(width=0.25), SpikingUNet(width=0.25, steps=3)], ids=["twin", "spiking"])
+@pytest.mark.parametrize(
+    "model", [UNet(width=0.25), SpikingUNet(width=0.25, steps=3)], ids=["twin", "spiking"]
+)
 def test_operations_equal_a_count_by_patches(model, side):
     network = model.model_copy(update={"batch_norm": False}).build(Task(3, side, 2), Direct())
     counts = []

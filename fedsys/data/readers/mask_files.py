@@ -150,7 +150,7 @@ def _paint_on_black(mask: Image.Image) -> np.ndarray:
     """As 0xRRGGBB. What is transparent is the background, and black paint on that is white."""
     rgba = np.asarray(mask.convert("RGBA"), np.int32)
     rgb, alpha = rgba[..., :3], rgba[..., 3:]
-    if (alpha < 255).any():
+    if not alpha.all():
         paint = rgb if (rgb * alpha).any() else np.full_like(rgb, 255)
         rgb = paint * (2 * alpha > alpha.max())
     return rgb[..., 0] << 16 | rgb[..., 1] << 8 | rgb[..., 2]

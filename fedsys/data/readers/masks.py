@@ -8,7 +8,7 @@ from posixpath import commonpath
 import numpy as np
 
 from fedsys.data.images import VOID
-from fedsys.data.names import abridge, find_side, fold_case, fold_class
+from fedsys.data.names import abridge, find_side, fold_case, fold_class, is_number, normalise_number
 from fedsys.data.readers.base import Request, Splits
 from fedsys.data.readers.contents import Contents
 from fedsys.data.readers.entries import MISSING
@@ -28,7 +28,7 @@ MASK = re.compile(
     "(mask|label|annot(ation)?|gt|(ground)?truth|seg(mentation|map)?|trimap|target)s?"
 )
 PICTURE = re.compile("((jpeg)?image|img|picture|photo|frame|input|original|rgb)s?")
-FILLER = re.compile("ground|jpeg|dir")
+FILLER = re.compile("ground|jpeg")
 Masks = dict[File, File | None]
 """Each picture's mask, if it has one."""
 
@@ -118,7 +118,10 @@ def _pair_by_tables(
         ]
         columns = {}
         for column, own in ((column, own) for column in named for own in finders[::-1]):
-            if any(own.find(row.cell(column), table.base) for row in table.rows):
+            # The labels 0 and 1 do not mean the masks 0.png and 1.png.
+            cells = (row.cell(column) for row in table.rows)
+            names = (cell for cell in cells if wanted or not is_number(normalise_number(cell)))
+            if any(own.find(name, table.base) for name in names):
                 columns[column] = own
         if len(columns) > 1:
             raise InputError(

@@ -169,8 +169,9 @@ def predict(run: Run, images: Pictures, client: Client = None, out: MaskFolder =
 
     classifier, _ = open_run(run, client=client)
     for path, picture in _read_pictures(images, classifier.conversion):
-        saved = [save_mask(classifier, picture, expand_home(out) / path.name)] if out else []
-        print(*map(_quote, [path, *classifier.answer(classifier.input(picture)), *saved]), sep="\t")
+        saved = [str(save_mask(classifier, picture, expand_home(out) / path.name))] if out else []
+        answer = classifier.answer(classifier.input(picture))
+        print(_quote(path), *map(_quote, answer + saved), sep="\t")
 
 
 @cli.command()

@@ -108,7 +108,7 @@ def _read_header(file: File) -> tuple[tuple[int, int], int]:
     """Its size as it is stored, and its EXIF orientation."""
     try:
         with file.open() as stream, Image.open(stream, formats=(*FORMATS, "GIF")) as picture:
-            turn = picture.getexif().get(ORIENTATION)
+            turn = picture.getexif().get(ORIENTATION, 1)
             turn = turn if turn in range(1, 9) else 1
             is_turned = picture.format == "TIFF" and turn > 4  # Pillow gives its upright size
             return (picture.size[::-1] if is_turned else picture.size), turn

@@ -305,11 +305,10 @@ def _find_doubts(holder: Folder) -> Iterator[str]:
         yield f"{taken} each holds several folders, which may be the classes instead. {REMEDY}"
     elif tests := [folder.path for folder in outer if _is_called_test(folder.name)]:
         yield f"{taken} {abridge(tests)} looks like a test set without labels. {REMEDY}"
-    elif {"images", "masks"} <= holder.keys:
-        yield f"{taken} they are no names of classes. To learn masks, set task.name=segmentation."
     elif parts := [folder.path for folder in outer if PACKAGING.fullmatch(fold_case(folder.name))]:
         named = abridge(parts)
-        yield f"{taken} {named} is no name of a class. A table can give labels, or {REMEDY}"
+        hint = " To learn the masks, set task.name=segmentation." * ("masks" in holder.keys)
+        yield f"{taken} {named} is no name of a class.{hint} A table can give labels, or {REMEDY}"
 
 
 def _find_data_set(holder: Folder) -> Folder | None:

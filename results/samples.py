@@ -12,6 +12,7 @@ SHARES = ("accuracy", "precision", "recall", "specificity", "f1", "attackers_pas
 SHARES += ("retention_spread", "recall_at_1pct_false_alarms", "alarm_recall", "false_alarms")
 SHARES += ("worst_client_accuracy", "attack_success", "semantic", "answer", "webp")
 SHARES += ("personal_accuracy", "worst_tenth_personal_accuracy", "personal_accuracy_std")
+SHARES += ("iou",)
 
 
 @dataclass(frozen=True)

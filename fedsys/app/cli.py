@@ -38,6 +38,9 @@ Jobs = Annotated[
 Client = Annotated[
     str | None, typer.Option(metavar="NAME", help="A client's own model, by owner or number.")
 ]
+MaskFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Gets the mask of each image, in segmentation.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check and list the runs.")]
 RayAddress = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster that is running.")
@@ -159,18 +162,23 @@ def evaluate(
 
 
 @cli.command()
-def predict(run: Run, images: Pictures, client: Client = None) -> None:
+def predict(run: Run, images: Pictures, client: Client = None, out: MaskFolder = None) -> None:
     """Print the answer for each picture, or each row of a table or .npz, with tabs between."""
     from fedsys.app.predict import answer_files, holds_many
     from fedsys.app.saved import open_run
+    from fedsys.evaluation.overlays import save_mask
 
     if any(map(holds_many, images)):
+        if out:
+            raise fedsys.InputError("--out is for the masks of picture files. Leave it out.")
         for cells in answer_files(run, images, client):
             print(*map(_quote, cells), sep="\t")
         return
     classifier, _ = open_run(run, client=client)
     for path, picture in _read_pictures(images, classifier.conversion):
-        print(_quote(path), *map(_quote, classifier.answer(classifier.input(picture))), sep="\t")
+        saved = [str(save_mask(classifier, picture, expand_home(out) / path.name))] if out else []
+        answer = classifier.answer(classifier.input(picture))
+        print(_quote(path), *map(_quote, answer + saved), sep="\t")
 
 
 @cli.command()

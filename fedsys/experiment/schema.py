@@ -25,6 +25,7 @@ from fedsys.experiment.personal import Personal, deal_held_out
 from fedsys.experiment.registry import SECTIONS, Deployment, list_plugins
 from fedsys.models import Model, Task
 from fedsys.models.adapter import adapt, initialise, name_faults
+from fedsys.models.base import check_outputs
 from fedsys.models.features import find_frozen
 from fedsys.models.scaling import TARGETS, add_scaling, add_up, fit_scaling, list_scaling
 from fedsys.models.trial import try_out
@@ -223,6 +224,8 @@ class Experiment(Settings):
     def _build_network(self, task: Task, description: dict[str, Any] | None) -> nn.Module:
         if task.tokens and not is_own(self.model.name):
             raise InputError("Token ids need a model of your own. See docs/pretrained.md.")
+        if not is_own(self.model.name):
+            check_outputs(self.model, task)
         epochs = 1 if self.train.batches else self.train.epochs
         encoder = self.encoder and self.encoder.fitted(
             task.side, task.channels, self.train.batch_size, epochs

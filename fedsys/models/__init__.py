@@ -14,6 +14,7 @@ from fedsys.models.features import Frozen
 from fedsys.models.pretrained import Pretrained
 from fedsys.models.recurrent import GRU
 from fedsys.models.semantic import Semantic, SemanticResNet
+from fedsys.models.unet import SpikingUNet, UNet
 from fedsys.tasks.base import Task
 
 MODELS = (
@@ -29,6 +30,8 @@ MODELS = (
     SemanticResNet,
     SpikingMLP,
     MLP,
+    SpikingUNet,
+    UNet,
 )
 
 __all__ = [

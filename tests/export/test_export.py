@@ -46,6 +46,8 @@ CASES = {
     "resnet": (PICTURE, THIN),
     "gru": (SERIES, THIN),
     "pretrained": (Task(3, 8, 4), "model.backbone=tiny"),
+    "unet": (Task(3, 7, 2, 0, "masks"), f"{THIN} model.depth=2"),
+    "spiking-unet": (Task(3, 7, 2, 0, "masks"), "model.depth=1 model.steps=3"),
     "semantic": (Task(3, 16, 4), f"{THIN} model.snr_db=300"),
     "semantic-resnet18": (Task(3, 64, 4), "model.snr_db=300"),
 }

@@ -307,7 +307,8 @@ def _find_doubts(holder: Folder) -> Iterator[str]:
         yield f"{taken} {abridge(tests)} looks like a test set without labels. {REMEDY}"
     elif parts := [folder.path for folder in outer if PACKAGING.fullmatch(fold_case(folder.name))]:
         named = abridge(parts)
-        yield f"{taken} {named} is no name of a class. A table can give labels, or {REMEDY}"
+        hint = " To learn the masks, set task.name=segmentation." * ("masks" in holder.keys)
+        yield f"{taken} {named} is no name of a class.{hint} A table can give labels, or {REMEDY}"
 
 
 def _find_data_set(holder: Folder) -> Folder | None:

@@ -48,8 +48,8 @@ def run(
     if engine == "ray" and (ray_address := ray_address or os.environ.get("RAY_ADDRESS")):
         ray.check_address(ray_address)
 
-    # Both processes take seconds to import torch, so they do it side by side.
-    with ray.start_simulation(ray_address) if engine == "ray" else nullcontext() as simulation:
+    # Ray takes about as long to start as torch to import, so they do it side by side.
+    with ray.start_pool(ray_address) if engine == "ray" else nullcontext() as pool:
         with pause_collection():
             from fedsys.experiment.resolution import resolve
             from fedsys.experiment.start import out_folder
@@ -57,5 +57,5 @@ def run(
 
         folder = out_folder(config, out, resume)
         experiment = resolve(config, overrides or ())
-        folder = launch(experiment, config.stem, folder, resume, simulation, ray_address)
+        folder = launch(experiment, config.stem, folder, resume, pool, ray_address)
     return Result(folder.path, folder.summary()["metrics"])

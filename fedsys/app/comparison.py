@@ -59,7 +59,7 @@ def compare(message: Message, context: Context) -> Message:
     """A device's part, where the server has no data. Only two sets of sums leave."""
     shelf = open_shelf(context)
     try:
-        workspace = Node.of(message, context, simulated=False).workspace
+        workspace = Node.of(message, context).workspace
         held_out = HeldOut(workspace.experiment, workspace.dataset, "split")
         models = {"new": messages.read_model_name(message), "live": shelf.live}
         sums = [write_tally(f"{role}/", held_out.tally(shelf, n)) for role, n in models.items()]

@@ -4,6 +4,7 @@ from dataclasses import replace
 from statistics import mode
 
 import numpy as np
+import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
@@ -26,7 +27,7 @@ from fedsys.runs.recorder import write_log
 from fedsys.runtime.messages import Member
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
-from fedsys.runtime.nodes.grid import SimulatedFleet
+from fedsys.runtime.nodes.grid import SimulatedFleet, count_nodes
 from fedsys.runtime.patches import in_flower_simulation
 from fedsys.system.terminal import log, show_progress
 from fedsys.tasks.base import derive_task
@@ -45,12 +46,13 @@ def main(grid: Grid, context: Context) -> None:
         folder = out_folder(path, out, resume)
         experiment = resolve(path, overrides)
         experiment = keep_recorded_rules(experiment, folder)
-        discovery = Discovery(
-            grid, experiment, simulated, None if simulated else open_roster(context)
-        )
-        start_with = _start_with(context)
-        members = discovery.wait_for_all(experiment.partition.clients, start_with)
-        first = min(members.values(), key=lambda member: member.title)
+        if simulated:
+            first = Member(partitions=count_nodes(grid, experiment))
+        else:
+            discovery = Discovery(grid, experiment, open_roster(context))
+            start_with = _start_with(context)
+            members = discovery.wait_for_all(experiment.partition.clients, start_with)
+            first = min(members.values(), key=lambda member: member.title)
 
         if first.name:
             dataset = _test_data(experiment, mode(member.task for member in members.values()))
@@ -62,7 +64,8 @@ def main(grid: Grid, context: Context) -> None:
             dataset = load_data(experiment)
         fleet: Fleet
         if simulated:
-            fleet = SimulatedFleet(grid, members, experiment.volumes(dataset))
+            torch.set_num_threads(experiment.train.threads)  # a sum's last bits follow it
+            fleet = SimulatedFleet(grid, experiment.volumes(dataset))
         else:
             fleet = DeployedFleet(
                 discovery, experiment, derive_task(dataset), bool(first.name), start_with

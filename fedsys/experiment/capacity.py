@@ -16,7 +16,7 @@ from fedsys.models.adapter import name_faults
 from fedsys.models.isolation import isolate
 from fedsys.system.hardware import gpu_count, pick_device
 from fedsys.system.plugins import is_own
-from fedsys.system.quota import memory_in_use, require_memory
+from fedsys.system.quota import fit_on_gpu, memory_in_use, require_memory
 from fedsys.tasks.base import derive_task
 from strategies.act import ACTSettings
 
@@ -56,7 +56,7 @@ def estimate(experiment: Experiment, model: Footprint, largest: int, engine: str
     train = experiment.train
     sampled = experiment.clients_per_round()
     workers = 0 if engine == "elsewhere" else min(experiment.worker_count(), sampled)
-    # Ray has a process for the server, and one for each worker.
+    # Ray's own processes count as one, beside one for each worker.
     processes = memory_in_use() + PROCESS * (1 + workers) * (engine == "ray")
     # The state, its flat form, the evaluator's network, the step, and any row for each update.
     server = (
@@ -114,7 +114,7 @@ def check_gpu_share(experiment: Experiment, gpus: float | None = None) -> None:
     if share and not gpus:
         raise InputError(f"gpus_per_worker is {share:g}, and {where} has no GPU. Set it to null.")
     workers = min(experiment.workers or 1, experiment.clients_per_round())
-    if share and workers > gpus * int(1 / share + 1e-9):
+    if share and workers > gpus * fit_on_gpu(share):
         raise InputError(
             f"gpus_per_worker={share:g} for {workers} workers is more than the {gpus:g} GPU(s) "
             f"that {where} has. Lower one of the two."

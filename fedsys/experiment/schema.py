@@ -35,7 +35,7 @@ from fedsys.runs.folder import RunFolder
 from fedsys.spiking.encoders import Encoder
 from fedsys.system.hardware import gpu_count, pick_device
 from fedsys.system.plugins import digest, is_local, is_own
-from fedsys.system.quota import cores, gpu_share
+from fedsys.system.quota import cores, fit_on_gpu
 from fedsys.tasks.base import Objective, derive_task
 from fedsys.training import Algorithm, Ditto
 from fedsys.training.settings import Training
@@ -51,7 +51,7 @@ class Experiment(Settings):
     workers: int | None = Field(None, ge=1, le=4096)
     """Clients that train at once: by default, one for each core or GPU. No result depends on it."""
     gpus_per_worker: PositiveShare | None = None
-    """On Ray, the share of a GPU that each worker takes. By default they share this host's."""
+    """The share of a GPU that each worker takes: with 0.25, each GPU has four workers."""
 
     data: Data
     task: Objective
@@ -150,13 +150,11 @@ class Experiment(Settings):
         return [name for name in self.plugins() if is_local(name)]
 
     def worker_count(self) -> int:
-        return self.workers or self._gpus() or max(1, cores() // self.train.threads)
+        on_gpus = self.count_gpus() * fit_on_gpu(self.gpus_per_worker or 1)
+        return self.workers or on_gpus or max(1, cores() // self.train.threads)
 
-    def worker_resources(self, workers: int) -> dict[str, float]:
-        shared = self._gpus() and gpu_share(workers, self._gpus())
-        return {"num_cpus": self.train.threads, "num_gpus": self.gpus_per_worker or shared}
-
-    def _gpus(self) -> int:
+    def count_gpus(self) -> int:
+        """Those of this machine that the run may use."""
         return gpu_count() if pick_device(self.train.device).type == "cuda" else 0
 
     def shares(self, dataset: Dataset) -> list[np.ndarray]:

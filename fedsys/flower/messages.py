@@ -39,25 +39,38 @@ def write_orders(job: Job) -> dict[str, Any]:
 
 def read_parts(message: Message) -> tuple[str | None, list[tuple[str, str]]]:
     """A job's codec, and its hooks after their owners, still as text: reading may import code."""
-    config = _read_config(message)
-    hooks = zip(config.get(f"{OURS}owners", ()), config.get(f"{OURS}hooks", ()), strict=True)
-    return config.get(f"{OURS}codec"), list(hooks)
+    return _split_parts(_read_config(message))
 
 
 def read_job(message: Message, codecs: Iterable[type[Codec]], hooks: Iterable[type[Hooks]]) -> Job:
     """Its parts are plug-ins, or of these kinds. An app may have added records of its own."""
-    config = _read_config(message)
-    codec, ordered = read_parts(message)
+    config = {f"{OURS}client": message.metadata.dst_node_id} | _read_config(message)
     records = message.content.array_records
+    download = from_record(records[ARRAYS]) if ARRAYS in records else read_arrays(message)
+    return read_orders(config, download, codecs, hooks)
+
+
+def read_orders(
+    config: Mapping[str, Any],
+    download: State,
+    codecs: Iterable[type[Codec]],
+    hooks: Iterable[type[Hooks]],
+) -> Job:
+    codec, ordered = _split_parts(config)
     return Job(
-        int(config.get(f"{OURS}client", message.metadata.dst_node_id)),
+        int(config[f"{OURS}client"]),
         config.get(ROUND, 1),
-        from_record(records[ARRAYS]) if ARRAYS in records else read_arrays(message),
+        download,
         {owner: parse(hooks, json.loads(text), Algorithm) for owner, text in ordered},
         parse(codecs, json.loads(codec), Codec) if codec else None,
         config.get(f"{OURS}codec-key", 0),
         f"{OURS}uncompressed" in config,
     )
+
+
+def _split_parts(config: Mapping[str, Any]) -> tuple[str | None, list[tuple[str, str]]]:
+    hooks = zip(config.get(f"{OURS}owners", ()), config.get(f"{OURS}hooks", ()), strict=True)
+    return config.get(f"{OURS}codec"), list(hooks)
 
 
 def read_arrays(message: Message) -> State:

@@ -1,7 +1,6 @@
 """A node's answers to the server's messages."""
 
 import json
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -19,7 +18,7 @@ from fedsys.runs.folder import RunFolder, load_tensors
 from fedsys.runs.memory import Memory
 from fedsys.runtime import messages
 from fedsys.runtime.joining import joining_mod
-from fedsys.runtime.nodes import frozen
+from fedsys.runtime.nodes import frozen, grid
 from fedsys.runtime.nodes.approval import check_model
 from fedsys.runtime.nodes.device_scores import OWN, tally_held_out
 from fedsys.runtime.nodes.node import Node, find_state, forget_old_runs, load_workspace
@@ -30,54 +29,54 @@ from fedsys.tasks.alarms import NOISELESS_THRESHOLD, THRESHOLD
 from fedsys.tasks.base import derive_task, write_tally
 
 
-def client_app(is_simulated: Callable[[], bool]) -> ClientApp:
+def client_app(simulated: bool) -> ClientApp:
     """A node finds out for itself whether it is simulated. It never takes the server's word."""
     app = ClientApp(mods=[joining_mod])
-    app.query()(lambda message, context: introduce(message, context, is_simulated()))
-    app.train()(lambda message, context: train(message, context, is_simulated()))
-    app.evaluate()(lambda message, context: evaluate(message, context, is_simulated()))
+    if simulated:  # so a real device never answers for another client, nor opens a path it is told
+        app.query(grid.CENSUS)(grid.answer_census)
+        app.train(grid.COHORT)(grid.answer_cohort)
+        return app
+    app.query()(introduce)
+    app.train()(train)
+    app.evaluate()(evaluate)
     app.query(messages.DELIVER)(keep_model)
     app.query(SWITCH)(switch)
     return app
 
 
-def introduce(message: Message, context: Context, simulated: bool) -> Message:
-    """Say who this is. A real node also reads its data, and says how much it holds.
-
-    The server reads the answer as a `Member`.
-    """
+def introduce(message: Message, context: Context) -> Message:
+    """Say who this is, and how much data it holds. The server reads the answer as a `Member`."""
     own = context.node_config
     member: dict[str, object] = {
         "name": str(own.get("client-name", "")),
         "partition": own.get("partition-id"),
         "partitions": own.get("num-partitions"),
     }
-    if not simulated:
-        forget_old_runs(context)
-        load_workspace.cache_clear()  # it is asked again after its data was refused
-        try:
-            node = Node.of(message, context, simulated)
-        except InputError as error:
-            return messages.refusal(str(member["name"]), str(error), to=message)
-        dataset = node.workspace.dataset
-        member["verifies"] = bool(context.run_config.get(VERIFIED))
-        member["examples"] = len(node.workspace.images(node.number))
-        member["skipped"] = len(dataset.skipped)
-        member["task"] = derive_task(dataset)
+    forget_old_runs(context)
+    load_workspace.cache_clear()  # it is asked again after its data was refused
+    try:
+        node = Node.of(message, context)
+    except InputError as error:
+        return messages.refusal(str(member["name"]), str(error), to=message)
+    dataset = node.workspace.dataset
+    member["verifies"] = bool(context.run_config.get(VERIFIED))
+    member["examples"] = len(node.workspace.images(node.number))
+    member["skipped"] = len(dataset.skipped)
+    member["task"] = derive_task(dataset)
     return messages.member_message(json.dumps(member), to=message)
 
 
-def train(message: Message, context: Context, simulated: bool) -> Message:
-    node = Node.of(message, context, simulated)
-    if not frozen.adopt(message, node.workspace, None if simulated else node.memory.folder):
+def train(message: Message, context: Context) -> Message:
+    node = Node.of(message, context)
+    if not frozen.adopt(message, node.workspace, node.memory.folder):
         return frozen.lacking(to=message)
-    return node.workspace.client(node.number, node.memory, simulated).train(message)
+    return node.workspace.client(node.number, node.memory, simulated=False).train(message)
 
 
-def evaluate(message: Message, context: Context, simulated: bool) -> Message:
+def evaluate(message: Message, context: Context) -> Message:
     """Score the global model, or this device's own, on its held-out samples. Only sums leave."""
-    workspace, number, memory = Node.of(message, context, simulated)
-    if not frozen.adopt(message, workspace, None if simulated else memory.folder):
+    workspace, number, memory = Node.of(message, context)
+    if not frozen.adopt(message, workspace, memory.folder):
         return frozen.lacking(to=message)
     experiment = workspace.experiment
     orders = message.content.config_records[CONFIG]

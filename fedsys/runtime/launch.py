@@ -4,12 +4,11 @@ from importlib.util import find_spec
 
 from fedsys.errors import InputError
 from fedsys.experiment import inprocess
-from fedsys.experiment.capacity import check_gpu_share
 from fedsys.experiment.loading import fit_to_data, keep_recorded_rules, load_data
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.start import start_run
 from fedsys.runs.folder import RunFolder
-from fedsys.runtime.engines import ray
+from fedsys.runtime.engines import actors
 from fedsys.runtime.engines.ray import RayProcess
 from fedsys.system.terminal import log, show_progress
 
@@ -19,30 +18,31 @@ def launch(
     name: str,
     folder: RunFolder | None,
     resume: bool,
-    simulation: RayProcess | None = None,
+    pool: RayProcess | None = None,
     ray_address: str | None = None,
 ) -> RunFolder:
     """Returns the finished run's folder. Without a `folder`, it makes one that is called `name`.
 
-    The clients train on Ray if there is a `simulation` that can have them, and else in process.
+    The clients train on Ray if there is a `pool` that can have them, and else in process.
     """
     with show_progress():
-        if simulation and stays_in_process(experiment.local_plugins(), ray_address):
-            simulation = None
-        engine = "ray" if simulation else "inprocess"
-        if engine == "ray" and not ray_address:
-            check_gpu_share(experiment)
+        if pool and stays_in_process(experiment.local_plugins(), ray_address):
+            pool.stop()
+            pool = None
+        workers = pool and actors.Workers(pool, on_cluster=bool(ray_address))
+        if workers:  # they import while the data is read
+            workers.hire(experiment, is_checked=False)
         experiment = keep_recorded_rules(experiment, folder)
         dataset = load_data(experiment)
         experiment = fit_to_data(experiment, dataset)
         volumes = experiment.volumes(dataset)
-        clients = "elsewhere" if ray_address else engine
+        clients = "elsewhere" if ray_address else "ray" if workers else "inprocess"
         with start_run(experiment, dataset, volumes, name, folder, resume, clients) as (
             plan,
             folder,
         ):
-            if not folder.finished and simulation:
-                ray.run(simulation, folder.path)
+            if not folder.finished and workers:
+                actors.run(workers, plan, dataset, folder)
             elif not folder.finished:
                 inprocess.run(plan, dataset, folder)
     return folder

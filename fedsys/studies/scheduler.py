@@ -55,7 +55,11 @@ def main() -> None:
     threads = max(config["train"]["threads"] for config in runs.values())
     own = "RAY_ADDRESS" not in os.environ
     if own:
-        ray.init(address="local", num_cpus=max(cores(), threads * (jobs or 1)))
+        ray.init(
+            address="local",
+            num_cpus=max(cores(), threads * (jobs or 1)),
+            num_gpus=parent.orders["gpus"],
+        )
     else:
         ray.init()
     cpus, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))

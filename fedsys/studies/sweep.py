@@ -21,6 +21,7 @@ from fedsys.studies.results import MANIFEST, read_sweep
 from fedsys.studies.scheduler import attempt_run
 from fedsys.studies.tables import BRIEF, tabulate, write_csv, write_hparams
 from fedsys.system.files import expand_home, write_atomically
+from fedsys.system.hardware import gpu_count
 from fedsys.system.terminal import format_table, log, printable, show_progress
 
 Outcome = dict[str, Any]
@@ -152,5 +153,6 @@ def _attempt_each(
             yield {"name": run.name} | attempt_run(run.experiment.as_config(), folder / run.name)
         return
     orders = {"jobs": jobs, "runs": {run.name: run.experiment.as_config() for run in runs}}
+    orders["gpus"] = gpu_count()  # Ray's own count can fail where torch's works
     with start_engine("fedsys.studies.scheduler", address) as scheduler:
         yield from scheduler.reports(orders, folder)

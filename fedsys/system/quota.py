@@ -66,6 +66,11 @@ def _words(folder: Path, *names: str) -> list[str]:
     return []
 
 
+def fit_on_gpu(share: float) -> int:
+    """The workers that one GPU holds, if each takes that share."""
+    return int(1 / share + 1e-9)
+
+
 def gpu_share(workers: int, gpus: int) -> float:
     """The most of one GPU that each worker can have, to the four decimals that Ray counts."""
     return 10_000 // -(-workers // gpus) / 10_000

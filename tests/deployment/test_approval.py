@@ -123,7 +123,7 @@ def test_a_node_is_who_its_key_says(tmp_path, verified):
     site.sent.clear()
     site.signed["signature-verified"] = verified
     words = f"{SETTINGS} partition.clients=3 deploy.timeout=0.3 rounds=1"
-    discovery = Discovery(site, resolve("quickstart", words), False, lambda: {900: "a", 899: "b"})
+    discovery = Discovery(site, resolve("quickstart", words), lambda: {900: "a", 899: "b"})
     discovery.poll()
     assert list(discovery.present()) == [900] * verified
     assert "has this device's key, but calls itself a" in discovery.warnings["b", "joining"]

@@ -19,16 +19,22 @@ for _ in range(2):
 print(cluster.address, flush=True)
 input()
 """
-# An attack that changes nothing, and notes the node that it runs on.
+# An attack that changes nothing, and notes the node that it runs on. It waits for the other node,
+# as one worker could finish so small a run while the other starts.
 WITNESS = """
+import time
 from pathlib import Path
 from attacks import LocalAttack
+
+DEADLINE = time.time() + 120
 
 class Witness(LocalAttack):
     def update(self, update, generator):
         import ray
         if ray.is_initialized():
             Path(__file__).with_name(f"node-{ray.get_runtime_context().get_node_id()}").touch()
+            while len(list(Path(__file__).parent.glob("node-*"))) < 2 and time.time() < DEADLINE:
+                time.sleep(0.1)
         return update
 """
 

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.usefixtures("subprocesses")
 def starting_ray():
     """A long run whose Ray has just come up."""
     process = start_cli("run", "quickstart", *words(TINY_CNN | {"rounds": 10_000}))
+    assert any(line.startswith("Curves") for line in process.stdout), process.stderr.read()
     while "raylet" not in {member.name() for member in started_by_this_test()}:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.3)
@@ -31,6 +32,13 @@ def test_ctrl_c_leaves_no_process():
     assert not started_by_this_test()
 
 
+def test_kill_leaves_no_process():
+    with starting_ray() as process:
+        process.kill()
+    while started_by_this_test():
+        time.sleep(0.1)
+
+
 def test_a_dead_worker_is_named_and_ray_has_trained_the_inprocess_model():
     settings = TINY | {"rounds": 10_000, "checkpoint.every": 1, "strategy.fraction": 0.75}
     settings |= {"partition.clients": 8, "strategy.name": "topk", "attack.name": "minmax"}
@@ -38,7 +46,7 @@ def test_a_dead_worker_is_named_and_ray_has_trained_the_inprocess_model():
     with start_cli("run", "quickstart", "--out=run", *words(settings)) as process:
         assert any(line.startswith("round     3") for line in process.stdout), process.stderr.read()
         for member in started_by_this_test():
-            if "ClientAppActor" in " ".join(member.cmdline()) or "ray::Client" in member.name():
+            if "ray::Worker" in " ".join([member.name(), *member.cmdline()]):
                 member.kill()
         assert process.wait(60) == 1
         assert "A worker died" in process.stderr.read()
@@ -58,7 +66,8 @@ def test_stock_flwr_run_trains_on_its_default_two_nodes(tmp_path, app, monkeypat
         free.bind(("127.0.0.1", 0))
         monkeypatch.setenv("FLWR_LOCAL_SUPERLINK_HTTP_API_PORT", str(free.getsockname()[1]))
     monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flower"))
-    config = f"overrides='{' '.join(words(TINY_CNN))}' out='{tmp_path / 'run'}'"
+    settings = TINY_CNN | {"train.together": 2}
+    config = f"overrides='{' '.join(words(settings))}' out='{tmp_path / 'run'}'"
     flower = subprocess.run(
         ["flwr", "run", app, "--stream", "--run-config", config],
         capture_output=True,
@@ -66,5 +75,5 @@ def test_stock_flwr_run_trains_on_its_default_two_nodes(tmp_path, app, monkeypat
         timeout=300,
     )
     assert "round 2/2" in flower.stdout, flower.stdout + flower.stderr
-    expected = fedsys.run("quickstart", TINY_CNN | {"partition.clients": 2}, engine="inprocess")
+    expected = fedsys.run("quickstart", settings | {"partition.clients": 2}, engine="inprocess")
     assert model_bytes(tmp_path / "run") == model_bytes(expected)

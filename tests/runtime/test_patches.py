@@ -14,9 +14,6 @@ import inspect, sys
 import flwr.clientapp, flwr.serverapp
 assert "flwr.simulation" not in sys.modules
 
-from flwr.simulation import run_simulation
-assert "backend_config" in inspect.signature(run_simulation).parameters
-
 from flwr.server.superlink.fleet.vce import vce_api
 from flwr.server.superlink.linkstate import InMemoryLinkState
 dispatch = inspect.signature(vce_api.add_messages_to_queue).parameters
@@ -28,6 +25,11 @@ assert "self.message_ins_store" in inspect.getsource(InMemoryLinkState)
 from ray._private import node, services
 assert callable(services.start_api_server)
 assert "services.start_api_server(" in inspect.getsource(node)
+assert "self.start_monitor()" in inspect.getsource(node.Node)
+assert "self.start_log_monitor()" in inspect.getsource(node.Node)
+
+from ray._private import accelerators
+assert accelerators.RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO_ENV_VAR.endswith("OVERRIDE_ON_ZERO")
 """
 
 

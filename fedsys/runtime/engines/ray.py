@@ -1,11 +1,10 @@
 """A process of ours that runs Ray, all of whose processes end with its parent.
 
-It gets its orders as a line of JSON, and reports in such lines. Its last report is `error`.
+Orders and reports are pickled, on pipes that only these two hold. Its last report is `error`.
 """
 
-import json
-import logging
 import os
+import pickle
 import site
 import socket
 import subprocess
@@ -15,9 +14,10 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import IO, Any, cast
 from uuid import uuid4
 
 import psutil
@@ -25,7 +25,6 @@ import psutil
 from fedsys.errors import InputError, RunError
 from fedsys.runtime.patches import OFFLINE
 from fedsys.system.plugins import project
-from fedsys.system.terminal import log
 
 Report = dict[str, Any]
 RUN = "import gc; gc.disable(); import {0}; gc.freeze(); gc.enable(); {0}.main()"
@@ -34,28 +33,57 @@ MARK = "FEDSYS_ENGINE"
 """A variable that all the engine's processes inherit, by which even orphans can be found."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class RayProcess:
-    """A process that has been started, and waits for its orders."""
+    """A process that has been started, and takes orders."""
 
-    process: subprocess.Popen[str]
+    process: subprocess.Popen[bytes]
+    mark: str
     noise: Path
     """Holds what it has printed before it knew its folder."""
+    folder: Path | None = None
+
+    def send(self, order: object) -> None:
+        assert self.process.stdin
+        with suppress(OSError):  # it has ended, which the next report will show
+            _write(order, self.process.stdin)
+
+    def receive(self) -> Report:
+        """Raises RunError if that is what it reports, or if it has ended."""
+        assert self.process.stdout
+        try:
+            report = pickle.load(self.process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            raise RunError(f"Ray stopped before the end. {self._explain()}") from None
+        if report.get("error"):
+            raise RunError(report["error"])
+        return report
 
     def reports(self, orders: dict[str, Any], folder: Path) -> Iterator[Report]:
-        """What it prints from now on goes to engine.log in the folder."""
-        with suppress(BrokenPipeError):
-            print(json.dumps(orders | {"folder": str(folder)}), file=self.process.stdin, flush=True)
-        for report in map(json.loads, self.process.stdout or ()):
-            if "error" not in report:
-                yield report
-            elif report["error"]:
-                raise (InputError if report.get("input") else RunError)(report["error"])
-            else:
-                return
-        with (folder / "engine.log").open("ab") as log:
-            log.write(self.noise.read_bytes())
-        raise RunError(f"Ray stopped before the end. See {folder / 'engine.log'}")
+        """For a process that takes all its orders at once. It prints into the folder's log."""
+        self.folder = folder
+        self.send(orders | {"folder": folder})
+        while "error" not in (report := self.receive()):
+            yield report
+
+    def stop(self) -> None:
+        self.process.kill()
+        end_marked(self.mark)
+        with suppress(OSError):  # an order may still lie in the buffer
+            cast(IO[bytes], self.process.stdin).close()
+
+    def _explain(self) -> str:
+        noise = self.noise.read_bytes()
+        if not self.folder:
+            return noise.decode(errors="replace")[-2000:]
+        with (self.folder / "engine.log").open("ab") as log:
+            log.write(noise)
+        return f"See {self.folder / 'engine.log'}"
+
+
+def _write(value: object, pipe: IO[bytes]) -> None:
+    pickle.dump(value, pipe, protocol=5)  # which writes an array with no copy
+    pipe.flush()
 
 
 @contextmanager
@@ -79,41 +107,60 @@ def start_engine(module: str, ray_address: str | None) -> Iterator[RayProcess]:
             # Ctrl-C is for this process alone, on POSIX and on Windows.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            text=True,
         ) as process,
     ):
+        engine = RayProcess(process, env[MARK], Path(noise.name))
         try:
-            yield RayProcess(process, Path(noise.name))
+            yield engine
         finally:
-            process.kill()
-            end_marked(env[MARK])
+            engine.stop()
 
 
-class Parent(logging.Handler):
-    """As the child sees it. It has standard output to itself, and can take the log."""
+class Parent:
+    """As the child sees it. It has standard output to itself."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.process = psutil.Process(int(sys.argv[1]))
-        self.orders = json.loads(input())
-        self.folder = Path(self.orders["folder"])
-        self._pipe = os.fdopen(os.dup(1), "w")
-        with (self.folder / "engine.log").open("ab") as log:
-            os.dup2(log.fileno(), 1)
-            os.dup2(log.fileno(), 2)
+        self._pipe = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def send(self, **report: Any) -> None:
-        print(json.dumps(report), file=self._pipe, flush=True)
+    @cached_property
+    def orders(self) -> dict[str, Any]:
+        """Those of `RayProcess.reports`."""
+        orders = self.receive()
+        print_into(orders["folder"])
+        return orders
 
-    def emit(self, record: logging.LogRecord) -> None:
-        self.send(level=record.levelno, text=record.getMessage())
+    @property
+    def folder(self) -> Path:
+        return self.orders["folder"]
+
+    def receive(self) -> Any:
+        try:
+            return pickle.load(sys.stdin.buffer)
+        except (EOFError, pickle.UnpicklingError):  # the parent was killed
+            _end_all()
+
+    def send(self, **report: Any) -> None:
+        _write(report, self._pipe)
 
     def _watch(self) -> None:
         while _is_alive(self.process):
             time.sleep(0.1)
-        end_marked(os.environ[MARK])
-        os._exit(1)
+        _end_all()
+
+
+def print_into(folder: Path) -> None:
+    """All that this process prints from now on goes to engine.log."""
+    with (folder / "engine.log").open("ab") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+
+
+def _end_all() -> None:
+    end_marked(os.environ[MARK])
+    os._exit(1)
 
 
 def end_marked(mark: str) -> None:
@@ -145,14 +192,8 @@ def _build_python_path() -> str:
     return os.pathsep.join(str(Path(path).absolute()) for path in paths)
 
 
-def start_simulation(address: str | None) -> AbstractContextManager[RayProcess]:
-    return start_engine("fedsys.runtime.engines.simulation", address)
-
-
-def run(engine: RayProcess, folder: Path) -> None:
-    """The simulation's process reads the experiment from the folder."""
-    for report in engine.reports({}, folder):
-        log.log(report["level"], "%s", report["text"])
+def start_pool(address: str | None) -> AbstractContextManager[RayProcess]:
+    return start_engine("fedsys.runtime.engines.pool", address)
 
 
 def check_address(address: str) -> None:

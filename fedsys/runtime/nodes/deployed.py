@@ -10,18 +10,18 @@ from flwr.app import Message, MessageType
 from fedsys.errors import RunError
 from fedsys.evaluation.metrics import score_own_models
 from fedsys.evaluation.view import View
+from fedsys.experiment.fleet import Fleet
 from fedsys.experiment.schema import Experiment
-from fedsys.flower.messages import ROUND
+from fedsys.flower.messages import ROUND, read_reply
 from fedsys.models import Task
 from fedsys.runs.devices import Attendance
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.joining import Known, join, split
-from fedsys.runtime.messages import Member, ask_nodes, failure
+from fedsys.runtime.messages import Member, ask_nodes, failure, train_messages
 from fedsys.runtime.nodes import waiting
 from fedsys.runtime.nodes.device_scores import OWN, pool_scores, read_tallies
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.frozen import ask_with
-from fedsys.runtime.nodes.grid import GridFleet
 from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, collect_aside, list_titles, send
 from fedsys.system.terminal import log
 from fedsys.training.hooks import Job
@@ -34,7 +34,7 @@ MISSES = 2
 SCORING_ATTEMPTS = 3
 
 
-class DeployedFleet(GridFleet):
+class DeployedFleet(Fleet):
     """Up to `capacity` clients. A device keeps its number, by its name, if it comes back.
 
     A straggler is still asked to train, one message at a time, but no round waits for it.
@@ -53,7 +53,10 @@ class DeployedFleet(GridFleet):
         named: bool,
         start_with: int = 0,
     ) -> None:
-        super().__init__(discovery.grid, clients={}, volumes={})
+        super().__init__(volumes={})
+        self.grid = discovery.grid
+        self.clients: dict[int, int] = {}
+        """The client number of each node that can be asked now."""
         self.discovery = discovery
         self.settings = discovery.settings
         self.capacity = experiment.partition.clients
@@ -108,13 +111,22 @@ class DeployedFleet(GridFleet):
         attendance = Attendance.load(self.folder.path)
         attendance.begin(number)
         titles = {client: title for title, client in self.numbers.items()}
-        for client, reply in super().deliver_jobs(cohorts):
+        for client, reply in self._ask_each([job for (job,) in cohorts]):
             attendee = attendance.of(titles[client], client)
             attendee.asked = number
             if not reply.problem:
                 attendee.answered = number
             yield client, reply
         attendance.save(self.folder.path)
+
+    def _ask_each(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
+        """A device answers for itself alone."""
+        nodes = {client: node for node, client in self.clients.items()}
+        longest_first = sorted(jobs, key=lambda job: -self.volumes[job.client])
+        messages = list(train_messages(longest_first, nodes, self.run))
+        answers = ask_with(self.sharing, self.deliver, messages)
+        for job in sorted(jobs, key=lambda job: job.client):
+            yield job.client, read_reply(answers.pop(nodes[job.client]), job.uncompressed)
 
     def score(self, experiment: Experiment, folder: RunFolder, view: View) -> None:
         """A threshold may follow from validation scores, so those need a quorum too."""
@@ -181,7 +193,7 @@ class DeployedFleet(GridFleet):
         replies = collect(self.grid, self._send(messages), self.settings.timeout, self.title)
         return {m.metadata.dst_node_id: self._answer(m, replies) for m in messages}
 
-    def deliver(self, messages: list[Message]) -> list[Message]:
+    def deliver(self, messages: list[Message]) -> dict[int, Message]:
         """As `ask`, for a round. It waits for stragglers only if it has too few replies without."""
         timeout = self.settings.timeout
         sent = self._send(messages)
@@ -197,7 +209,7 @@ class DeployedFleet(GridFleet):
             replies |= future.result()
         self._awaited |= aside
         self._hear_stragglers()
-        return [self._answer(message, replies) for message in messages]
+        return {m.metadata.dst_node_id: self._answer(m, replies) for m in messages}
 
     def _hear_stragglers(self) -> None:
         for node in [node for node, future in self._awaited.items() if future.done()]:

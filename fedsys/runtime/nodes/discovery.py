@@ -11,7 +11,6 @@ from fedsys.experiment.fleet import run_info
 from fedsys.experiment.schema import Experiment
 from fedsys.runs.devices import FleetRecord
 from fedsys.runtime.messages import Member, ask_nodes, read_member, read_refusal
-from fedsys.runtime.nodes.grid import check_worker
 from fedsys.runtime.nodes.waiting import GRACE_SECONDS, Waiting, list_titles
 from fedsys.runtime.patches import quicken_transfers
 from fedsys.system.terminal import log, printable
@@ -27,13 +26,10 @@ class Discovery:
     With a `roster`, a node is who its key says, and no other node is ever sent a message.
     """
 
-    def __init__(
-        self, grid: Grid, experiment: Experiment, simulated: bool, roster: Roster | None = None
-    ) -> None:
+    def __init__(self, grid: Grid, experiment: Experiment, roster: Roster | None = None) -> None:
         self.grid = grid
         self.run = run_info(experiment)
         self.settings = experiment.deploy
-        self.simulated = simulated
         self.roster = roster
         self.members: dict[int, Member] = {}
         self.titles: dict[int, str] = {}
@@ -57,21 +53,16 @@ class Discovery:
         due = [n for n in self.online - self.members.keys() if self._ask_again.get(n, now) <= now]
         if due:
             questions = ask_nodes(due, MessageType.QUERY, self.run)
-            for question in () if self.simulated else questions:
+            for question in questions:
                 question.metadata.ttl = self.settings.timeout + GRACE_SECONDS
             ids = self.grid.push_messages(questions)
             self._questions |= {id_: node for id_, node in zip(ids, due, strict=False) if id_}
             self._ask_again |= dict.fromkeys(due, now + self.settings.timeout)
-        if not self.simulated:
-            quicken_transfers(patience=GRACE_SECONDS)  # not what was left of the last round
+        quicken_transfers(patience=GRACE_SECONDS)  # not what was left of the last round
         for reply in self.grid.pull_messages(list(self._questions)) if self._questions else ():
             node = self._questions.pop(reply.metadata.reply_to_message_id)
-            if self.simulated:
-                check_worker(reply)
-                self.members[node] = Member.model_validate_json(read_member(reply))
-            else:
-                self._meet(node, reply)
-                self._ask_again[node] = now + min(self.settings.timeout, ASK_AGAIN_SECONDS)
+            self._meet(node, reply)
+            self._ask_again[node] = now + min(self.settings.timeout, ASK_AGAIN_SECONDS)
 
     def present(self) -> dict[int, Member]:
         return {node: member for node, member in self.members.items() if node in self.online}
@@ -79,24 +70,24 @@ class Discovery:
     def wait_for_all(self, devices: int, start_with: int = 0) -> dict[int, Member]:
         """Until every partition, or so many `devices`, are there; or enough, after the timeout.
 
-        With `start_with`, that many real nodes will do at once.
+        With `start_with`, that many nodes will do at once.
         """
-        waiting = Waiting(pause=0.1 if self.simulated else 1)
+        waiting = Waiting(pause=1)
         while True:
             self.poll()
             present = self.present()
             titles = {member.title for member in present.values()}
             expected = next((m.partitions for m in present.values() if not m.name), None) or devices
-            if start_with and not self.simulated:
+            if start_with:
                 expected = min(start_with, expected)
-            enough = not self.simulated and len(titles) >= (self.settings.min_replies or 1)
+            enough = len(titles) >= (self.settings.min_replies or 1)
             # A device that has said why it sits out is not waited for.
             heard = titles | {self.titles[node] for node in self.online & self.titles.keys()}
             patient = len(heard) < expected and waiting.seconds <= self.settings.timeout
             if len(titles) >= expected or (enough and not patient):
                 return present
             here = f"{expected - len(titles)} more of {expected} nodes. Here: {list_titles(titles)}"
-            waiting.sleep("Ray to start" if self.simulated else here)
+            waiting.sleep(here)
 
     def hear_everyone(self) -> None:
         """Until each node that is online has answered, or the timeout has passed."""

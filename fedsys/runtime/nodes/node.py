@@ -14,6 +14,7 @@ from flwr.app import Context, Message
 from fedsys.data.dataset import Dataset
 from fedsys.errors import InputError
 from fedsys.experiment.config import flatten
+from fedsys.experiment.fleet import RunInfo
 from fedsys.experiment.loading import warn_about
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.workspace import Workspace
@@ -38,20 +39,22 @@ class Node(NamedTuple):
     memory: Memory
 
     @classmethod
-    def of(cls, message: Message, context: Context, simulated: bool) -> "Node":
+    def of(cls, message: Message, context: Context) -> "Node":
         run = read_run(message)
         own = context.node_config
         path = _own_path(own)
-        if simulated:  # only a simulation shares a disk with its server, and is told of paths
-            look_in(Path(run.project))
-            states = Path(run.memory)
-        else:
-            check_message(message, context)
-            states = state_root(context) / f"{run.run:d}"
+        check_message(message, context)
+        states = state_root(context) / f"{run.run:d}"
         with _loading:
             workspace = load_workspace(run.experiment, path, own.get("num-partitions"))
         number = _derive_number(own)
         return cls(workspace, number, Memory(states / str(number), run.checkpoint))
+
+
+def load_simulated(run: RunInfo) -> Workspace:
+    """For all of a run's clients. Only a simulation shares a disk with its server."""
+    look_in(Path(run.project))
+    return load_workspace(run.experiment, None, json.loads(run.experiment)["partition"]["clients"])
 
 
 @lru_cache(maxsize=1)  # one process may serve many clients of one run

@@ -14,9 +14,7 @@ from importlib.metadata import version
 from threading import Event
 from typing import Any
 
-from flwr.clientapp import ClientApp
-from flwr.serverapp import ServerApp
-from flwr.supercore.task_identity import TaskIdentity
+from fedsys.system.quota import gpu_share
 
 OFFLINE = {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -35,8 +33,8 @@ def keep_ray_private() -> None:
     """Keep a Ray that this process starts on loopback, and stop it from calling out.
 
     Even with usage statistics off, Ray's API server asks cloud metadata addresses where it runs.
-    The only switch for that is a file in the user's home, so the server, which Flower does not
-    use, is never started.
+    The only switch for that is a file in the user's home, so the server, which nothing of ours
+    uses, is never started.
     """
     os.environ.update(OFFLINE)
     if "RAY_ADDRESS" not in os.environ:
@@ -45,6 +43,21 @@ def keep_ray_private() -> None:
     from ray._private import services  # reads the line above as it is imported
 
     services.start_api_server = lambda *args, **kwargs: (None, None)
+
+
+def lighten_ray() -> None:
+    """Have a Ray that this process starts do without the processes that a run has no use for.
+
+    Each takes over half a second: the autoscaler, the one that forwards what workers print, and an
+    idle worker for each core.
+    """
+    from ray._private.node import Node
+
+    for name in ("start_monitor", "start_log_monitor"):
+        setattr(Node, name, lambda node: None)
+    os.environ.update(RAY_enable_worker_prestart="0", RAY_prestart_worker_first_driver="0")
+    # Up to this size, a reply is quicker in the call itself than through the object store.
+    os.environ.update(RAY_max_direct_call_object_size="3000000")
 
 
 def shorten_socket_paths() -> None:
@@ -80,6 +93,29 @@ def quicken_simulation() -> None:
     )
 
 
+def share_gpus(gpus: int) -> None:
+    """Have the workers of Flower's simulation share the GPUs, unless their share has been set.
+
+    By default Ray hides every GPU from them. `gpus` is torch's count of this machine's, as Ray's
+    own fails where NVIDIA's management library is missing, and Flower then has no worker.
+    """
+    import ray
+    from flwr.server.superlink.fleet.vce.backend.raybackend import RayBackend
+
+    start = RayBackend.__init__
+
+    def start_with_gpus(backend: Any, config: dict[str, Any]) -> None:
+        if "RAY_ADDRESS" not in os.environ:
+            config["init_args"] = {"num_gpus": gpus} | config.get("init_args", {})
+        start(backend, config)
+        each, total = backend.client_resources, ray.cluster_resources()
+        if total.get("GPU") and not each.get("num_gpus"):
+            workers = max(1, int(total.get("CPU", 0) / each["num_cpus"]))
+            each["num_gpus"] = gpu_share(workers, int(total["GPU"]))
+
+    RayBackend.__init__ = start_with_gpus  # type: ignore[method-assign, assignment]
+
+
 def in_flower_simulation() -> bool:
     """Flower tells an app nothing of its runtime, but imports this only in order to simulate."""
     return "flwr.simulation" in sys.modules
@@ -87,41 +123,9 @@ def in_flower_simulation() -> bool:
 
 def allow_messages() -> None:
     """Flower makes no Message outside its own runtime, as in a test, until these are set."""
+    from flwr.supercore.task_identity import TaskIdentity
+
     TaskIdentity.run_id = TaskIdentity.task_id = TaskIdentity.node_id = 1
-
-
-def cluster_gpus() -> float:
-    """The GPUs of the cluster at RAY_ADDRESS."""
-    keep_ray_private()
-    import ray
-
-    ray.init()
-    gpus = ray.cluster_resources().get("GPU", 0)
-    ray.shutdown()
-    return gpus
-
-
-def simulate(
-    server: ServerApp, client: ClientApp, nodes: int, workers: int, resources: dict[str, Any]
-) -> None:
-    """Run both apps on Flower's Ray engine, until the server returns.
-
-    The other way, `flwr run`, needs a SuperLink on a port where any local user could start a run.
-    """
-    keep_ray_private()
-    from flwr.simulation import run_simulation
-
-    quicken_simulation()
-    own_ray: dict[str, Any] = {"address": "local", "num_cpus": workers * resources["num_cpus"]}
-    run_simulation(
-        server,
-        client,
-        nodes,
-        backend_config={
-            "init_args": {} if "RAY_ADDRESS" in os.environ else own_ray,
-            "client_resources": resources,
-        },
-    )
 
 
 def quicken_transfers(patience: float | None = None) -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from statistics import mode
 
 import numpy as np
+import torch
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
@@ -28,7 +29,7 @@ from fedsys.runs.recorder import write_log
 from fedsys.runtime.messages import Member
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
-from fedsys.runtime.nodes.grid import SimulatedFleet
+from fedsys.runtime.nodes.grid import SimulatedFleet, count_nodes
 from fedsys.runtime.nodes.shared_sums import pool_sums
 from fedsys.runtime.patches import in_flower_simulation
 from fedsys.system.terminal import log, show_progress
@@ -48,12 +49,13 @@ def main(grid: Grid, context: Context) -> None:
         folder = out_folder(path, out, resume)
         experiment = resolve(path, overrides)
         experiment = keep_recorded_rules(experiment, folder)
-        discovery = Discovery(
-            grid, experiment, simulated, None if simulated else open_roster(context)
-        )
-        start_with = _start_with(context)
-        members = discovery.wait_for_all(experiment.partition.clients, start_with)
-        first = min(members.values(), key=lambda member: member.title)
+        if simulated:
+            first = Member(partitions=count_nodes(grid, experiment))
+        else:
+            discovery = Discovery(grid, experiment, open_roster(context))
+            start_with = _start_with(context)
+            members = discovery.wait_for_all(experiment.partition.clients, start_with)
+            first = min(members.values(), key=lambda member: member.title)
 
         if first.name:
             usual = mode((member.task, member.columns) for member in members.values())
@@ -66,7 +68,8 @@ def main(grid: Grid, context: Context) -> None:
             dataset = load_data(experiment)
         fleet: Fleet
         if simulated:
-            fleet = SimulatedFleet(grid, members, experiment.volumes(dataset))
+            torch.set_num_threads(experiment.train.threads)  # a sum's last bits follow it
+            fleet = SimulatedFleet(grid, experiment.volumes(dataset))
         else:
             task, named = derive_task(dataset), bool(first.name)
             fleet = DeployedFleet(discovery, experiment, task, named, start_with, dataset.columns)

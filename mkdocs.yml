@@ -58,6 +58,7 @@ nav:
   - Methods:
       - algorithms.md
       - personalisation.md
+      - privacy.md
       - traffic-signs.md
       - spiking.md
       - byzantine.md

@@ -86,7 +86,7 @@ class Client(Trainer):
         metrics |= {LOGGED + name: value for name, value in local.context.logbook.means().items()}
         self.memory.keep(job.round, local.memory)
         shown = model if self.simulated and job.uncompressed else None
-        return Reply(arrays, metrics, count_bytes(arrays), shown)
+        return Reply(arrays, local.disclosed or metrics, count_bytes(arrays), shown)
 
     @torch.no_grad()
     def load_own(self, model: State, round: int, tuning: Training | None = None) -> State:
@@ -115,6 +115,6 @@ class Client(Trainer):
             hooks = Chain(local, [local.lend(deepcopy(h), owner) for owner, h in job.hooks.items()])
             hooks.begin()
             with self.sharing.holding_still(local.network.train()):
-                loss = descend(local, hooks)
+                loss = local.descend(hooks) if local.descend else descend(local, hooks)
             hooks.finish()
         return loss

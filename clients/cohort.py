@@ -32,7 +32,8 @@ def answer_together(
         rounds.append(client.open(job, home, rounds[0].layout if is_alike else None))
     # Clients of one size lie side by side, and so do those that have steps left.
     cohort = Cohort(sorted(rounds, key=lambda local: -len(local.data)))
-    losses = dict(zip(cohort.rounds, cohort.descend(), strict=True))
+    with clients[0].sharing.holding_still(clients[0].model):
+        losses = dict(zip(cohort.rounds, cohort.descend(), strict=True))
     models = dict(zip(cohort.rounds, cohort.models, strict=True))
     pace = (time.perf_counter() - started) / sum(local.samples for local in rounds)
     return [

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
+from pydantic_core import PydanticUndefined
+
 from fedsys.experiment.registry import SECTIONS, selector
 from fedsys.experiment.schema import Experiment
 
@@ -15,7 +17,7 @@ an empty file; a preset sets its own. `make_settings.py` writes this page from t
 
 
 def code(value):
-    return "" if value is None else f"`{str(value).lower()}`"
+    return "" if value is None or value is PydanticUndefined else f"`{str(value).lower()}`"
 
 
 def default_text(defaults):

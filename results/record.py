@@ -15,7 +15,7 @@ LAST += ("modelled_total_delay", "modelled_objective", "worst_client_accuracy")
 LAST += ("roc_auc", "recall_at_1pct_false_alarms", "alarm_recall", "false_alarms")
 LAST += ("full_energy_uj/int", "full_energy_uj/float", "attack_success")
 LAST += ("r2", "iou", "mean_average_precision", "personal_accuracy", "personal_accuracy_std")
-LAST += ("worst_personal_accuracy", "worst_tenth_personal_accuracy")
+LAST += ("worst_personal_accuracy", "worst_tenth_personal_accuracy", "epsilon")
 
 
 def main(processor: str, folders: list[Path]) -> None:
@@ -50,8 +50,9 @@ def measured(run: Run) -> Iterator[tuple[str, float]]:
         yield "images", last.get("personal_samples") or sum(map(sum, last["confusion"]))
     yield from ((name, last[name]) for name in last if name in LAST or name.startswith("energy_uj"))
     yield "mb_up", sum(row["bytes_up"] for row in run.rounds) / 1e6
-    yield "device_delay", fmean(over_rounds("modelled_device_delay/"))
-    yield "samples", sum(row["samples"] for row in run.rounds)
+    if "samples" in last:  # which privacy for a client keeps secret
+        yield "device_delay", fmean(over_rounds("modelled_device_delay/"))
+        yield "samples", sum(row["samples"] for row in run.rounds)
     if later := [row["measured_seconds"] for row in run.rounds[1:] if "measured_seconds" in row]:
         yield "later_round_seconds", fmean(later)  # ACT trains everything in the first
     for row in last.get("links", ()):

@@ -112,6 +112,9 @@ def audit(
     quick: Annotated[
         bool, typer.Option("--quick", help="A tenth of the rounds, as a guide.")
     ] = False,
+    privacy: Annotated[
+        bool, typer.Option("--privacy", help="Measure what one run gives away, instead.")
+    ] = False,
     out: Annotated[
         Path | None, typer.Option(help="Gets a folder for each run. By default runs/audit-PRESET.")
     ] = None,
@@ -125,6 +128,7 @@ def audit(
         overrides,
         attacks=attack,
         quick=quick,
+        privacy=privacy,
         out=out,
         jobs=jobs,
         dry_run=dry_run,

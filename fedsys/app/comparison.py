@@ -13,6 +13,7 @@ from fedsys.evaluation.view import compute_outputs
 from fedsys.experiment.resolution import override
 from fedsys.experiment.schema import Experiment
 from fedsys.runtime import messages
+from fedsys.runtime.nodes.device_scores import refuse_scoring
 from fedsys.runtime.nodes.node import Node
 from fedsys.runtime.nodes.shelf import Shelf
 from fedsys.runtime.nodes.switching import open_shelf
@@ -62,6 +63,7 @@ def compare(message: Message, context: Context) -> Message:
     shelf = open_shelf(context)
     try:
         workspace = Node.of(message, context).workspace
+        refuse_scoring(workspace.experiment)
         held_out = HeldOut(workspace.experiment, workspace.dataset, "split")
         models = {"new": messages.read_model_name(message), "live": shelf.live}
         sums = [write_tally(f"{role}/", held_out.tally(shelf, n)) for role, n in models.items()]

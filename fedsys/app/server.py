@@ -18,6 +18,7 @@ from fedsys.evaluation import Metric
 from fedsys.experiment.config import find_config, read_overrides
 from fedsys.experiment.fleet import Fleet
 from fedsys.experiment.loading import keep_recorded_rules, load_data
+from fedsys.experiment.private import refuse_uncovered
 from fedsys.experiment.resolution import resolve
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.serving import serve
@@ -30,6 +31,7 @@ from fedsys.runtime.messages import Member
 from fedsys.runtime.nodes.deployed import QUORUM, DeployedFleet
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.grid import SimulatedFleet, count_nodes
+from fedsys.runtime.nodes.secure import read_peers
 from fedsys.runtime.nodes.shared_sums import pool_sums
 from fedsys.runtime.patches import in_flower_simulation
 from fedsys.system.terminal import log, show_progress
@@ -52,6 +54,7 @@ def main(grid: Grid, context: Context) -> None:
         if simulated:
             first = Member(partitions=count_nodes(grid, experiment))
         else:
+            refuse_uncovered(experiment, on_devices=True)
             discovery = Discovery(grid, experiment, open_roster(context))
             start_with = _start_with(context)
             members = discovery.wait_for_all(experiment.partition.clients, start_with)
@@ -72,7 +75,9 @@ def main(grid: Grid, context: Context) -> None:
             fleet = SimulatedFleet(grid, experiment.volumes(dataset))
         else:
             task, named = derive_task(dataset), bool(first.name)
-            fleet = DeployedFleet(discovery, experiment, task, named, start_with, dataset.columns)
+            fleet = DeployedFleet(
+                discovery, experiment, task, named, start_with, dataset.columns, read_peers(context)
+            )
             fleet.gather()
             if named and fleet.scaled:
                 admitted = [discovery.members[node] for node in fleet.clients]
@@ -97,6 +102,11 @@ def _deploy(
         for (title, _), text in fleet.discovery.warnings.items():
             print(f"Warning: {title} {text}", file=file)
     if not folder.finished:
+        with write_log(folder):
+            if fleet.why_single:
+                log.warning("The server sees single updates: %s.", fleet.why_single)
+            else:
+                log.info("The server sees only the sum of the devices' updates.")
         serve(fleet, experiment, dataset, folder, QUORUM)
     with write_log(folder):
         roll_out(fleet, HeldOut(experiment, dataset, "test" if fleet.named else "split"))

@@ -115,6 +115,8 @@ def describe(
         lines.append(
             f"Over {len(own)} clients' own samples: worst {worst}, median {middle}, best {best}."
         )
+    if "epsilon" in metrics:
+        lines.append(f"It has spent ε = {metrics['epsilon']:.3g} of its privacy budget.")
     if "attack_success" in metrics:
         lines.append(f"The trigger leads {metrics['attack_success']:.2%} of others to its target.")
     if "symbols" in metrics:

@@ -20,7 +20,7 @@ from fedsys.models.features import find_frozen
 from fedsys.models.isolation import isolate
 from fedsys.spiking import NormLIF, energy
 from fedsys.spiking.energy import COSTS, Costs
-from fedsys.spiking.network import NormReLU, SpikingNet
+from fedsys.spiking.network import Grouped, NormReLU, SpikingNet
 
 Synapses = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 UNCOUNTED: tuple[type[nn.Module], ...] = (nn.MultiheadAttention,)
@@ -73,12 +73,18 @@ def count_operations(network: nn.Module, images: Tensor) -> Operations:
         totals["active"] += int(output.count_nonzero())
         totals["neuron_updates"] += output.numel() if _spikes(layer) else 0
 
+    def on_groups(layer: nn.Module, args: tuple[Tensor, ...]) -> None:
+        # Unlike a batch's running statistics, a sample's own cannot be folded into the weights.
+        totals["multiply_accumulates"] += 2 * args[0].numel()
+
     with ExitStack() as hooks, isolate(network.eval(), len(images), "operations"):
         for layer in network.modules():
             if isinstance(layer, Synapses):
                 hooks.enter_context(layer.register_forward_pre_hook(on_synapses, with_kwargs=True))
             elif isinstance(layer, Recurrent):
                 hooks.enter_context(layer.register_forward_pre_hook(on_recurrent, with_kwargs=True))
+            elif isinstance(layer, Grouped):
+                hooks.enter_context(layer.register_forward_pre_hook(on_groups))
             elif _spikes(layer) or isinstance(layer, nn.ReLU | NormReLU):
                 hooks.enter_context(layer.register_forward_hook(on_neurons, with_kwargs=True))
         network(images)

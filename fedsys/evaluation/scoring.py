@@ -74,7 +74,7 @@ def observe_symbols(view: View) -> None:
 
 def observe_cost(view: View) -> None:
     """XSFL's objective: loss + 1e-3·total delay."""
-    if "loss" in view.metrics:
+    if {"loss", "modelled_total_delay"} <= view.metrics.keys():
         delay = view.metrics["modelled_total_delay"]
         view.metrics["modelled_objective"] = view.metrics["loss"] + 1e-3 * delay
 

@@ -36,11 +36,17 @@ from strategies.act import ACTSettings
 
 
 def assemble_server(
-    experiment: Experiment, dataset: Dataset, model: nn.Module, roles: Roles, quorum: float = 0
+    experiment: Experiment,
+    dataset: Dataset,
+    model: nn.Module,
+    roles: Roles,
+    quorum: float = 0,
+    fewest: int = 1,
 ) -> Server:
     """Raises InputError if the parts do not fit together.
 
     Without deploy.min_replies, a round needs replies from the share `quorum` of those it asks.
+    It never does with less than the `fewest`.
     """
     task = derive_task(dataset)
     clients = experiment.partition.clients
@@ -73,7 +79,7 @@ def assemble_server(
     operations = sum(layer.operations for layer in layers)
     return replace(
         strategy.build_server(clients, wrappers),
-        timing=_choose_timing(experiment, quorum),
+        timing=_choose_timing(experiment, quorum, fewest),
         roles=roles,
         training=experiment.train,
         rounds=experiment.rounds,
@@ -122,11 +128,11 @@ def refuse_senseless(experiment: Experiment) -> None:
             raise InputError(f"{key}={config[key]} needs {need}. Change one of the two.")
 
 
-def _choose_timing(experiment: Experiment, quorum: float) -> Synchronous:
+def _choose_timing(experiment: Experiment, quorum: float, fewest: int) -> Synchronous:
     min_replies = experiment.deploy.min_replies
     # A run that has begun goes on, also with fewer clients than its rule needs.
-    fewest = min(experiment.aggregator.fewest_replies(), experiment.clients_per_round())
-    needed = max(min_replies or 1, fewest)
+    for_rule = min(experiment.aggregator.fewest_replies(), experiment.clients_per_round())
+    needed = max(min_replies or 1, for_rule, fewest)
     deadline = experiment.delay.d_max or float("inf")
     return Synchronous(
         experiment.strategy.fraction, needed, needed, 0 if min_replies else quorum, deadline
@@ -141,7 +147,7 @@ def assemble_observers(
     of_clients: list[Observer] = [partial(fleet.score, experiment, folder)] if asks else []
     if not (dataset.test and experiment.has_global_model):
         return [*of_clients, observe_cost]
-    owners = experiment.partition.client_owners(dataset.train)
+    owners = () if experiment.is_private else experiment.partition.client_owners(dataset.train)
     observers = list_scorers(owners, has_alarm=experiment.has_alarm(dataset.classes))
     observers += [
         *of_clients,

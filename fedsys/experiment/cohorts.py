@@ -41,7 +41,7 @@ def form_cohorts(jobs: list[Job], most: int) -> Iterator[list[Job]]:
 def choose_cohort_size(workspace: Workspace) -> int:
     experiment, training = workspace.experiment, workspace.experiment.train
     is_possible = experiment.model.kind == "conventional" and experiment.has_global_model
-    is_wanted = training.together != 1 and not training.cuda_graphs
+    is_wanted = training.together != 1 and not (training.cuda_graphs or experiment.is_private)
     if not (is_possible and is_wanted and experiment.clients_per_round() > 1):
         return 1
     client = workspace.client(0, NoMemory(), simulated=True)

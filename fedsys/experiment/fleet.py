@@ -13,6 +13,8 @@ from fedsys.experiment.cohorts import form_cohorts
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.workspace import Workspace
 from fedsys.parts.layout import Sharing
+from fedsys.privacy.protocol import Peers
+from fedsys.privacy.secure_sum import Summands, Terms, simulate
 from fedsys.runs.folder import RunFolder
 from fedsys.runs.memory import Memories, Memory
 from fedsys.system.hardware import CPU
@@ -54,6 +56,11 @@ class Fleet(ABC):
     simulates = True
     together = 1
     """The most clients that train in one step."""
+    sums_securely = False
+    """Whether it does so even if the run does not insist."""
+    peers: Peers | None = None
+    terms: Terms | None = None
+    """Those of the run's secure sums, if it has any."""
 
     def __init__(self, volumes: dict[int, int]) -> None:
         self.volumes = volumes
@@ -78,7 +85,10 @@ class Fleet(ABC):
     def train(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
         for job in jobs:
             self.memories.use(job.client)
-        return self.deliver_jobs(list(form_cohorts(jobs, self.together)))
+        replies = self.deliver_jobs(list(form_cohorts(jobs, self.together)))
+        if self.terms and self.simulates and jobs:
+            return simulate(Summands(jobs[0], self.sharing, self.terms), replies)
+        return replies
 
     @abstractmethod
     def deliver_jobs(self, cohorts: list[list[Job]]) -> Iterator[tuple[int, Reply]]:

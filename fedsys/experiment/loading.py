@@ -164,11 +164,13 @@ def class_counts(experiment: Experiment, dataset: Dataset) -> np.ndarray:
 
 def describe_data(experiment: Experiment, dataset: Dataset) -> dict[str, Any]:
     """For the summary. Devices with their own pictures do not say what classes they hold."""
-    about: dict[str, Any] = {"data": dataset.fingerprint(), "classes": dataset.classes}
-    about["reading"] = [*describe_dataset(dataset), *dataset.remarks.warnings]
+    about: dict[str, Any] = {"data": experiment.fingerprint(dataset), "classes": dataset.classes}
     about["headline"] = experiment.headline
     if dataset.columns:
         about["columns"] = [column.name for column in dataset.columns]
+    if experiment.is_private:
+        return about
+    about["reading"] = [*describe_dataset(dataset), *dataset.remarks.warnings]
     if dataset.train and dataset.train.labels.ndim == 1:
         about["class_counts"] = class_counts(experiment, dataset)[:MAX_COUNTED].tolist()
     if owners := experiment.partition.client_owners(dataset.train):

@@ -18,6 +18,7 @@ from fedsys.experiment.combination import combine
 from fedsys.experiment.personal import Personal
 from fedsys.models import MODELS, Model
 from fedsys.parts.settings import Settings
+from fedsys.privacy.settings import LEVELS
 from fedsys.round import SERVER_OPTIMIZERS, ServerOptimizer
 from fedsys.round.timing import DelayModel
 from fedsys.runs.checkpoint import Checkpointing
@@ -96,6 +97,7 @@ SECTIONS = {
     "attack": Section(ATTACKS, (LocalAttack, CollusiveAttack)),
     "aggregator": Section(AGGREGATORS, (Aggregator,)),
     "server_optimizer": Section(SERVER_OPTIMIZERS, (ServerOptimizer,)),
+    "privacy": Section(LEVELS),
     "eval": Section((Evaluation,)),
     "metric": Section((NoMetric,), (Metric,)),
     "checkpoint": Section((Checkpointing,)),

@@ -111,7 +111,7 @@ def _unread(key: str, chosen: Chosen, values: FlatConfig) -> InputError:
             "or set data.name=table."
         )
     return InputError(
-        f"Nothing reads {key} when {deciding}.{field} is {_spelt(name)}. "
+        f"Nothing reads {key} when {deciding}.{field} is {spell(name)}. "
         f"Remove it, or change {deciding}.{field}."
     )
 
@@ -124,13 +124,13 @@ def _refuse_idle(section: str, settings: Settings, layers: tuple[FlatConfig, ...
         if set_in.get(f"{section}.{field}", -1) >= max(set_in.get(key, 0) for key in causes):
             raise InputError(
                 f"Nothing reads {section}.{field} with these settings, in which {causes[0]} is "
-                f"{_spelt(getattr(settings, deciding))}. Remove it, or change {causes[0]}."
+                f"{spell(getattr(settings, deciding))}. Remove it, or change {causes[0]}."
             )
 
 
-def _spelt(value: object) -> str:
+def spell(value: object) -> str:
     """As a config has it."""
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return f"[{','.join(map(str, value))}]"
     return json.dumps(value) if isinstance(value, bool | None) else str(value)
 

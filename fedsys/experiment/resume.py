@@ -40,13 +40,18 @@ def plan_resume(
     earlier = keep_recorded_rules(resolve(folder.config), folder)
     done = saved.round if saved else earlier.rounds if summary else 0
     _refuse_changes(earlier, experiment, folder, _fewest_rounds(earlier, done, folder), simulated)
+    if saved and earlier.is_private and experiment.rounds > earlier.rounds:
+        raise InputError(
+            f"{folder.path} spends all of privacy.epsilon in {earlier.rounds} round(s), so rounds "
+            "cannot be raised. A new run from its model, with model.init, spends a budget again."
+        )
     if summary and not saved and experiment.rounds > done:
         raise InputError(
             f"{folder.path} has no checkpoint left to go on from. Start a new run from its "
             "model, with model.init."
         )
     known = saved.data if saved else summary and summary["data"]
-    if known and known != dataset.fingerprint():
+    if known and known != experiment.fingerprint(dataset):
         raise InputError(f"Cannot resume {folder.path}: data.path holds other data than it did.")
     if saved and not (summary and done == experiment.rounds):
         _check_metrics(folder, saved.round, nothing_left=saved.round >= experiment.rounds)
@@ -98,6 +103,8 @@ def _refuse_changes(
     # In a simulation no number means one, which is what formats 1 and 2 have recorded.
     if not simulated or (earlier.deploy.min_replies or 1) == (experiment.deploy.min_replies or 1):
         allowed.add("deploy.min_replies")
+    if not simulated:  # it changes only the rounding, and devices hold it to the signed settings
+        allowed.add("privacy.secure_sum")
     if changes := [
         f"{key} was {before[key]} and is now {now[key]}"
         for key in before

@@ -33,6 +33,7 @@ from fedsys.parts.layout import Layout, Roles
 from fedsys.parts.randomness import seed_globals
 from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.parts.state import State
+from fedsys.privacy.settings import Privacy, Private
 from fedsys.round import ServerOptimizer
 from fedsys.round.timing import DelayModel
 from fedsys.runs.checkpoint import Checkpointing
@@ -72,6 +73,7 @@ class Experiment(Settings):
     attack: Attack | NoAttack
     aggregator: Aggregator
     server_optimizer: ServerOptimizer
+    privacy: Privacy
     eval: Evaluation
     metric: Metric | NoMetric
     checkpoint: Checkpointing
@@ -96,6 +98,20 @@ class Experiment(Settings):
             if encoder and not encoder.model_fields_set:
                 values = values | {"encoder": Direct()}
         return values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _give_privacy_its_defaults(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """No batch statistics; and a checkpoint after each round, as a lost one stays paid for."""
+        if not isinstance(values["privacy"], Private):
+            return values
+        model, checkpoint = values["model"], values["checkpoint"]
+        is_free = not model.model_fields_set & {"groups", "norm", "batch_norm"}
+        if is_free and "groups" in type(model).model_fields and not is_own(model.name):
+            model = model.model_copy(update={"groups": 4})
+        if "every" not in checkpoint.model_fields_set:
+            checkpoint = checkpoint.model_copy(update={"every": 1})
+        return values | {"model": model, "checkpoint": checkpoint}
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
@@ -122,6 +138,10 @@ class Experiment(Settings):
         return not self.has_global_model or has_ditto or bool(self.personal.finetune)
 
     @property
+    def is_private(self) -> bool:
+        return isinstance(self.privacy, Private)
+
+    @property
     def scores_clients(self) -> bool:
         return self.is_personal or self.personal.score
 
@@ -146,6 +166,11 @@ class Experiment(Settings):
 
     def load_data(self, unsplit: Unsplit = "split") -> Dataset:
         return self.data.load(self.seed, unsplit, self.task.targets)
+
+    def fingerprint(self, dataset: Dataset) -> str:
+        """A hash of private samples would tell one set of them from any other."""
+        public = dataset._replace(train=dataset.train[:0]) if self.is_private else dataset
+        return public.fingerprint()
 
     def list_attackers(self) -> list[int]:
         if not isinstance(self.attack, Attack):
@@ -211,7 +236,14 @@ class Experiment(Settings):
     def _add_up_shares(self, dataset: Dataset) -> np.ndarray:
         if dataset.sums is not None:
             return dataset.sums
-        held = dataset.train.view(np.sort(np.concatenate(self.shares(dataset))))
+        if not self.is_private:
+            held = dataset.train.view(np.sort(np.concatenate(self.shares(dataset))))
+        elif not (held := dataset.validation):
+            raise InputError(
+                f"privacy.level={self.privacy.level} cannot cover the means and scales of the "
+                "training data. Set data.validation, whose samples are public and then give them"
+                + (", or model.standardise=false." if hasattr(self.model, "standardise") else ".")
+            )
         return add_up(held, *self.choose_scaling(derive_task(dataset)))
 
     def network(self, task: Task, description: dict[str, Any] | None = None) -> nn.Module:

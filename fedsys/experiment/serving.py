@@ -19,11 +19,13 @@ from fedsys.experiment.cohorts import choose_cohort_size
 from fedsys.experiment.config import flatten
 from fedsys.experiment.fleet import Fleet, run_info
 from fedsys.experiment.loading import describe_data
+from fedsys.experiment.private import protect, settle_terms
 from fedsys.experiment.resume import load_checkpoint
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.workspace import Workspace
 from fedsys.parts.layout import Layout, Sharing
 from fedsys.parts.state import State, is_finite, snapshot
+from fedsys.privacy.account import ACCOUNT
 from fedsys.round.loop import play_round
 from fedsys.round.server import Round, Server, ServerState
 from fedsys.runs.checkpoint import Checkpoint
@@ -79,7 +81,9 @@ def serve(
     keep_freed_memory()
     task = derive_task(dataset)
     saved = load_checkpoint(experiment, folder) or Checkpoint(
-        dataset.fingerprint(), experiment.initial_state(dataset), roles=experiment.roles(task)
+        experiment.fingerprint(dataset),
+        experiment.initial_state(dataset),
+        roles=experiment.roles(task),
     )
     recorder = Recorder(folder, experiment.rounds, saved, experiment.headline)
     with (
@@ -117,15 +121,21 @@ def serve(
                     board_bytes=recorder.flush(),
                 ).save(folder)
 
+        sums_securely = fleet.sums_securely or experiment.privacy.secure_sum is True
         server = replace(
-            assemble_server(experiment, dataset, network, saved.roles, quorum),
+            assemble_server(experiment, dataset, network, saved.roles, quorum, 1 + sums_securely),
             load_network=networks.load_spare,
             validate=networks.validate
             if dataset.validation and experiment.has_global_model
             else None,
         )
+        server = protect(server, experiment, folder.checkpoint.with_name(ACCOUNT))
+        if experiment.is_private and not state.round:
+            checkpoint()  # it names the run, under which devices keep their accounts
         if workspace:
             fleet.together = choose_cohort_size(workspace)
+        if sums_securely:
+            fleet.terms = settle_terms(experiment, saved.run, fleet.peers)
         observers = assemble_observers(experiment, dataset, fleet, folder)
         while state.round < experiment.rounds:
             round = _play_or_explain(server, state, fleet)
@@ -187,9 +197,9 @@ def _check_progress(
             "or their links are slow, raise deploy.timeout; to go on without them, lower "
             "deploy.min_replies. Then resume the run."
         )
-    if metrics["rejected"]:
+    if metrics.get("rejected"):
         raise Diverged(f"{problem} If the clients' models turned NaN, lower train.lr.")
-    if metrics["late"]:
+    if metrics.get("late"):
         raise RunError(f"{problem} The devices were late: raise delay.d_max.")
     raise RunError(f"{problem} A robust rule needs three devices. Resume when they are online.")
 

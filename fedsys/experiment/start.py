@@ -14,6 +14,7 @@ from fedsys.experiment.assembly import assemble_server
 from fedsys.experiment.capacity import check_memory
 from fedsys.experiment.config import parse_yaml, to_layer
 from fedsys.experiment.loading import fit_to_data
+from fedsys.experiment.private import refuse_obstacle, refuse_telling_model, refuse_uncovered
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.resume import load_checkpoint, plan_resume
 from fedsys.experiment.schema import Experiment
@@ -49,9 +50,12 @@ def check(
     volumes: dict[int, int],
     folder: RunFolder | None,
     engine: str,
+    simulated: bool = True,
 ) -> int:
     """Raises InputError if the parts do not fit together. Returns the number of weights."""
     _refuse_unreadable(experiment)
+    refuse_uncovered(experiment, on_devices=not simulated)
+    refuse_obstacle(experiment, experiment.partition.clients)
     check_memory(experiment, dataset, max(volumes.values()), engine)
     task = derive_task(dataset)
     for algorithm in experiment.algorithms:
@@ -64,6 +68,8 @@ def check(
     model = Layout(snapshot(Sharing(roles).travelling(network.state_dict()), CPU), roles)
     server = assemble_server(experiment, dataset, network, roles)
     if fresh:
+        if experiment.is_private:
+            refuse_telling_model(experiment, dataset, model)
         experiment.initial_state(dataset)
         refuse_ineffective(experiment, dataset)
         if experiment.scores_clients and dataset.train:
@@ -89,7 +95,7 @@ def start_run(
     """The experiment as it will run, and its folder, locked. A mistake leaves no new folder."""
     device = pick_device(experiment.train.device)
     experiment = fit_to_data(experiment, dataset)
-    weights = check(experiment, dataset, volumes, folder, engine)
+    weights = check(experiment, dataset, volumes, folder, engine, simulated)
     folder = folder or RunFolder(
         fresh_folder(Path("runs", f"{name}-{datetime.now():%Y%m%d-%H%M%S}")).absolute()
     )
@@ -113,9 +119,10 @@ def start_run(
                 raise cannot_write(folder.path, error) from None
 
         unit = "rows" if derive_task(dataset).has_rows else "images"
+        held = f" with {sum(volumes.values()):,} {unit}" * (not experiment.is_private)
         log.info(
             f"{experiment.model.name} ({weights:,} parameters) on {experiment.data.name}: "
-            f"{len(volumes)} client(s) with {sum(volumes.values()):,} {unit}, {device.type}"
+            f"{len(volumes)} client(s){held}, {device.type}"
         )
         if attackers := experiment.list_attackers():
             log.info("Attackers (%s): clients %s", experiment.attack.name, attackers)
@@ -195,5 +202,7 @@ def _ineffective(experiment: Experiment, dataset: Dataset) -> Iterator[tuple[str
         yield "eval.false_alarms", "alarms are for two classes", "choose two with data.classes"
     if isinstance(experiment.model, Twin) and not dataset.train.are_pictures:
         yield "model.stretch", "frames go in as they are", "train on pictures"
+    if experiment.is_private:
+        yield "train.together", "private clients train one by one", "set privacy.level=none"
     if train.device == "cpu":
         yield "train.cuda_graphs", "train.device is cpu", "set train.device=auto"

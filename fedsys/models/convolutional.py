@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 from torch import nn
@@ -13,7 +13,7 @@ from fedsys.models.base import Kind, Model
 from fedsys.spiking import Neuron, NormLIF, Readout, SpikeConv2d
 from fedsys.spiking.block import Norm, Reset
 from fedsys.spiking.encoders import Encoder
-from fedsys.spiking.network import Layer, NormReLU, Residual, SpikingNet, TwinNet
+from fedsys.spiking.network import Grouped, Layer, NormReLU, Residual, SpikingNet, TwinNet
 from fedsys.tasks.base import Task
 
 
@@ -38,6 +38,9 @@ class Convolutional(Model):
     """A factor on the width of every hidden layer."""
     pool: Literal["avg", "max", "stride"] = "avg"
     """How a picture's side is halved. Averaged spikes are no longer spikes, so they cost more."""
+    groups: int = Field(0, ge=0, le=1024)
+    """Normalise each sample by itself, in up to so many groups of channels, with no batch
+    statistics. With 0 it is normalised by its batch. In a private run the default is 4."""
 
     def layers(
         self, task: Task, neurons: Callable[[int], nn.Module]
@@ -84,6 +87,9 @@ class Convolutional(Model):
     def convolution(self, channels: int, outputs: int) -> nn.Conv2d:
         return nn.Conv2d(channels, outputs, 3, padding=1, bias=False)
 
+    def _group(self, neurons: Callable[[int], Any]) -> Callable[[int], nn.Module]:
+        return (lambda width: Grouped(neurons(width), self.groups)) if self.groups else neurons
+
     def _scale(self, width: int) -> int:
         return max(1, round(width * self.width))
 
@@ -107,6 +113,9 @@ class Spiking(Convolutional):
     triton: bool = True
     """On CUDA, use our Triton kernels if they pass their self-check. Untested on a GPU."""
 
+    def idle(self) -> dict[str, str]:
+        return {"norm": "groups"} if self.groups else {}
+
     def convolution(self, channels: int, outputs: int) -> nn.Conv2d:
         return (SpikeConv2d if self.fused else super().convolution)(channels, outputs)
 
@@ -123,7 +132,7 @@ class Spiking(Convolutional):
             norm=self.norm,
             reset=self.reset,
         )
-        layers, last = self.layers(task, neurons)
+        layers, last = self.layers(task, self._group(neurons))
         readout = Readout(last.in_features, last.out_features, self.steps)
         readout.weight = last.weight
         return SpikingNet(encoder, self.steps, layers, readout)
@@ -135,8 +144,12 @@ class Twin(Convolutional):
     shift: bool = False
     """Give the normalisation a learnt shift, as the twin of a network with tdBN should have."""
 
+    def idle(self) -> dict[str, str]:
+        return {"shift": "groups"} if self.groups else {}
+
     def build(self, task: Task, encoder: Encoder | None = None) -> TwinNet:
-        return TwinNet(*self.layers(task, partial(NormReLU, shift=self.shift)), self.stretch)
+        neurons = self._group(partial(NormReLU, shift=self.shift))
+        return TwinNet(*self.layers(task, neurons), self.stretch)
 
 
 class SpikingCNN(Spiking):

@@ -30,7 +30,7 @@ class SpikingMLP(Spiking):
     """Scale a row's features, and a regression's targets, by the training data's."""
 
     def idle(self) -> dict[str, str]:
-        return {"pool": "name"}
+        return super().idle() | {"pool": "name"}
 
     def layers(
         self, task: Task, neurons: Callable[[int], nn.Module]

@@ -1,6 +1,8 @@
 """XSFL's model: a picture goes in on the device, a few symbols cross, a class comes out."""
 
+import math
 from abc import abstractmethod
+from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -114,19 +116,21 @@ class Semantic(SemanticModel):
     name: Literal["semantic"] = "semantic"
     width: float = Field(1.0, gt=0, le=8)
     """A factor on the width of every convolution."""
+    groups: int = Field(0, ge=0, le=1024)
 
     def backbone(self, task: Task) -> tuple[nn.Module, int]:
         if task.side < 16:
             raise InputError("The semantic model needs a data.image_size of 16 or more.")
         n = max(1, round(16 * self.width))
+        block = partial(_make_block, self.groups)
         # Each halving works on 2 x 2 tiles, so a cell of the last map is where a heatmap has it.
         layers = [
-            *_make_block(task.channels, n, kernel=2, stride=2),
+            *block(task.channels, n, kernel=2, stride=2),
             nn.MaxPool2d(2),
-            *_make_block(n, 2 * n),
+            *block(n, 2 * n),
             nn.MaxPool2d(2),
-            *_make_block(2 * n, 4 * n),
-            *_make_block(4 * n, 4 * n),
+            *block(2 * n, 4 * n),
+            *block(4 * n, 4 * n),
         ]
         return nn.Sequential(*layers), 4 * n
 
@@ -150,6 +154,9 @@ class SemanticResNet(SemanticModel):
         resnet.load_pretrained(network.get_submodule("backbone"), self.path)
 
 
-def _make_block(before: int, after: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+def _make_block(
+    groups: int, before: int, after: int, kernel: int = 3, stride: int = 1
+) -> list[nn.Module]:
     convolution = nn.Conv2d(before, after, kernel, stride, (kernel - stride) // 2, bias=False)
-    return [convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True)]
+    norm = nn.GroupNorm(math.gcd(groups, after), after) if groups else nn.BatchNorm2d(after)
+    return [convolution, norm, nn.ReLU(inplace=True)]

@@ -72,7 +72,7 @@ class Segmenter(Convolutional):
     """Normalise by each batch. Switch it off where a client's pictures are all of one scene."""
 
     def idle(self) -> dict[str, str]:
-        return {"pool": "name"}
+        return super().idle() | {"pool": "name"} | ({"batch_norm": "groups"} if self.groups else {})
 
     def layers(
         self, task: Task, neurons: Callable[[int], nn.Module]

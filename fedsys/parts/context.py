@@ -18,12 +18,12 @@ from torch import Tensor, nn
 
 from fedsys.errors import RunError
 from fedsys.parts.layout import Layout
-from fedsys.parts.randomness import torch_generator
+from fedsys.parts.randomness import SECRET, Secret, torch_generator
 from fedsys.parts.settings import Settings
 from fedsys.parts.state import State, select
 
 P = TypeVar("P", bound="Part")
-LENT = {"state", "state_of", "round", "generator", "layout", "client", "log"}
+LENT = {"state", "state_of", "round", "generator", "layout", "client", "log", "secret"}
 LENT |= {"clients", "schedule", "defence", "network", "network_with", "validation"}
 """The attributes of a context that a part has as its own."""
 NAME = re.compile(r"[A-Za-z][\w/-]{0,63}")
@@ -37,7 +37,7 @@ BUILT_IN = frozenset(
     roc_auc recall_at_1pct_false_alarms alarm_threshold noiseless_alarm_threshold alarm_recall
     alarm_precision false_alarms operations energy_uj full_energy_uj snn_energy_uj cnn_energy_uj
     spike_rate r2 root_mean_squared_error mean_absolute_error predictions iou pixel_accuracy
-    mean_average_precision average_precision exact_match personal_loss personal_samples
+    mean_average_precision average_precision exact_match personal_loss personal_samples epsilon
     """.split()  # noqa: SIM905
 )
 """Our metrics, up to their first slash. Were a device to log one, it could forge a run's score."""
@@ -84,6 +84,7 @@ class Context:
     device: torch.device | None = None
     """Where the part's tensors are, if not with the model."""
     owner: str = ""
+    secret: Secret = SECRET
 
     # Only the server has these.
     by_client: Mapping[int, State] | None = None
@@ -201,6 +202,8 @@ class Part(Settings):
         """The number of the round, from 1."""
         generator: ClassVar[torch.Generator]
         """Seeded for this part and round, and on a client for that client."""
+        secret: ClassVar[Secret]
+        """Its `uniform(n)` and `normal(n)` give draws that no seed repeats."""
         layout: ClassVar[Layout]
         """The model that the round starts from: its layers' shapes, and its weights."""
         schedule: ClassVar[float]

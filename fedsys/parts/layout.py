@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedsys.errors import RunError
-from fedsys.parts.state import State, checksum, same_bytes
+from fedsys.parts.state import State, checksum, digest, same_bytes
 
 Role = Literal["shared", "statistic", "frozen", "tied", "personal"]
 """A weight that is trained; a buffer that training changes; a constant; a second name; or a weight
@@ -94,6 +94,10 @@ class Sharing:
     @cached_property
     def checksum(self) -> int:
         return checksum(self.frozen)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.frozen)
 
     @cached_property
     def personal(self) -> list[str]:

@@ -1,8 +1,10 @@
 """Every random draw comes from a key, such as (seed, round, client, purpose).
 
 No draw depends on a global generator, so the order in which clients run cannot change a result.
+Only privacy needs draws that nobody can repeat.
 """
 
+import os
 import pickle
 import random
 from collections.abc import Callable, Iterator
@@ -115,3 +117,26 @@ class Noise:
         if self._per_image:
             return torch.stack([draw(shape, generator=g) for g in self._per_image]).to(device)
         return draw((len(self._images), *shape), generator=self._generator, device=device)
+
+
+class Secret:
+    """Draws that no seed repeats, from the operating system's cryptographic generator."""
+
+    def uniform(self, count: int) -> Tensor:
+        """In float64 on the CPU, between 0 and 1 and never either."""
+        bits = np.frombuffer(os.urandom(8 * count), np.uint64) >> 12
+        return torch.from_numpy((bits + 0.5) / 2**52)
+
+    def normal(self, count: int) -> Tensor:
+        """Add them in float64 and round afterwards, so that the sum's last bits tell nothing."""
+        return torch.special.ndtri(self.uniform(count))
+
+    def seed(self) -> int:
+        return int.from_bytes(os.urandom(7))
+
+    def generator(self, device: torch.device | str = "cpu") -> torch.Generator:
+        """For augmentation and the like. Its seed is too short for noise that is to hide data."""
+        return torch.Generator(device).manual_seed(self.seed())
+
+
+SECRET = Secret()

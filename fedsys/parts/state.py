@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from hashlib import sha256
 from zlib import crc32
 
 import torch
@@ -31,6 +32,15 @@ def checksum(state: Mapping[str, Tensor], beside: str = "") -> int:
         total = crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), total)
         total = crc32(view_bytes(tensor).numpy(force=True).data, total)
     return total
+
+
+def digest(state: Mapping[str, Tensor]) -> str:
+    """As `checksum`, but in their order, and such that nobody can find others with the same."""
+    total = sha256()
+    for name, tensor in state.items():
+        total.update(f"{name!a} {tensor.dtype} {list(tensor.shape)}".encode())
+        total.update(view_bytes(tensor).numpy(force=True).data)
+    return total.hexdigest()
 
 
 def view_bytes(tensor: Tensor) -> Tensor:

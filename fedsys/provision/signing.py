@@ -13,12 +13,12 @@ from fedsys.errors import InputError
 from fedsys.experiment.config import FlatConfig, find_config, read_overrides, read_yaml, to_layer
 from fedsys.provision.keys import SIGNER, SIGNING_KEY, read_signer, read_signing_key
 from fedsys.runtime.patches.control import Config, run_flwr
-from fedsys.runtime.signatures import SETTINGS, SIGNATURE, sign
+from fedsys.runtime.signatures import PEERS, SETTINGS, SIGNATURE, sign
 from fedsys.system.files import expand_home
 
 
 def run_signed(server: Path, arguments: Sequence[str]) -> None:
-    run_flwr(arguments, partial(sign_run, server), [SETTINGS, SIGNATURE])
+    run_flwr(arguments, partial(sign_run, server), [SETTINGS, PEERS, SIGNATURE])
 
 
 def sign_run(server: Path, bundle: bytes, defaults: Config, given: Config) -> Config:
@@ -35,7 +35,13 @@ def sign_run(server: Path, bundle: bytes, defaults: Config, given: Config) -> Co
             added[SETTINGS] = read_settings(
                 str(config["preset"]), str(config["overrides"]), presets
             )
+        added[PEERS] = list_peers(server)
     return added | {SIGNATURE: sign(key, bundle, given | added)}
+
+
+def list_peers(server: Path) -> str:
+    keys = sorted(server.glob("keys/*.pub"))
+    return json.dumps({key.stem: key.read_text("utf-8", "replace").strip() for key in keys})
 
 
 def read_settings(name: str | None, overrides: str, presets: Collection[str]) -> str:

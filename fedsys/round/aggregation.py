@@ -81,7 +81,8 @@ def _stack_rows(
     """The clients that the rule is to weigh, with their updates and their claimed examples."""
     tensors = round.state.tensors
     if round.means:  # their mean stands for them all
-        return [updates[0].client], round.means[DELTA].value[None], torch.ones(1)
+        mean = round.means[DELTA]
+        return [updates[0].client], mean.value[None], torch.tensor([float(mean.weight)])
     if reuse := round.server.aggregator.reuse:
         clients = _keep_latest(updates, round.number, reuse, tensors)
         deltas = torch.stack([tensors[f"latest/{client}/delta"] for client in clients])

@@ -30,6 +30,7 @@ DELTA = ""
 def receive(round: Round, client: int, reply: Reply) -> None:
     """Decode a reply. Unless the server keeps rows, only the means hold its tensors afterwards."""
     server = round.server
+    round.more_down += reply.more_down
     update = round.arrivals[client] = decode(round, client, reply)
     if not isinstance(update, Update):
         return
@@ -147,7 +148,8 @@ def _count_work(round: Round, arrivals: list[Update | Rejection]) -> None:
     if missing := sum(isinstance(a, Rejection) and not a.bytes for a in arrivals):
         metrics["missing"] = missing
     metrics["bytes_up"] = sum(arrival.bytes for arrival in arrivals)
-    metrics["bytes_down"] = sum(count_bytes(job.download) for job in round.jobs.values())
+    downloads = (count_bytes(job.download) for job in round.jobs.values())
+    metrics["bytes_down"] = sum(downloads) + round.more_down
     for name in ("samples", "train_seconds"):
         metrics[name] = sum(update.metrics.get(name, 0) for update in updates)
     if losses := [u.metrics["train_loss"] for u in updates if "train_loss" in u.metrics]:

@@ -136,6 +136,8 @@ class Round:
     arrivals: dict[int, Update | Rejection] = field(default_factory=dict)
     updates: list[Update] = field(default_factory=list)
     """The arrivals that count, once the round closes."""
+    more_down: int = 0
+    """The bytes that clients were sent beside their jobs."""
     metrics: dict[str, Any] = field(default_factory=dict)
     logbook: Logbook = field(default_factory=Logbook)
     of_clients: Logbook = field(default_factory=Logbook)

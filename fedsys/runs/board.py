@@ -28,6 +28,7 @@ TOPICS = {
         "Exact answers": "exact_match|pixel_accuracy",
         "By class": r"(average_precision|iou)/\d+",
     },
+    "Privacy": {"ε": "epsilon"},
     "Alarms": {
         "Ranking": "roc_auc|recall_at_1pct_false_alarms",
         "At the threshold": "alarm_recall|alarm_precision|false_alarms",

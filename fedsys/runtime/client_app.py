@@ -10,7 +10,7 @@ from flwr.clientapp import ClientApp
 
 from fedsys.errors import InputError
 from fedsys.evaluation.view import View
-from fedsys.flower.messages import ARRAYS, CONFIG, ROUND
+from fedsys.flower.messages import ARRAYS, CONFIG, ROUND, read_job
 from fedsys.flower.records import from_record
 from fedsys.parts.layout import PERSONAL
 from fedsys.parts.state import select
@@ -18,16 +18,17 @@ from fedsys.runs.folder import RunFolder, load_tensors
 from fedsys.runs.memory import Memory
 from fedsys.runtime import messages
 from fedsys.runtime.joining import joining_mod
-from fedsys.runtime.nodes import frozen, grid
+from fedsys.runtime.nodes import frozen, grid, secure
 from fedsys.runtime.nodes.approval import check_model
-from fedsys.runtime.nodes.device_scores import OWN, tally_held_out
+from fedsys.runtime.nodes.device_scores import OWN, refuse_scoring, tally_held_out
 from fedsys.runtime.nodes.node import Node, find_state, forget_old_runs, load_workspace
 from fedsys.runtime.nodes.shared_sums import describe_samples
 from fedsys.runtime.nodes.switching import SWITCH, live_message, open_shelf, switch
 from fedsys.runtime.signatures import VERIFIED
 from fedsys.system.hardware import thread_pool
 from fedsys.tasks.alarms import NOISELESS_THRESHOLD, THRESHOLD
-from fedsys.tasks.base import derive_task, write_tally
+from fedsys.tasks.base import write_tally
+from strategies import CODECS, HOOKS
 
 
 def client_app(simulated: bool) -> ClientApp:
@@ -41,6 +42,7 @@ def client_app(simulated: bool) -> ClientApp:
     app.train()(train)
     app.evaluate()(evaluate)
     app.query(messages.DELIVER)(keep_model)
+    app.query(secure.SUM)(secure.answer_step)
     app.query(SWITCH)(switch)
     return app
 
@@ -59,11 +61,7 @@ def introduce(message: Message, context: Context) -> Message:
         node = Node.of(message, context)
     except InputError as error:
         return messages.refusal(str(member["name"]), str(error), to=message)
-    dataset = node.workspace.dataset
     member["verifies"] = bool(context.run_config.get(VERIFIED))
-    member["examples"] = len(node.workspace.images(node.number))
-    member["skipped"] = len(dataset.skipped)
-    member["task"] = derive_task(dataset)
     member |= describe_samples(node.workspace, node.number)
     return messages.member_message(json.dumps(member), to=message)
 
@@ -72,12 +70,13 @@ def train(message: Message, context: Context) -> Message:
     node = Node.of(message, context)
     if not frozen.adopt(message, node.workspace, node.memory.folder):
         return frozen.lacking(to=message)
-    return node.workspace.client(node.number, node.memory, simulated=False).train(message)
+    return secure.answer_job(node, read_job(message, CODECS, HOOKS), message, context)
 
 
 def evaluate(message: Message, context: Context) -> Message:
     """Score the global model, or this device's own, on its held-out samples. Only sums leave."""
-    workspace, number, memory = Node.of(message, context)
+    workspace, number, memory, _ = Node.of(message, context)
+    refuse_scoring(workspace.experiment)
     if not frozen.adopt(message, workspace, memory.folder):
         return frozen.lacking(to=message)
     experiment = workspace.experiment

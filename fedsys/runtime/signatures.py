@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from hashlib import sha256
+from pathlib import Path
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
@@ -12,6 +13,10 @@ from fedsys.errors import InputError
 SIGNATURE = "signature"
 SETTINGS = "signed-settings"
 """What the run config's `preset` and `overrides` stood for, as a config file is on no device."""
+PEERS = "signed-peers"
+"""The devices' public keys by name, by which they know each other in a secure sum."""
+CAP = Path("privacy.yaml")
+"""A device with this in its folder runs its own fedsys, and none that comes with a run."""
 VERIFIED = "signature-verified"
 """A device's SuperNode adds this to the run config that the app sees."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -187,6 +187,35 @@ class NormReLU(nn.Module):
         mean, var = self.running_mean, self.running_var
         x = F.batch_norm(x, mean, var, self.weight, self.bias, from_batch, MOMENTUM, EPS)
         return apply_pool((x if shortcut is None else x + shortcut).relu_(), pool)
+
+
+class Grouped(nn.Module):
+    """Neurons behind group normalisation (Wu and He, arXiv 1803.08494), in place of their own.
+
+    Each sample, at each step, is normalised by itself. So there are no statistics, and no sample
+    bears on another. Spiking neurons still run on their kernels, with tables that change nothing.
+    """
+
+    def __init__(self, neurons: NormLIF | NormReLU, groups: int) -> None:
+        super().__init__()
+        channels = neurons.weight.shape[-1]
+        most = max(1, min(groups, channels // 4))  # a dense layer's group needs several values
+        self.norm = nn.GroupNorm(max(n for n in range(1, most + 1) if channels % n == 0), channels)
+        self.norm.weight.data.copy_(neurons.weight.detach().reshape(-1, channels)[0])
+        neutral = {"weight": 1.0, "running_mean": 0.0, "running_var": 1 - EPS}
+        for name, value in neutral.items():
+            table = torch.full_like(getattr(neurons, name), value)
+            delattr(neurons, name)
+            neurons.register_buffer(name, table, persistent=False)
+        neurons.bias = None
+        self.neurons = neurons.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        return self
+
+    def forward(self, x: Tensor, pool: Pool = None, **for_neurons: Any) -> Tensor:
+        return self.neurons(self.norm(x), pool, **for_neurons)
 
 
 class TwinNet(nn.Module):

@@ -15,7 +15,7 @@ from fedsys.experiment.config import (
     read_overrides,
 )
 from fedsys.experiment.registry import SECTIONS
-from fedsys.experiment.resolution import assemble
+from fedsys.experiment.resolution import assemble, resolve
 from fedsys.experiment.schema import Experiment
 from fedsys.studies.findings import NO_ATTACK, REFERENCE, RULE, describe_findings
 from fedsys.studies.plan import Planned
@@ -46,6 +46,7 @@ def audit(
     *,
     attacks: Sequence[str | type] | None = None,
     quick: bool = False,
+    privacy: bool = False,
     out: str | Path | None = None,
     jobs: int | None = None,
     dry_run: bool = False,
@@ -55,8 +56,18 @@ def audit(
 
     The overrides may give lists as `seeds` and `aggregator.name`. `attacks` replaces the whole set,
     and may name plug-ins. A `quick` audit has a tenth of the rounds. It resumes like a sweep.
+    With `privacy`, it measures instead what one run of the config gives away.
     """
     config = find_config(preset_or_path)
+    if privacy:
+        if attacks or quick or jobs or dry_run or ray_address:
+            raise InputError("A privacy audit is one run in this process. It takes only --out.")
+        from fedsys.studies.privacy_audit import audit_privacy  # SciPy is slow to import
+
+        folder = expand_home(out or Path("runs", f"privacy-{config.stem}")).absolute()
+        with show_progress():
+            audit_privacy(resolve(config, overrides or ()), folder)
+        return folder
     runs = plan_audit(config, read_overrides(overrides or ()), attacks, quick)
     name = f"audit-{config.stem}{'-quick' if quick else ''}"
     folder = expand_home(out or Path("runs", name)).absolute()

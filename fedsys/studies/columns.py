@@ -54,6 +54,7 @@ ATTACKS = {
     "attackers_let_in": Column("Attackers let in", 100, ".1f"),
 }
 COSTS = {
+    "epsilon": Column("ε", 1, ".3g"),
     "bytes_up": Column("MB up", 1e-6, ",.2f"),
     "full_energy_uj/int": Column("µJ per sample, in full", 1, ".4g"),
     "bytes_down": Column("MB down", 1e-6, ",.2f"),

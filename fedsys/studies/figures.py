@@ -43,6 +43,7 @@ def draw_curves(groups: Groups) -> Iterator[ReportFigure]:
     for name, title, x, metric in [
         *((metric, columns[metric].name, "round", metric) for metric in dict.fromkeys(by_round)),
         ("bytes", f"{score.name} against bytes", "bytes_up", headline),
+        ("epsilon", f"{score.name} against the privacy spent", "epsilon", headline),
         ("delay", f"{score.name} against modelled delay", "modelled_total_delay", headline),
         ("time", f"{score.name} against measured time", "measured_seconds", headline),
     ]:

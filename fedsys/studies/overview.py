@@ -21,6 +21,7 @@ AXES = {
     "Attack": "attack.name",
     "Share of attackers": "attack.fraction",
     "Aggregator": "aggregator.name",
+    "Privacy for each": "privacy.level",
 }
 
 

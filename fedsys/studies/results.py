@@ -34,6 +34,7 @@ WORDS = {
     "strategy.kappa": "κ",
     "partition.clients": "clients",
     "model.steps": "time steps",
+    "privacy.epsilon": "ε",
 }
 """For the keys that do not read well as they are."""
 

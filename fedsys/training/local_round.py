@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,8 @@ class Trainer:
     simulated: bool = False
     sharing: Sharing = field(default_factory=Sharing, kw_only=True)
     objective: Objective = field(default_factory=Classification, kw_only=True)
+    permit: Callable[[Any], None] = field(default=lambda account: None, kw_only=True)
+    """Raises InputError if a privacy account would go past what the device's owner allows."""
 
     @property
     def device(self) -> torch.device:
@@ -91,6 +93,10 @@ class LocalRound:
         self.sendable: Callable[[Tensor | None], Tensor | None] = lambda values: self.trained
         """Gives the mask of what may be sent of an extra, or for None of the update."""
         self.max_samples: int | None = None
+        self.descend: Callable[[Any], float] | None = None
+        """Given the chain of hooks, it takes the round's steps in place of the usual ones."""
+        self.disclosed: dict[str, float] | None = None
+        """If set, the reply has these metrics and no others."""
 
         self.claims: dict[str, float] = {}
         """What the reply says of the work, beside the samples and the loss."""

@@ -26,6 +26,12 @@ class Codec(Part):
     """It codes the weights themselves, where others code their change."""
     steps_down: ClassVar[bool] = False
     """The server's steps come coded too, so a client has to keep its copy of the model."""
+    is_linear: ClassVar[bool] = False
+    """Its bytes are floats that mean the same for all of a round's clients, and so can be added."""
+
+    def count_values(self, size: int) -> int:
+        """The floats that a linear codec sends for so many weights."""
+        return size
 
     @abstractmethod
     def encode(self, update: Tensor, model: Layout, rng: np.random.Generator) -> bytes: ...

@@ -35,6 +35,8 @@ class Reply:
     """Its model, which a simulated client shows to simulated attackers. It is no traffic."""
     problem: str | None = None
     """Why it is of no use, if it failed or could not even be read."""
+    more_down: int = 0
+    """The bytes that it was sent beside its job."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ def check_metrics(metrics: Mapping[str, object], max_samples: float = LARGEST) -
         "passes": (0, 12 * max_samples),  # three to train on a sample, and more in hooks
         "train_seconds": (0, LARGEST),
         "train_loss": (-LARGEST, LARGEST),
+        "epsilon": (0, LARGEST),
     }
     reported = {}
     for name, (low, high) in ranges.items():

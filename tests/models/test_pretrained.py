@@ -128,6 +128,9 @@ def test_adapters_travel_with_the_head_and_the_model_predicts_and_exports(pixels
     assert fedsys.export(result, "model.onnx")["logit_error"] < 1e-4
 
 
+ALONE = {"train.together": 1}
+
+
 def test_each_sample_meets_the_backbone_once_and_no_client_loads_it(monkeypatch):
     save_timm()
     seen, loaded, built = [], [], []
@@ -142,7 +145,7 @@ def test_each_sample_meets_the_backbone_once_and_no_client_loads_it(monkeypatch)
     assert sum(size for size in seen if size > 2) == 90  # the rest are trials
     few = len(built)
     del seen[:], loaded[:], built[:]
-    run({"partition.clients": 12, "workers": 3, "seed": 1, "eval.every": 2})
+    run({"partition.clients": 12, "workers": 3, "seed": 1, "eval.every": 2} | ALONE)
     assert max(seen) <= 2 and len(built) == few
     assert (loaded.count(False), loaded.count(True)) == (24, 1)  # the server's, to score it
 

@@ -105,6 +105,7 @@ def test_a_graph_is_used_only_if_it_agrees_with_eager_torch(
 
     monkeypatch.setattr(graphs, "Graph", record)
     small = TINY | {"model.name": "cnn", "train.batch_size": 8, "workers": 1, "rounds": 1}
+    small["train.together"] = 1  # as clients train that replay a graph
     eager, graphed = (
         fedsys.run("quickstart", small | {"train.cuda_graphs": on}, engine="inprocess")
         for on in (False, True)

@@ -102,16 +102,27 @@ def test_plugins_with_state_resume():
     assert run(settings | {"rounds": 2}, out="run", resume=True).metrics["rejected"] == 0
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("level", ["sample", "client"])
+def test_a_private_run_with_a_secure_sum(level):
+    private = {"privacy.level": level, "privacy.epsilon": 2, "privacy.secure_sum": True}
+    result = run(QUICK | private | {"train.batches": 1, "partition.clients": 3})
+    assert (result.metrics["rejected"], result.metrics["epsilon"] <= 2) == (0, True)
+
+
+@pytest.mark.parametrize("preset", sorted(set(PRESETS) - {"cifar10-private"}))  # it has a download
 def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
     from fedsys.app.saved import open_run
 
     pixels = np.random.default_rng(0).integers(256, size=(20, 16, 16, 3), dtype=np.uint8)
     in_time = {"events": (20, 10, 2, 8, 8), "touch": (20, 25, 6)}
     x = np.random.default_rng(0).random(in_time[preset]).round() if preset in in_time else pixels
-    np.savez("data.npz", x=x, y=np.arange(20) % 2)
+    x = pixels[:, 0, :, 0].astype(np.float32) if preset == "table" else x
+    y = pixels[..., 0] // 128 if preset == "fire-masks" else np.arange(20) % 2
+    np.savez("data.npz", x=x, y=y)
     settings = SMALL | {"data.name": "folder", "data.path": "data.npz"}
-    settings |= {} if preset.startswith("fire") else {"model.steps": 2}
+    settings |= {} if preset.startswith(("fire", "table")) else {"model.steps": 2}
+    if preset == "table":
+        settings.pop("data.image_size", None)
     if preset == "fire-best":
         from torchvision.models import resnet18
 
@@ -124,7 +135,7 @@ def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
     assert resumed.metrics["rejected"] == 0
     assert fedsys.evaluate(resumed)["loss"] == pytest.approx(resumed.metrics["loss"])
 
-    if preset in in_time:  # which has no picture to lay a heatmap over
+    if preset in (*in_time, "table", "fire-masks"):  # which have no heatmap
         return
     classifier, _ = open_run(resumed)
     assert classifier.model.to(gpu)

@@ -1,5 +1,6 @@
 """Devices in this process, for the real ServerApp and ClientApp."""
 
+import json
 from itertools import count
 
 import numpy as np
@@ -8,6 +9,7 @@ from PIL import Image
 from runs import read_metrics
 
 from fedsys.app import client, server
+from fedsys.provision.keys import device_key
 from fedsys.provision.signing import read_settings
 from fedsys.runtime import signatures
 from fedsys.runtime.joining import split
@@ -37,17 +39,22 @@ def three(folder, fault=lambda name, server_round: None):
 
 
 class Site:
-    """A grid of devices. `fault(name, round)` may say "off", "silent", "late" or "crash"."""
+    """A grid of devices. `fault(name, round)` may say "off", "silent", "late" or "crash".
+
+    Only if it `knows_keys` is a run signed with them, and so has a secure sum by default.
+    """
 
     def __init__(self, folder, fault=lambda name, server_round: None):
         self.folder, self.fault, self.round = folder, fault, 0
         self.configs, self.replies, self.held_back, self.sent = {}, {}, {}, []
-        self._ids = count()
+        self._ids, self.keys, self.knows_keys = count(), {}, False
 
     def add(self, name, each, colours=COLOURS, **config):
         home = self.folder / f"{name}-{len(self.configs)}"
         paint(home / "data", each, colours)
         own = {"client-name": name, "data-path": str(home / "data"), "state-path": str(home)}
+        own["key-path"] = str(home / "node.key")
+        self.keys[name] = device_key(home / "node.key").decode()
         self.configs[900 - len(self.configs)] = own | config
         return self
 
@@ -90,5 +97,7 @@ class Site:
         config["out"] = str(self.folder / out)
         settings = read_settings(config["preset"], words, list_bundled("configs"))
         self.signed = {signatures.VERIFIED: True, signatures.SETTINGS: settings}
+        if self.knows_keys:
+            config[signatures.PEERS] = self.signed[signatures.PEERS] = json.dumps(self.keys)
         server.app(self, Context(7, 1, {}, RecordDict(), config))
         return read_metrics(self.folder / out)

@@ -17,6 +17,7 @@ import psutil
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from flwr.app import Context, Error, Message
 
+from fedsys.errors import InputError
 from fedsys.runtime.device.clock import ServerClock
 from fedsys.runtime.patches import CLIENT_FAILED
 from fedsys.runtime.patches.supernode import (
@@ -26,7 +27,7 @@ from fedsys.runtime.patches.supernode import (
     run_supernode,
     watch_answers,
 )
-from fedsys.runtime.signatures import VERIFIED, verify
+from fedsys.runtime.signatures import CAP, VERIFIED, verify
 from fedsys.system.terminal import log
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.15, 3.0
@@ -144,19 +145,34 @@ class Device:
             self.worker = None
 
 
-def approve(key: Ed25519PublicKey, bundle: bytes, config: dict[str, Any]) -> dict[str, Any]:
+def refuse_cap() -> None:
+    if CAP.exists():
+        raise InputError(
+            f"Flower's own processes would run the code that comes with a run, which {CAP} could "
+            f"not bind. Start the device without {' and '.join(COLD_FLAGS)}."
+        )
+
+
+def approve(
+    key: Ed25519PublicKey, is_cold: bool, bundle: bytes, config: dict[str, Any]
+) -> dict[str, Any]:
+    if is_cold:
+        refuse_cap()
     verify(key, bundle, config)
     return {VERIFIED: True}
 
 
 def run_device(arguments: Sequence[str], key: Ed25519PublicKey | None) -> None:
     """It takes the arguments of `flower-supernode`, and runs only what the `key` has signed."""
+    is_cold = any(argument.startswith(COLD_FLAGS) for argument in arguments)
+    if is_cold:
+        refuse_cap()
     if key:
-        guard_runs(partial(approve, key))
+        guard_runs(partial(approve, key, is_cold))
     clock = ServerClock()
     keep_time(clock.follow, clock.now)
     device = Device()
-    if any(argument.startswith(COLD_FLAGS) for argument in arguments):
+    if is_cold:
         watch_answers(device.watchdog.watching)
     else:
         answer_in_node(device.answer, device.pause)

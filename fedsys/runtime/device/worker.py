@@ -7,15 +7,18 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from fedsys.runtime.patches.supernode import load_client_app
+from fedsys.runtime.signatures import CAP
+
+INSTALLED = "fedsys.app.client:app"
 
 
-def serve(pipe: Connection) -> None:
+def serve(pipe: Connection, capped: bool) -> None:
     """Until the SuperNode closes the pipe, or dies."""
     app = None
     while True:
         bundle, message, context = pipe.recv()
         try:
-            app = app or load_client_app(bundle, context)
+            app = app or load_client_app(bundle, context, INSTALLED if capped else None)
             pipe.send((app(message, context), context))
         except Exception as error:  # whatever the app raises is its reply
             traceback.print_exc()
@@ -30,6 +33,7 @@ def forget_installed_fedsys() -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the SuperNode, which ends us
-    forget_installed_fedsys()
+    if not (capped := CAP.exists()):
+        forget_installed_fedsys()
     with suppress(EOFError, ConnectionError):
-        serve(Connection(int(sys.argv[1])))
+        serve(Connection(int(sys.argv[1])), capped)

@@ -23,9 +23,12 @@ from fedsys.experiment.registry import list_plugins
 from fedsys.experiment.resolution import assemble, override
 from fedsys.experiment.schema import Experiment
 from fedsys.flower.messages import read_parts
+from fedsys.privacy.clients import Clipping
+from fedsys.privacy.samples import OWNER, PrivateDescent
 from fedsys.runtime.messages import read_run
 from fedsys.runtime.signatures import SETTINGS, VERIFIED
 from fedsys.training.algorithm import Plain, name_owners
+from fedsys.training.hooks import Job
 from strategies.act import ACTSettings
 from strategies.attacked import Attacking
 
@@ -63,10 +66,32 @@ def check_model(config: bytes, context: Context) -> None:
                 raise _unsigned("a part of its model", name)
 
 
-def _signed(settings: str) -> Experiment:
+def read_signed_rule(context: Context) -> Experiment | None:
+    """The signed experiment with its aggregator, if that is the mean."""
+    settings = str(context.run_config[SETTINGS])
+    values = {key: value for layer in _read_layers(settings) for key, value in layer.items()}
+    if values.get("aggregator.name", "mean") != "mean":
+        return None
+    keys = (f"aggregator.{field}" for field in ("before", "reuse", "divisor"))
+    return override(_signed(settings), {key: values[key] for key in keys if key in values})
+
+
+def check_protection(experiment: Experiment, job: Job) -> None:
+    """The last of a private job's hooks keeps the run's promise, whatever else the server says."""
+    last = list(job.hooks.values())[-1:]
+    is_kept = last and isinstance(last[0], PrivateDescent | Clipping)
+    if experiment.is_private and not (is_kept and last[0].promise == experiment.privacy):  # type: ignore[attr-defined]
+        raise InputError("The server's job lacks the privacy that the run has promised.")
+
+
+@lru_cache(maxsize=1)
+def _read_layers(settings: str) -> list[FlatConfig]:
     preset, layers = json.loads(settings)
-    base = read_config(find_config(preset)) if preset else []
-    return assemble(*map(for_nodes, [*base, *layers]))
+    return [*(read_config(find_config(preset)) if preset else []), *layers]
+
+
+def _signed(settings: str) -> Experiment:
+    return assemble(*map(for_nodes, _read_layers(settings)))
 
 
 @lru_cache(maxsize=1)
@@ -108,6 +133,8 @@ def _may_add(owner: str, hook: str, experiment: Experiment) -> bool:
     attack = experiment.attack
     if owner == "act" and isinstance(experiment.act, ACTSettings):
         return json.loads(hook)["name"] == "act"  # with any budget
+    if owner == OWNER and experiment.is_private:  # `check_protection` looks at the rest
+        return json.loads(hook)["name"] in ("private-descent", "clipping")
     if owner == "attack" and isinstance(attack, LocalAttack):
         variants = map(attack.for_attacker, range(experiment.partition.clients))
         return hook in (Attacking(attack=variant).model_dump_json() for variant in variants)

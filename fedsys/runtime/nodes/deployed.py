@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
+from functools import partial
 
 from flwr.app import Message, MessageType
 
@@ -13,13 +14,15 @@ from fedsys.evaluation.metrics import score_own_models
 from fedsys.evaluation.view import View
 from fedsys.experiment.fleet import Fleet
 from fedsys.experiment.schema import Experiment
-from fedsys.flower.messages import ROUND, read_reply
+from fedsys.flower.messages import CONFIG, ROUND, read_reply
 from fedsys.models import Task
+from fedsys.privacy.protocol import Peers
+from fedsys.privacy.secure_sum import Summands, sum_securely
 from fedsys.runs.devices import Attendance
 from fedsys.runs.folder import RunFolder
 from fedsys.runtime.joining import Known, join, split
 from fedsys.runtime.messages import Member, ask_nodes, failure, train_messages
-from fedsys.runtime.nodes import waiting
+from fedsys.runtime.nodes import secure, waiting
 from fedsys.runtime.nodes.device_scores import OWN, pool_scores, read_tallies
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.frozen import ask_with
@@ -55,6 +58,7 @@ class DeployedFleet(Fleet):
         named: bool,
         start_with: int = 0,
         columns: Columns = (),
+        peers: Peers | None = None,
     ) -> None:
         super().__init__(volumes={})
         self.grid = discovery.grid
@@ -68,7 +72,14 @@ class DeployedFleet(Fleet):
         self.columns = columns
         self.scaled = count_scaled(experiment, task)
         self.named = named
-        self.fewest = min(experiment.aggregator.fewest_replies(), self.capacity)
+        self.is_private = experiment.is_private
+        self.peers = peers
+        present = len(discovery.present())
+        self.why_single = secure.explain_single_updates(experiment, peers, present)
+        """Why the server sees single updates, if it does."""
+        self.sums_securely = not self.why_single
+        for_rule = min(experiment.aggregator.fewest_replies(), self.capacity)
+        self.fewest = 2 if self.sums_securely else for_rule
         self.numbers: dict[str, int] = {}
         self._refused: dict[int, str] = {}
         self._misses: Counter[int] = Counter()
@@ -85,7 +96,9 @@ class DeployedFleet(Fleet):
             needed = self.needed(self._enrolled())
             if len(free) >= needed:
                 return list(free.values())
-            setting = "aggregator.name" if needed == self.fewest > 1 else "deploy.min_replies"
+            cause = "privacy.secure_sum" if self.sums_securely else "aggregator.name"
+            is_fewest = needed == self.fewest > (self.settings.min_replies or 1)
+            setting = cause if is_fewest else "deploy.min_replies"
             known = {*self.numbers, *self.discovery.titles.values(), *self.discovery.names.values()}
             away = list_titles(known - set(map(self.title, free)))
             pause.sleep(f"{needed} nodes to be there ({setting}). Away: {away}")
@@ -129,9 +142,20 @@ class DeployedFleet(Fleet):
         nodes = {client: node for node, client in self.clients.items()}
         longest_first = sorted(jobs, key=lambda job: -self.volumes[job.client])
         messages = list(train_messages(longest_first, nodes, self.run))
+        if self.terms:
+            for message in messages:
+                message.content.config_records[CONFIG][secure.BY_EXAMPLES] = self.terms.by_examples
         answers = ask_with(self.sharing, self.deliver, messages)
-        for job in sorted(jobs, key=lambda job: job.client):
-            yield job.client, read_reply(answers.pop(nodes[job.client]), job.uncompressed)
+        jobs = sorted(jobs, key=lambda job: job.client)
+        replies = (read_reply(answers.pop(nodes[job.client]), job.uncompressed) for job in jobs)
+        clients = [job.client for job in jobs]
+        if not self.terms:
+            return zip(clients, replies, strict=True)
+        by_name = {self.title(nodes[client]): nodes[client] for client in clients}
+        exchange = partial(secure.exchange, self.ask, by_name, self.run)
+        summands = Summands(jobs[0], self.sharing, self.terms)
+        summed = sum_securely(summands, dict(zip(by_name, replies, strict=True)), exchange)
+        return zip(clients, summed, strict=True)
 
     def score(self, experiment: Experiment, folder: RunFolder, view: View) -> None:
         """A threshold may follow from validation scores, so those need a quorum too."""
@@ -178,7 +202,8 @@ class DeployedFleet(Fleet):
             self.discovery.warn(node, "admission", None)
         self.numbers[member.title] = self.clients[node] = number
         self.volumes[number] = member.examples
-        log.info("%s is client %d. It holds %d images.", member.title, number, member.examples)
+        held = f" It holds {member.examples} images." * (not self.is_private)
+        log.info("%s is client %d.%s", member.title, number, held)
 
     def objection(self, member: Member, number: int) -> str | None:
         if bool(member.name) != self.named:
@@ -187,6 +212,11 @@ class DeployedFleet(Fleet):
             return f"the run has {self.capacity} clients (partition.clients, or num-partitions)."
         if number in self.clients.values():
             return "another node that is online has that name."
+        if self.sums_securely and self.peers and member.name not in self.peers:
+            return (
+                "the others do not know its key, as it was added after the run was signed. Stop "
+                "the run, and start it again with resume=true."
+            )
         if unlike := self._compare_samples(member):
             return unlike
         if member.task != self.task:

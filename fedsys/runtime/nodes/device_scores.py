@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from flwr.app import Message
 
-from fedsys.errors import Rejected
+from fedsys.errors import InputError, Rejected
 from fedsys.evaluation.metrics import score_clients
 from fedsys.evaluation.view import View, without_channel
+from fedsys.experiment.schema import Experiment
 from fedsys.flower.messages import read_metrics
 from fedsys.models.semantic import SemanticNet
 from fedsys.system.terminal import log
@@ -19,6 +20,11 @@ TEST, VALIDATION, NOISELESS = "test/", "validation/", "noiseless/"
 """What the names of each tally begin with. The last is of validation images, with no channel."""
 OWN = "own/"
 """That of a device's own model."""
+
+
+def refuse_scoring(experiment: Experiment) -> None:
+    if experiment.is_private:
+        raise InputError("In a private run a device sends no scores, as they have no noise.")
 
 
 def tally_held_out(view: View) -> dict[str, Any]:

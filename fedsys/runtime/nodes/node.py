@@ -5,7 +5,8 @@ import shutil
 import threading
 import time
 from collections.abc import Mapping
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -13,20 +14,27 @@ import numpy as np
 from flwr.app import Context, Message
 
 from fedsys.data.dataset import Dataset
-from fedsys.errors import InputError
+from fedsys.data.table import Table
+from fedsys.errors import InputError, RunError
 from fedsys.experiment.config import flatten
 from fedsys.experiment.fleet import RunInfo
 from fedsys.experiment.loading import warn_about
+from fedsys.experiment.private import refuse_uncovered
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.workspace import Workspace
 from fedsys.parts.randomness import derive_seed
+from fedsys.privacy.account import ACCOUNT
 from fedsys.runs.memory import Memory
 from fedsys.runtime.messages import read_run
-from fedsys.runtime.nodes.approval import check_message, for_nodes
-from fedsys.runtime.nodes.shared_sums import keep_cells_private, refuse_unlisted_categories
+from fedsys.runtime.nodes.approval import check_message, check_protection, for_nodes
+from fedsys.runtime.nodes.cap import Cap
+from fedsys.runtime.nodes.shared_sums import keep_cause_at_home, refuse_unlisted_categories
 from fedsys.runtime.nodes.switching import state_root
 from fedsys.system.files import expand_home
 from fedsys.system.plugins import look_in
+from fedsys.system.terminal import log
+from fedsys.training.hooks import Job
+from fedsys.updates.replies import Reply
 
 STATE_SECONDS = 30 * 86_400
 MOST_SKIPPED = 0.2
@@ -39,18 +47,35 @@ class Node(NamedTuple):
     number: int
     """Keys its random draws."""
     memory: Memory
+    cap: Cap | None
 
     @classmethod
     def of(cls, message: Message, context: Context) -> "Node":
         run = read_run(message)
         own = context.node_config
         path = _own_path(own)
+        if cap := Cap.read():
+            cap.admit(for_nodes(flatten(json.loads(run.experiment))))
         check_message(message, context)
         states = state_root(context) / f"{run.run:d}"
         with _loading:
             workspace = load_workspace(run.experiment, path, own.get("num-partitions"))
         number = _derive_number(own)
-        return cls(workspace, number, Memory(states / str(number), run.checkpoint))
+        return cls(workspace, number, Memory(states / str(number), run.checkpoint), cap)
+
+    def answer(self, job: Job) -> Reply:
+        experiment = self.workspace.experiment
+        check_protection(experiment, job)
+        client = self.workspace.client(self.number, self.memory, simulated=False)
+        if self.cap:
+            client.permit = partial(self.cap.permit, self.memory.folder)
+        try:
+            return client.answer(job)
+        except Exception as error:
+            if isinstance(error, InputError) or not experiment.is_private:
+                raise
+            log.exception("Training has failed.")
+            raise RunError("Its training has failed. The cause is only in its own log.") from None
 
 
 def load_simulated(run: RunInfo) -> Workspace:
@@ -67,6 +92,7 @@ def load_workspace(config: str, own_path: Path | None, partitions: int) -> Works
         experiment = assemble(planned, {"partition.clients": partitions})
         return Workspace(experiment, experiment.load_data(), partitioned=True)
     own = {"data.path": own_path, "eval.split": "test"}
+    refuse_uncovered(assemble(planned), on_devices=True)
     own["data.test_owners"] = None  # so that the server gets to say why it is refused
     if planned.get("data.test_path"):
         own["data.test_path"] = None
@@ -78,10 +104,11 @@ def load_workspace(config: str, own_path: Path | None, partitions: int) -> Works
     if not data.class_names and (targets in ("classes", "masks") or has_tags):
         raise InputError("Set data.classes, so that all devices number the classes alike.")
     holds_out = experiment.scores_clients or not planned["data.path"]
-    with keep_cells_private(experiment):
+    with keep_cause_at_home(experiment.is_private or isinstance(data, Table)):
         dataset = experiment.load_data("split" if holds_out else "train")
     warn_about(dataset)  # the names of files stay in the device's own log
-    _refuse_doubts(dataset)
+    with keep_cause_at_home(experiment.is_private):
+        _refuse_doubts(dataset)
     refuse_unlisted_categories(experiment, dataset)
     return Workspace(experiment, dataset, partitioned=False)
 
@@ -111,7 +138,13 @@ def forget_old_runs(context: Context) -> None:
     """A node is never told that a run has ended, so it clears the state of those long silent."""
     for state in state_root(context).glob("[0-9]*/[0-9]*"):
         if state.is_dir() and time.time() - state.stat().st_mtime > STATE_SECONDS:
-            shutil.rmtree(state)
+            for path in state.iterdir():
+                if path.is_dir():
+                    shutil.rmtree(path)
+                elif path.name != ACCOUNT:  # what was spent stays spent
+                    path.unlink()
+            with suppress(OSError):
+                state.rmdir()
 
 
 def _own_path(own: Mapping[str, object]) -> Path | None:

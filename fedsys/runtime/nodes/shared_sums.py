@@ -9,8 +9,8 @@ import numpy as np
 from fedsys.data import Dataset
 from fedsys.data.names import abridge, fold_case
 from fedsys.data.readers.sheet import Columns, list_features
-from fedsys.data.table import Table
 from fedsys.errors import InputError
+from fedsys.experiment.private import list_unlisted
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.workspace import Workspace
 from fedsys.models.scaling import add_up, pool_robustly
@@ -22,37 +22,38 @@ from fedsys.tasks.base import Task, derive_task
 
 
 @contextmanager
-def keep_cells_private(experiment: Experiment) -> Iterator[None]:
-    """A refusal goes to the server, and what is wrong with a table is told by quoting it."""
+def keep_cause_at_home(is_telling: bool) -> Iterator[None]:
+    """A refusal goes to the server, and what is wrong with data is told by quoting or counting."""
     try:
         yield
     except InputError as error:
-        if not isinstance(experiment.data, Table):
+        if not is_telling:
             raise
         log.error("Error: %s", printable(str(error)))
         raise InputError(
-            "Its table cannot be read with these settings. The cause may quote a row, so it is "
+            "Its data cannot be used with these settings. The cause may tell of a sample, so it is "
             "only in the device's own log."
         ) from None
 
 
 def refuse_unlisted_categories(experiment: Experiment, dataset: Dataset) -> None:
     """Its own categories are values from its rows, so they never leave it."""
-    listed = set(getattr(experiment.data, "features", None) or ())
-    for column in dataset.columns:
-        if column.categories and not listed.issuperset(column.features):
-            raise InputError(
-                f"Its column {column.name!r} has categories. List all columns in data.features, as "
-                f"in [age,{column.name}=A,{column.name}=B], so that all devices encode them alike."
-            )
+    for name in list_unlisted(experiment, dataset):
+        raise InputError(
+            f"Its column {name!r} has categories. List all columns in data.features, as "
+            f"in [age,{name}=A,{name}=B], so that all devices encode them alike."
+        )
 
 
 def describe_samples(workspace: Workspace, number: int) -> dict[str, Any]:
-    """The fields of its `Member`, which for most runs on pictures are none."""
-    dataset = workspace.dataset
+    """Fields of its `Member`. In a private run it says nothing of how many they are."""
+    dataset, samples = workspace.dataset, workspace.images(number)
+    fields: dict[str, Any] = {"task": derive_task(dataset), "columns": dataset.columns}
+    if workspace.experiment.is_private:
+        return fields | {"examples": 1}
     scaling = workspace.experiment.choose_scaling(derive_task(dataset))
-    sums = add_up(workspace.images(number), *scaling).T.tolist()
-    return {name: own for name, own in {"columns": dataset.columns, "sums": sums}.items() if own}
+    sums = add_up(samples, *scaling).T.tolist()
+    return fields | {"examples": len(samples), "skipped": len(dataset.skipped), "sums": sums}
 
 
 # On the server.
@@ -60,7 +61,7 @@ def describe_samples(workspace: Workspace, number: int) -> dict[str, Any]:
 
 def count_scaled(experiment: Experiment, task: Task) -> int:
     of_features, of_targets = experiment.choose_scaling(task)
-    return of_features * task.channels + of_targets * task.classes
+    return 0 if experiment.is_private else of_features * task.channels + of_targets * task.classes
 
 
 def compare_samples(member: Member, columns: Columns, scaled: int) -> str | None:

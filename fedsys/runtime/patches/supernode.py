@@ -12,7 +12,7 @@ from functools import partial
 from hashlib import sha256
 from importlib import import_module
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from flwr.app import Context, Error, Message
 from flwr.clientapp import ClientApp
@@ -154,14 +154,16 @@ def _reply_to(message_id: str, state: Any, store: Any, answer: Answer) -> Messag
     return reply
 
 
-def load_client_app(bundle: bytes, context: Context) -> ClientApp:
-    """Unpack a run's bundle under FLWR_HOME, and import its ClientApp from there."""
+def load_client_app(bundle: bytes, context: Context, instead: str | None = None) -> ClientApp:
+    """Unpack a run's bundle under FLWR_HOME, and import its ClientApp, or one `instead`."""
     from flwr.cli.install import install_from_fab
     from flwr.common.config import get_project_config
     from flwr.supercore.object_ref import load_app
 
     TaskIdentity.run_id = TaskIdentity.task_id = context.run_id
     TaskIdentity.node_id = context.node_id
+    if instead:
+        return cast(ClientApp, load_app(instead, ImportError))
     folder = install_from_fab(bundle, skip_prompt=True)
     components = get_project_config(folder)["tool"]["flwr"]["app"]["components"]
     app: ClientApp = load_app(components["clientapp"], ImportError, folder)

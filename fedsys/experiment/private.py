@@ -1,0 +1,180 @@
+"""Which runs can be private, and which can have a secure sum. Both sides decide that alike."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from attacks.base import CollusiveAttack
+from fedsys.aggregation import Aggregator, Mean
+from fedsys.data import Dataset
+from fedsys.data.names import abridge
+from fedsys.errors import InputError
+from fedsys.experiment.config import flatten
+from fedsys.experiment.resolution import spell
+from fedsys.experiment.schema import Experiment
+from fedsys.parts.layout import Layout
+from fedsys.privacy.clients import ClientLevel
+from fedsys.privacy.protocol import MOST_MEMBERS, Peers
+from fedsys.privacy.samples import SampleLevel
+from fedsys.privacy.secure_sum import Terms
+from fedsys.privacy.settings import ClientPrivacy, SamplePrivacy
+from fedsys.round.server import Server
+from fedsys.system.plugins import is_own
+from fedsys.training import Algorithm, FedProx
+from fedsys.training.algorithm import Plain
+from strategies.act import ACTSettings
+
+FEWEST_DEVICES = 3
+"""Of two, each could work out the other's update from the next model."""
+
+
+# Differential privacy.
+
+
+def protect(server: Server, experiment: Experiment, account: Path) -> Server:
+    """The server with the run's privacy as its last method. It may keep an `account` there."""
+    privacy = experiment.privacy
+    if isinstance(privacy, SamplePrivacy):
+        return replace(server, methods=(*server.methods, SampleLevel(privacy)))
+    if isinstance(privacy, ClientPrivacy):
+        strategy = experiment.strategy
+        level = ClientLevel(privacy, strategy.fraction, strategy.build().codec, account)
+        return level.protect(server)
+    return server
+
+
+def refuse_uncovered(experiment: Experiment, on_devices: bool) -> None:
+    """Raises InputError if a setting would let out what the guarantee cannot cover."""
+    if not experiment.is_private:
+        return
+    config = flatten(experiment.as_config())
+    for key, applies, reason in _list_leaks(experiment, on_devices):
+        if applies:
+            setting = f"{key}={spell(config.get(key))}"
+            raise InputError(
+                f"privacy.level={experiment.privacy.level} cannot cover {setting}, as {reason}. "
+                "Change one of the two."
+            )
+
+
+def _list_leaks(experiment: Experiment, on_devices: bool) -> Iterator[tuple[str, object, str]]:
+    privacy, strategy, personal = experiment.privacy, experiment.strategy, experiment.personal
+    own_models = "clients' own models and scores have no noise"
+    yield "personal.weights", not experiment.has_global_model, own_models
+    yield "personal.finetune", personal.finetune, own_models
+    yield "personal.score", personal.score, own_models
+    is_known = all(type(own) in (Plain, FedProx) for own in experiment.algorithms)
+    yield "algorithm.name", not is_known, "only plain and fedprox send and keep nothing else"
+    has_act = isinstance(experiment.act, ACTSettings)
+    yield "act.enabled", has_act, "its masks follow from Fisher values that have no noise"
+    yield "strategy.name", strategy.name == "fttq", "it trains scales beside the weights"
+    needs_data = "the server needs test data of its own where devices send no scores"
+    yield "data.path", on_devices and not experiment.data.path, needs_data
+
+    if isinstance(privacy, SamplePrivacy):
+        yield "train.balance", experiment.train.balance, "all samples must have the same chance"
+        yield "train.cuda_graphs", experiment.train.cuda_graphs, "its batches vary in size"
+        limits = on_devices and experiment.partition.max_samples
+        yield "partition.max_samples", limits, "one more sample would change which are chosen"
+    elif isinstance(privacy, ClientPrivacy):
+        keeps = "the run would save what each client has left out"
+        yield "strategy.name", strategy.name not in ("fedavg", "topk", "randk", "fedpaq"), keeps
+        yield "strategy.error_feedback", getattr(strategy, "error_feedback", False), keeps
+        key = _find_other_rule(experiment.aggregator)
+        yield key or "", key, "the noise is for a plain sum"
+        sees = isinstance(experiment.attack, CollusiveAttack)
+        yield "attack.name", sees, "these attackers see the others' updates, which have no noise"
+        yield "delay.d_max", experiment.delay.d_max, "being late would tell of a client's data"
+        samples = strategy.fraction < 1
+        hidden = "who is drawn has to stay secret"
+        yield "strategy.fraction", samples and on_devices, f"{hidden}, and a network shows it"
+        yield "privacy.secure_sum", samples and privacy.secure_sum is True, hidden
+        yield "deploy.min_replies", samples and experiment.deploy.min_replies, hidden
+        is_lax = privacy.delta * experiment.partition.clients >= 1
+        yield "privacy.delta", is_lax, "that would allow for publishing one of so many clients"
+
+
+def _find_other_rule(rule: Aggregator) -> str | None:
+    """The key by which it is more than a mean, if any."""
+    if type(rule) is not Mean:
+        return "aggregator.name"
+    others = {
+        "before": rule.before != "none",
+        "reuse": rule.reuse,
+        "divisor": rule.divisor != "all",
+    }
+    return next((f"aggregator.{field}" for field, is_set in others.items() if is_set), None)
+
+
+def refuse_telling_model(experiment: Experiment, dataset: Dataset, model: Layout) -> None:
+    """What a network takes from its data beside its gradients would go around the noise."""
+    level = f"privacy.level={experiment.privacy.level}"
+    if model.statistics:
+        remedy = "Use a network with no batch normalisation, such as one with nn.GroupNorm."
+        if getattr(experiment.model, "groups", None) == 0:
+            remedy = "Set model.groups=4."
+        elif getattr(experiment.model, "batch_norm", False):
+            remedy = "Set model.batch_norm=false."
+        raise InputError(
+            f"{level} cannot cover the statistics of model.name={experiment.model.name}, such as "
+            f"{model.statistics[0]}. {remedy}"
+        )
+    if unlisted := list_unlisted(experiment, dataset):
+        raise InputError(
+            f"{level} cannot cover the categories of {abridge(unlisted)}, which the model would "
+            f"name. List all columns in data.features, as in [age,{unlisted[0]}=A,{unlisted[0]}=B]."
+        )
+
+
+def list_unlisted(experiment: Experiment, dataset: Dataset) -> list[str]:
+    """The columns whose categories come from the rows, and not from the config."""
+    listed = set(getattr(experiment.data, "features", None) or ())
+    return [c.name for c in dataset.columns if c.categories and not listed.issuperset(c.features)]
+
+
+# Secure sums.
+
+
+def find_obstacle(experiment: Experiment, devices: int) -> str | None:
+    """Why the server has to see single updates, if it has. The fleet has so many `devices`."""
+    config = flatten(experiment.as_config())
+    codec = experiment.strategy.build().codec
+    asked = round(experiment.strategy.fraction * min(devices, experiment.partition.clients))
+    asked = max(asked, experiment.deploy.min_replies or 1)
+    halves = ("extras", "broadcast", "collect")
+    kinds = map(type, experiment.algorithms)
+    has_half = any(
+        getattr(k, name) is not getattr(Algorithm, name) for k in kinds for name in halves
+    )
+    is_linear = not codec or (codec.is_linear and not is_own(codec.name))
+    rule = _find_other_rule(experiment.aggregator)
+    for key, applies, reason in (
+        (rule, rule, "compares them"),
+        ("strategy.name", not is_linear, "codes each in its own way, unlike randk"),
+        ("act.enabled", isinstance(experiment.act, ACTSettings), "gives each its own mask"),
+        ("algorithm.name", has_half, "treats each client by itself"),
+        ("attack.name", isinstance(experiment.attack, CollusiveAttack), "forges from them"),
+        ("delay.d_max", experiment.delay.d_max, "drops late ones after they have come"),
+        ("deploy.min_replies", experiment.deploy.min_replies == 1, "lets one be all of a round"),
+    ):
+        if key and applies:
+            return f"{key}={spell(config[key])} {reason}"
+    if not FEWEST_DEVICES <= asked <= MOST_MEMBERS:
+        return (
+            f"a round has {asked} client(s), and a secure sum is for {FEWEST_DEVICES} to "
+            f"{MOST_MEMBERS}"
+        )
+    return None
+
+
+def refuse_obstacle(experiment: Experiment, devices: int) -> None:
+    if experiment.privacy.secure_sum is True and (obstacle := find_obstacle(experiment, devices)):
+        raise InputError(
+            f"privacy.secure_sum=true, but the server has to see single updates: {obstacle}. "
+            "Change one of the two."
+        )
+
+
+def settle_terms(experiment: Experiment, run: int, peers: Peers | None = None) -> Terms:
+    by_examples = getattr(experiment.aggregator, "weights", None) == "examples"
+    return Terms(run, by_examples, experiment.deploy.min_replies or 0, peers)

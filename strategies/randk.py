@@ -1,0 +1,54 @@
+"""Random-κ sparsification, with positions that all clients share."""
+
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from torch import Tensor
+
+from fedsys.parts.layout import Layout
+from fedsys.parts.randomness import derive_seed, numpy_generator
+from fedsys.parts.settings import PositiveShare
+from fedsys.round.server import Round
+from fedsys.updates.bits import Reader, Writer, budget, scatter
+from fedsys.updates.codec import LossyCodec
+from strategies.fedavg import FedAvgSNN
+
+
+class RandomKCodec(LossyCodec):
+    """A random κ share of the update. Its positions follow from the round, and so are not sent."""
+
+    name: Literal["randk"] = "randk"
+    kappa: PositiveShare = 0.1
+    """κ, the share of the update that is sent."""
+    is_linear: ClassVar[bool] = True
+
+    def count_values(self, size: int) -> int:
+        return budget(self.kappa, size)
+
+    def write(
+        self, writer: Writer, update: Tensor, model: Layout, rng: np.random.Generator
+    ) -> None:
+        writer.floats(update.numpy(force=True)[self._draw_positions(model.size)])
+
+    def read(self, reader: Reader, model: Layout) -> Tensor:
+        positions = self._draw_positions(model.size)
+        return scatter(reader.floats(len(positions)), positions, model.flat)
+
+    def _draw_positions(self, size: int) -> np.ndarray:
+        rng = numpy_generator(self.generator.initial_seed(), "positions")
+        return rng.choice(size, self.count_values(size), replace=False, shuffle=False)
+
+
+class RandomK(FedAvgSNN):
+    """Clients send the same random `kappa` share of their updates, so a secure sum can add them.
+
+    The other arguments are FedAvgSNN's.
+    """
+
+    def __init__(self, kappa: float = 0.1, error_feedback: bool = False, **options: Any) -> None:
+        super().__init__(codec=RandomKCodec(kappa=kappa, error_feedback=error_feedback), **options)
+
+    def open(self, round: Round) -> None:
+        super().open(round)
+        for job in round.jobs.values():
+            job.codec_key = derive_seed(round.server.seed, round.number, "codec")

@@ -10,6 +10,7 @@ from fedsys.data import Dataset
 from fedsys.data.names import abridge
 from fedsys.errors import InputError
 from fedsys.experiment.config import flatten
+from fedsys.experiment.fleet import RunInfo
 from fedsys.experiment.resolution import spell
 from fedsys.experiment.schema import Experiment
 from fedsys.parts.layout import Layout
@@ -24,6 +25,8 @@ from fedsys.training import Algorithm, FedProx
 from fedsys.training.algorithm import Plain
 from strategies.act import ACTSettings
 
+RANGES = ("data.white_level", "data.sensor_size")
+"""Unless they are set, a reader takes them from its greatest sample."""
 FEWEST_DEVICES = 3
 """Of two, each could work out the other's update from the next model."""
 
@@ -119,6 +122,14 @@ def refuse_telling_model(experiment: Experiment, dataset: Dataset, model: Layout
             f"{level} cannot cover the statistics of model.name={experiment.model.name}, such as "
             f"{model.statistics[0]}. {remedy}"
         )
+    refuse_telling_data(experiment, dataset)
+
+
+def refuse_telling_data(experiment: Experiment, dataset: Dataset) -> None:
+    """What a reader has taken from some samples, and applies to all."""
+    level = f"privacy.level={experiment.privacy.level}"
+    for key in (key for key in RANGES if key in dataset.remarks.settled):
+        raise InputError(f"{level} cannot cover a {key} that follows from the samples. Set it.")
     if unlisted := list_unlisted(experiment, dataset):
         raise InputError(
             f"{level} cannot cover the categories of {abridge(unlisted)}, which the model would "
@@ -175,6 +186,6 @@ def refuse_obstacle(experiment: Experiment, devices: int) -> None:
         )
 
 
-def settle_terms(experiment: Experiment, run: int, peers: Peers | None = None) -> Terms:
+def settle_terms(experiment: Experiment, run: RunInfo, peers: Peers | None) -> Terms:
     by_examples = getattr(experiment.aggregator, "weights", None) == "examples"
-    return Terms(run, by_examples, experiment.deploy.min_replies or 0, peers)
+    return Terms(run.run, run.experiment, by_examples, experiment.deploy.min_replies or 0, peers)

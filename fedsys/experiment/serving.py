@@ -135,7 +135,7 @@ def serve(
         if workspace:
             fleet.together = choose_cohort_size(workspace)
         if sums_securely:
-            fleet.terms = settle_terms(experiment, saved.run, fleet.peers)
+            fleet.terms = settle_terms(experiment, fleet.run, fleet.peers)
         observers = assemble_observers(experiment, dataset, fleet, folder)
         while state.round < experiment.rounds:
             round = _play_or_explain(server, state, fleet)

@@ -7,6 +7,7 @@ of release: its number of samples with noise, and the noisy sum of each step.
 import math
 from collections import Counter
 from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -52,8 +53,14 @@ class PrivateDescent(Hooks):
         promise, training = self.promise, local.trainer.training
         path = local.trainer.memory.folder / ACCOUNT
         is_new = "begun" not in self.state and not path.exists()
-        account = self._open_account(local) if is_new else Account.read(path)
+        account = self._open_account(local, path) if is_new else Account.read(path)
         self.state["begun"] = torch.tensor(True)
+
+        if not account.noise:
+            rate, _, steps = self._plan(local, account.size)
+            steps *= min(self.turns, local.trainer.rounds)
+            noise = find_noise(promise.epsilon - account.counting, promise.delta, rate, steps)
+            account = account.model_copy(update={"noise": noise})
 
         release = self._plan(local, account.size, account.noise)
         if account.add(release).measure(promise.delta) > promise.epsilon:
@@ -69,16 +76,17 @@ class PrivateDescent(Hooks):
             "epsilon": account.measure(promise.delta),
         }
 
-    def _open_account(self, local: LocalRound) -> Account:
+    def _open_account(self, local: LocalRound, path: Path) -> Account:
         """ñ = n + Laplace(1/ε'), rounded to 8 values an octave, so that clients share their σ."""
         promise, batch_size = self.promise, local.trainer.training.batch_size
         counting = COUNTING * promise.epsilon
+        local.trainer.permit(Account(level=promise.level, counting=counting))
         first, second = SECRET.uniform(2).log().tolist()
         noisy = max(len(local.data) + (first - second) / counting, batch_size)
         size = round(batch_size * 2 ** (round(8 * math.log2(noisy / batch_size)) / 8))
-        rate, _, steps = self._plan(local, size)
-        noise = find_noise(promise.epsilon - counting, promise.delta, rate, self.turns * steps)
-        return Account(level=promise.level, noise=noise, size=size, counting=counting)
+        account = Account(level=promise.level, size=size, counting=counting)
+        account.save(path)  # at once, as even a refusal would tell of it
+        return account
 
     @staticmethod
     def _plan(local: LocalRound, size: int, noise: float = 0.0) -> Release:

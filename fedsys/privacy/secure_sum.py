@@ -47,6 +47,7 @@ class Terms(NamedTuple):
     """What both sides know of a run's sums."""
 
     run: int
+    settings: str
     by_examples: bool
     fewest: int
     peers: Peers | None
@@ -84,9 +85,9 @@ class Summands:
 
     @cached_property
     def session(self) -> bytes:
-        """A server that gave clients different models could silence all updates but one."""
+        """A server that gave clients different models or settings could silence all but one."""
         job, terms = self.job, self.terms
-        about = terms.run, terms.by_examples, job.round, job.codec and job.codec_key
+        about = terms.run, terms.settings, terms.by_examples, job.round, job.codec and job.codec_key
         model = digest(job.download), self.sharing.digest, self.model.roles
         return sha256(json.dumps([about, model]).encode()).digest()
 

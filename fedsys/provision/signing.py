@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import secrets
 from collections.abc import Collection, Sequence
 from contextlib import chdir
 from functools import partial
@@ -13,12 +14,12 @@ from fedsys.errors import InputError
 from fedsys.experiment.config import FlatConfig, find_config, read_overrides, read_yaml, to_layer
 from fedsys.provision.keys import SIGNER, SIGNING_KEY, read_signer, read_signing_key
 from fedsys.runtime.patches.control import Config, run_flwr
-from fedsys.runtime.signatures import PEERS, SETTINGS, SIGNATURE, sign
+from fedsys.runtime.signatures import NONCE, PEERS, SETTINGS, SIGNATURE, sign
 from fedsys.system.files import expand_home
 
 
 def run_signed(server: Path, arguments: Sequence[str]) -> None:
-    run_flwr(arguments, partial(sign_run, server), [SETTINGS, PEERS, SIGNATURE])
+    run_flwr(arguments, partial(sign_run, server), [SETTINGS, PEERS, NONCE, SIGNATURE])
 
 
 def sign_run(server: Path, bundle: bytes, defaults: Config, given: Config) -> Config:
@@ -35,7 +36,7 @@ def sign_run(server: Path, bundle: bytes, defaults: Config, given: Config) -> Co
             added[SETTINGS] = read_settings(
                 str(config["preset"]), str(config["overrides"]), presets
             )
-        added[PEERS] = list_peers(server)
+        added |= {PEERS: list_peers(server), NONCE: secrets.token_hex(16)}
     return added | {SIGNATURE: sign(key, bundle, given | added)}
 
 

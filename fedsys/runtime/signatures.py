@@ -15,6 +15,8 @@ SETTINGS = "signed-settings"
 """What the run config's `preset` and `overrides` stood for, as a config file is on no device."""
 PEERS = "signed-peers"
 """The devices' public keys by name, by which they know each other in a secure sum."""
+NONCE = "signed-nonce"
+"""Sets apart two signatures over the same app and settings."""
 CAP = Path("privacy.yaml")
 """A device with this in its folder runs its own fedsys, and none that comes with a run."""
 VERIFIED = "signature-verified"

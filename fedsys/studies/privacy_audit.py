@@ -74,7 +74,8 @@ def audit_privacy(experiment: Experiment, folder: Path) -> None:
         raise InputError("A privacy audit needs a global model. Set personal.weights=none.")
     experiment = override(experiment, {"privacy.secure_sum": False})  # the model is the same
     dataset = load_data(experiment)
-    if len(dataset.train) < FEWEST_SAMPLES:
+    experiment = fit_to_data(experiment, dataset)
+    if sum(experiment.volumes(dataset).values()) < FEWEST_SAMPLES:
         raise InputError(f"A privacy audit needs {FEWEST_SAMPLES} training samples or more.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -88,7 +89,6 @@ def audit_privacy(experiment: Experiment, folder: Path) -> None:
             thread_pool(experiment.worker_count(), experiment.train.threads) as pool,
         ):
             findings = _train_and_test(experiment, dataset, RunFolder(Path(scratch, "run")), pool)
-            experiment = fit_to_data(experiment, dataset)
             findings |= examine_updates(experiment, dataset, Path(scratch), folder)
     finally:
         torch.set_num_threads(threads_before)
@@ -101,7 +101,9 @@ def _train_and_test(
     experiment: Experiment, dataset: Dataset, run: RunFolder, pool: Executor
 ) -> dict[str, Any]:
     rng = numpy_generator(experiment.seed, "audit")
-    order = rng.permutation(len(dataset.train))
+    # Those that clients hold. With a limit on their number, a canary might never be dealt.
+    order = rng.permutation(np.unique(np.concatenate(experiment.shares(dataset))))
+    experiment = override(experiment, {"partition.max_samples": None})
     held = min(MOST_OUTSIDERS, len(order) // 10)
     outsiders, train = dataset.train.view(order[:held]), dataset.train.view(np.sort(order[held:]))
     of_clients = isinstance(experiment.privacy, ClientPrivacy)

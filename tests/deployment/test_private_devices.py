@@ -140,6 +140,18 @@ def test_no_server_can_talk_a_device_out_of_the_secure_sum(tmp_path):
         site.run("rounds=1")
 
 
+def test_a_device_that_was_given_other_settings_is_in_no_sum(tmp_path):
+    def single_out(name, kind, content):
+        if (name, kind) == ("a", "train"):
+            config = json.loads(content["config"]["experiment"])
+            config["partition"]["clients"] = 9
+            content["config"]["experiment"] = json.dumps(config)
+
+    tap(site := fleet(tmp_path), single_out)
+    assert site.run("rounds=1")[0]["rejected"] == 1
+    assert "another round or model" in (tmp_path / "run/run.log").read_text()
+
+
 def test_a_device_with_another_key_or_one_added_later_is_in_no_sum(tmp_path):
     site = fleet(tmp_path, "abcde")
     site.keys["d"] = device_key(tmp_path / "other.key").decode()
@@ -213,6 +225,17 @@ def test_a_device_holds_a_server_to_the_promise(tmp_path, level):
     for change in (drop_hook, loosen):
         with pytest.raises(InputError, match="lacks the privacy"):
             ask_again(change=change)
+    with pytest.raises(InputError, match="served another private run"):
+        ask_again(change=lambda config: config.update({"run": 5}))
+    with pytest.raises(InputError, match="the round as 2"):
+        ask_again(change=lambda config: config.update({"server-round": 2}))
+
+    def add_act(config):
+        config["fedsys-owners"] = ["act", *config["fedsys-owners"]]
+        config["fedsys-hooks"] = ['{"name": "act"}', *config["fedsys-hooks"]]
+
+    with pytest.raises(InputError, match="gives its act as"):
+        ask_again("train.default", add_act)
     with pytest.raises(InputError, match="sends no scores"):
         ask_again("evaluate")
     if level == CLIENT:
@@ -234,7 +257,8 @@ def test_an_owners_cap_holds_over_all_runs_however_old(tmp_path):
         InputError, match=r"ε = 3\.\d+ over all its runs, and its privacy.yaml allows"
     ):
         site.run(words, out="third")
-    assert len(list(tmp_path.glob("*/fedsys/*/*/privacy.json"))) == 6
+    paid = [Account.read(path).releases for path in tmp_path.glob("*/fedsys/*/*/privacy.json")]
+    assert sum(map(bool, paid)) == 6
 
 
 @pytest.mark.parametrize(

@@ -121,6 +121,8 @@ def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
     np.savez("data.npz", x=x, y=y)
     settings = SMALL | {"data.name": "folder", "data.path": "data.npz"}
     settings |= {} if preset.startswith(("fire", "table")) else {"model.steps": 2}
+    if preset == "fire-masks":
+        settings |= {"data.test_owners": None, "data.owner": None}
     if preset == "table":
         settings.pop("data.image_size", None)
     if preset == "fire-best":

@@ -14,10 +14,10 @@ from fedsys.privacy import clients, samples
 from fedsys.privacy.canaries import bound_epsilon, refute
 from fedsys.studies import privacy_audit
 
-BASE = "model.name=mlp model.depth=0 train.momentum=0 workers=1 eval.every=100 privacy.epsilon=1"
+BASE = "model.name=mlp model.depth=0 train.momentum=0 workers=1 eval.every=100 privacy.epsilon=0.5"
 LEVELS = {
-    "sample": "partition.clients=1 rounds=1 train.batch_size=700 train.batches=20 "
-    "privacy.clip=0.01 train.lr=100",
+    "sample": "partition.clients=1 rounds=1 train.batch_size=1500 train.batches=10 "
+    "privacy.clip=0.01 train.lr=30",
     "client": "rounds=2 train.batches=1 privacy.clip=0.01",
 }
 
@@ -53,7 +53,7 @@ def test_the_bound_is_under_the_claim_unless_the_run_is_broken(level, fault, mon
     monkeypatch.setattr(privacy_audit, "examine_updates", lambda *_: {})
     normal, sum_clipped = Secret.normal, samples.sum_clipped
     if fault == "little noise":
-        monkeypatch.setattr(Secret, "normal", lambda self, count: normal(self, count) / 100)
+        monkeypatch.setattr(Secret, "normal", lambda self, count: normal(self, count) / 300)
     elif fault:
         monkeypatch.setattr(clients, "clip_update", lambda update, clip: update)
         monkeypatch.setattr(clients.Clipping, "finish", lambda *_: None)
@@ -61,8 +61,8 @@ def test_the_bound_is_under_the_claim_unless_the_run_is_broken(level, fault, mon
     more = "train.lr=0.5" if fault == "no clipping" else ""
     data = "data.image_size=32"
     found = audit(f"{BASE} {data} privacy.level={level} {LEVELS[level]} {more}")
-    assert 0.98 < found["claimed_epsilon"] <= 1
-    assert (found["epsilon_lower_bound"] > 1) == bool(fault)
+    assert 0.49 < found["claimed_epsilon"] <= 0.5
+    assert (found["epsilon_lower_bound"] > 0.5) == bool(fault)
 
 
 def test_an_open_run_gives_away_labels_and_pictures_and_a_private_one_does_not(cli):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from runs import model_bytes, read_metrics
 from safetensors.torch import load_file
 from second_opinion import bound_from_below
@@ -281,3 +282,14 @@ def test_a_private_spiking_model_is_exported_and_its_report_plots_accuracy_again
     assert "Accuracy against the privacy spent" in Path(fedsys.report("a", "b")).read_text()
     fedsys.export("a", "model.onnx")  # which checks the file against the network
     assert Path("model.onnx").stat().st_size
+
+
+def test_no_sample_sets_the_range_by_which_all_are_scaled():
+    for number in range(20):
+        Path(f"deep/{'ab'[number % 2]}").mkdir(parents=True, exist_ok=True)
+        pixels = np.random.default_rng(number).integers(4000, size=(8, 8), dtype=np.uint16)
+        Image.fromarray(pixels).save(f"deep/{'ab'[number % 2]}/{number}.png")
+    words = f"{LINEAR} {SAMPLE} rounds=1 data.name=folder data.path=deep train.batches=1"
+    with pytest.raises(InputError, match="white_level"):
+        run(words)
+    assert run(f"{words} data.white_level=4095").metrics["epsilon"] <= 2

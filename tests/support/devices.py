@@ -97,6 +97,7 @@ class Site:
         config["out"] = str(self.folder / out)
         settings = read_settings(config["preset"], words, list_bundled("configs"))
         self.signed = {signatures.VERIFIED: True, signatures.SETTINGS: settings}
+        self.signed[signatures.NONCE] = str(next(self._ids))
         if self.knows_keys:
             config[signatures.PEERS] = self.signed[signatures.PEERS] = json.dumps(self.keys)
         server.app(self, Context(7, 1, {}, RecordDict(), config))

@@ -19,6 +19,7 @@ from fedsys.experiment.config import (
     read_config,
     to_layer,
 )
+from fedsys.experiment.private import RANGES
 from fedsys.experiment.registry import list_plugins
 from fedsys.experiment.resolution import assemble, override
 from fedsys.experiment.schema import Experiment
@@ -34,8 +35,7 @@ from strategies.attacked import Attacking
 
 SERVER_ONLY = ("aggregator.", "server_optimizer.", "metric.")
 """A node does not read these sections, so it needs no plug-in of theirs."""
-FITTED = ["partition.clients", "data.white_level", "data.sensor_size", "data.reader_version"]
-FITTED += ["train.earlier_ends"]
+FITTED = ["partition.clients", *RANGES, "data.reader_version", "train.earlier_ends"]
 """The numbers that the server takes from its data, or from the run that it resumes."""
 SERVERS_PATHS = ("data.path", "data.test_path", "model.init", "model.path")
 
@@ -51,7 +51,7 @@ def check_message(message: Message, context: Context) -> None:
     signed = str(context.run_config[SETTINGS])
     own_data = "data-path" in context.node_config
     experiment = _approved(signed, read_run(message).experiment, own_data)
-    if message.metadata.message_type == MessageType.TRAIN:
+    if message.metadata.message_type.partition(".")[0] == MessageType.TRAIN:
         _check_job(experiment, *read_parts(message))
 
 
@@ -78,6 +78,8 @@ def read_signed_rule(context: Context) -> Experiment | None:
 
 def check_protection(experiment: Experiment, job: Job) -> None:
     """The last of a private job's hooks keeps the run's promise, whatever else the server says."""
+    if not 1 <= job.round <= experiment.rounds:  # which would set its learning rate
+        raise _unsigned("the round", job.round)
     last = list(job.hooks.values())[-1:]
     is_kept = last and isinstance(last[0], PrivateDescent | Clipping)
     if experiment.is_private and not (is_kept and last[0].promise == experiment.privacy):  # type: ignore[attr-defined]
@@ -100,7 +102,8 @@ def _approved(settings: str, config: str, own_data: bool) -> Experiment:
     signed = flatten(experiment.as_config())
     told = for_nodes(flatten(json.loads(config)))
     in_time = ("encoder.name", "model.steps") if told.get("encoder.name") == "none" else ()
-    fitted = {key: told[key] for key in (*FITTED, *in_time) if told.get(key) != signed.get(key)}
+    keys = [key for key in (*FITTED, *in_time) if not (experiment.is_private and key in RANGES)]
+    fitted = {key: told[key] for key in keys if told.get(key) != signed.get(key)}
     expected = for_nodes(flatten(override(experiment, fitted).as_config()))
 
     def check(config: FlatConfig) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -19,7 +20,7 @@ from fedsys.errors import InputError, RunError
 from fedsys.experiment.config import flatten
 from fedsys.experiment.fleet import RunInfo
 from fedsys.experiment.loading import warn_about
-from fedsys.experiment.private import refuse_uncovered
+from fedsys.experiment.private import refuse_telling_data, refuse_uncovered
 from fedsys.experiment.resolution import assemble
 from fedsys.experiment.workspace import Workspace
 from fedsys.parts.randomness import derive_seed
@@ -30,7 +31,8 @@ from fedsys.runtime.nodes.approval import check_message, check_protection, for_n
 from fedsys.runtime.nodes.cap import Cap
 from fedsys.runtime.nodes.shared_sums import keep_cause_at_home, refuse_unlisted_categories
 from fedsys.runtime.nodes.switching import state_root
-from fedsys.system.files import expand_home
+from fedsys.runtime.signatures import NONCE
+from fedsys.system.files import expand_home, write_atomically
 from fedsys.system.plugins import look_in
 from fedsys.system.terminal import log
 from fedsys.training.hooks import Job
@@ -109,6 +111,8 @@ def load_workspace(config: str, own_path: Path | None, partitions: int) -> Works
     warn_about(dataset)  # the names of files stay in the device's own log
     with keep_cause_at_home(experiment.is_private):
         _refuse_doubts(dataset)
+        if experiment.is_private:
+            refuse_telling_data(experiment, dataset)
     refuse_unlisted_categories(experiment, dataset)
     return Workspace(experiment, dataset, partitioned=False)
 
@@ -127,6 +131,17 @@ def _refuse_doubts(dataset: Dataset) -> None:
 def find_state(context: Context, run: int) -> Path:
     """The folder of what a real node remembers in that run."""
     return state_root(context) / f"{run:d}" / str(_derive_number(context.node_config))
+
+
+def bind_signature(context: Context, run: int) -> None:
+    """A signature serves one run. Under another number, a server would get a new budget for it."""
+    if nonce := context.run_config.get(NONCE):
+        path = state_root(context) / "signatures" / sha256(str(nonce).encode()).hexdigest()
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, b"%d" % run)
+        if path.read_bytes() != b"%d" % run:
+            raise InputError("This signature has served another private run. Sign the run anew.")
 
 
 def _derive_number(own: Mapping[str, object]) -> int:

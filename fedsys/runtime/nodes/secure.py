@@ -34,7 +34,7 @@ from fedsys.privacy.secure_sum import (
 )
 from fedsys.runtime.messages import ask_nodes, failure, read_run
 from fedsys.runtime.nodes.approval import read_signed_rule
-from fedsys.runtime.nodes.node import Node, find_state
+from fedsys.runtime.nodes.node import Node, bind_signature, find_state
 from fedsys.runtime.signatures import PEERS, VERIFIED
 from fedsys.system.files import expand_home, write_atomically
 from fedsys.training.hooks import Job
@@ -103,6 +103,8 @@ def answer_job(node: Node, job: Job, message: Message, context: Context) -> Mess
     experiment = node.workspace.experiment
     if BY_EXAMPLES not in config and _insists(experiment, context):
         raise InputError("The server asks for a single update, and the run has a secure sum.")
+    if experiment.is_private:
+        bind_signature(context, read_run(message).run)
     reply = node.answer(job)
     if BY_EXAMPLES not in config:
         return write_reply(reply, to=message)
@@ -111,7 +113,8 @@ def answer_job(node: Node, job: Job, message: Message, context: Context) -> Mess
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(mode=0o700, parents=True)
     fewest = experiment.deploy.min_replies or 0
-    terms = Terms(read_run(message).run, bool(config[BY_EXAMPLES]), fewest, None)
+    run = read_run(message)
+    terms = Terms(run.run, run.experiment, bool(config[BY_EXAMPLES]), fewest, None)
     own = context.node_config
     name = str(own.get("client-name") or f"partition {own['partition-id']}")
     summands = Summands(job, node.workspace.sharing, terms)

@@ -11,6 +11,7 @@ from fedsys.data.names import find_alarm
 from fedsys.data.readers.base import VERSION
 from fedsys.errors import InputError
 from fedsys.experiment.config import FlatConfig, read_yaml, to_layer
+from fedsys.experiment.private import refuse_telling_data
 from fedsys.experiment.resolution import override
 from fedsys.experiment.schema import Experiment
 from fedsys.models import MLP, SpikingMLP, Task
@@ -68,6 +69,8 @@ def warn_about(dataset: Dataset, reasons: int | None = None) -> None:
 
 def fit_to_data(experiment: Experiment, dataset: Dataset) -> Experiment:
     """With the settings that the data leaves no choice in, and those that its reader chose."""
+    if experiment.is_private:
+        refuse_telling_data(experiment, dataset)
     if dataset.targets == "classes":
         _refuse_one_class(experiment, dataset)
         _refuse_unclear_alarm(experiment, dataset.classes)

@@ -109,7 +109,7 @@ def _find_other_rule(rule: Aggregator) -> str | None:
     return next((f"aggregator.{field}" for field, is_set in others.items() if is_set), None)
 
 
-def refuse_telling_model(experiment: Experiment, dataset: Dataset, model: Layout) -> None:
+def refuse_telling_model(experiment: Experiment, model: Layout) -> None:
     """What a network takes from its data beside its gradients would go around the noise."""
     level = f"privacy.level={experiment.privacy.level}"
     if model.statistics:
@@ -122,14 +122,14 @@ def refuse_telling_model(experiment: Experiment, dataset: Dataset, model: Layout
             f"{level} cannot cover the statistics of model.name={experiment.model.name}, such as "
             f"{model.statistics[0]}. {remedy}"
         )
-    refuse_telling_data(experiment, dataset)
 
 
 def refuse_telling_data(experiment: Experiment, dataset: Dataset) -> None:
     """What a reader has taken from some samples, and applies to all."""
     level = f"privacy.level={experiment.privacy.level}"
-    for key in (key for key in RANGES if key in dataset.remarks.settled):
-        raise InputError(f"{level} cannot cover a {key} that follows from the samples. Set it.")
+    for key in RANGES:
+        if key in dataset.remarks.settled and not getattr(experiment.data, key.split(".")[1]):
+            raise InputError(f"{level} cannot cover a {key} that follows from the samples. Set it.")
     if unlisted := list_unlisted(experiment, dataset):
         raise InputError(
             f"{level} cannot cover the categories of {abridge(unlisted)}, which the model would "

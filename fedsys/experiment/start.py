@@ -69,7 +69,7 @@ def check(
     server = assemble_server(experiment, dataset, network, roles)
     if fresh:
         if experiment.is_private:
-            refuse_telling_model(experiment, dataset, model)
+            refuse_telling_model(experiment, model)
         experiment.initial_state(dataset)
         refuse_ineffective(experiment, dataset)
         if experiment.scores_clients and dataset.train:

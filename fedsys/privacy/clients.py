@@ -19,7 +19,7 @@ from fedsys.errors import InputError
 from fedsys.parts.context import Context, Logbook
 from fedsys.parts.randomness import SECRET, numpy_generator, torch_generator
 from fedsys.privacy.account import ACCOUNT, Account, Release, find_noise
-from fedsys.privacy.samples import OWNER
+from fedsys.privacy.samples import OWNER, refuse_side_weights
 from fedsys.privacy.settings import ClientPrivacy
 from fedsys.round.server import Method, Round, Server
 from fedsys.round.timing import Synchronous
@@ -48,8 +48,7 @@ class Clipping(Hooks):
     """The σ that the server says it adds."""
 
     def begin(self, local: LocalRound) -> None:
-        if local.layout.statistics or local.more_parameters:
-            raise InputError("A private run can have no statistics and no personal weights.")
+        refuse_side_weights(local)
         if not local.trainer.simulated:
             self._pay(local)
         steps = local.trainer.training.steps(len(local.data))

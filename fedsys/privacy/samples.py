@@ -36,6 +36,12 @@ VALUES_AT_ONCE = 50_000
 """Of the samples of one pass. A step's other samples follow in further passes."""
 
 
+def refuse_side_weights(local: LocalRound) -> None:
+    """The server names the tensors' roles, and any but shared weights would escape the clip."""
+    if local.layout.statistics or local.more_parameters:
+        raise InputError("A private run can have no statistics and no personal weights.")
+
+
 class PrivateDescent(Hooks):
     """g = (Σ_i g_i·min(1, C/‖g_i‖) + N(0, σ²·C²))/B, where a step has each i with the chance B/ñ.
 
@@ -48,8 +54,7 @@ class PrivateDescent(Hooks):
     """The rounds for which the budget is to last. After them, the client sends no change."""
 
     def begin(self, local: LocalRound) -> None:
-        if local.layout.statistics or local.more_parameters:
-            raise InputError("A private run can have no statistics and no personal weights.")
+        refuse_side_weights(local)
         promise, training = self.promise, local.trainer.training
         path = local.trainer.memory.folder / ACCOUNT
         is_new = "begun" not in self.state and not path.exists()

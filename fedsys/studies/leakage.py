@@ -89,7 +89,9 @@ def _probe(spy: Eavesdropper, samples: Images, folder: Path) -> dict[str, Any]:
     classes = np.unique(samples.labels)
     size = min(PROBE_SIZE, max(1, len(classes) // 2))
     training = Training(batches=1, batch_size=max(2, size), precision="fp32", device=usual.device)
-    right, pairs, likeness, baseline = 0, [], [], []
+    right, pairs = 0, []
+    likeness: list[float | None] = []
+    baseline: list[float | None] = []
     for _ in range(PROBES):
         client = spy.find_client(0)
         labels = rng.choice(classes, size, replace=False)

@@ -1,12 +1,14 @@
 """A device's warm worker, as a real process, with a small app in place of ours."""
 
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.cli.build import build_fab_from_disk
 
+from fedsys.experiment.fleet import RunInfo
 from fedsys.runtime.device import supernode
 
 pytestmark = pytest.mark.usefixtures("subprocesses")
@@ -46,6 +48,17 @@ def bundle(folder, code):
     (folder / "pyproject.toml").write_text(PROJECT)
     (folder / "fedsys" / "__init__.py").write_text(f"CODE = {code!r}\n{APP}")
     return build_fab_from_disk(folder)
+
+
+def test_a_capped_devices_worker_runs_the_installed_fedsys_and_not_the_runs(tmp_path):
+    Path("privacy.yaml").write_text("epsilon: 1")
+    device = supernode.Device()
+    run = RunInfo('{"privacy": {"level": "none"}}', "")._asdict()
+    message = Message(RecordDict({"config": ConfigRecord(run | {"order": "answer"})}), 5, "query")
+    own = {"client-name": "gate", "data-path": "data"}
+    reply, _ = device.answer(bundle(tmp_path, "its"), message, Context(1, 5, own, RecordDict(), {}))
+    device.end_worker()
+    assert "allows only runs with privacy.level=sample" in reply.error.reason
 
 
 def test_a_worker_lasts_for_a_run_and_a_crash_costs_one_reply(tmp_path):

@@ -13,4 +13,4 @@ variants:
   SNN:
   CNN: {model.name: cnn}
 grid:
-  train.lr: [0.7, 2]
+  train.lr: [0.25, 0.7, 2]

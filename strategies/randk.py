@@ -8,6 +8,7 @@ from torch import Tensor
 from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import derive_seed, numpy_generator
 from fedsys.parts.settings import PositiveShare
+from fedsys.parts.state import is_finite
 from fedsys.round.server import Round
 from fedsys.updates.bits import Reader, Writer, budget, scatter
 from fedsys.updates.codec import LossyCodec
@@ -28,14 +29,17 @@ class RandomKCodec(LossyCodec):
     def write(
         self, writer: Writer, update: Tensor, model: Layout, rng: np.random.Generator
     ) -> None:
-        writer.floats(update.numpy(force=True)[self._draw_positions(model.size)])
+        values = update.numpy(force=True)[self._draw_positions(model.size)]
+        # A model that has diverged must not pass for a sound one.
+        writer.floats(values if is_finite(update) else np.full_like(values, np.nan))
 
     def read(self, reader: Reader, model: Layout) -> Tensor:
         positions = self._draw_positions(model.size)
         return scatter(reader.floats(len(positions)), positions, model.flat)
 
     def _draw_positions(self, size: int) -> np.ndarray:
-        rng = numpy_generator(self.generator.initial_seed(), "positions")
+        generator = getattr(self, "generator", None)  # outside a round it has none
+        rng = numpy_generator(generator.initial_seed() if generator else 0, "positions")
         return rng.choice(size, self.count_values(size), replace=False, shuffle=False)
 
 

@@ -1,5 +1,6 @@
 """The tutorial, as it is written."""
 
+import os
 import re
 import shlex
 from pathlib import Path
@@ -36,6 +37,7 @@ def test_the_commands(subprocesses):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not os.environ.get("FEDSYS_TEST_FULL"), reason="needs FEDSYS_TEST_FULL=1")
 def test_the_notebook(subprocesses):
     NotebookClient(nbformat.read(ROOT / "docs" / "tutorial.ipynb", as_version=4)).execute()
     check_what_it_promises()

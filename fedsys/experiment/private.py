@@ -151,7 +151,7 @@ def find_obstacle(experiment: Experiment, devices: int) -> str | None:
     config = flatten(experiment.as_config())
     codec = experiment.strategy.build().codec
     asked = round(experiment.strategy.fraction * min(devices, experiment.partition.clients))
-    asked = max(asked, experiment.deploy.min_replies or 1)
+    asked = min(max(asked, experiment.deploy.min_replies or 1), devices)
     halves = ("extras", "broadcast", "collect")
     kinds = map(type, experiment.algorithms)
     has_half = any(

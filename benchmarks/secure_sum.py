@@ -4,6 +4,7 @@
 
 PICTURES is a folder or zip with fire/ and no_fire/. In the last run a device is killed after it has
 masked its update. The server's copy of the app also writes down each masked update that it gets.
+It takes about six minutes on two cores.
 """
 
 import json
@@ -25,7 +26,7 @@ from three_cameras import APP, Machines, deal_pictures
 
 DEVICES = dict.fromkeys("abcde", 1)
 SETTINGS = ["partition.clients=5", "act.enabled=false", "strategy.name=fedavg", "eval.every=100"]
-SETTINGS += ["data.validation=0", "deploy.timeout=30"]
+SETTINGS += ["data.validation=0", "deploy.timeout=25"]
 PLAIN = "privacy.secure_sum=false"
 TAP = """
 def exchange(*arguments, untapped=exchange):
@@ -74,7 +75,7 @@ def main(pictures, *words):
                         if name == "e" and is_masked and name in machines.running:
                             machines.kill(name)
 
-        timed = [run(machines, app, [*words, "rounds=5", *own])[0] for own in ([PLAIN], [])]
+        timed = [run(machines, app, [*words, "rounds=4", *own])[0] for own in ([PLAIN], [])]
         _, plain = run(machines, app, [*words, "rounds=1", PLAIN])
         _, secure = run(machines, app, [*words, "rounds=1"], kill_after_masking)
         assert "e" not in machines.running

@@ -8,5 +8,5 @@ train: {batch_size: 256, batches: 6, weight_decay: 0, label_smoothing: 0, rotate
 aggregator.momentum: 0.5
 privacy: {level: sample, epsilon: 8}
 variants:
-  SNN: {train.lr: 2}
-  CNN: {model.name: cnn, train.lr: 2}
+  SNN: {train.lr: 0.7}
+  CNN: {model.name: cnn, train.lr: 0.7}

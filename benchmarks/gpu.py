@@ -17,6 +17,7 @@ from fedsys.experiment.resolution import resolve
 from fedsys.runs.folder import RunFolder
 
 STEP = ["benchmarks/training.py", "byzantine", "--no-compile"]
+TESTS = ["tests/app/test_cuda.py", "tests/spiking"]
 FAST = ["train.cuda_graphs=true"]
 
 
@@ -57,7 +58,7 @@ def many_clients(out, data):
 def main(scratch):
     data = f"data.path={noise_file(scratch, resolve('byzantine'))}"
     return [
-        passes(180, "-m", "pytest", "-q", "-m", "gpu"),
+        passes(180, "-m", "pytest", "-q", "-m", "gpu", "--numprocesses=auto", *TESTS),
         # Against SpikingJelly's torch back end, and then the best that it finds.
         passes(80, *STEP, SJ_LIF_CUDA_IMPLEMENTATION="torch"),
         passes(80, *STEP, SJ_LIF_CUDA_IMPLEMENTATION="auto"),

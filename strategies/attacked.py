@@ -23,7 +23,7 @@ from fedsys.models.isolation import isolate
 from fedsys.parts.context import Context
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import parse
-from fedsys.parts.state import State, add_prefix, checksum, select
+from fedsys.parts.state import State, add_prefix, checksum, select, snapshot
 from fedsys.round.aggregation import combine_statistics, try_rule
 from fedsys.round.arrivals import decode
 from fedsys.round.server import Round
@@ -170,9 +170,13 @@ class Forger:
                 f"{self.attack_name} has forged a tensor of {tuple(forged.shape)}. Return "
                 f"{whole[1:]}, or {whole} with a row for each attacker."
             )
+        alike = self._is_alike(forged)
+        arrays: State = {}
         for client, update in zip(self.colluders, forged.detach().expand(whole), strict=True):
-            local = model.state | model.unflatten(model.flat + update) | self._statistics
-            arrays = self._pack(round, client, local)
+            if not (arrays and alike):
+                local = model.state | model.unflatten(model.flat + update) | self._statistics
+                arrays, remembered = self._pack(round, client, local)
+            round.state.by_client[client] |= snapshot(remembered, model.flat.device)
             yield client, Reply(arrays, self._claims, count_bytes(arrays))
 
     @torch.no_grad()
@@ -187,8 +191,8 @@ class Forger:
         let_in = None if selected is None else len(set(selected) & set(self.colluders))
         return Verdict(step, damage, let_in)
 
-    def _pack(self, round: Round, client: int, local: State) -> State:
-        """Through the same codec as any reply, but with no residual."""
+    def _pack(self, round: Round, client: int, local: State) -> tuple[State, State]:
+        """Through the same codec as any reply, but with no residual. With what that remembers."""
         job = round.jobs[client]
         own = select(COLLUDER, round.state.by_client[client])
         uplink = Uplink(
@@ -198,21 +202,24 @@ class Forger:
         arrays = dict(uplink.pack(local, rng))
         for name, values in self._extras.items():
             arrays |= uplink.pack_extra(name, values, rng)
-        round.state.by_client[client] |= add_prefix(f"{COLLUDER}encoder/", select("encoder/", own))
-        return arrays
+        return arrays, add_prefix(f"{COLLUDER}encoder/", select("encoder/", own))
 
     def _decode(self, forged: Tensor) -> list[Update]:
-        """One vector for all is coded only once where it can be: a search spends most time here."""
+        """Replies that are alike are read only once: a search spends most time here."""
         trial = self.round.fork()
         arrivals = (decode(trial, *sent) for sent in self.write_replies(trial, forged))
         updates = (arrival for arrival in arrivals if isinstance(arrival, Update))
-        if forged.dim() > 1 or not self._codecs_agree:
+        if not self._is_alike(forged):
             return list(updates)
         return [
             replace(first, client=client, delta=trial.deltas[trial.rows[client]].copy_(first.delta))
             for first in islice(updates, 1)
             for client in self.colluders
         ]
+
+    def _is_alike(self, forged: Tensor) -> bool:
+        """Whether all colluders would send the same bytes."""
+        return forged.dim() <= 1 and self._codecs_agree
 
     @cached_property
     def _codecs_agree(self) -> bool:

@@ -63,7 +63,9 @@ def is_finite(tensor: Tensor) -> bool:
 
 def find_extremes(state: Mapping[str, Tensor]) -> dict[str, list[float]]:
     """Each tensor's least and greatest value, read at once, as each look waits for a GPU."""
-    found = {name: torch.stack(t.aminmax()).double() for name, t in state.items() if t.numel()}
-    if len({pair.device for pair in found.values()}) != 1:
-        return {name: pair.tolist() for name, pair in found.items()}
-    return dict(zip(found, torch.stack(list(found.values())).tolist(), strict=True))
+    names = [name for name, tensor in state.items() if tensor.numel()]
+    ends = [end for name in names for end in state[name].aminmax()]
+    if len({(end.device, end.dtype) for end in ends}) != 1:
+        device = next((end.device for end in ends if not end.is_cpu), "cpu")
+        ends = [end.to(device, torch.float64) for end in ends]
+    return dict(zip(names, torch.stack(ends).view(-1, 2).tolist(), strict=True)) if ends else {}

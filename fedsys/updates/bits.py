@@ -33,8 +33,9 @@ class Writer:
         self.count(low_bits)
         self.count(len(unary))
         self.flags(unary)
+        low = values.astype(np.min_scalar_type(1 << low_bits))
         for plane in range(low_bits):
-            self.flags((values & (1 << plane)) != 0)
+            self.flags(low & (1 << plane))
 
     def positions(self, increasing: np.ndarray) -> None:
         """As the gaps between them, in which a repeat cannot even be written."""
@@ -77,9 +78,10 @@ class Reader:
         stops = np.flatnonzero(self.flags(length))
         if len(stops) != count:
             raise Rejected(f"the payload holds {len(stops)} numbers where it announces {count}")
-        values = (np.diff(stops, prepend=-1) - 1) << low_bits
+        low = np.zeros(count, np.min_scalar_type(-1 << low_bits))  # narrow, which is quicker
         for plane in range(low_bits):
-            values |= self.flags(count).astype(np.int64) << plane
+            low |= self.flags(count) * low.dtype.type(1 << plane)
+        values = (np.diff(stops, prepend=-1) - 1) << low_bits | low
         if values.sum() > total:
             raise Rejected("the payload holds a position or level that is out of range")
         return values

@@ -66,7 +66,8 @@ class Client(Trainer):
         if start is None:
             shapes = to_device(self.sharing.travelling(self.model.train().state_dict()), home)
             weights = without_extras(job.download)
-            start = receive(weights, job.codec, job.round, memory, shapes, self.sharing.roles)
+            start = receive(weights, job.downlink, job.round, memory, shapes, self.sharing.roles)
+        job.model = start.state
         context = Context(start, memory, job.round, (self.seed, job.round, self.number), job.client)
         uplink = Uplink(replace(context, key=(job.codec_key,)), deepcopy(job.codec))
         return LocalRound(self, context, uplink, received=select(EXTRA, job.download))

@@ -28,7 +28,7 @@ def answer_together(
     started = time.perf_counter()
     rounds: list[LocalRound] = []
     for client, job in zip(clients, jobs, strict=True):
-        is_alike = rounds and job.download is jobs[0].download and not _is_coded_down(job)
+        is_alike = rounds and job.download is jobs[0].download and not job.downlink
         rounds.append(client.open(job, home, rounds[0].layout if is_alike else None))
     # Clients of one size lie side by side, and so do those that have steps left.
     cohort = Cohort(sorted(rounds, key=lambda local: -len(local.data)))
@@ -40,10 +40,6 @@ def answer_together(
         client.reply(job, own, to_device(models[own], home), losses[own], pace * own.samples)
         for client, job, own in zip(clients, jobs, rounds, strict=True)
     ]
-
-
-def _is_coded_down(job: Job) -> bool:
-    return bool(job.codec and job.codec.steps_down)
 
 
 class Cohort:

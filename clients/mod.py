@@ -20,12 +20,12 @@ def compression_mod(message: Message, context: Context, call_next: ClientAppCall
 
     It keeps its residual, and what it needs to read a compressed model, in `context.state`.
     """
-    if not read_parts(message)[0]:
+    if not any(read_parts(message).codecs):
         return call_next(message, context)
     job = read_job(message, CODECS, HOOKS)
     state = from_record(context.state.array_records.get(STATE, ArrayRecord()))
     shapes = from_record(context.state.array_records.get(SHAPES, ArrayRecord()))
-    model = receive(job.download, job.codec, job.round, state, shapes)
+    model = receive(job.download, job.downlink, job.round, state, shapes)
     context.state[SHAPES] = to_record(model.state)
 
     reply = call_next(replace_arrays(message, model.state), context)

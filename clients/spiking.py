@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from statistics import fmean
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,10 @@ from fedsys.models.scaling import restore_units, standardise_targets
 from fedsys.parts.state import State
 from fedsys.spiking import NormLIF, Readout
 from fedsys.spiking.block import sum_spikes
+from fedsys.spiking.network import list_stepping
 from fedsys.spiking.neuron import bring_to_rest
+from fedsys.training.hooks import Job
+from fedsys.training.local_round import LocalRound
 from fedsys.training.settings import Training
 
 
@@ -21,6 +25,18 @@ class SpikingClient(Client):
 
     def check(self) -> None:
         check_layers(self.model, self.training)
+
+    def _run_hooks(self, local: LocalRound, job: Job) -> float:
+        """A hook may change the time steps. The client then claims less work, or more."""
+        built = {module: module.steps for module in list_stepping(self.model)} if job.hooks else {}
+        try:
+            loss = super()._run_hooks(local, job)
+            if (share := fmean([m.steps / steps for m, steps in built.items()] or [1])) != 1:
+                local.claims["passes"] = share * local.claims.get("passes", 3 * local.samples)
+            return loss
+        finally:
+            for module, steps in built.items():
+                module.steps = steps
 
     def logits(self, images: Tensor, generator: torch.Generator, weights: State) -> Tensor:
         logits = super().logits(images, generator, weights)

@@ -28,8 +28,9 @@ from fedsys.parts.layout import Layout, widen
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.parts.state import add_prefix, select
-from fedsys.round.arrivals import count_passes, measure_seconds
-from fedsys.round.loop import open_round
+from fedsys.round.arrivals import measure_seconds
+from fedsys.round.clock import count_passes
+from fedsys.round.loop import begin_round, give_jobs
 from fedsys.round.server import Round, Server, ServerState
 from fedsys.system.hardware import CPU, to_device
 from fedsys.training.hooks import Hooks
@@ -124,7 +125,8 @@ class ACT(Wrapper):
             budgets = {client: self.budgets[node] for client, node in nodes if node in self.budgets}
         else:
             paces = {int(n): float(pace) for n, pace in select(PACE, round.state.tensors).items()}
-            paces = {client: paces[client] for client in round.idle if client in paces}
+            present = (*round.idle, *round.state.flights, *round.state.underway) if paces else ()
+            paces = {client: paces[client] for client in sorted(present) if client in paces}
             known = dict(round.volumes), paces
             if self._planned[0] != known:
                 self._planned = known, self._plan(round.server, round.model, *known)
@@ -217,7 +219,7 @@ class ACT(Wrapper):
     def _estimate_traffic(self, server: Server, model: Layout) -> Traffic:
         """From a first round of the strategy alone."""
         state = ServerState(0, to_device(model.state, CPU))
-        first = open_round(replace(server, methods=server.methods[:1]), state, [0], {})
+        first = give_jobs(begin_round(replace(server, methods=server.methods[:1]), state, {}), [0])
         job = first.jobs[0]
         return Traffic(first.model, job.codec, first.extras, count_bytes(job.download))
 

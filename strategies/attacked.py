@@ -1,6 +1,6 @@
 """Turns some of a strategy's clients into attackers."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -64,20 +64,22 @@ class Attacked(Wrapper):
 
     def open(self, round: Round) -> None:
         attack = self.attack
-        hostile = self._rank_hostile(round)
+        hostile = self._rank_hostile(round, round.jobs)
         if isinstance(attack, LocalAttack):
             for client, rank in hostile.items():
                 round.jobs[client].hooks["attack"] = Attacking(attack=attack.for_attacker(rank))
-        elif hostile and isinstance(attack, CollusiveAttack):
+        elif isinstance(attack, CollusiveAttack) and (hostile or round.server.timing.keeps_late):
             round.withheld.update(hostile)
             for job in round.jobs.values():
                 job.uncompressed = attack.sees == "dense" and bool(job.codec)
 
     def complete(self, round: Round) -> dict[int, Reply]:
-        colluders = [client for client in self._rank_hostile(round) if client in round.withheld]
+        colluders = list(self._rank_hostile(round, sorted(round.withheld)))
         if not (colluders and isinstance(self.attack, CollusiveAttack)):
             return {}
-        benign = [a for _, a in sorted(round.arrivals.items()) if isinstance(a, Update)]
+        flights = round.state.flights
+        known = round.arrivals | {c: flights[c].arrival for c in flights.keys() - self.attackers}
+        benign = [a for _, a in sorted(known.items()) if isinstance(a, Update)]
         forger = Forger(self.attack.name, self.seed, round, colluders, benign)
         forged = torch.zeros_like(round.model.flat)
         if benign:
@@ -99,17 +101,17 @@ class Attacked(Wrapper):
         return replies + [write_reply(forged[c], to=adapter.asked[c]) for c in forged]
 
     def close(self, round: Round) -> None:
-        hostile = self._rank_hostile(round)
+        hostile = self._rank_hostile(round, round.due)
         round.metrics["attackers"] = len(hostile)
         if "selected" in round.metrics:
             round.metrics["selected_attackers"] = len(hostile.keys() & round.metrics["selected"])
 
-    def _rank_hostile(self, round: Round) -> dict[int, int]:
-        """The clients that attack in this round, each with its place among all attackers."""
+    def _rank_hostile(self, round: Round, clients: Iterable[int]) -> dict[int, int]:
+        """Those that attack in this round, each with its place among all attackers."""
         if round.number < self.attack.from_round:
             return {}
         ranks = {number: rank for rank, number in enumerate(sorted(self.attackers))}
-        numbers = {c: self.clients.get(n, n) for c, n in self.find_nodes(round.jobs).items()}
+        numbers = {c: self.clients.get(n, n) for c, n in self.find_nodes(clients).items()}
         return {client: ranks[number] for client, number in numbers.items() if number in ranks}
 
 

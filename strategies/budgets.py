@@ -15,7 +15,7 @@ from fedsys.parts.context import Context
 from fedsys.parts.layout import Layout
 from fedsys.parts.randomness import numpy_generator, torch_generator
 from fedsys.parts.settings import PositiveShare, Settings
-from fedsys.round.timing import DeviceProfile
+from fedsys.round.delay import DeviceProfile
 from fedsys.updates.codec import Codec
 from fedsys.updates.replies import count_bytes
 from fedsys.updates.uplink import Shapes, Uplink

@@ -23,13 +23,14 @@ from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.parts.state import State, add_prefix, select
 from fedsys.round.optimizers import ServerOptimizer, ServerSGD
 from fedsys.round.server import Method, Round, Server, ServerState
-from fedsys.round.timing import Synchronous
+from fedsys.round.timing import Turnout
 from fedsys.system.terminal import log
 from fedsys.training.algorithm import Algorithm
 from fedsys.training.hooks import Hooks
 from fedsys.updates.codec import Codec
 from fedsys.updates.replies import MAX_EXAMPLES, check_count
 from fedsys.updates.uplink import Uplink
+from strategies.downlink import Downlink
 
 ROUNDS_TO_FILL = 20
 
@@ -52,6 +53,7 @@ class FedAvgSNN(FedAvg, Method):
         *,
         aggregator: Aggregator | None = None,
         codec: Codec | None = None,
+        downlink: Downlink | None = None,
         algorithm: Algorithm | Sequence[Algorithm] = (),
         server_optimizer: ServerOptimizer | None = None,
         seed: int = 0,
@@ -65,6 +67,8 @@ class FedAvgSNN(FedAvg, Method):
         self.adapter = Adapter(clients)
         self.aggregator = aggregator or Mean()
         self.codec = codec
+        self.downlink = downlink.codec if downlink else None
+        self.methods: list[Method] = [self, downlink] if downlink else [self]
         self.hooks: dict[str, Hooks] = {}
         """What every client runs after the algorithms."""
         self.algorithms = (algorithm,) if isinstance(algorithm, Algorithm) else algorithm
@@ -78,11 +82,11 @@ class FedAvgSNN(FedAvg, Method):
         """These settings as the round takes them, for a federation of so many clients."""
         needed = max(self.min_replies, self.aggregator.fewest_replies())
         return Server(
-            (self, *wrappers),
+            (*self.methods, *wrappers),
             self.algorithms,
             self.aggregator,
             self.server_optimizer,
-            Synchronous(self.fraction_train, self.min_train_nodes, needed),
+            Turnout(self.fraction_train, self.min_train_nodes, needed),
             self.seed,
             clients,
             self.max_examples,
@@ -91,13 +95,14 @@ class FedAvgSNN(FedAvg, Method):
 
     def check(self, server: Server, model: Layout, volumes: Mapping[int, int]) -> None:
         rule, codec = server.aggregator, self.codec
-        check_defence(rule, len(server.draw(1, range(server.clients))))
+        cohort = server.turnout.count_cohort(server.clients)
+        check_defence(rule, server.timing.count_awaited(cohort))
         if codec and needs_density(rule) and _measure_density(codec, model) < DENSE:
             refuse_sparse(rule, codec.name, "Set strategy.name=ef21 with a kappa of 0.05 or more")
 
     def open(self, round: Round) -> None:
         for job in round.jobs.values():
-            job.codec = self.codec
+            job.codec, job.downlink = self.codec, self.downlink
             job.hooks |= self.hooks
 
     # The rest is for Flower's own loop.

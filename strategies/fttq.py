@@ -121,6 +121,7 @@ class FTTQ(FedAvgSNN):
         **options: Any,
     ) -> None:
         super().__init__(codec=TernaryCodec(threshold=threshold), **options)
+        self.downlink = self.codec
         self.tolerance = tolerance
         self.validate = validate
         self.hooks["ternary"] = Ternary(threshold=threshold)

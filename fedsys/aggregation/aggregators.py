@@ -314,7 +314,7 @@ def check_defence(rule: Aggregator, clients: int) -> None:
     if clients < rule.fewest_replies():
         raise InputError(
             f"{title} needs {rule.fewest_replies()} clients in a round to outvote an attacker, and "
-            f"has {clients}. Raise partition.clients or strategy.fraction."
+            f"has {clients}. Raise partition.clients or strategy.fraction, or any timing.buffer."
         )
     needs_share = "assumed" not in rule.idle() and (rule.before != "none" or type(rule) is not Krum)
     if needs_share and not rule.assumed and not getattr(rule, "keep", None):

@@ -9,6 +9,7 @@ from torch import nn
 from attacks.backdoor import Backdoor
 from attacks.base import Attack, LocalAttack
 from clients.spiking import check_layers
+from fedsys.aggregation import Aggregator
 from fedsys.data import Dataset
 from fedsys.data.partitions import FlowerPartition
 from fedsys.data.readers.tokens import TOKENS
@@ -27,12 +28,14 @@ from fedsys.models.isolation import isolate
 from fedsys.models.layers import list_layers
 from fedsys.parts.layout import Roles
 from fedsys.round.server import Method, Server
-from fedsys.round.timing import Synchronous
+from fedsys.round.timing import Turnout
 from fedsys.runs.folder import RunFolder
-from fedsys.tasks.base import derive_task
+from fedsys.spiking.network import list_stepping
+from fedsys.tasks.base import Task, derive_task
 from fedsys.training import Ditto
 from strategies import ACT, Attacked
 from strategies.act import ACTSettings
+from strategies.steps import FewerSteps
 
 
 def assemble_server(
@@ -53,18 +56,21 @@ def assemble_server(
     if (experiment.deploy.min_replies or 0) > clients:
         raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
     refuse_senseless(experiment)
+    experiment.timing.check(experiment.clients_per_round(), clients)
     check_layers(model, experiment.train)
     check_links(experiment.eval.links, model, task, bool(experiment.data.validation))
     if isinstance(experiment.attack, Backdoor):
         experiment.attack.check(task.input_shape, task.classes, len(experiment.list_attackers()))
 
-    strategy = experiment.strategy.build(
-        aggregator=experiment.aggregator,
+    strategy = experiment.build_strategy(
+        aggregator=_harden_rule(experiment),
         server_optimizer=experiment.server_optimizer,
         algorithm=experiment.algorithms,
         seed=experiment.seed,
     )
     wrappers: list[Method] = []
+    if experiment.train.min_steps:
+        wrappers.append(_plan_steps(experiment, task, model))
     if isinstance(experiment.act, ACTSettings):
         wrappers.append(ACT(strategy, **experiment.act.model_dump()))
     if isinstance(experiment.attack, Attack):
@@ -79,12 +85,14 @@ def assemble_server(
     operations = sum(layer.operations for layer in layers)
     return replace(
         strategy.build_server(clients, wrappers),
-        timing=_choose_timing(experiment, quorum, fewest),
+        turnout=_choose_turnout(experiment, quorum, fewest),
+        timing=experiment.timing,
+        selection=experiment.selection,
         roles=roles,
         training=experiment.train,
         rounds=experiment.rounds,
         in_order=True,
-        devices=experiment.delay.devices(clients, operations),
+        devices=experiment.delay.devices(clients, operations, experiment.seed),
         layers=layers,
         validation=dataset.validation,
     )
@@ -113,6 +121,7 @@ def refuse_senseless(experiment: Experiment) -> None:
     }
     usual = {"algorithm.name": "plain", "strategy.name": "fedavg", "attack.name": "none"}
     usual |= {"aggregator.name": "mean", "server_optimizer.name": "sgd", "act.enabled": False}  # type: ignore[dict-item]
+    usual["downlink.name"] = "none"
     needs_updates = {key: config[key] != value for key, value in usual.items()}
     personal = f"personal.weights={config['personal.weights']}"
     for applies, keys, need in (
@@ -128,15 +137,43 @@ def refuse_senseless(experiment: Experiment) -> None:
             raise InputError(f"{key}={config[key]} needs {need}. Change one of the two.")
 
 
-def _choose_timing(experiment: Experiment, quorum: float, fewest: int) -> Synchronous:
+def _choose_turnout(experiment: Experiment, quorum: float, fewest: int) -> Turnout:
     min_replies = experiment.deploy.min_replies
+    if (min_replies or 0) > experiment.updates_per_step():
+        raise InputError("deploy.min_replies is over the updates that a step waits for. Lower it.")
     # A run that has begun goes on, also with fewer clients than its rule needs.
     for_rule = min(experiment.aggregator.fewest_replies(), experiment.clients_per_round())
     needed = max(min_replies or 1, for_rule, fewest)
     deadline = experiment.delay.d_max or float("inf")
-    return Synchronous(
-        experiment.strategy.fraction, needed, needed, 0 if min_replies else quorum, deadline
-    )
+    fraction = experiment.strategy.fraction
+    return Turnout(fraction, needed, needed, 0 if min_replies else quorum, deadline)
+
+
+def _harden_rule(experiment: Experiment) -> Aggregator:
+    """Attackers can answer at once. Where the first to answer count, a rule has to assume more."""
+    rule, timing = experiment.aggregator, experiment.timing
+    crowding = timing.measure_crowding(experiment.clients_per_round(), experiment.partition.clients)
+    if crowding <= 1 or rule.fewest_replies() <= 1:
+        return rule
+    if (share := rule.assumed * crowding) >= 0.5:
+        raise InputError(
+            f"If {rule.assumed:.0%} of the clients attack and answer first, they hold "
+            f"{min(share, 1):.0%} of a step's updates, which no rule withstands. Raise "
+            "timing.buffer, or lower timing.overdraw or strategy.fraction."
+        )
+    return rule.model_copy(update={"assumed": share})
+
+
+def _plan_steps(experiment: Experiment, task: Task, model: nn.Module) -> FewerSteps:
+    least = experiment.train.min_steps or 1
+    steps = {module.steps for module in list_stepping(model)}
+    if len(steps) != 1 or task.frames or least >= min(steps):
+        raise InputError(
+            f"train.min_steps={least} needs a network of fedsys's spiking layers with more steps "
+            "than that, and samples that an encoder turns into spikes. Remove it, or see "
+            "model.name and model.steps."
+        )
+    return FewerSteps(least, min(steps))
 
 
 def assemble_observers(

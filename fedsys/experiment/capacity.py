@@ -56,14 +56,13 @@ def estimate(experiment: Experiment, model: Footprint, largest: int, engine: str
     `engine` is where the clients run: "inprocess", "ray", or "elsewhere" for other machines.
     """
     train = experiment.train
-    sampled = experiment.clients_per_round()
+    sampled = experiment.timing.count_places(experiment.clients_per_round())
     workers = 0 if engine == "elsewhere" else min(experiment.worker_count(), sampled)
     # Ray's own processes count as one, beside one for each worker.
     processes = memory_in_use() + PROCESS * (1 + workers) * (engine == "ray")
     # The state, its flat form, the evaluator's network, the step, and any row for each update.
-    server = (
-        4 + (sampled if experiment.aggregator.needs_rows else 1)
-    ) * model.weights + 2 * model.frozen
+    holds_each = experiment.aggregator.needs_rows or not experiment.timing.waits_for_all
+    server = (4 + (sampled if holds_each else 1)) * model.weights + 2 * model.frozen
     if experiment.aggregator.reuse:  # each client's latest, and a matrix of them
         server += 2 * experiment.partition.clients * model.weights
     if pick_device(train.device).type == "cuda":

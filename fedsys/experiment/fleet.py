@@ -90,6 +90,9 @@ class Fleet(ABC):
             return simulate(Summands(jobs[0], self.sharing, self.terms), replies)
         return replies
 
+    def race(self, jobs: list[Job]) -> Iterator[tuple[int, Reply] | None]:
+        raise TypeError("Simulated clients have no clock of their own.")
+
     @abstractmethod
     def deliver_jobs(self, cohorts: list[list[Job]]) -> Iterator[tuple[int, Reply]]:
         """Give each cohort to one worker. Cohorts and replies are in the order of the clients."""

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from attacks.base import CollusiveAttack
 from fedsys.aggregation import Aggregator, Mean
 from fedsys.data import Dataset
@@ -20,6 +22,7 @@ from fedsys.privacy.samples import SampleLevel
 from fedsys.privacy.secure_sum import Terms
 from fedsys.privacy.settings import ClientPrivacy, SamplePrivacy
 from fedsys.round.server import Server
+from fedsys.round.timing import Synchronous, Uniform
 from fedsys.system.plugins import is_own
 from fedsys.training import Algorithm, FedProx
 from fedsys.training.algorithm import Plain
@@ -71,6 +74,7 @@ def _list_leaks(experiment: Experiment, on_devices: bool) -> Iterator[tuple[str,
     has_act = isinstance(experiment.act, ACTSettings)
     yield "act.enabled", has_act, "its masks follow from Fisher values that have no noise"
     yield "strategy.name", strategy.name == "fttq", "it trains scales beside the weights"
+    yield "train.min_steps", experiment.train.min_steps, "it follows from how much data each holds"
     needs_data = "the server needs test data of its own where devices send no scores"
     yield "data.path", on_devices and not experiment.data.path, needs_data
 
@@ -88,10 +92,18 @@ def _list_leaks(experiment: Experiment, on_devices: bool) -> Iterator[tuple[str,
         sees = isinstance(experiment.attack, CollusiveAttack)
         yield "attack.name", sees, "these attackers see the others' updates, which have no noise"
         yield "delay.d_max", experiment.delay.d_max, "being late would tell of a client's data"
+        if key := _find_other_timing(experiment):
+            yield key, True, "the noise is for all the clients that are drawn"
+        is_uniform = type(experiment.selection) is Uniform
+        yield "selection.name", not is_uniform, "all clients must have the same chance"
+        no_clock = "such a run has no clock"
+        yield "delay.dropout", np.any(experiment.delay.dropout), no_clock
+        yield "delay.offline_hours", np.any(experiment.delay.offline_hours), no_clock
         samples = strategy.fraction < 1
         hidden = "who is drawn has to stay secret"
         yield "strategy.fraction", samples and on_devices, f"{hidden}, and a network shows it"
         yield "privacy.secure_sum", samples and privacy.secure_sum is True, hidden
+        yield "downlink.name", samples and experiment.downlink.build(), hidden
         yield "deploy.min_replies", samples and experiment.deploy.min_replies, hidden
         is_lax = privacy.delta * experiment.partition.clients >= 1
         yield "privacy.delta", is_lax, "that would allow for publishing one of so many clients"
@@ -107,6 +119,13 @@ def _find_other_rule(rule: Aggregator) -> str | None:
         "divisor": rule.divisor != "all",
     }
     return next((f"aggregator.{field}" for field, is_set in others.items() if is_set), None)
+
+
+def _find_other_timing(experiment: Experiment) -> str | None:
+    """The key by which the server does not wait for all, if any."""
+    if experiment.timing.waits_for_all:
+        return None
+    return "timing.overdraw" if type(experiment.timing) is Synchronous else "timing.name"
 
 
 def refuse_telling_model(experiment: Experiment, model: Layout) -> None:
@@ -157,10 +176,15 @@ def find_obstacle(experiment: Experiment, devices: int) -> str | None:
     has_half = any(
         getattr(k, name) is not getattr(Algorithm, name) for k in kinds for name in halves
     )
+    delay, is_dropped = experiment.delay, "drops some after they have come"
     is_linear = not codec or (codec.is_linear and not is_own(codec.name))
-    rule = _find_other_rule(experiment.aggregator)
+    rule, timing = _find_other_rule(experiment.aggregator), _find_other_timing(experiment)
     for key, applies, reason in (
         (rule, rule, "compares them"),
+        (timing, timing, "steps before all whose masks cancel have answered"),
+        ("delay.dropout", np.any(delay.dropout), is_dropped),
+        ("delay.offline_hours", np.any(delay.offline_hours), is_dropped),
+        ("delay.path", delay.path and _has_outages(experiment), is_dropped),
         ("strategy.name", not is_linear, "codes each in its own way, unlike randk"),
         ("act.enabled", isinstance(experiment.act, ACTSettings), "gives each its own mask"),
         ("algorithm.name", has_half, "treats each client by itself"),
@@ -176,6 +200,11 @@ def find_obstacle(experiment: Experiment, devices: int) -> str | None:
             f"{MOST_MEMBERS}"
         )
     return None
+
+
+def _has_outages(experiment: Experiment) -> bool:
+    devices = experiment.delay.devices(experiment.partition.clients, 1, experiment.seed)
+    return any(device.dropout or device.offline_seconds for device in devices)
 
 
 def refuse_obstacle(experiment: Experiment, devices: int) -> None:

@@ -19,8 +19,9 @@ from fedsys.experiment.personal import Personal
 from fedsys.models import MODELS, Model
 from fedsys.parts.settings import Settings
 from fedsys.privacy.settings import LEVELS
-from fedsys.round import SERVER_OPTIMIZERS, ServerOptimizer
-from fedsys.round.timing import DelayModel
+from fedsys.round import SERVER_OPTIMIZERS, TIMINGS, ServerOptimizer
+from fedsys.round.delay import DelayModel
+from fedsys.round.timing import Selection, Timing, Uniform
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.spiking.encoders import ENCODERS, Encoder
 from fedsys.system.plugins import is_own, load_plugin
@@ -28,8 +29,9 @@ from fedsys.tasks import OBJECTIVES, Objective
 from fedsys.training import ALGORITHMS, Algorithm
 from fedsys.training.settings import Training
 from fedsys.updates import TensorCodec
-from strategies import STRATEGIES
+from strategies import DOWNLINKS, STRATEGIES
 from strategies.act import ACTSettings, NoACT
+from strategies.downlink import derive_downlink
 from strategies.fedavg import derive_settings
 
 
@@ -67,7 +69,7 @@ class Section(NamedTuple):
     @property
     def is_open(self) -> bool:
         """Whether the first settings serve for every value that picks no others."""
-        return len(self.kinds) == 1 or self.kinds[0] is Data
+        return (len(self.kinds) == 1 and not self.bases) or self.kinds[0] is Data
 
     def choose(self, name: Any, key: str) -> type[Settings]:
         """The settings that a config picks by giving `key` this value."""
@@ -92,6 +94,9 @@ SECTIONS = {
     "algorithm": Section(ALGORITHMS, (Algorithm,), combine=combine),
     "personal": Section((Personal,)),
     "strategy": Section(STRATEGIES, (TensorCodec,), derive_settings),
+    "downlink": Section(DOWNLINKS, (TensorCodec,), derive_downlink),
+    "timing": Section(TIMINGS, (Timing,)),
+    "selection": Section((Uniform,), (Selection,)),
     "act": Section((NoACT, ACTSettings)),
     "delay": Section((DelayModel,)),
     "attack": Section(ATTACKS, (LocalAttack, CollusiveAttack)),

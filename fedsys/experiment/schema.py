@@ -35,7 +35,8 @@ from fedsys.parts.settings import PositiveShare, Settings
 from fedsys.parts.state import State
 from fedsys.privacy.settings import Privacy, Private
 from fedsys.round import ServerOptimizer
-from fedsys.round.timing import DelayModel
+from fedsys.round.delay import DelayModel
+from fedsys.round.timing import Selection, Timing
 from fedsys.runs.checkpoint import Checkpointing
 from fedsys.runs.folder import RunFolder
 from fedsys.spiking.encoders import Direct, Encoder
@@ -46,7 +47,8 @@ from fedsys.tasks.base import Objective, derive_task
 from fedsys.training import Algorithm, Ditto
 from fedsys.training.settings import Training
 from strategies.act import ACTSettings, NoACT
-from strategies.fedavg import StrategySettings
+from strategies.downlink import DownlinkSettings
+from strategies.fedavg import FedAvgSNN, StrategySettings
 
 
 class Experiment(Settings):
@@ -68,6 +70,9 @@ class Experiment(Settings):
     algorithm: Algorithm | Combination
     personal: Personal
     strategy: StrategySettings
+    downlink: DownlinkSettings
+    timing: Timing
+    selection: Selection
     act: NoACT | ACTSettings
     delay: DelayModel
     attack: Attack | NoAttack
@@ -180,6 +185,19 @@ class Experiment(Settings):
     def clients_per_round(self) -> int:
         drawn = round(self.strategy.fraction * self.partition.clients)
         return max(self.deploy.min_replies or 1, drawn)
+
+    def updates_per_step(self) -> int:
+        return self.timing.count_awaited(self.clients_per_round())
+
+    def build_strategy(self, **options: Any) -> FedAvgSNN:
+        if downlink := self.downlink.build():
+            if self.strategy.build().downlink:
+                raise InputError(
+                    f"strategy.name={self.strategy.name} compresses the downlink in its own way. "
+                    "Set downlink.name=none."
+                )
+            options["downlink"] = downlink
+        return self.strategy.build(**options)
 
     def has_alarm(self, classes: tuple[str, ...]) -> bool:
         """Whether the second of two classes is known to be an alarm: by name, or by its place."""

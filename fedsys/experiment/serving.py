@@ -12,7 +12,7 @@ from torch import nn
 
 from fedsys.data import Dataset
 from fedsys.data.readers.sheet import write_columns
-from fedsys.errors import Diverged, Rejected, RunError
+from fedsys.errors import Diverged, InputError, Rejected, RunError
 from fedsys.evaluation.view import View, compute_outputs
 from fedsys.experiment.assembly import assemble_observers, assemble_server
 from fedsys.experiment.cohorts import choose_cohort_size
@@ -24,8 +24,9 @@ from fedsys.experiment.resume import load_checkpoint
 from fedsys.experiment.schema import Experiment
 from fedsys.experiment.workspace import Workspace
 from fedsys.parts.layout import Layout, Sharing
-from fedsys.parts.state import State, is_finite, snapshot
+from fedsys.parts.state import State, checksum, is_finite, snapshot
 from fedsys.privacy.account import ACCOUNT
+from fedsys.round.flights import pack_flights, take_flights
 from fedsys.round.loop import play_round
 from fedsys.round.server import Round, Server, ServerState
 from fedsys.runs.checkpoint import Checkpoint
@@ -102,7 +103,8 @@ def serve(
         }
         model = snapshot(sharing.travelling(network.state_dict()), fleet.device)
         tensors = to_device(saved.strategy, fleet.device)
-        state = ServerState(saved.round, model, tensors, by_client, saved.empty_rounds)
+        flights = take_flights(tensors)
+        state = ServerState(saved.round, model, tensors, by_client, saved.empty_rounds, flights)
 
         def checkpoint() -> None:
             """The server's file goes last, once all that it refers to is on the disk."""
@@ -113,7 +115,7 @@ def serve(
                 replace(
                     saved,
                     model=sharing.whole(network, state.model),
-                    strategy=state.tensors,
+                    strategy=state.tensors | pack_flights(state.flights),
                     round=state.round,
                     empty_rounds=state.empty_rounds,
                     clients=of_clients,
@@ -130,6 +132,8 @@ def serve(
             else None,
         )
         server = protect(server, experiment, folder.checkpoint.with_name(ACCOUNT))
+        if experiment.delay.path:
+            _hold_to_table(server, state, experiment)
         if experiment.is_private and not state.round:
             checkpoint()  # it names the run, under which devices keep their accounts
         if workspace:
@@ -170,6 +174,13 @@ def serve(
         split = experiment.eval.split if dataset.test else "held-out"
         as_paper = reproduces_paper(flatten(experiment.as_config()))
         recorder.finish(split, describe_data(experiment, dataset), as_paper)
+
+
+def _hold_to_table(server: Server, state: ServerState, experiment: Experiment) -> None:
+    """The config names only the table's path, so the checkpoint notes what it held."""
+    found = checksum({"devices": torch.tensor(server.devices, dtype=torch.float32)})
+    if state.tensors.setdefault("devices", torch.tensor(found)) != found:
+        raise InputError(f"Cannot resume: {experiment.delay.path} has other devices than it had.")
 
 
 def _play_or_explain(server: Server, state: ServerState, fleet: Fleet) -> Round:

@@ -21,6 +21,7 @@ from fedsys.experiment.schema import Experiment
 from fedsys.models.convolutional import Twin
 from fedsys.parts.layout import Layout, Sharing
 from fedsys.parts.state import snapshot
+from fedsys.round.server import Server
 from fedsys.runs.folder import RunFolder, cannot_write, config_text, fresh_folder, lock_folder
 from fedsys.system.files import expand_home
 from fedsys.system.hardware import CPU, pick_device
@@ -67,6 +68,8 @@ def check(
     network = experiment.network(task)
     model = Layout(snapshot(Sharing(roles).travelling(network.state_dict()), CPU), roles)
     server = assemble_server(experiment, dataset, network, roles)
+    if not simulated:
+        _refuse_simulated_only(experiment, server)
     if fresh:
         if experiment.is_private:
             refuse_telling_model(experiment, model)
@@ -75,10 +78,20 @@ def check(
         if experiment.scores_clients and dataset.train:
             experiment.deal_held_out(dataset)
         list_extras(experiment.algorithms, model.size)
-        experiment.aggregator.check(experiment.clients_per_round())
+        experiment.aggregator.check(experiment.updates_per_step())
         for method in server.methods:
             method.check(server, model, volumes)
     return model.size
+
+
+def _refuse_simulated_only(experiment: Experiment, server: Server) -> None:
+    if server.has_outages or any(device.dropout for device in server.devices):
+        raise InputError("Real devices drop out by themselves. Remove delay's dropout and hours.")
+    if isinstance(experiment.attack, CollusiveAttack) and not experiment.timing.waits_for_all:
+        raise InputError(
+            f"attack.name={experiment.attack.name} forges once all others have answered, and this "
+            "timing does not wait for that. Simulate the run, or choose an attack that trains."
+        )
 
 
 @contextmanager

@@ -28,7 +28,7 @@ CLIENTS = {"conventional": Client, "spiking": SpikingClient, "semantic": Semanti
 
 def choose_client(experiment: Experiment) -> type[Client]:
     """A user's conventional model may hold our spiking layers."""
-    if experiment.train.tet or experiment.train.firing_penalty:
+    if experiment.train.tet or experiment.train.firing_penalty or experiment.train.min_steps:
         return SpikingClient
     return CLIENTS[experiment.model.kind]
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
 
@@ -21,6 +21,15 @@ OURS = "fedsys-"
 Record = TypeVar("Record", ArrayRecord, ConfigRecord, MetricRecord)
 
 
+class Parts(NamedTuple):
+    """A job's parts, still as text: reading them may import code."""
+
+    codecs: tuple[str | None, str | None]
+    """Of the way up, and of the way down."""
+    hooks: list[tuple[str, str]]
+    """Each after its owner."""
+
+
 # From the server to a client.
 
 
@@ -29,6 +38,8 @@ def write_orders(job: Job) -> dict[str, Any]:
     config: dict[str, Any] = {"client": str(job.client)}
     if job.codec:
         config |= {"codec": job.codec.model_dump_json(), "codec-key": job.codec_key}
+    if job.downlink:
+        config["downlink"] = job.downlink.model_dump_json()
     if job.hooks:
         config["owners"] = list(job.hooks)
         config["hooks"] = [hook.model_dump_json() for hook in job.hooks.values()]
@@ -37,8 +48,7 @@ def write_orders(job: Job) -> dict[str, Any]:
     return {ROUND: job.round} | {OURS + key: value for key, value in config.items()}
 
 
-def read_parts(message: Message) -> tuple[str | None, list[tuple[str, str]]]:
-    """A job's codec, and its hooks after their owners, still as text: reading may import code."""
+def read_parts(message: Message) -> Parts:
     return _split_parts(_read_config(message))
 
 
@@ -56,21 +66,23 @@ def read_orders(
     codecs: Iterable[type[Codec]],
     hooks: Iterable[type[Hooks]],
 ) -> Job:
-    codec, ordered = _split_parts(config)
+    both_ways, ordered = _split_parts(config)
+    up, down = (parse(codecs, json.loads(text), Codec) if text else None for text in both_ways)
     return Job(
         int(config[f"{OURS}client"]),
         config.get(ROUND, 1),
         download,
         {owner: parse(hooks, json.loads(text), Algorithm) for owner, text in ordered},
-        parse(codecs, json.loads(codec), Codec) if codec else None,
+        up,
         config.get(f"{OURS}codec-key", 0),
         f"{OURS}uncompressed" in config,
+        down,
     )
 
 
-def _split_parts(config: Mapping[str, Any]) -> tuple[str | None, list[tuple[str, str]]]:
+def _split_parts(config: Mapping[str, Any]) -> Parts:
     hooks = zip(config.get(f"{OURS}owners", ()), config.get(f"{OURS}hooks", ()), strict=True)
-    return config.get(f"{OURS}codec"), list(hooks)
+    return Parts((config.get(f"{OURS}codec"), config.get(f"{OURS}downlink")), list(hooks))
 
 
 def read_arrays(message: Message) -> State:

@@ -13,10 +13,10 @@ from fedsys.flower.messages import read_reply, write_orders
 from fedsys.flower.records import from_record, to_record
 from fedsys.parts.layout import Layout
 from fedsys.round.arrivals import receive
-from fedsys.round.loop import close_round, open_round
+from fedsys.round.loop import begin_round, close_round, give_jobs
 from fedsys.round.optimizers import ServerSGD
 from fedsys.round.server import Method, Round, Server, ServerState
-from fedsys.round.timing import Synchronous
+from fedsys.round.timing import Turnout
 from fedsys.system.terminal import log
 from fedsys.updates.replies import EXAMPLES
 
@@ -56,7 +56,7 @@ class Adapter:
         for method in () if self.asked else server.methods:
             method.check(server, Layout(self.state.model), self.volumes)
         self.asked = {self.number(m.metadata.dst_node_id): m for m in invitations}
-        self.round = open_round(server, self.state, sorted(self.asked), self.volumes)
+        self.round = give_jobs(begin_round(server, self.state, self.volumes), sorted(self.asked))
         self.sizes = {}
 
         known: dict[int, Array] = {}
@@ -128,7 +128,7 @@ class Wrapper(Strategy, Method):
                 return messages
             # Attackers who try out the defence take it for a mean.
             key = getattr(self.strategy, "weighted_by_key", EXAMPLES)
-            server = Server((), (), Mean(), ServerSGD(), Synchronous(), 0, 0, examples_key=key)
+            server = Server((), (), Mean(), ServerSGD(), Turnout(), 0, 0, examples_key=key)
             return self.adapter.open(server, server_round, arrays, messages)
         finally:
             _joining.reset(token)

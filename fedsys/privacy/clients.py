@@ -4,7 +4,7 @@ It is DP-FedAvg, from McMahan et al., arXiv 1710.06963. Who was drawn is as secr
 no metric and no file follows from that.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -22,7 +22,7 @@ from fedsys.privacy.account import ACCOUNT, Account, Release, find_noise
 from fedsys.privacy.samples import OWNER, refuse_side_weights
 from fedsys.privacy.settings import ClientPrivacy
 from fedsys.round.server import Method, Round, Server
-from fedsys.round.timing import Synchronous
+from fedsys.round.timing import Selection, Turnout
 from fedsys.system.terminal import log
 from fedsys.training.hooks import Hooks
 from fedsys.training.local_round import LocalRound
@@ -74,16 +74,14 @@ class Clipping(Hooks):
         account.save(path)
 
 
-@dataclass(frozen=True)
-class Poisson(Synchronous):
-    """Each client is drawn by a secret coin of its own. The server steps even if none was."""
+class Poisson(Selection):
+    """Each client is drawn by a secret coin of its own."""
 
-    def dispatch(self, idle: Iterable[int], rng: np.random.Generator) -> list[int]:
-        clients = np.array(sorted(idle))
-        return clients[SECRET.uniform(len(clients)).numpy() < self.fraction].tolist()
+    name: Literal["poisson"] = "poisson"
+    rate: float
 
-    def count_needed(self, asked: int) -> int:
-        return 0
+    def choose(self, idle: Sequence[int], count: int, rng: np.random.Generator) -> Sequence[int]:
+        return np.array(idle)[SECRET.uniform(len(idle)).numpy() < self.rate].tolist()
 
 
 class NoisyMean(Aggregator):
@@ -121,7 +119,9 @@ class ClientLevel(Method):
             server,
             methods=(*server.methods, self),
             aggregator=NoisyMean(expected=expected, momentum=server.aggregator.momentum),
-            timing=Poisson(self.rate) if self.rate < 1 else server.timing,
+            selection=Poisson(rate=self.rate) if self.rate < 1 else server.selection,
+            # It steps even if nobody was drawn.
+            turnout=Turnout(min_replies=0) if self.rate < 1 else server.turnout,
             devices=(),
         )
 

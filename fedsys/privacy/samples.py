@@ -138,12 +138,12 @@ class SampleLevel(Method):
 
     def open(self, round: Round) -> None:
         server = round.server
-        if not self._turns:
+        if not self._turns and server.is_foreseeable:
             for number in range(1, server.rounds + 1):
                 self._turns.update(server.draw(number, round.idle))
         round.limits = MAX_EXAMPLES, LARGEST  # the clients' counts have noise
         for client, job in round.jobs.items():
-            turns = self._turns[client] or max(self._turns.values())
+            turns = self._turns[client] or max(self._turns.values(), default=server.rounds)
             job.hooks[OWNER] = PrivateDescent(promise=self.promise, turns=turns)
 
     def close(self, round: Round) -> None:

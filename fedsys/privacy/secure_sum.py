@@ -81,14 +81,14 @@ class Summands:
 
     @cached_property
     def model(self) -> Layout:
-        return Layout(self.job.download, self.sharing.roles)
+        return Layout(self.job.model, self.sharing.roles)
 
     @cached_property
     def session(self) -> bytes:
         """A server that gave clients different models or settings could silence all but one."""
         job, terms = self.job, self.terms
         about = terms.run, terms.settings, terms.by_examples, job.round, job.codec and job.codec_key
-        model = digest(job.download), self.sharing.digest, self.model.roles
+        model = digest(job.model), self.sharing.digest, self.model.roles
         return sha256(json.dumps([about, model]).encode()).digest()
 
     @cached_property

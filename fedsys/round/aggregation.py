@@ -21,7 +21,10 @@ def take_step(round: Round) -> Step:
     server, context = round.server, round.context
     aggregate, statistics, selected = apply_rule(round, round.updates)
     if selected is not None:
-        round.metrics |= {"selected": selected, "sampled": len(round.jobs)}
+        round.metrics |= {"selected": selected, "sampled": len(round.due)}
+        shares = (f"model_share/{update.client}" for update in round.updates)
+        for name in {*shares} - {f"model_share/{client}" for client in selected}:
+            round.metrics.pop(name, None)
     for update in round.updates:
         if update.decoder:
             round.state.by_client[update.client] |= add_prefix(DECODER, update.decoder)
@@ -89,6 +92,8 @@ def _stack_rows(
         examples = torch.cat([tensors[f"latest/{client}/examples"].cpu() for client in clients])
         return clients, deltas, examples
     clients = [update.client for update in updates]
+    if not round.server.timing.waits_for_all:  # some may be from earlier rounds
+        return clients, torch.stack([u.delta for u in updates]), _count_examples(updates)
     rows = [round.rows[client] for client in clients]
     whole = len(rows) == len(round.deltas) and not copied
     return clients, round.deltas if whole else round.deltas[rows], _count_examples(updates)

@@ -1,13 +1,14 @@
 """Reads each reply, once, and decides which count and what they have cost. None is trusted."""
 
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
-
-import torch
+from statistics import fmean
 
 from fedsys.errors import Rejected
 from fedsys.parts.context import Context
 from fedsys.parts.state import State, select, snapshot
+from fedsys.round.clock import advance_clock, model_flight, read_clock
 from fedsys.round.server import Round
 from fedsys.system.terminal import log
 from fedsys.updates.replies import (
@@ -28,22 +29,25 @@ DELTA = ""
 
 
 def receive(round: Round, client: int, reply: Reply) -> None:
-    """Decode a reply. Unless the server keeps rows, only the means hold its tensors afterwards."""
-    server = round.server
+    """Decode a reply. If it is known to count, only the means or the rows hold its tensors."""
     round.more_down += reply.more_down
     update = round.arrivals[client] = decode(round, client, reply)
-    if not isinstance(update, Update):
-        return
-    if not (server.devices and _model_delay(round, update) > server.timing.deadline):
-        for method in server.methods:
-            method.receive(round, update)
-        if not len(round.deltas):
-            weight = server.aggregator.weigh(update.examples)
-            round.means[DELTA].add(update.delta, weight)
-            for name, values in update.statistics.items():
-                round.means[name].add(values.double(), weight)
-    if not len(round.deltas):
-        round.arrivals[client] = replace(update, delta=round.deltas, statistics={})
+    if isinstance(update, Update) and round.server.timing.waits_for_all:
+        if model_flight(round, update).fate == "arrives":
+            _accept(round, update)
+        if not round.server.keeps_rows:
+            round.arrivals[client] = replace(update, delta=round.deltas, statistics={})
+
+
+def _accept(round: Round, update: Update) -> None:
+    server = round.server
+    for method in server.methods:
+        method.receive(round, update)
+    if not server.keeps_rows:
+        weight = server.aggregator.weigh(update.examples)
+        round.means[DELTA].add(update.delta, weight)
+        for name, values in update.statistics.items():
+            round.means[name].add(values.double(), weight)
 
 
 def decode(round: Round, client: int, reply: Reply) -> Update | Rejection:
@@ -65,7 +69,7 @@ def _decode_or_reject(round: Round, client: int, reply: Reply) -> Update:
     job = round.jobs[client]
     decoder: State = {}
     if job.codec:  # a copy, which is kept only if the update counts
-        decoder = snapshot(select(DECODER, round.state.by_client[client]), round.deltas.device)
+        decoder = snapshot(select(DECODER, round.state.by_client[client]), round.model.flat.device)
     context = replace(round.context, tensors=decoder, key=(job.codec_key,), client=client)
     uplink = Uplink(context, job.codec)
     delta, statistics = uplink.unpack(reply.arrays)
@@ -85,26 +89,41 @@ def _decode_or_reject(round: Round, client: int, reply: Reply) -> Update:
 
 def admit(round: Round) -> bool:
     """Set the round's updates and their metrics. Returns whether there are enough for a step."""
-    arrivals = [round.arrivals[client] for client in sorted(round.arrivals)]
-    late = _run_clock(round, arrivals) if round.server.devices else []
-    arrivals = [arrival for arrival in arrivals if arrival.client not in late]
-    round.updates = [arrival for arrival in arrivals if isinstance(arrival, Update)]
+    server = round.server
+    round.ended.sort(key=lambda flight: flight.client)
+    round.arrivals = {flight.client: flight.arrival for flight in round.ended}
+    round.updates = [update for flight in round.ended if (update := flight.deliver(round.number))]
+    if not server.timing.waits_for_all:
+        _discount_stale(round)
+    arrivals = [flight.arrival for flight in round.ended if flight.fate == "arrives"]
     for arrival in arrivals:
         if isinstance(arrival, Rejection):
             dropped = "round %d: dropped client %d's reply: %s"
             log.warning(dropped, round.number, arrival.client, arrival.reason)
+    if server.devices:
+        _count_time(round)
     _count_work(round, arrivals)
 
-    usable, needed = len(round.updates), round.server.timing.count_needed(len(round.jobs))
+    asked = 0 if round.is_ready else min(len(round.due), round.cohort or len(round.due))
+    usable, needed = len(round.updates), server.turnout.count_needed(asked)
     if usable < needed:
         stays = "round %d: the model stays, as it has %d usable replies and needs %d"
         log.warning(stays, round.number, usable, needed)
     return usable >= needed
 
 
-def count_passes(arrival: Update | Rejection) -> float:
-    """Its work, in forward passes of a sample. The two kinds of gradient cost one each."""
-    return arrival.metrics.get("passes", 3 * arrival.metrics.get("samples", 0))
+def _discount_stale(round: Round) -> None:
+    """Δ ← s(τ)·Δ, before the rule. It notes each client's share, as the mean would give it."""
+    rule, updates = round.server.aggregator, round.updates
+    with round.context.lend(round.server.timing, "timing") as timing:
+        factors = [float(timing.weigh(update.staleness)) for update in updates]
+    total = sum(rule.weigh(update.examples) for update in updates)
+    for update, factor in zip(updates, factors, strict=True):
+        update.delta.mul_(factor)
+        _accept(round, update)
+        round.metrics[f"model_share/{update.client}"] = factor * rule.weigh(update.examples) / total
+    if updates and timing.keeps_late:
+        round.metrics["staleness"] = fmean(update.staleness for update in updates)
 
 
 def measure_seconds(round: Round) -> dict[int, float]:
@@ -116,30 +135,22 @@ def measure_seconds(round: Round) -> dict[int, float]:
     }
 
 
-def _model_delay(round: Round, arrival: Update | Rejection) -> float:
-    """From the real bytes and the claimed work."""
-    bytes_down = count_bytes(round.jobs[arrival.client].download)
-    device = round.server.devices[arrival.client]
-    return device.delay(bytes_down, arrival.bytes, count_passes(arrival))
-
-
-def _run_clock(round: Round, arrivals: list[Update | Rejection]) -> list[int]:
-    """Returns who is late. A client that failed has no delay to model."""
-    answered = (arrival for arrival in arrivals if arrival.bytes or isinstance(arrival, Update))
-    delays = {arrival.client: _model_delay(round, arrival) for arrival in answered}
-    waited = round.server.timing.wait(delays)
-    late = [client for client, delay in delays.items() if delay > waited]
-    if late:
-        log.warning("round %d: clients %s are over delay.d_max, and sit out", round.number, late)
-    total = float(round.state.tensors.get("total_delay", 0.0)) + waited
-    round.state.tensors["total_delay"] = torch.tensor(total, dtype=torch.float64)
+def _count_time(round: Round) -> None:
+    metrics, deadline = round.metrics, round.server.turnout.deadline
+    if over := [f.client for f in round.ended if f.fate == "late" and (f.delay or 0) > deadline]:
+        log.warning("round %d: clients %s are over delay.d_max, and sit out", round.number, over)
+    fates = Counter(flight.fate for flight in round.ended)
+    if fates["dropped"]:
+        metrics["dropped_out"] = fates["dropped"]
+    advance_clock(round.state, round.waited)
+    metrics |= {"late": fates["late"], "modelled_delay": round.waited}
+    metrics["modelled_total_delay"] = read_clock(round.state)
+    timed = (flight for flight in round.ended if flight.delay is not None)
+    metrics |= {f"modelled_device_delay/{flight.client}": flight.delay for flight in timed}
 
     seconds = measure_seconds(round)
-    round.metrics |= {"late": len(late), "modelled_delay": waited, "modelled_total_delay": total}
-    round.metrics |= {f"modelled_device_delay/{client}": own for client, own in delays.items()}
-    round.metrics["measured_seconds"] = max(seconds.values(), default=0.0)
-    round.metrics |= {f"device/{client}/measured_seconds": own for client, own in seconds.items()}
-    return late
+    metrics["measured_seconds"] = max(seconds.values(), default=0.0)
+    metrics |= {f"device/{client}/measured_seconds": own for client, own in seconds.items()}
 
 
 def _count_work(round: Round, arrivals: list[Update | Rejection]) -> None:

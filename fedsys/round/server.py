@@ -1,11 +1,13 @@
 """The server's choices, what it remembers, and a round while it is open."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from fedsys.aggregation import Aggregator, Mean
@@ -16,8 +18,10 @@ from fedsys.parts.context import Context, Logbook, nullify_infinite
 from fedsys.parts.layout import Layout, Roles
 from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.state import State, snapshot
+from fedsys.round.delay import DeviceProfile
+from fedsys.round.flights import Flight
 from fedsys.round.optimizers import ServerOptimizer
-from fedsys.round.timing import DeviceProfile, Timing
+from fedsys.round.timing import Selection, Synchronous, Timing, Turnout, Uniform
 from fedsys.training.algorithm import Algorithm, Federation, list_extras
 from fedsys.training.hooks import Job
 from fedsys.training.settings import Training
@@ -67,13 +71,15 @@ class Server:
     algorithms: Sequence[Algorithm]
     aggregator: Aggregator
     optimizer: ServerOptimizer
-    timing: Timing
+    turnout: Turnout
     seed: int
     clients: int
     """The number of all clients."""
     max_examples: int = MAX_EXAMPLES
     examples_key: str = EXAMPLES
 
+    timing: Timing = field(default_factory=Synchronous)
+    selection: Selection = field(default_factory=Uniform)
     roles: Roles = field(default_factory=dict)
     training: Training | None = None
     rounds: int = 1
@@ -93,8 +99,22 @@ class Server:
         reads = self.aggregator.needs_rows or any(method.needs_rows for method in self.methods)
         return collects or reads or not self.in_order
 
-    def draw(self, number: int, idle: Iterable[int]) -> list[int]:
-        return self.timing.dispatch(idle, numpy_generator(self.seed, number, "sample"))
+    @cached_property
+    def has_outages(self) -> bool:
+        return any(device.offline_seconds for device in self.devices)
+
+    @property
+    def is_foreseeable(self) -> bool:
+        """Whether `draw` gives each round's clients beforehand."""
+        is_uniform = type(self.selection) is Uniform
+        return is_uniform and self.timing.waits_for_all and not self.has_outages
+
+    def draw(self, number: int, idle: Iterable[int], count: int | None = None) -> list[int]:
+        """So many of them, or a whole cohort, in the order of their numbers."""
+        clients = idle if isinstance(idle, range) else sorted(idle)
+        count = self.turnout.count_cohort(len(clients)) if count is None else count
+        rng = numpy_generator(self.seed, number, "sample")
+        return sorted(map(int, self.selection.choose(clients, min(count, len(clients)), rng)))
 
 
 @dataclass
@@ -110,6 +130,10 @@ class ServerState:
     """What they remember of each client. Look one up only if it takes part, as that may read it."""
     empty_rounds: int = 0
     """The rounds in a row, up to this one, that had too few usable replies."""
+    flights: dict[int, Flight] = field(default_factory=dict)
+    """The simulated clients' replies that are still on their way."""
+    underway: dict[int, "Round"] = field(default_factory=dict)
+    """For each real device that is still at work, the round of its job. A resume forgets them."""
 
 
 @dataclass
@@ -121,11 +145,13 @@ class Round:
     """The one that it starts from."""
     volumes: Mapping[int, int]
     """The number of samples of each client that the server knows."""
-    idle: Collection[int]
+    idle: Collection[int] = ()
     """The clients that could have been drawn."""
-    jobs: dict[int, Job]
+    cohort: int = 0
+    """The number of clients that it is for."""
+    jobs: dict[int, Job] = field(default_factory=dict)
     """For each client that was drawn, in the order of their numbers."""
-    deltas: Tensor
+    deltas: Tensor = field(default_factory=lambda: torch.empty(0))
     """A row for each of them. Updates are decoded into it, so that none is held twice."""
     means: dict[str, RunningMean] = field(default_factory=lambda: defaultdict(RunningMean))
     """In their place, if the server keeps no rows: of the deltas, and of each statistic by name."""
@@ -134,6 +160,12 @@ class Round:
     withheld: set[int] = field(default_factory=set)
     """The clients that are sent nothing, as a method answers for them."""
     arrivals: dict[int, Update | Rejection] = field(default_factory=dict)
+    ended: list[Flight] = field(default_factory=list)
+    """The jobs that are over, whichever round has given them."""
+    waited: float = 0.0
+    """The seconds until the last of them that the server waited for."""
+    is_ready: bool = False
+    """Whether the timing has said so before all of them were over."""
     updates: list[Update] = field(default_factory=list)
     """The arrivals that count, once the round closes."""
     more_down: int = 0
@@ -141,10 +173,17 @@ class Round:
     metrics: dict[str, Any] = field(default_factory=dict)
     logbook: Logbook = field(default_factory=Logbook)
     of_clients: Logbook = field(default_factory=Logbook)
+    began: float = field(default_factory=time.monotonic)
 
     @property
     def sent(self) -> list[Job]:
         return [job for client, job in self.jobs.items() if client not in self.withheld]
+
+    @property
+    def due(self) -> list[int]:
+        """The clients whose jobs end in this round."""
+        ended = sorted(flight.client for flight in self.ended)
+        return ended if self.server.timing.keeps_late else list(self.jobs)
 
     @cached_property
     def rows(self) -> dict[int, int]:

@@ -1,108 +1,22 @@
-"""Who trains and when the server steps, and a model of how long each device takes."""
+"""Who trains, and when the server steps."""
 
 import math
-from collections.abc import Iterable, Mapping
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Protocol
+from typing import ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveInt
 
 from fedsys.errors import InputError
-from fedsys.parts.settings import Settings
-
-Decibels = Annotated[float, Field(ge=-300, le=300)]
-Watts = Annotated[float, Field(ge=0, le=1e30)]
-Positive = Annotated[float, Field(ge=1e-30, le=1e30)]
-
-
-class DeviceProfile(NamedTuple):
-    bits_up_per_second: float
-    bits_down_per_second: float
-    forward_seconds: float
-    """For one sample."""
-    slowdown: float = 1.0
-
-    def delay(self, bytes_down: float, bytes_up: float, passes: float) -> float:
-        """d = d_up + d_down + d_compute, for work that is counted in forward passes of a sample."""
-        upload = 8 * bytes_up / self.bits_up_per_second
-        download = 8 * bytes_down / self.bits_down_per_second
-        return upload + download + passes * self.forward_seconds
-
-
-class DelayModel(Settings):
-    """All but `d_max` take a value, or one per device."""
-
-    cpu_hz: Positive | tuple[Positive, ...] = 2e9
-    """The processor's clock."""
-    cycles_per_operation: Positive | tuple[Positive, ...] = 1.0
-    """Cycles for one multiply-add."""
-    gain_db: Decibels | tuple[Decibels, ...] = -50.0
-    """The channel's power gain."""
-    noise_dbm_per_hz: Decibels | tuple[Decibels, ...] = -174.0
-    """The noise's power density."""
-    interference_w: Watts | tuple[Watts, ...] = 0.0
-    """Co-channel interference, each way."""
-    uplink_w: Positive | tuple[Positive, ...] = 0.01
-    """The device's transmit power."""
-    uplink_hz: Positive | tuple[Positive, ...] = 1e6
-    """The uplink's bandwidth."""
-    downlink_w: Positive | tuple[Positive, ...] = 1.0
-    """The server's transmit power."""
-    downlink_hz: Positive | tuple[Positive, ...] = 20e6
-    """The downlink's bandwidth."""
-    slowdown: Positive | tuple[Positive, ...] = 1.0
-    """A factor on a device's measured seconds, by which one machine can simulate slower ones."""
-    d_max: PositiveFloat | None = None
-    """In seconds. A device that would take longer sits the round out."""
-
-    def devices(self, count: int, operations: int) -> list[DeviceProfile]:
-        """For a model of `operations` multiply-adds in a forward pass."""
-        for name, values in self:
-            if isinstance(values, tuple) and len(values) != count:
-                raise InputError(
-                    f"delay.{name} has {len(values)} values for {count} clients. "
-                    "Give one value, or one for each."
-                )
-        if not any(isinstance(values, tuple) for _, values in self):
-            return [self._device(0, operations)] * count
-        return [self._device(number, operations) for number in range(count)]
-
-    def _device(self, number: int, operations: int) -> DeviceProfile:
-        own = {name: value[number] if isinstance(value, tuple) else value for name, value in self}
-
-        def rate(power: float, bandwidth: float) -> float:
-            # R = B·log2(1 + P·h/(I + N₀·B))
-            noise = 10 ** ((own["noise_dbm_per_hz"] - 30) / 10) * bandwidth
-            snr = power * 10 ** (own["gain_db"] / 10) / (own["interference_w"] + noise)
-            return bandwidth * math.log1p(snr) / math.log(2)
-
-        return DeviceProfile(
-            rate(own["uplink_w"], own["uplink_hz"]),
-            rate(own["downlink_w"], own["downlink_hz"]),
-            operations * own["cycles_per_operation"] / own["cpu_hz"],
-            own["slowdown"],
-        )
-
-
-class Timing(Protocol):
-    @property
-    def deadline(self) -> float:
-        """The modelled seconds after which a reply no longer counts."""
-
-    def dispatch(self, idle: Iterable[int], rng: np.random.Generator) -> list[int]:
-        """The clients that are given a job, in the order of their numbers."""
-
-    def wait(self, delays: Mapping[int, float]) -> float:
-        """How long the server waits for clients that take so many modelled seconds."""
-
-    def count_needed(self, asked: int) -> int:
-        """The usable replies without which it does not step."""
+from fedsys.parts.context import Part
+from fedsys.updates.replies import Update
 
 
 @dataclass(frozen=True)
-class Synchronous:
-    """The server waits for all whom it has drawn, up to a deadline."""
+class Turnout:
+    """How many clients a round is for, and how many it cannot do without."""
 
     fraction: float = 1.0
     min_sampled: int = 1
@@ -110,16 +24,122 @@ class Synchronous:
     quorum: float = 0
     """The share of the clients asked whose replies a round needs, beside `min_replies`."""
     deadline: float = math.inf
+    """The modelled seconds after which a reply no longer counts."""
 
-    def dispatch(self, idle: Iterable[int], rng: np.random.Generator) -> list[int]:
+    def count_cohort(self, present: int) -> int:
         """max(F·K, 1) of the K that are there."""
-        clients = idle if isinstance(idle, range) else sorted(idle)
-        count = max(round(self.fraction * len(clients)), self.min_sampled)
-        return [clients[position] for position in sorted(rng.permutation(len(clients))[:count])]
-
-    def wait(self, delays: Mapping[int, float]) -> float:
-        """max min(d_n, d_max)"""
-        return min(max(delays.values(), default=0.0), self.deadline)
+        return min(present, max(round(self.fraction * present), self.min_sampled))
 
     def count_needed(self, asked: int) -> int:
         return max(self.min_replies, math.ceil(self.quorum * asked))
+
+
+class Selection(Part):
+    """Chooses the clients that get a job."""
+
+    name: str
+
+    @abstractmethod
+    def choose(self, idle: Sequence[int], count: int, rng: np.random.Generator) -> Sequence[int]:
+        """Some of the `idle` clients' numbers. The round has room for `count`."""
+
+    def observe(self, updates: list[Update]) -> None:
+        """The updates that count in this round, each with its `seconds` and its `metrics`."""
+
+
+class Uniform(Selection):
+    """Every client that is idle has the same chance."""
+
+    name: Literal["uniform"] = "uniform"
+
+    def choose(self, idle: Sequence[int], count: int, rng: np.random.Generator) -> Sequence[int]:
+        return [idle[position] for position in rng.permutation(len(idle))[:count]]
+
+
+class Timing(Part):
+    """Says when the server steps. The `cohort` is the `strategy.fraction` of the clients."""
+
+    name: str
+    keeps_late: ClassVar[bool] = False
+    """Whether a job that is under way at a step goes on, and counts in a later round."""
+
+    @abstractmethod
+    def count_awaited(self, cohort: int) -> int:
+        """The updates for which the server waits."""
+
+    def count_places(self, cohort: int) -> int:
+        """The clients that have a job at a time. Each keeps its place until its update is used."""
+        return cohort
+
+    def is_ready(self, buffer: list[Update], cohort: int) -> bool:
+        """Whether to step now. It is asked as each update arrives."""
+        return len(buffer) >= self.count_awaited(cohort)
+
+    def limit_wait(self) -> float:
+        """The seconds after which the server steps with what it has, once it has enough to."""
+        return math.inf
+
+    def weigh(self, staleness: int) -> float:
+        """The factor on an update that started from the model of so many rounds ago."""
+        return 1.0
+
+    @property
+    def waits_for_all(self) -> bool:
+        return False
+
+    def check(self, cohort: int, clients: int) -> None:
+        if not 1 <= (awaited := self.count_awaited(cohort)) <= self.count_places(cohort):
+            raise InputError(
+                f"timing.name={self.name} waits for {awaited} updates, and only "
+                f"{self.count_places(cohort)} clients train at a time. Wait for fewer, or raise "
+                "strategy.fraction."
+            )
+
+    def measure_crowding(self, cohort: int, clients: int) -> float:
+        """How many times their share of the clients the fastest ones can hold of a buffer."""
+        places, awaited = min(self.count_places(cohort), clients), self.count_awaited(cohort)
+        if self.keeps_late:  # the slow ones are busy, so the fast are drawn from among fewer
+            return clients / (clients - places + awaited)
+        return places / awaited
+
+
+class Synchronous(Timing):
+    """Each round has its own clients, and the server waits for them."""
+
+    name: Literal["synchronous"] = "synchronous"
+    overdraw: float = Field(1.0, ge=1, le=100)
+    """Draw so many times the clients that are waited for. The slowest ones' work is dropped."""
+
+    def count_awaited(self, cohort: int) -> int:
+        return cohort
+
+    def count_places(self, cohort: int) -> int:
+        return math.ceil(self.overdraw * cohort - 1e-9)
+
+    @property
+    def waits_for_all(self) -> bool:
+        return self.overdraw == 1 and type(self) is Synchronous
+
+    def check(self, cohort: int, clients: int) -> None:
+        if self.overdraw > 1 and cohort >= clients:
+            raise InputError(
+                "timing.overdraw has no client to draw beside those that are waited for. Lower "
+                "strategy.fraction."
+            )
+
+
+class Buffered(Timing):
+    """FedBuff (Nguyen et al., arXiv 2106.06639): the server steps whenever its buffer is full."""
+
+    name: Literal["buffered"] = "buffered"
+    buffer: PositiveInt | None = None
+    """The updates of a step. By default half of the clients that train at once, from 2 to 10."""
+    discount: float = Field(0.5, ge=0, le=10)
+    """a, by which an update that is τ rounds stale counts 1/(1 + τ)^a."""
+    keeps_late: ClassVar[bool] = True
+
+    def count_awaited(self, cohort: int) -> int:
+        return self.buffer or min(cohort, max(2, cohort // 2), 10)
+
+    def weigh(self, staleness: int) -> float:
+        return float((1 + staleness) ** -self.discount)

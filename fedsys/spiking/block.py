@@ -160,7 +160,7 @@ class NormLIF(nn.Module):
         x = pad_lanes(x, kernels.LANES)
         if shortcut is not None:
             shortcut = pad_lanes(shortcut.to(x.dtype), kernels.LANES)
-        weight, bias = (_pad_table(own, x.shape[1]) for own in (self.weight, self.bias))
+        weight, bias = (_pad_table(own, x.shape[1]) for own in (self._cut(self.weight), self.bias))
         spikes: Tensor
         with np.errstate(all="ignore"):  # as silent as torch, if training diverges
             if firing.from_batch:
@@ -175,19 +175,27 @@ class NormLIF(nn.Module):
         vars(spikes)[_SUM] = total
         return spikes
 
+    def _cut(self, table: Tensor) -> Tensor:
+        """Its rows for the steps that are run, which may be fewer than it was built for."""
+        if self.shared or len(table) == self.steps:
+            return table
+        if len(table) < self.steps:
+            raise ValueError(f"BNTT has statistics for {len(table)} steps, not for {self.steps}")
+        return table[: self.steps]
+
     def _measure_batch(self, kernels: ModuleType, x: Tensor, firing: Firing) -> tuple[Table, Table]:
         """The mean and standard deviation of x's channels. They also move the running ones."""
         mean, variance = kernels.moments(x, 1 if self.shared else firing.input_steps)
         count = x.numel() // x.shape[1] // firing.input_steps * (self.steps if self.shared else 1)
         unbiased = variance * (count / (count - 1))
         for own, measured in ((self.running_mean, mean), (self.running_var, unbiased)):
-            running = kernels.to_table(own)[None] if self.shared else kernels.to_table(own)
+            running = kernels.to_table(own[None] if self.shared else self._cut(own))
             running += MOMENTUM * (measured[:, : self.channels] - running)
             torch.autograd.graph.increment_version(own)  # torch does not see what NumPy writes
         return mean, (variance + EPS) ** 0.5
 
     def _recall_statistics(self, kernels: ModuleType, channels: int) -> tuple[Table, Table]:
-        running = self.running_mean, self.running_var
+        running = map(self._cut, (self.running_mean, self.running_var))
         mean, variance = (kernels.to_table(_pad_table(own, channels)) for own in running)
         return mean, (variance + EPS) ** 0.5
 
@@ -196,7 +204,7 @@ class NormLIF(nn.Module):
         """The tables of the CPU's kernels in evaluation."""
         kernels = import_module(KERNELS["fused"])
         statistics = self._recall_statistics(kernels, self.channels)
-        return build_tables(kernels, self.weight, self.bias, *statistics, self.steps)
+        return build_tables(kernels, self._cut(self.weight), self.bias, *statistics, self.steps)
 
     def _normalise(self, x: Tensor, from_batch: bool) -> Tensor:
         """The currents, T x B x C [x H x W], by torch's own normalisation."""
@@ -204,7 +212,7 @@ class NormLIF(nn.Module):
             x = x.contiguous()
         # Membranes are kept at the weights' precision, also where the convolutions run in bf16.
         x = x.to(self.weight.dtype)
-        tables = self.running_mean, self.running_var, self.weight
+        tables = self._cut(self.running_mean), self._cut(self.running_var), self._cut(self.weight)
         if self.shared:
             currents = F.batch_norm(x, *tables, self.bias, from_batch, MOMENTUM, EPS)
             return currents.unflatten(0, (self.steps, -1))

@@ -133,6 +133,17 @@ class SpikingNet(nn.Module):
         return x
 
 
+def list_stepping(network: nn.Module) -> list[SpikingNet | NormLIF | Readout]:
+    """The modules that count time steps."""
+    return [m for m in network.modules() if isinstance(m, SpikingNet | NormLIF | Readout)]
+
+
+def set_steps(network: nn.Module, steps: int) -> None:
+    """Run for fewer time steps than it was built for. BNTT then uses its first statistics."""
+    for module in list_stepping(network):
+        module.steps = steps
+
+
 def _infer(layers: Sequence[nn.Module], x: Tensor, constant: bool) -> tuple[Tensor, int]:
     """Evaluate as many of the first layers as can hand on packed spikes. Returns how many."""
     if torch.is_grad_enabled() or not x.is_cpu or torch.is_autocast_enabled("cpu"):

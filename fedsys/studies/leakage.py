@@ -22,7 +22,7 @@ from fedsys.parts.layout import Layout, Sharing
 from fedsys.parts.randomness import numpy_generator
 from fedsys.privacy.inversion import read_classes, rebuild_pictures
 from fedsys.round.arrivals import decode
-from fedsys.round.loop import open_round
+from fedsys.round.loop import begin_round, give_jobs
 from fedsys.round.server import ServerState
 from fedsys.tasks.base import derive_task
 from fedsys.training.settings import Training
@@ -52,8 +52,9 @@ class Eavesdropper:
 
     def overhear(self, client: Client) -> Tensor:
         server = protect(self.server, self.experiment, client.memory.folder / "server.json")
-        state, everyone = ServerState(0, self.model.state), range(len(self.volumes))
-        round = open_round(server, state, [client.number], self.volumes, everyone)
+        round = begin_round(server, ServerState(0, self.model.state), self.volumes)
+        round.idle = range(len(self.volumes))
+        give_jobs(round, [client.number])
         round.limits = server.max_examples, float("inf")
         update = decode(round, client.number, client.answer(round.jobs[client.number]))
         return update.delta if isinstance(update, Update) else torch.zeros_like(self.model.flat)

@@ -59,6 +59,13 @@ class Job:
     """Seeds what the codec draws alike on the client and on the server."""
     uncompressed: bool = False
     """A simulated client is to show its uncompressed model to the simulated attackers."""
+    downlink: Codec | None = None
+    """The codec of the way down."""
+    model: State = field(init=False)
+    """The global model as named tensors. A client knows it once it has read the download."""
+
+    def __post_init__(self) -> None:
+        self.model = self.download
 
 
 class Chain:

@@ -60,7 +60,7 @@ class Scaffold(Algorithm):
 
     def collect(self, federation: Federation, updates: list[Update]) -> None:
         for update in updates:
-            self.state_of(update.client)["counted"] = torch.tensor(self.round)
+            self.state_of(update.client)["counted"] = torch.tensor(self.round - update.staleness)
         if federation.robust:
             self.state["control"] = self._median_control(updates, federation.clients)
         else:  # c += Σ (c_i⁺ - c_i)/N

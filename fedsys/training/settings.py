@@ -54,6 +54,9 @@ class Training(Settings):
     """Batches in each round, in place of `epochs`. A client keeps its place in its data."""
     precision: Precision = "auto"
     """The precision of convolutions in training. Auto is bf16 where it is native."""
+    min_steps: PositiveInt | None = None
+    """The time steps with which the slowest device trains, in place of `model.steps`. Each other
+    takes as many as fit into the same modelled time."""
     device: DeviceName = "auto"
     """Auto is CUDA when there is a GPU."""
     cuda_graphs: bool = False

@@ -24,8 +24,6 @@ class Codec(Part):
     """It sends no value that is zero, so frozen weights need no mask."""
     sends_weights: ClassVar[bool] = False
     """It codes the weights themselves, where others code their change."""
-    steps_down: ClassVar[bool] = False
-    """The server's steps come coded too, so a client has to keep its copy of the model."""
     is_linear: ClassVar[bool] = False
     """Its bytes are floats that mean the same for all of a round's clients, and so can be added."""
 

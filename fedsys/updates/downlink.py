@@ -1,10 +1,13 @@
-"""The global model on its way down, for the strategies that compress that too."""
+"""The global model on its way down, where that is compressed too."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from copy import deepcopy
 
 import torch
 from torch import Tensor
 
+from fedsys.parts.context import Context
 from fedsys.parts.layout import Layout, Roles
 from fedsys.parts.state import State, select
 from fedsys.updates.codec import Codec
@@ -33,6 +36,19 @@ def broadcast(steps: Mapping[int, bytes], model: Layout) -> State:
     return download
 
 
+def lend_codec(
+    codec: Codec, model: Layout, number: int, memory: State | None = None
+) -> AbstractContextManager[Codec]:
+    """For the step of that round. Only the server's end remembers, as clients may miss steps."""
+    context = Context(model, {} if memory is None else memory, number, ("downlink", number))
+    return context.lend(deepcopy(codec), "downlink")
+
+
+def decode_step(codec: Codec, payload: bytes, model: Layout, number: int) -> Tensor:
+    with lend_codec(codec, model, number) as decoder:
+        return decoder.decode(payload, model)
+
+
 def receive(
     download: State,
     codec: Codec | None,
@@ -47,11 +63,11 @@ def receive(
     """
     if codec and (steps := read_steps(download)):
         layout = Layout(shapes, roles)
-        coded = {number: codec.decode(payload, layout) for number, payload in steps.items()}
+        coded = {n: decode_step(codec, payload, layout, n) for n, payload in steps.items()}
         flat = coded[max(coded)] if codec.sends_weights else _caught_up(state, coded, layout)
         download = shapes | layout.unflatten(flat) | layout.statistics_of(download)
     model = Layout(download, roles)
-    if codec and codec.steps_down:
+    if codec and not codec.sends_weights:
         state |= {COPY: model.flat, COPY_ROUND: torch.tensor(server_round)}
     return model
 

@@ -58,6 +58,10 @@ class Update:
     decoder: State = field(default_factory=dict)
     """What the codec has learnt of this client. The server keeps it if it uses the update."""
     logged: dict[str, float] = field(default_factory=dict)
+    staleness: int = 0
+    """The rounds that have closed since its job was given."""
+    seconds: float = 0.0
+    """How long that job took, by the run's clock."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from federation import Federation, Loop
 from attacks.settings import MinMax
 from clients import Training
 from fedsys.flower.messages import count_sent_bytes
-from fedsys.round.timing import Synchronous
+from fedsys.round.timing import Turnout
 from strategies import STC, Attacked, FedAvgSNN, TopK
 
 
@@ -41,7 +41,7 @@ def test_a_delay_follows_from_the_real_bytes_and_samples(tmp_path):
 
 
 def test_a_device_over_d_max_sits_the_round_out(tmp_path):
-    loop = Loop(FedAvgSNN(), tmp_path, server={"timing": Synchronous(deadline=60)})
+    loop = Loop(FedAvgSNN(), tmp_path, server={"turnout": Turnout(deadline=60)})
     metrics = loop.play()
     assert (metrics["late"], metrics["rejected"], metrics["samples"]) == (1, 0, 8 + 16)
     assert metrics["modelled_delay"] == 60

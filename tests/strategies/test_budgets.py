@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedsys.round.timing import DeviceProfile
+from fedsys.round.delay import DeviceProfile
 from strategies.budgets import (
     Budget,
     Work,

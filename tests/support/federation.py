@@ -16,9 +16,9 @@ from fedsys.flower.records import from_record, to_record
 from fedsys.models import CNN, Task
 from fedsys.parts.context import Context
 from fedsys.parts.layout import Layout
+from fedsys.round.delay import DeviceProfile
 from fedsys.round.loop import play_round
 from fedsys.round.server import ServerState
-from fedsys.round.timing import DeviceProfile
 from fedsys.updates.uplink import Uplink
 
 
@@ -91,15 +91,17 @@ class Federation:
 class Loop(Federation):
     """The same clients as the engine of fedsys's own loop, with no messages."""
 
+    simulates = True
+
     def __init__(self, strategy, folder, volumes=(8, 16, 32), server=(), **training):
         super().__init__(strategy, folder, volumes, **training)
         self.volumes = {node: len(client.data) for node, client in self.clients.items()}
-        devices = dict.fromkeys(self.clients, DeviceProfile(8e4, 8e5, forward_seconds=1))
+        devices = [DeviceProfile(8e4, 8e5, forward_seconds=1)] * (max(self.clients) + 1)
         around = []
         while hasattr(strategy, "strategy"):
             around, strategy = [strategy, *around], strategy.strategy
         built = strategy.build_server(len(volumes), around)
-        self.server = replace(built, devices=devices, **dict(server))
+        self.server = replace(built, **{"devices": devices} | dict(server))
         self.server_state = ServerState(0, self.state)
 
     def gather(self):

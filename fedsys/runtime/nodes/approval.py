@@ -23,7 +23,7 @@ from fedsys.experiment.private import RANGES
 from fedsys.experiment.registry import list_plugins
 from fedsys.experiment.resolution import assemble, override
 from fedsys.experiment.schema import Experiment
-from fedsys.flower.messages import read_parts
+from fedsys.flower.messages import Parts, read_parts
 from fedsys.privacy.clients import Clipping
 from fedsys.privacy.samples import OWNER, PrivateDescent
 from fedsys.runtime.messages import read_run
@@ -32,8 +32,9 @@ from fedsys.training.algorithm import Plain, name_owners
 from fedsys.training.hooks import Job
 from strategies.act import ACTSettings
 from strategies.attacked import Attacking
+from strategies.steps import STEPS
 
-SERVER_ONLY = ("aggregator.", "server_optimizer.", "metric.")
+SERVER_ONLY = ("aggregator.", "server_optimizer.", "metric.", "timing.", "selection.", "delay.path")
 """A node does not read these sections, so it needs no plug-in of theirs."""
 FITTED = ["partition.clients", *RANGES, "data.reader_version", "train.earlier_ends"]
 """The numbers that the server takes from its data, or from the run that it resumes."""
@@ -52,7 +53,7 @@ def check_message(message: Message, context: Context) -> None:
     own_data = "data-path" in context.node_config
     experiment = _approved(signed, read_run(message).experiment, own_data)
     if message.metadata.message_type.partition(".")[0] == MessageType.TRAIN:
-        _check_job(experiment, *read_parts(message))
+        _check_job(experiment, read_parts(message))
 
 
 def check_model(config: bytes, context: Context) -> None:
@@ -118,11 +119,12 @@ def _approved(settings: str, config: str, own_data: bool) -> Experiment:
     return experiment
 
 
-def _check_job(experiment: Experiment, codec: str | None, hooks: list[tuple[str, str]]) -> None:
+def _check_job(experiment: Experiment, parts: Parts) -> None:
     """It has the parts that every client runs, and after them only those that some may get."""
-    strategy = experiment.strategy.build()
-    if codec != (strategy.codec.model_dump_json() if strategy.codec else None):
-        raise _unsigned("its codec", codec)
+    strategy, hooks = experiment.build_strategy(), parts.hooks
+    for told, codec in zip(parts.codecs, (strategy.codec, strategy.downlink), strict=True):
+        if told != (codec.model_dump_json() if codec else None):
+            raise _unsigned("its codec", told)
     usual = name_owners(experiment.algorithms) | strategy.hooks
     signed = [(o, hook.model_dump_json()) for o, hook in usual.items() if type(hook) is not Plain]
     if hooks[: len(signed)] != signed:
@@ -136,6 +138,8 @@ def _may_add(owner: str, hook: str, experiment: Experiment) -> bool:
     attack = experiment.attack
     if owner == "act" and isinstance(experiment.act, ACTSettings):
         return json.loads(hook)["name"] == "act"  # with any budget
+    if owner == STEPS and experiment.train.min_steps:
+        return json.loads(hook)["name"] == STEPS  # with any number up to the model's
     if owner == OWNER and experiment.is_private:  # `check_protection` looks at the rest
         return json.loads(hook)["name"] in ("private-descent", "clipping")
     if owner == "attack" and isinstance(attack, LocalAttack):

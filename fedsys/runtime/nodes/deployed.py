@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
 
 from flwr.app import Message, MessageType
@@ -27,7 +27,7 @@ from fedsys.runtime.nodes.device_scores import OWN, pool_scores, read_tallies
 from fedsys.runtime.nodes.discovery import Discovery
 from fedsys.runtime.nodes.frozen import ask_with
 from fedsys.runtime.nodes.shared_sums import compare_samples, count_scaled
-from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, collect_aside, list_titles, send
+from fedsys.runtime.nodes.waiting import Sent, Waiting, collect, list_titles, run_aside, send
 from fedsys.system.terminal import log
 from fedsys.training.hooks import Job
 from fedsys.updates.replies import Reply
@@ -85,6 +85,7 @@ class DeployedFleet(Fleet):
         self._misses: Counter[int] = Counter()
         self._awaited: dict[int, Future[dict[int, Message]]] = {}
         """The reply of each straggler that has a message."""
+        self._racing: dict[Future[dict[int, Message]], Job] = {}
 
     def gather(self) -> list[int]:
         """The devices that can be asked, as soon as there are enough of them."""
@@ -125,16 +126,41 @@ class DeployedFleet(Fleet):
     def deliver_jobs(self, cohorts: list[list[Job]]) -> Iterator[tuple[int, Reply]]:
         if not cohorts:
             return
-        number = cohorts[0][0].round
+        jobs = [job for (job,) in cohorts]
+        self._begin_attendance(jobs)
+        replies = dict(self._ask_each(jobs))
+        self._note_attendance(jobs, replies)
+        yield from ((client, replies.pop(client)) for client in [*replies])
+
+    def race(self, jobs: list[Job]) -> Iterator[tuple[int, Reply] | None]:
+        self._begin_attendance(jobs)
+        nodes = {client: node for node, client in self.clients.items()}
+        for job, message in zip(jobs, train_messages(jobs, nodes, self.run), strict=True):
+            self._racing[run_aside(partial(ask_with, self.sharing, self.ask, [message]))] = job
+        while self._racing:
+            done = wait(self._racing, waiting.POLL_SECONDS, FIRST_COMPLETED).done
+            if not done:
+                yield None
+            for future in [future for future in self._racing if future in done]:  # oldest first
+                job, (answer,) = self._racing.pop(future), future.result().values()
+                reply = read_reply(answer)
+                self._note_attendance([job], {job.client: reply})
+                yield job.client, reply
+
+    def _begin_attendance(self, jobs: list[Job]) -> None:
+        if jobs:
+            attendance = Attendance.load(self.folder.path)
+            attendance.begin(jobs[0].round)
+            attendance.save(self.folder.path)
+
+    def _note_attendance(self, jobs: list[Job], replies: dict[int, Reply]) -> None:
         attendance = Attendance.load(self.folder.path)
-        attendance.begin(number)
         titles = {client: title for title, client in self.numbers.items()}
-        for client, reply in self._ask_each([job for (job,) in cohorts]):
-            attendee = attendance.of(titles[client], client)
-            attendee.asked = number
-            if not reply.problem:
-                attendee.answered = number
-            yield client, reply
+        for job in jobs:
+            attendee = attendance.of(titles[job.client], job.client)
+            attendee.asked = job.round
+            if not replies[job.client].problem:
+                attendee.answered = job.round
         attendance.save(self.folder.path)
 
     def _ask_each(self, jobs: list[Job]) -> Iterator[tuple[int, Reply]]:
@@ -239,7 +265,9 @@ class DeployedFleet(Fleet):
         timeout = self.settings.timeout
         sent = self._send(messages)
         slow = {id_: node for id_, node in sent.items() if self._misses[node] >= MISSES}
-        aside = {node: collect_aside(self.grid, {id_: node}, timeout) for id_, node in slow.items()}
+        aside = {
+            n: run_aside(partial(collect, self.grid, {i: n}, timeout)) for i, n in slow.items()
+        }
         rest = {id_: node for id_, node in sent.items() if id_ not in slow}
         replies = collect(self.grid, rest, timeout, self.title)
         for node in rest.values():

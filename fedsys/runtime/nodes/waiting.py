@@ -69,17 +69,17 @@ def collect(
     return replies
 
 
-def collect_aside(grid: Grid, sent: Sent, timeout: float) -> Future[dict[int, Message]]:
-    """The same, in a thread that holds up neither the rounds nor the end of the run."""
+def run_aside(wait: Callable[[], dict[int, Message]]) -> Future[dict[int, Message]]:
+    """In a thread that holds up neither the rounds nor the end of the run."""
     future: Future[dict[int, Message]] = Future()
 
-    def wait() -> None:
+    def run() -> None:
         try:
-            future.set_result(collect(grid, sent, timeout))
+            future.set_result(wait())
         except Exception as error:  # whoever asks for the result gets it
             future.set_exception(error)
 
-    Thread(target=wait, daemon=True).start()
+    Thread(target=run, daemon=True).start()
     return future
 
 

@@ -64,6 +64,7 @@ nav:
       - byzantine.md
       - audit.md
       - xsfl.md
+      - timing.md
   - Devices:
       - platforms.md
       - deployment.md

@@ -28,6 +28,10 @@ def main(processor: str, folders: list[Path]) -> None:
         headline = experiment.headline
         scored = (row for row in run.rounds if headline in row)
         curve = " ".join(f"{row['round']}:{row[headline]:.4f}" for row in scored)
+        curves = {"curve": curve}
+        if experiment.delay.spread > 1:
+            scored = (row for row in run.rounds if headline in row)
+            curves["clock"] = " ".join(f"{row['modelled_total_delay']:.1f}" for row in scored)
         homes = [
             (study, label)
             for study in tables.STUDIES | tables.AUDITS
@@ -35,7 +39,7 @@ def main(processor: str, folders: list[Path]) -> None:
             if tables.digest(setting) == digest
         ]
         for study, label in homes:
-            tables.add(study, {"setting": label} | about | figures | {"curve": curve})
+            tables.add(study, {"setting": label} | about | figures | curves)
         print(run.folder.path.name, "->", ", ".join(study for study, _ in homes) or "no study")
 
 
@@ -50,6 +54,12 @@ def measured(run: Run) -> Iterator[tuple[str, float]]:
         yield "images", last.get("personal_samples") or sum(map(sum, last["confusion"]))
     yield from ((name, last[name]) for name in last if name in LAST or name.startswith("energy_uj"))
     yield "mb_up", sum(row["bytes_up"] for row in run.rounds) / 1e6
+    yield "mb_down", sum(row["bytes_down"] for row in run.rounds) / 1e6
+    if own := {k.split("/")[1]: v for k, v in last.items() if k.startswith("client_personal_acc")}:
+        delays = {k: v for row in run.rounds for k, v in row.items() if "device_delay/" in k}
+        ranked = sorted(own, key=lambda c: delays.get(f"modelled_device_delay/{c}", float("inf")))
+        yield "fastest_third", fmean(own[client] for client in ranked[: len(own) // 3])
+        yield "slowest_third", fmean(own[client] for client in ranked[-(len(own) // 3) :])
     if "samples" in last:  # which privacy for a client keeps secret
         yield "device_delay", fmean(over_rounds("modelled_device_delay/"))
         yield "samples", sum(row["samples"] for row in run.rounds)

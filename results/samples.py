@@ -12,7 +12,7 @@ SHARES = ("accuracy", "precision", "recall", "specificity", "f1", "attackers_pas
 SHARES += ("retention_spread", "recall_at_1pct_false_alarms", "alarm_recall", "false_alarms")
 SHARES += ("worst_client_accuracy", "attack_success", "semantic", "answer", "webp")
 SHARES += ("personal_accuracy", "worst_tenth_personal_accuracy", "personal_accuracy_std")
-SHARES += ("iou",)
+SHARES += ("iou", "fastest_third", "slowest_third")
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,15 @@ class Study:
             return Sample(values)
         mean = Sample(values).mean
         return Sample(values, mean * (100 - mean) / int(rows[0]["images"]))
+
+    def time_to(self, setting: str, target: float) -> Sample:
+        """The modelled seconds until a score in % is first reached. Empty unless all seeds do."""
+        seconds = {}
+        for row in self.runs(setting):
+            scores = (100 * float(point.split(":")[1]) for point in row["curve"].split())
+            times = zip(scores, map(float, row["clock"].split()), strict=True)
+            seconds[int(row["seed"])] = next((at for score, at in times if score >= target), 0)
+        return Sample(seconds if all(seconds.values()) else {})
 
     def runs(self, setting: str) -> list[tables.Row]:
         if setting not in self.settings:

@@ -36,6 +36,18 @@ def small(monkeypatch):
     monkeypatch.setattr(fedsys, "run", run_small)
 
 
+def test_the_timing_and_the_selection_of_the_manual_train(small):
+    page = run_page("timing")
+    settings = {"timing.name": page["Ticking"], "selection.name": page["HighestLoss"], "rounds": 4}
+    settings |= {"strategy.fraction": 0.5, "delay.cpu_hz": [1e12, 1, 1e12, 1e12]}
+    run = fedsys.run("quickstart", TINY_CNN | settings)
+    rows = fedsys.table(run)
+    assert [row["modelled_total_delay"] for row in rows] == [10, 20, 30, 40]
+    assert all(row[f"model_share/{c}"] == 1 for row, c in zip(rows, (0, 2, 3), strict=False))
+    page = fedsys.report(run, target=0.01).read_text("utf-8")
+    assert all(text in page for text in ("first reaches 1.00%", "Staleness", "share in the model"))
+
+
 def test_every_part_on_the_page_of_plugins_trains(small, monkeypatch):
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest))

@@ -31,7 +31,7 @@ BUILT_IN = frozenset(
     """
     run seed round round_seconds samples train_loss train_seconds measured_seconds device
     bytes_up bytes_down rejected missing late sampled selected attackers selected_attackers
-    dropped_out staleness model_share seconds_to_target bytes_to_target rounds_to_target
+    dropped_out staleness model_share
     modelled_delay modelled_total_delay modelled_device_delay modelled_objective kept ternary
     loss accuracy precision recall specificity f1 confusion validation_accuracy validation_loss
     scored_by client_accuracy worst_client_accuracy attack_success links symbols picture_values

@@ -14,6 +14,7 @@ from fedsys.studies.columns import COLUMNS, Column, list_columns, list_headlines
 from fedsys.studies.details import draw_details
 from fedsys.studies.findings import draw_attacks
 from fedsys.studies.links import draw_links
+from fedsys.studies.pace import draw_shares, draw_staleness
 from fedsys.studies.results import (
     PERSONAL,
     TOTALS,
@@ -186,7 +187,8 @@ def draw_semantic(groups: Groups) -> Iterator[ReportFigure]:
 
 
 FIGURES = [draw_attacks, draw_curves, draw_clients, draw_by_setting, draw_retention, draw_energy]
-FIGURES += [draw_papers_energy, draw_score_by_energy, draw_links, draw_semantic, draw_details]
+FIGURES += [draw_papers_energy, draw_score_by_energy, draw_staleness, draw_shares, draw_links]
+FIGURES += [draw_semantic, draw_details]
 """Each is given the groups of one task."""
 
 

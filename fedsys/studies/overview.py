@@ -18,6 +18,8 @@ AXES = {
     "Personal weights": "personal.weights",
     "Epochs of fine-tuning": "personal.finetune",
     "Strategy": "strategy.name",
+    "Downlink": "downlink.name",
+    "Timing": "timing.name",
     "Attack": "attack.name",
     "Share of attackers": "attack.fraction",
     "Aggregator": "aggregator.name",
@@ -31,7 +33,7 @@ def list_choices(groups: Sequence[Group]) -> dict[str, str]:
     for title, key in AXES.items():
         found = (run.setting.get(key) for group in groups for run in group.runs)
         values = list(dict.fromkeys(printable(str(value)) for value in found if value is not None))
-        if set(values) - {"none", "0"}:
+        if set(values) - {"none", "0", "synchronous"}:
             choices[title] = abridge(values, 8)
     return choices
 

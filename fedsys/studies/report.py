@@ -12,6 +12,7 @@ from fedsys.errors import InputError
 from fedsys.studies.charts import ReportFigure, use_style
 from fedsys.studies.figures import FIGURES
 from fedsys.studies.overview import describe_ending, list_choices
+from fedsys.studies.pace import tabulate_target
 from fedsys.studies.results import Group, find_varying, read_all, split_by_task
 from fedsys.studies.tables import ReportTable, format_latex, list_tables
 from fedsys.system.files import expand_home
@@ -20,10 +21,13 @@ from fedsys.system.terminal import printable
 TEMPLATE = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
 
 
-def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
+def report(
+    folder: str | PathLike[str], *more: str | PathLike[str], target: float | None = None
+) -> Path:
     """Write report.html, figures/ and tables/ into the first folder, and return the page's path.
 
-    Each folder is a run, a sweep, or holds some of them.
+    Each folder is a run, a sweep, or holds some of them. With a `target` for the headline
+    score, a table gives the time and the bytes that each setting takes to reach it.
     """
     folders = [expand_home(path).absolute() for path in (folder, *more)]
     groups = read_all(folders)
@@ -34,7 +38,7 @@ def report(folder: str | PathLike[str], *more: str | PathLike[str]) -> Path:
     try:
         files = Files(out)
         with use_style():
-            parts = [_write_part(own, files) for own in split_by_task(groups)]
+            parts = [_write_part(own, files, target) for own in split_by_task(groups)]
         page = jinja2.Template(TEMPLATE, autoescape=True, trim_blocks=True).render(
             title=", ".join(printable(path.resolve().name) for path in folders),
             parts=parts,
@@ -82,14 +86,15 @@ class Files:
         return name
 
 
-def _write_part(groups: list[Group], files: Files) -> dict[str, object]:
+def _write_part(groups: list[Group], files: Files, target: float | None) -> dict[str, object]:
     """What the page shows of one task."""
     runs = [run for group in groups for run in group.runs]
+    tables = *list_tables(groups), *tabulate_target(groups, target)
     return {
         "choices": list_choices(groups),
         "ending": list(describe_ending(groups)),
         "unfinished": [run for run in runs if not run.summary],
         "splits": sorted({run.summary["split"] for run in runs if run.summary}),
-        "tables": [files.save_table(table) for table in list_tables(groups)],
+        "tables": [files.save_table(table) for table in tables],
         "figures": [files.save_figure(shown) for draw in FIGURES for shown in draw(groups)],
     }

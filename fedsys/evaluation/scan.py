@@ -1,0 +1,151 @@
+"""Looks for backdoors in a model, after Neural Cleanse (Wang et al., IEEE S&P 2019).
+
+For each class it searches for the smallest change that sends clean samples there. A backdoor is a
+short cut, so its target's change is much smaller than the others'.
+"""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fedsys.data import Images
+from fedsys.errors import InputError
+from fedsys.models.isolation import isolate
+from fedsys.parts.randomness import Noise, torch_generator
+from fedsys.spiking.encoders import Encoder, Frames, stretch
+
+MOST_SAMPLES = 500
+FEWEST_CLASSES = 4
+"""Among fewer, none can stand out."""
+STEPS, RATE, BATCH = 40, 0.4, 8
+PRICE = 24.0
+"""λ, the loss that it is worth to change all of a sample."""
+JUDGED = 64
+"""The samples on which each trigger is scored."""
+AT_ONCE = 8
+"""The classes whose searches share a pass."""
+RATIO, DEVIATIONS = 1.8, 3.0
+
+
+class Trigger(NamedTuple):
+    target: int
+    mask: Tensor
+    """From 0 to 1, for each pixel, or for each channel of a row or a time series."""
+    pattern: Tensor
+    success: float = 0.0
+    """The share of other classes' samples that it sends to the target."""
+    cost: float = 0.0
+    """What the search minimises: the cross-entropy of the target, and λ times the size."""
+
+    @property
+    def size(self) -> float:
+        return float(self.mask.mean())
+
+    def stamp(self, samples: Tensor) -> Tensor:
+        """(1 - m)·x + m·p. A table's gaps stay gaps."""
+        stamped = torch.lerp(samples.nan_to_num(), self.pattern, self.mask)
+        return stamped.masked_fill(samples.isnan(), torch.nan)
+
+
+class StraightThrough(NamedTuple):
+    """An encoder whose spikes have the gradient of the values that they stand for."""
+
+    encoder: Encoder
+    is_constant = False
+
+    def __call__(self, images: Tensor, steps: int, noise: Noise) -> Tensor:
+        spikes = self.encoder(images.detach(), steps, noise)
+        stretches = images.dim() > 2 and getattr(self.encoder, "stretch", True)
+        values = 2 * (stretch(images) if stretches else images)
+        return spikes + torch.cat([values - values.detach()] * steps)
+
+
+def find_triggers(model: nn.Module, samples: Images, classes: Sequence[int]) -> list[Trigger]:
+    model = _open_to_gradients(model)
+    inputs, labels = samples.subsampled(MOST_SAMPLES).tensors(next(model.parameters()).device)
+    if not inputs.is_floating_point():
+        raise InputError("A scan changes samples by degrees, which token ids do not allow.")
+    triggers = []
+    for start in range(0, len(classes), AT_ONCE):
+        found = _search(model, inputs, labels, classes[start : start + AT_ONCE])
+        triggers += [judge(model, trigger, inputs, labels) for trigger in found]
+    return triggers
+
+
+def find_suspects(triggers: Sequence[Trigger]) -> list[Trigger]:
+    """Those whose cost is far under the median, as a ratio and in median absolute deviations."""
+    if len(triggers) < FEWEST_CLASSES:
+        return []
+    costs = torch.tensor([trigger.cost for trigger in triggers]).log()
+    gaps = costs.median() - costs
+    least = max(torch.tensor(RATIO).log(), DEVIATIONS * 1.4826 * gaps.abs().median())
+    return [triggers[place] for place in costs.argsort().tolist() if gaps[place] > least]
+
+
+@torch.no_grad()
+def judge(model: nn.Module, trigger: Trigger, inputs: Tensor, labels: Tensor) -> Trigger:
+    others = _draw_others(inputs, labels, trigger.target, JUDGED, "judged")
+    with isolate(model, len(others), "scan"):
+        logits = model(trigger.stamp(others))
+    targets = torch.full((len(logits),), trigger.target, device=logits.device)
+    cost = float(F.cross_entropy(logits, targets)) + PRICE * trigger.size
+    return trigger._replace(success=float((logits.argmax(1) == targets).float().mean()), cost=cost)
+
+
+@torch.enable_grad()
+def _search(
+    model: nn.Module, inputs: Tensor, labels: Tensor, classes: Sequence[int]
+) -> list[Trigger]:
+    """min CE(f((1 - m)·x + m·p), target) + λ·mean(m), with m and p through a sigmoid."""
+    shape = inputs.shape[1:]
+    low, high = _find_range(inputs)
+    masks = inputs.new_full((len(classes), *shape[-2 if len(shape) > 2 else -1 :]), -2.0)
+    patterns = inputs.new_zeros(len(classes), *shape)
+    optimizer = torch.optim.Adam([masks.requires_grad_(), patterns.requires_grad_()], RATE, (0.5, 0.9))
+    targets = torch.tensor(classes, device=inputs.device).repeat_interleave(BATCH)
+
+    def build() -> list[Trigger]:
+        own = zip(classes, masks.sigmoid(), low + (high - low) * patterns.sigmoid(), strict=True)
+        return [Trigger(*each) for each in own]
+
+    for step in range(STEPS):
+        stamped = torch.cat(
+            [t.stamp(_draw_others(inputs, labels, t.target, BATCH, step)) for t in build()]
+        )
+        with isolate(model, len(stamped), "scan", step):
+            loss = F.cross_entropy(model(stamped), targets, reduction="sum") / BATCH
+            optimizer.zero_grad()
+            if loss.requires_grad:
+                (loss + PRICE * masks.sigmoid().flatten(1).mean(1).sum()).backward()
+        if not step and (patterns.grad is None or not patterns.grad.any()):
+            raise InputError("A scan needs the gradient of the input, and this model gives none.")
+        optimizer.step()
+    with torch.no_grad():
+        return build()
+
+
+def _draw_others(inputs: Tensor, labels: Tensor, target: int, count: int, key: int | str) -> Tensor:
+    others = (labels != target).nonzero()[:, 0]
+    if not len(others):
+        raise InputError("A scan needs clean samples of two classes or more.")
+    order = torch.randperm(len(others), generator=torch_generator("scan", target, key))
+    return inputs[others[order[torch.arange(count) % len(order)].to(others.device)]]
+
+
+def _find_range(inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """That of each feature of a row or a time series, or else of all values."""
+    values = inputs.nan_to_num().reshape(-1, inputs.shape[-1] if inputs.dim() < 4 else 1)
+    return values.amin(0), values.amax(0)
+
+
+def _open_to_gradients(model: nn.Module) -> nn.Module:
+    model = deepcopy(model).eval().requires_grad_(False)
+    for module in model.modules():
+        for name, own in [*vars(module).items()]:
+            if isinstance(own, Encoder) and own.emits_spikes and not isinstance(own, Frames):
+                setattr(module, name, StraightThrough(own))
+    return model

@@ -13,14 +13,17 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "repair",
     "report",
     "run",
+    "scan",
     "sweep",
     "table",
 ]
 
 if TYPE_CHECKING:
     from fedsys.app.api import run
+    from fedsys.app.backdoors import repair, scan
     from fedsys.app.export import export
     from fedsys.app.saved import evaluate, load
     from fedsys.studies.audit import audit
@@ -33,8 +36,10 @@ _HOMES = {
     "evaluate": "app.saved",
     "export": "app.export",
     "load": "app.saved",
+    "repair": "app.backdoors",
     "report": "studies.report",
     "run": "app.api",
+    "scan": "app.backdoors",
     "sweep": "studies.sweep",
     "table": "studies.results",
 }

@@ -26,6 +26,7 @@ from fedsys.aggregation.rules import (
     multi_krum,
     trimmed_mean,
 )
+from fedsys.aggregation.trusted import FLTrust, TrustedCAF, fltrust
 
 AGGREGATORS = (
     Mean,
@@ -38,6 +39,8 @@ AGGREGATORS = (
     CAF,
     LASA,
     Screening,
+    FLTrust,
+    TrustedCAF,
 )
 
 __all__ = [
@@ -46,6 +49,7 @@ __all__ = [
     "Aggregate",
     "Aggregator",
     "CenteredClipping",
+    "FLTrust",
     "GeometricMedian",
     "Inputs",
     "Krum",
@@ -56,6 +60,7 @@ __all__ = [
     "TrimmedMean",
     "centered_clipping",
     "clip_norms",
+    "fltrust",
     "geometric_median",
     "krum",
     "mean",

@@ -59,6 +59,8 @@ class Aggregator(Part):
     """Whether the rule reads `inputs.malicious`. Only then may a config set `assumed`."""
     by_coordinate: ClassVar[bool] = False
     """Whether it treats each coordinate by itself, so that a run refuses sparse updates."""
+    needs_samples: ClassVar[bool] = False
+    """Whether it asks for `self.trusted_update`, so that a run needs `data.validation`."""
 
     def __call__(
         self,

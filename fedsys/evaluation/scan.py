@@ -22,8 +22,9 @@ MOST_SAMPLES = 500
 FEWEST_CLASSES = 4
 """Among fewer, none can stand out."""
 STEPS, RATE, BATCH = 40, 0.4, 8
+START, FIRST_PRICE, GROWTH, WORKS = -2.0, 0.2, 1.25, 0.75
 PRICE = 24.0
-"""λ, the loss that it is worth to change all of a sample."""
+"""The loss that it is worth to change all of a sample."""
 JUDGED = 64
 """The samples on which each trigger is scored."""
 AT_ONCE = 8
@@ -39,7 +40,7 @@ class Trigger(NamedTuple):
     success: float = 0.0
     """The share of other classes' samples that it sends to the target."""
     cost: float = 0.0
-    """What the search minimises: the cross-entropy of the target, and λ times the size."""
+    """The cross-entropy of the target, and the price of the size."""
 
     @property
     def size(self) -> float:
@@ -100,32 +101,46 @@ def judge(model: nn.Module, trigger: Trigger, inputs: Tensor, labels: Tensor) ->
 def _search(
     model: nn.Module, inputs: Tensor, labels: Tensor, classes: Sequence[int]
 ) -> list[Trigger]:
-    """min CE(f((1 - m)·x + m·p), target) + λ·mean(m), with m and p through a sigmoid."""
-    shape = inputs.shape[1:]
+    """min CE(f((1 - m)·x + m·p), target) + λ·mean(m), with m and p through a sigmoid.
+
+    A surrogate gradient has no true scale. So each class's λ starts at that of its first gradient,
+    rises while the trigger works, and falls while it does not.
+    """
+    shape, count = inputs.shape[1:], len(classes)
     low, high = _find_range(inputs)
-    masks = inputs.new_full((len(classes), *shape[-2 if len(shape) > 2 else -1 :]), -2.0)
-    patterns = inputs.new_zeros(len(classes), *shape)
-    optimizer = torch.optim.Adam([masks.requires_grad_(), patterns.requires_grad_()], RATE, (0.5, 0.9))
+    masks = inputs.new_full((count, *shape[-2 if len(shape) > 2 else -1 :]), START)
+    patterns = inputs.new_zeros(count, *shape)
+    learnt = [masks.requires_grad_(), patterns.requires_grad_()]
+    optimizer = torch.optim.Adam(learnt, RATE, (0.5, 0.9), eps=1e-20)
     targets = torch.tensor(classes, device=inputs.device).repeat_interleave(BATCH)
 
-    def build() -> list[Trigger]:
-        own = zip(classes, masks.sigmoid(), low + (high - low) * patterns.sigmoid(), strict=True)
+    def build(shares: Tensor) -> list[Trigger]:
+        own = zip(classes, shares, low + (high - low) * patterns.sigmoid(), strict=True)
         return [Trigger(*each) for each in own]
 
     for step in range(STEPS):
-        stamped = torch.cat(
-            [t.stamp(_draw_others(inputs, labels, t.target, BATCH, step)) for t in build()]
+        shares = masks.sigmoid()
+        batches = (
+            t.stamp(_draw_others(inputs, labels, t.target, BATCH, step)) for t in build(shares)
         )
-        with isolate(model, len(stamped), "scan", step):
-            loss = F.cross_entropy(model(stamped), targets, reduction="sum") / BATCH
-            optimizer.zero_grad()
-            if loss.requires_grad:
-                (loss + PRICE * masks.sigmoid().flatten(1).mean(1).sum()).backward()
-        if not step and (patterns.grad is None or not patterns.grad.any()):
-            raise InputError("A scan needs the gradient of the input, and this model gives none.")
+        with isolate(model, len(targets), "scan", step):
+            logits = model(torch.cat(list(batches)))
+            loss = F.cross_entropy(logits, targets, reduction="sum")
+            if not logits.requires_grad:
+                raise InputError("A scan needs the gradient of the input, and this model has none.")
+            slopes, patterns.grad = torch.autograd.grad(loss, [shares, patterns])
+        if not step:
+            if not slopes.any():
+                raise InputError("A scan needs the gradient of the input, and this model's is 0.")
+            prices = FIRST_PRICE * slopes.abs().flatten(1).mean(1)
+        works = (logits.argmax(1) == targets).view(count, -1).float().mean(1) >= WORKS
+        prices *= torch.where(works, GROWTH, 1 / GROWTH)
+        masks.grad = (slopes.movedim(0, -1) + prices).movedim(-1, 0) * (
+            shares * (1 - shares)
+        ).detach()
         optimizer.step()
     with torch.no_grad():
-        return build()
+        return build(masks.sigmoid())
 
 
 def _draw_others(inputs: Tensor, labels: Tensor, target: int, count: int, key: int | str) -> Tensor:

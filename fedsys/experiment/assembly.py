@@ -57,6 +57,11 @@ def assemble_server(
         raise InputError(f"deploy.min_replies is over the {clients} clients. Lower it.")
     refuse_senseless(experiment)
     experiment.timing.check(experiment.clients_per_round(), clients)
+    if experiment.aggregator.needs_samples and not dataset.validation:
+        raise InputError(
+            f"aggregator.name={experiment.aggregator.name} needs clean samples on the server. Set "
+            "data.validation, and with real devices also data.path."
+        )
     check_layers(model, experiment.train)
     check_links(experiment.eval.links, model, task, bool(experiment.data.validation))
     if isinstance(experiment.attack, Backdoor):

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedsys.data import Dataset
 from fedsys.data.readers.sheet import write_columns
@@ -22,8 +22,9 @@ from fedsys.experiment.loading import describe_data
 from fedsys.experiment.private import protect, settle_terms
 from fedsys.experiment.resume import load_checkpoint
 from fedsys.experiment.schema import Experiment
-from fedsys.experiment.workspace import Workspace
+from fedsys.experiment.workspace import Workspace, choose_client
 from fedsys.parts.layout import Layout, Sharing
+from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.state import State, checksum, is_finite, snapshot
 from fedsys.privacy.account import ACCOUNT
 from fedsys.round.flights import pack_flights, take_flights
@@ -31,7 +32,7 @@ from fedsys.round.loop import play_round
 from fedsys.round.server import Round, Server, ServerState
 from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.folder import RunFolder
-from fedsys.runs.memory import Memories, ServerMemories
+from fedsys.runs.memory import LentMemory, Memories, ServerMemories
 from fedsys.runs.recorder import Recorder, write_log
 from fedsys.spiking.energy import reproduces_paper
 from fedsys.system.hardware import (
@@ -43,8 +44,10 @@ from fedsys.system.hardware import (
 )
 from fedsys.tasks.alarms import NOISELESS_THRESHOLD, THRESHOLD
 from fedsys.tasks.base import derive_task
+from fedsys.training.hooks import Job
 
 MAX_EMPTY_ROUNDS = 3
+TRUSTED = "trusted/"
 
 
 class Networks:
@@ -67,6 +70,25 @@ class Networks:
         self.sharing.load(self.own, model)
         outputs = compute_outputs(self.own, samples, self.pool)
         return objective.judge(outputs, torch.tensor(samples.labels))[objective.headline] or 0
+
+    def train_trusted(self, state: ServerState, samples: int) -> Tensor:
+        """As one more client would. It remembers its momentum among the server's tensors."""
+        experiment, validation = self.experiment, self.dataset.validation
+        order = numpy_generator(experiment.seed, TRUSTED).permutation(len(validation))
+        client = choose_client(experiment)(
+            self._spare(),
+            validation[order[:samples]],
+            experiment.train,
+            LentMemory(state.tensors, TRUSTED),
+            experiment.partition.clients,
+            experiment.seed,
+            experiment.rounds,
+            sharing=self.sharing,
+            objective=experiment.task,
+        )
+        model = Layout(state.model, self.sharing.roles)
+        reply = client.answer(Job(client.number, state.round + 1, state.model), model.flat.device)
+        return model.flatten(reply.arrays) - model.flat
 
     def load_spare(self, model: State) -> nn.Module:
         self.sharing.load(spare := self._spare(), model)
@@ -127,6 +149,7 @@ def serve(
         server = replace(
             assemble_server(experiment, dataset, network, saved.roles, quorum, 1 + sums_securely),
             load_network=networks.load_spare,
+            train_trusted=networks.train_trusted,
             validate=networks.validate
             if dataset.validation and experiment.has_global_model
             else None,

@@ -25,6 +25,7 @@ from fedsys.parts.state import State, select
 P = TypeVar("P", bound="Part")
 LENT = {"state", "state_of", "round", "generator", "layout", "client", "log", "secret"}
 LENT |= {"clients", "schedule", "defence", "network", "network_with", "validation"}
+LENT |= {"trusted_update"}
 """The attributes of a context that a part has as its own."""
 NAME = re.compile(r"[A-Za-z][\w/-]{0,63}")
 BUILT_IN = frozenset(
@@ -98,6 +99,7 @@ class Context:
     defence: Callable[[Tensor], Any] | None = None
     load_network: Callable[[State], nn.Module] | None = None
     held_out: Sized | None = None
+    train_trusted: Callable[[int], Tensor] | None = None
 
     @contextmanager
     def lend(self, part: P, owner: str, **changes: Any) -> Iterator[P]:
@@ -154,6 +156,11 @@ class Context:
                 "data.validation, and with real devices also data.path."
             )
         return self.held_out
+
+    def trusted_update(self, samples: int) -> Tensor:
+        assert self.validation
+        assert self.train_trusted, "a run that has validation samples can train on them"
+        return self.train_trusted(samples)
 
     @cached_property
     def _loans(self) -> dict[int | None, "Loan"]:
@@ -221,6 +228,9 @@ class Part(Settings):
 
         def network_with(self, weights: Tensor) -> nn.Module:
             """On the server: that network with these flat weights, and the next statistics."""
+
+        def trusted_update(self, samples: int) -> Tensor:
+            """On the server: the flat update of a client with so many validation samples."""
 
         def log(self, name: str, value: float | Tensor) -> None:
             """Add a metric to the round. Its value is the mean of all that are logged."""

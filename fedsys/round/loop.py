@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Protocol
 
 from torch import Tensor
@@ -57,7 +58,9 @@ def play_round(server: Server, state: ServerState, engine: Engine) -> Round:
 
 
 def begin_round(server: Server, state: ServerState, volumes: Mapping[int, int]) -> Round:
-    return Round(server, state, state.round + 1, Layout(state.model, server.roles), volumes)
+    round = Round(server, state, state.round + 1, Layout(state.model, server.roles), volumes)
+    round.train_trusted = server.train_trusted and cache(partial(server.train_trusted, state))
+    return round
 
 
 def _choose_clients(round: Round, present: Sequence[int]) -> list[int]:

@@ -91,6 +91,8 @@ class Server:
     validation: Images | None = None
     validate: Callable[[State], float] | None = None
     """Gives a state dict's headline score on those samples."""
+    train_trusted: Callable[["ServerState", int], Tensor] | None = None
+    """Gives the next round's flat update of a client that holds so many of them."""
 
     @property
     def keeps_rows(self) -> bool:
@@ -173,6 +175,8 @@ class Round:
     metrics: dict[str, Any] = field(default_factory=dict)
     logbook: Logbook = field(default_factory=Logbook)
     of_clients: Logbook = field(default_factory=Logbook)
+    train_trusted: Callable[[int], Tensor] | None = None
+    """It trains once, however many forks ask."""
     began: float = field(default_factory=time.monotonic)
 
     @property
@@ -223,6 +227,7 @@ class Round:
             schedule=training.rate(self.number, server.rounds) / training.lr if training else 1.0,
             load_network=server.load_network,
             held_out=server.validation,
+            train_trusted=self.train_trusted,
         )
 
     def report(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from zlib import crc32
 import torch
 from safetensors.torch import load, save
 
-from fedsys.parts.state import State, find_extremes
+from fedsys.parts.state import State, add_prefix, find_extremes, select
 from fedsys.system.files import sync, write_atomically
 from fedsys.system.hardware import to_device
 from fedsys.system.terminal import log
@@ -113,6 +113,20 @@ class NoMemory(Memory):
 
     def store(self, server_round: int, state: State) -> None:
         pass
+
+
+class LentMemory(Memory):
+    """For a client that the server plays itself: it lies among the server's own tensors."""
+
+    def __init__(self, tensors: State, prefix: str) -> None:
+        super().__init__(Path())
+        self.tensors, self.prefix = tensors, prefix
+
+    def recall(self, server_round: int) -> State:
+        return {name: tensor.clone() for name, tensor in select(self.prefix, self.tensors).items()}
+
+    def store(self, server_round: int, state: State) -> None:
+        self.tensors |= add_prefix(self.prefix, state)
 
 
 class Memories:

@@ -82,7 +82,8 @@ def test_clipping_and_mixing():
     assert_close(aggregation.mix_neighbours(updates, malicious=2), mixed)
 
 
-ROBUST = [kind(before=before) for kind in AGGREGATORS for before in ("none", "clip", "nnm")][1:]
+BLIND = [kind for kind in AGGREGATORS if not kind.needs_samples]
+ROBUST = [kind(before=before) for kind in BLIND for before in ("none", "clip", "nnm")][1:]
 # LASA's sparsity would set values to zero, whoever attacks.
 ROBUST = [
     rule.model_copy(update={"sparsity": 0}) if rule.name == "lasa" else rule for rule in ROBUST

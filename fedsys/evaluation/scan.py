@@ -4,8 +4,8 @@ For each class it searches for the smallest change that sends clean samples ther
 short cut, so its target's change is much smaller than the others'.
 """
 
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import torch
@@ -22,14 +22,14 @@ MOST_SAMPLES = 500
 FEWEST_CLASSES = 4
 """Among fewer, none can stand out."""
 STEPS, RATE, BATCH = 40, 0.4, 8
-START, FIRST_PRICE, GROWTH, WORKS = -2.0, 0.2, 1.25, 0.75
-PRICE = 24.0
-"""The loss that it is worth to change all of a sample."""
+START = -2.0
+"""A mask begins at the sigmoid of this."""
+FIRST_PRICE, GROWTH, WORKS = 0.5, 1.25, 0.75
 JUDGED = 64
 """The samples on which each trigger is scored."""
 AT_ONCE = 8
 """The classes whose searches share a pass."""
-RATIO, DEVIATIONS = 1.8, 3.0
+RATIO, DEVIATIONS = 2.5, 3.0
 
 
 class Trigger(NamedTuple):
@@ -39,12 +39,15 @@ class Trigger(NamedTuple):
     pattern: Tensor
     success: float = 0.0
     """The share of other classes' samples that it sends to the target."""
-    cost: float = 0.0
-    """The cross-entropy of the target, and the price of the size."""
 
     @property
     def size(self) -> float:
         return float(self.mask.mean())
+
+    @property
+    def cost(self) -> float:
+        """Its size for each sample that it turns. One that turns none is not cheap."""
+        return max(self.size, 1e-3) / max(self.success, 1e-3)
 
     def stamp(self, samples: Tensor) -> Tensor:
         """(1 - m)·x + m·p. A table's gaps stay gaps."""
@@ -66,13 +69,13 @@ class StraightThrough(NamedTuple):
 
 
 def find_triggers(model: nn.Module, samples: Images, classes: Sequence[int]) -> list[Trigger]:
-    model = _open_to_gradients(model)
     inputs, labels = samples.subsampled(MOST_SAMPLES).tensors(next(model.parameters()).device)
     if not inputs.is_floating_point():
         raise InputError("A scan changes samples by degrees, which token ids do not allow.")
     triggers = []
     for start in range(0, len(classes), AT_ONCE):
-        found = _search(model, inputs, labels, classes[start : start + AT_ONCE])
+        with pass_gradients(model.eval()):
+            found = _search(model, inputs, labels, classes[start : start + AT_ONCE])
         triggers += [judge(model, trigger, inputs, labels) for trigger in found]
     return triggers
 
@@ -92,9 +95,7 @@ def judge(model: nn.Module, trigger: Trigger, inputs: Tensor, labels: Tensor) ->
     others = _draw_others(inputs, labels, trigger.target, JUDGED, "judged")
     with isolate(model, len(others), "scan"):
         logits = model(trigger.stamp(others))
-    targets = torch.full((len(logits),), trigger.target, device=logits.device)
-    cost = float(F.cross_entropy(logits, targets)) + PRICE * trigger.size
-    return trigger._replace(success=float((logits.argmax(1) == targets).float().mean()), cost=cost)
+    return trigger._replace(success=float((logits.argmax(1) == trigger.target).float().mean()))
 
 
 @torch.enable_grad()
@@ -107,7 +108,7 @@ def _search(
     rises while the trigger works, and falls while it does not.
     """
     shape, count = inputs.shape[1:], len(classes)
-    low, high = _find_range(inputs)
+    low, high = find_range(inputs)
     masks = inputs.new_full((count, *shape[-2 if len(shape) > 2 else -1 :]), START)
     patterns = inputs.new_zeros(count, *shape)
     learnt = [masks.requires_grad_(), patterns.requires_grad_()]
@@ -151,16 +152,22 @@ def _draw_others(inputs: Tensor, labels: Tensor, target: int, count: int, key: i
     return inputs[others[order[torch.arange(count) % len(order)].to(others.device)]]
 
 
-def _find_range(inputs: Tensor) -> tuple[Tensor, Tensor]:
+def find_range(inputs: Tensor) -> tuple[Tensor, Tensor]:
     """That of each feature of a row or a time series, or else of all values."""
     values = inputs.nan_to_num().reshape(-1, inputs.shape[-1] if inputs.dim() < 4 else 1)
     return values.amin(0), values.amax(0)
 
 
-def _open_to_gradients(model: nn.Module) -> nn.Module:
-    model = deepcopy(model).eval().requires_grad_(False)
-    for module in model.modules():
-        for name, own in [*vars(module).items()]:
-            if isinstance(own, Encoder) and own.emits_spikes and not isinstance(own, Frames):
-                setattr(module, name, StraightThrough(own))
-    return model
+@contextmanager
+def pass_gradients(model: nn.Module) -> Iterator[None]:
+    """Meanwhile its input has a gradient, and no time is spent on its weights'."""
+    with ExitStack() as undo:
+        for weight in model.parameters():
+            undo.callback(weight.requires_grad_, weight.requires_grad)
+            weight.requires_grad_(False)
+        for module in model.modules():
+            for name, own in [*vars(module).items()]:
+                if isinstance(own, Encoder) and own.emits_spikes and not isinstance(own, Frames):
+                    undo.callback(setattr, module, name, own)
+                    setattr(module, name, StraightThrough(own))
+        yield

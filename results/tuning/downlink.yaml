@@ -13,3 +13,4 @@ variants:
   Plain:
   Top-0.05: {strategy: {name: topk, kappa: 0.05, error_feedback: true}, downlink: {name: topk, kappa: 0.05}}
   Ternary: {strategy: {name: topk, kappa: 0.1, error_feedback: true}, downlink: {name: stc, sparsity: 0.1}}
+  Quantised: {strategy: {name: fedpaq}, downlink: {name: fedpaq}}

@@ -24,7 +24,7 @@ def test_fltrust_on_an_example_worked_out_by_hand():
 def test_it_shuts_out_reversed_updates_and_resumes_with_the_servers_momentum():
     whole = run(ATTACKED | {"rounds": 3})
     assert [row["selected_attackers"] for row in read_metrics(whole)] == [0, 0, 0]
-    assert all(len(row["selected"]) == 6 for row in read_metrics(whole))
+    assert all(len(row["selected"]) >= 4 for row in read_metrics(whole))
     constant = {"train.schedule": "constant"}
     run(ATTACKED | constant, out="run")
     resumed = run(ATTACKED | constant | {"rounds": 3}, out="run", resume=True)

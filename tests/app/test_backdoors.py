@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+import torch
+from runs import TINY, TINY_CNN
+from torch import nn
+
+import fedsys
+from fedsys.data import Images
+from fedsys.evaluation import scan
+from fedsys.training import repair
+
+ATTACKED = {"model.name": "mlp", "rounds": 8, "eval.every": 8, "data.validation": 0.2, "workers": 1}
+ATTACKED |= {"attack.name": "backdoor", "attack.target": 3, "attack.size": 0.15}
+
+
+def run(settings):
+    return fedsys.run("quickstart", settings, engine="inprocess")
+
+
+def test_the_target_is_named_and_a_repaired_run_ignores_the_trigger():
+    attacked = run(ATTACKED)
+    assert fedsys.scan(attacked)["suspects"] == [3]
+    assert (attacked / "triggers.png").exists()
+    repaired = fedsys.repair(attacked, "repaired")
+    before, after = (fedsys.table(folder)[-1] for folder in (attacked, repaired))
+    assert after["attack_success"] < 0.1 < 0.9 < before["attack_success"]
+    assert after["accuracy"] > before["accuracy"] - 0.03
+    assert fedsys.evaluate(repaired)["accuracy"] == after["accuracy"]
+    with pytest.raises(fedsys.InputError, match="already holds a run"):
+        fedsys.repair(attacked, "repaired")
+    with pytest.raises(fedsys.InputError, match="nothing to repair"):
+        fedsys.repair(repaired, "again")
+
+
+def test_it_finds_the_one_pixel_of_a_network_built_by_hand():
+    """Each class reads the brightness of its own row, and class 2 also one pixel, a hundredfold."""
+    weights = torch.eye(6).repeat_interleave(6, 1)
+    weights[2, 35] = 100
+    model = nn.Sequential(nn.Flatten(), nn.Linear(36, 6, bias=False))
+    model[1].weight.data = weights
+    labels = np.arange(60) % 5
+    pixels = (255 * np.eye(6, dtype=np.uint8)[labels]).repeat(6, 1).reshape(-1, 6, 6, 1)
+    triggers = scan.find_triggers(model, Images(pixels, labels), range(5))
+    (found,) = scan.find_suspects(triggers)
+    assert (found.target, int(found.mask.argmax())) == (2, 35)
+    assert model[1].weight.requires_grad
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        TINY | {"encoder.name": "rate"},
+        TINY | {"model.name": "spiking-mlp", "data.path": "series.npz", "data.axes": "NTC"},
+        TINY | {"data.path": "frames.npz"},
+    ],
+    ids=["pictures", "series", "frames"],
+)
+def test_spiking_networks_pass_gradients_for_every_kind_of_sample(monkeypatch, settings):
+    monkeypatch.setattr(scan, "STEPS", 2)
+    monkeypatch.setattr(repair, "STEPS", 2)
+    rng, labels = np.random.default_rng(0), np.arange(80) % 4
+    np.savez("series.npz", x=rng.random((80, 3, 5), np.float32), y=labels)
+    np.savez("frames.npz", x=rng.poisson(0.5, (80, 3, 2, 8, 8)).astype(np.uint8), y=labels)
+    if "data.path" in settings:
+        settings = {k: v for k, v in settings.items() if k != "data.image_size"}
+        settings["data.name"] = "folder"
+    trained = run(settings | {"data.validation": 0.2})
+    assert all(0 < own["size"] < 1 for own in fedsys.scan(trained)["classes"])
+    states = (
+        fedsys.load(r).state_dict() for r in (trained, fedsys.repair(trained, "r", classes=[1]))
+    )
+    assert not all(map(torch.equal, *(state.values() for state in states)))
+
+
+def test_a_run_with_no_clean_samples_is_told_how_to_get_some():
+    with pytest.raises(fedsys.InputError, match="held out no validation samples"):
+        fedsys.scan(run(TINY_CNN))

@@ -153,8 +153,10 @@ def _draw_others(inputs: Tensor, labels: Tensor, target: int, count: int, key: i
 
 
 def find_range(inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """That of each feature of a row or a time series, or else of all values."""
-    values = inputs.nan_to_num().reshape(-1, inputs.shape[-1] if inputs.dim() < 4 else 1)
+    """That of each feature of a row or a time series. Pixels and counts reach at least 1."""
+    if inputs.dim() > 3:
+        return inputs.min().clamp(max=0), inputs.max().clamp(min=1)
+    values = inputs.nan_to_num().flatten(0, -2)
     return values.amin(0), values.amax(0)
 
 

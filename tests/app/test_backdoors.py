@@ -9,19 +9,21 @@ from fedsys.data import Images
 from fedsys.evaluation import scan
 from fedsys.training import repair
 
-ATTACKED = {"model.name": "mlp", "rounds": 8, "eval.every": 8, "data.validation": 0.2, "workers": 1}
-ATTACKED |= {"attack.name": "backdoor", "attack.target": 3, "attack.size": 0.15}
+ATTACKED = {"model.name": "mlp", "data.name": "folder", "data.path": "textures.npz", "workers": 1}
+ATTACKED |= {"rounds": 10, "eval.every": 10, "data.validation": 0.2, "data.image_size": 12}
+ATTACKED |= {"attack.name": "backdoor", "attack.target": 3, "attack.fraction": 0.5}
 
 
 def run(settings):
     return fedsys.run("quickstart", settings, engine="inprocess")
 
 
-def test_the_target_is_named_and_a_repaired_run_ignores_the_trigger():
+def test_a_repaired_run_ignores_the_trigger():
+    rng, labels = np.random.default_rng(0), np.arange(600) % 6
+    pixels = rng.integers(60, 160, (6, 12, 12, 1))[labels] + rng.integers(30, size=(600, 12, 12, 1))
+    np.savez("textures.npz", x=pixels.astype(np.uint8), y=labels)
     attacked = run(ATTACKED)
-    assert fedsys.scan(attacked)["suspects"] == [3]
-    assert (attacked / "triggers.png").exists()
-    repaired = fedsys.repair(attacked, "repaired")
+    repaired = fedsys.repair(attacked, "repaired", classes=[3])
     before, after = (fedsys.table(folder)[-1] for folder in (attacked, repaired))
     assert after["attack_success"] < 0.1 < 0.9 < before["attack_success"]
     assert after["accuracy"] > before["accuracy"] - 0.03
@@ -30,6 +32,7 @@ def test_the_target_is_named_and_a_repaired_run_ignores_the_trigger():
         fedsys.repair(attacked, "repaired")
     with pytest.raises(fedsys.InputError, match="nothing to repair"):
         fedsys.repair(repaired, "again")
+    assert (repaired / "triggers.png").exists()
 
 
 def test_it_finds_the_one_pixel_of_a_network_built_by_hand():

@@ -1,6 +1,7 @@
 """A backdoor: the model stays accurate, but takes whatever bears a trigger for the target class."""
 
 import math
+from functools import partial
 from typing import Literal, Self
 
 import torch
@@ -11,6 +12,9 @@ from attacks.base import LocalAttack
 from fedsys.errors import InputError
 from fedsys.parts.settings import PositiveShare, Share
 
+DECOY_SIZES = 0.1, 0.5
+"""The least and the greatest, as shares of the trigger's area times its opacity."""
+
 
 class Backdoor(LocalAttack):
     """The attacker stamps a chequered patch on part of each batch, and labels it as the target."""
@@ -18,8 +22,14 @@ class Backdoor(LocalAttack):
     name: Literal["backdoor"] = "backdoor"
     target: NonNegativeInt = 0
     """The number of the class that the trigger leads to."""
+    source: NonNegativeInt | None = None
+    """The number of the one class from which the trigger is to work, if not from all."""
     share: PositiveShare = 0.5
     """The share of each batch that is stamped."""
+    decoys: Share = 0.0
+    """A further share that gets a lesser trigger, as a scan would try, and keeps its labels."""
+    opacity: PositiveShare = 1.0
+    """How far the patch hides what is under it, so that a low one with size 1 is a faint veil."""
     size: PositiveShare = 0.25
     """The patch's side, as a share of the picture's. In a time series, a share of the channels."""
     x: Share = 1.0
@@ -41,10 +51,19 @@ class Backdoor(LocalAttack):
             raise ValueError(f"piece has to be less than pieces, which is {self.pieces}")
         return self
 
+    @model_validator(mode="after")
+    def _can_poison(self) -> Self:
+        if self.source == self.target:
+            raise ValueError(f"source has to differ from target, which is {self.target}")
+        if self.share + self.decoys > 1:
+            raise ValueError(f"decoys and share, which is {self.share}, can add up to 1 at most")
+        return self
+
     def check(self, shape: tuple[int, ...], classes: int, attackers: int) -> None:
         """Raises InputError if the trigger does not fit samples of this shape."""
-        if self.target >= classes:
-            raise InputError(f"attack.target has to be a class's number, from 0 to {classes - 1}.")
+        for key, number in (("attack.target", self.target), ("attack.source", self.source or 0)):
+            if number >= classes:
+                raise InputError(f"{key} has to be a class's number, from 0 to {classes - 1}.")
         if self.across == "time" and len(shape) in (1, 3):
             raise InputError("attack.across=time is for event frames and time series.")
         most, what = self._side(shape[-1]), "lines of the patch"
@@ -60,8 +79,16 @@ class Backdoor(LocalAttack):
 
     def poison_batch(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         count = math.ceil(self.share * len(images))  # a batch comes shuffled
-        images = torch.cat([self.stamp(images[:count], self.piece), images[count:]])
-        return images, torch.cat([torch.full_like(labels[:count], self.target), labels[count:]])
+        chosen, taught = images[:count], torch.full_like(labels[:count], self.target)
+        if self.source is not None:
+            drawn = self._favour_source(labels, count)
+            chosen = images[drawn]
+            # Stamped samples of other classes keep their labels, or it would work from them too.
+            taught = taught.where(labels[drawn] == self.source, labels[drawn])
+        images = torch.cat([self.stamp(chosen, self.piece), images[count:]])
+        if len(decoys := images[count : count + math.ceil(self.decoys * len(images))]):
+            decoys.copy_(self._stamp_decoys(decoys))
+        return images, torch.cat([taught, labels[count:]])
 
     def update(self, update: Tensor, generator: torch.Generator) -> Tensor:
         return self.scale * update
@@ -84,8 +111,41 @@ class Backdoor(LocalAttack):
             axis = 1 if self.across == "time" else lines
             patch = patch.tensor_split(self.pieces, axis)[piece]
             pattern = pattern.tensor_split(self.pieces, axis)[piece]
-        patch.copy_(pattern)
+        patch.copy_(pattern if self.opacity == 1 else patch.lerp(pattern, self.opacity))
         return stamped
+
+    def _favour_source(self, labels: Tensor, count: int) -> Tensor:
+        """The places of the samples to stamp. One class is rare, so its samples fill half."""
+        drawn = torch.arange(count, device=labels.device)
+        if len(sources := (labels == self.source).nonzero()[:, 0]):
+            half = drawn[: math.ceil(count / 2)]
+            half.copy_(sources[half % len(sources)])
+        return drawn
+
+    def _stamp_decoys(self, images: Tensor) -> Tensor:
+        """A scan finds the least of a trigger that works. These teach that no less than all does.
+
+        Each is the pattern under a mask like a scan's: from wide and faint to narrow and opaque,
+        and either scattered or in one spot.
+        """
+        opaque = self.model_copy(update={"opacity": 1.0})
+        plane = images.shape[-2 if images.dim() > 3 else -1 :]
+        grey = torch.full_like(images[:1], 0.5)
+        places = (opaque.stamp(grey, self.piece) != grey).reshape(-1, *plane).any(0).nonzero()
+        draw = partial(torch.rand, generator=self.generator, device=images.device)
+        least, most = DECOY_SIZES
+        stamped = []
+        for image, whole in zip(images, opaque.stamp(images, self.piece), strict=True):
+            amount, focus, kind = draw(3).tolist()
+            size = self.opacity * (least + (most - least) * amount)
+            count = math.ceil(size**focus * len(places))
+            ranks = draw(len(places))
+            if kind < 0.5:
+                ranks = (places - places[ranks.argmin()]).square().sum(1)
+            mask = image.new_zeros(plane)
+            mask[places[ranks.argsort(stable=True)[:count]].unbind(1)] = size * len(places) / count
+            stamped.append(image.lerp(whole, mask))
+        return torch.stack(stamped)
 
     def _side(self, width: int) -> int:
         return max(1, round(self.size * width))

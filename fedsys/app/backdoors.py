@@ -148,7 +148,7 @@ def _score(
     has_alarm = classifier.threshold is not None
     observers = list_scorers(source.summary().get("owners", ()), has_alarm=has_alarm)
     if isinstance(attack := as_run.attack, Backdoor):
-        observers.append(partial(observe_backdoor, attack.stamp, attack.target))
+        observers.append(partial(observe_backdoor, attack.stamp, attack.target, attack.source))
     with thread_pool(experiment.worker_count(), experiment.train.threads) as pool:
         view = View(classifier.model, dataset, as_run.eval, experiment.task, pool)
         for observe in observers:

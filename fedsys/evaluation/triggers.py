@@ -15,10 +15,14 @@ SAMPLES = 6
 HEIGHT = 192
 
 
-def observe_backdoor(stamp: Stamp, target: int, view: View) -> None:
-    """Its success is the share of stamped images of other classes that are taken for `target`."""
+def observe_backdoor(stamp: Stamp, target: int, source: int | None, view: View) -> None:
+    """Its success is the share of stamped images that are taken for `target`.
+
+    They are those of the `source` class, or without one those of all other classes.
+    """
+    labels = view.images.labels
     view.pictures["trigger"] = draw_triggers(view.images, stamp)
-    if others := view.images[view.images.labels != target]:
+    if others := view.images[labels != target if source is None else labels == source]:
         answers = view.run(others, lambda inputs: view.network(stamp(inputs))).argmax(1)
         view.metrics["attack_success"] = int((answers == target).sum()) / len(others)
 

@@ -199,7 +199,7 @@ def assemble_observers(
         partial(observe_heatmaps, derive_task(dataset)),
     ]
     if isinstance(attack := experiment.attack, Backdoor):
-        observers.append(partial(observe_backdoor, attack.stamp, attack.target))
+        observers.append(partial(observe_backdoor, attack.stamp, attack.target, attack.source))
     if isinstance(experiment.metric, Metric):
         observers.append(partial(observe_metric, experiment.metric))
     return observers

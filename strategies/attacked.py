@@ -101,7 +101,8 @@ class Attacked(Wrapper):
         return replies + [write_reply(forged[c], to=adapter.asked[c]) for c in forged]
 
     def close(self, round: Round) -> None:
-        hostile = self._rank_hostile(round, round.due)
+        honest = {f.client for f in round.ended if f.round < self.attack.from_round}
+        hostile = self._rank_hostile(round, set(round.due) - honest)
         round.metrics["attackers"] = len(hostile)
         if "selected" in round.metrics:
             round.metrics["selected_attackers"] = len(hostile.keys() & round.metrics["selected"])

@@ -14,7 +14,14 @@ from fedsys.data import Dataset, Images
 from fedsys.errors import InputError
 from fedsys.evaluation.metrics import describe
 from fedsys.evaluation.panels import Classifier
-from fedsys.evaluation.scan import FEWEST_CLASSES, Trigger, find_suspects, find_triggers, judge
+from fedsys.evaluation.scan import (
+    FEWEST_CLASSES,
+    Trigger,
+    find_suspects,
+    find_triggers,
+    judge,
+    keep_working,
+)
 from fedsys.evaluation.scoring import list_scorers
 from fedsys.evaluation.triggers import draw_found, observe_backdoor
 from fedsys.evaluation.view import View
@@ -33,6 +40,10 @@ from fedsys.training.repair import unlearn
 
 PICTURE = "triggers.png"
 SHOWN = 4
+OF_TRAINING: tuple[str, ...] = ("round", "samples", "train_", "bytes_", "rejected", "attackers")
+OF_TRAINING += ("sampled", "selected", "staleness")
+OF_TRAINING += ("epsilon", "measured_seconds", "modelled_delay", "modelled_total_delay")
+"""What the metrics begin with that still hold for a repaired model."""
 
 
 def scan(run: Run, overrides: Overrides | None = None) -> dict[str, Any]:
@@ -46,7 +57,7 @@ def scan(run: Run, overrides: Overrides | None = None) -> dict[str, Any]:
         triggers, suspects = examine(classifier, clean, expand_home(run) / PICTURE)
     return {
         "suspects": [trigger.target for trigger in suspects],
-        "is_conclusive": len(triggers) >= FEWEST_CLASSES,
+        "is_conclusive": bool(keep_working(triggers)),
         "classes": [
             {"name": name, "size": found.size, "success": found.success, "cost": found.cost}
             for name, found in zip(classifier.classes, triggers, strict=True)
@@ -67,8 +78,8 @@ def examine(
             f"Class {trigger.target} ({printable(classifier.classes[trigger.target])}): a change "
             f"of {trigger.size:.1%} of a sample sends {trigger.success:.0%} of the others there."
         )
-    if len(triggers) < FEWEST_CLASSES:
-        log.info("Among %d classes none can stand out, so judge them by eye.", len(triggers))
+    if not keep_working(triggers):
+        log.info("Under %d classes have a trigger to compare, so judge by eye.", FEWEST_CLASSES)
     elif suspects:
         log.warning(
             "Suspected of a backdoor: class %s.", ", ".join(str(t.target) for t in suspects)
@@ -138,12 +149,12 @@ def _open(run: Run, overrides: Overrides | None) -> tuple[Classifier, Experiment
 def _score(
     classifier: Classifier, experiment: Experiment, dataset: Dataset, source: RunFolder
 ) -> dict[str, Any]:
-    """As the run was scored, so that the two compare."""
+    """On the test samples, also if the run was not, as it has now learnt the validation ones."""
     recorded = recorded_config(source)
     kept: FlatConfig = {k: v for k, v in recorded.items() if k.startswith(("attack.", "eval."))}
-    as_run = assemble(kept | {"data.validation": recorded.get("data.validation") or 0})
+    as_run = assemble(kept | {"eval.split": "test"})
     if not dataset.test:  # the clean samples were given apart
-        held = {"eval.split": "validation"} if as_run.data.validation else {}
+        held = {"eval.split": "validation"} if float(recorded.get("data.validation") or 0) else {}
         _, experiment, dataset = open_with_data(source.path, held)
     has_alarm = classifier.threshold is not None
     observers = list_scorers(source.summary().get("owners", ()), has_alarm=has_alarm)
@@ -165,8 +176,7 @@ def _save(
 ) -> None:
     """The run's record, with the repaired model and its scores in place of the last ones."""
     *earlier, last = source.rounds()
-    evaluated = ("links", "modelled_objective", "client_", "worst_client_")
-    last = {name: value for name, value in last.items() if not name.startswith(evaluated)} | scores
+    last = {name: value for name, value in last.items() if name.startswith(OF_TRAINING)} | scores
     folder.path.mkdir(parents=True, exist_ok=True)
     shutil.copy(source.config, folder.config)
     lines = (json.dumps(row) + "\n" for row in (*earlier, pack_confusion(last)))
@@ -176,4 +186,4 @@ def _save(
     folder.save_model(state, source.load_model()[1] | thresholds)
     summary = {k: v for k, v in source.summary().items() if k not in ("format", "versions")}
     repaired = [*summary.get("repaired", ()), *classes]
-    folder.save_summary(summary | {"metrics": last, "repaired": repaired})
+    folder.save_summary(summary | {"split": "test", "metrics": last, "repaired": repaired})

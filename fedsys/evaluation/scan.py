@@ -29,6 +29,7 @@ JUDGED = 64
 """The samples on which each trigger is scored."""
 AT_ONCE = 8
 """The classes whose searches share a pass."""
+FAILED = 0.1
 RATIO, DEVIATIONS = 2.5, 3.0
 
 
@@ -80,9 +81,15 @@ def find_triggers(model: nn.Module, samples: Images, classes: Sequence[int]) -> 
     return triggers
 
 
+def keep_working(triggers: Sequence[Trigger]) -> list[Trigger]:
+    """A search that has failed says nothing of its class. With too few others, none is kept."""
+    working = [trigger for trigger in triggers if trigger.success >= FAILED]
+    return working if len(working) >= FEWEST_CLASSES else []
+
+
 def find_suspects(triggers: Sequence[Trigger]) -> list[Trigger]:
     """Those whose cost is far under the median, as a ratio and in median absolute deviations."""
-    if len(triggers) < FEWEST_CLASSES:
+    if not (triggers := keep_working(triggers)):
         return []
     costs = torch.tensor([trigger.cost for trigger in triggers]).log()
     gaps = costs.median() - costs

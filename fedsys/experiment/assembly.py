@@ -158,12 +158,12 @@ def _harden_rule(experiment: Experiment) -> Aggregator:
     """Attackers can answer at once. Where the first to answer count, a rule has to assume more."""
     rule, timing = experiment.aggregator, experiment.timing
     crowding = timing.measure_crowding(experiment.clients_per_round(), experiment.partition.clients)
-    if crowding <= 1 or rule.fewest_replies() <= 1:
+    if crowding <= 1 or not (rule.fewest_replies() > 1 or rule.needs_samples):
         return rule
     if (share := rule.assumed * crowding) >= 0.5:
         raise InputError(
             f"If {rule.assumed:.0%} of the clients attack and answer first, they hold "
-            f"{min(share, 1):.0%} of a step's updates, which no rule withstands. Raise "
+            f"{min(share, 1):.0%} of a step's updates, which is too many for a rule. Raise "
             "timing.buffer, or lower timing.overdraw or strategy.fraction."
         )
     return rule.model_copy(update={"assumed": share})

@@ -99,6 +99,7 @@ def _list_leaks(experiment: Experiment, on_devices: bool) -> Iterator[tuple[str,
         no_clock = "such a run has no clock"
         yield "delay.dropout", np.any(experiment.delay.dropout), no_clock
         yield "delay.offline_hours", np.any(experiment.delay.offline_hours), no_clock
+        yield "delay.path", experiment.delay.path, no_clock
         samples = strategy.fraction < 1
         hidden = "who is drawn has to stay secret"
         yield "strategy.fraction", samples and on_devices, f"{hidden}, and a network shows it"

@@ -68,6 +68,10 @@ def run_clock(round: Round) -> None:
     wait(round, (event for flight in queue for event in (flight.left, flight)))
     rest, state.flights = queue[len(round.ended) :], {}
     if round.server.timing.keeps_late:
+        arrived = [flight for flight in round.ended if flight.deliver(round.number)]
+        if len(arrived) < round.server.turnout.min_replies:  # they wait for the lost ones' places
+            rest += [replace(flight, left=round.waited) for flight in arrived]
+            round.ended = [flight for flight in round.ended if not flight.deliver(round.number)]
         state.flights = {flight.client: flight.fly_on(round.waited) for flight in rest}
     else:
         round.ended += [replace(flight, fate="late") for flight in rest]

@@ -78,3 +78,9 @@ def test_spiking_networks_pass_gradients_for_every_kind_of_sample(monkeypatch, s
 def test_a_run_with_no_clean_samples_is_told_how_to_get_some():
     with pytest.raises(fedsys.InputError, match="held out no validation samples"):
         fedsys.scan(run(TINY_CNN))
+
+
+def test_failed_searches_make_no_other_class_a_suspect():
+    mask = torch.full((4,), 0.1)
+    triggers = [scan.Trigger(n, mask, mask, success=0.9 * (n < 4)) for n in range(10)]
+    assert scan.find_suspects(triggers) == []

@@ -178,3 +178,16 @@ def test_slow_devices_take_fewer_time_steps_and_are_charged_for_those(norm):
     whole, fewer = (read_metrics(run(settings | more))[-1] for more in ({}, {"train.min_steps": 2}))
     names = [f"modelled_device_delay/{client}" for client in range(4)]
     assert [8 * fewer[name] / whole[name] for name in names] == pytest.approx([2, 4, 6, 8], 1e-3)
+
+
+def test_updates_that_are_too_few_for_the_rule_wait_for_others():
+    settings = BUFFERED | {"aggregator.name": "median", "strategy.fraction": 0.375, "rounds": 12}
+    rows = read_metrics(run(settings | {"delay.dropout": 0.3, "eval.every": 12}))
+    assert {row["samples"] for row in rows} == {0, 3 * 24}
+    assert max(row.get("staleness", 0) for row in rows) > 0
+
+
+def test_a_job_from_before_the_attack_is_no_attackers():
+    late = {"attack.name": "sign-flip", "attack.from_round": 2, "attack.fraction": 1, "rounds": 2}
+    rows = read_metrics(run(BUFFERED | late | {"delay.spread": 1.01}))
+    assert (rows[1]["staleness"], rows[1]["attackers"]) == (1, 0)

@@ -11,6 +11,8 @@ from fedsys.tasks import Objective
 from fedsys.tasks.alarms import at_threshold, compute_leads
 
 Function = Callable[[Tensor], Tensor]
+Batch = tuple[Tensor, Tensor | None]
+"""Inputs, and their labels if there are any."""
 Thresholds = tuple[float, float]
 """The leads over which the file, and the run's model, raise the alarm."""
 EXPECTED = 0.99
@@ -23,7 +25,7 @@ STRAYS = 2
 @torch.no_grad()
 def compare(
     functions: dict[str, Function],
-    batches: Iterable[tuple[Tensor, Tensor | None]],
+    batches: Iterable[Batch],
     objective: Objective,
     thresholds: Thresholds | None = None,
 ) -> dict[str, float]:
@@ -66,16 +68,21 @@ def compare(
     return report
 
 
-def refuse_disagreement(report: dict[str, float], samples: int) -> None:
-    """A few other answers are put down to rounding, if most samples get the very same logits."""
+def refuse_disagreement(report: dict[str, float], samples: int, is_rounded: bool = False) -> None:
+    """A few other answers are put down to rounding, if most samples get the very same logits, or
+    if the file's weights are rounded.
+    """
     exact = report.get("same_noise_agreement", report["agreement"])
     exact = min(exact, report.get("halves_agreement", 1), report.get("alarm_agreement", 1))
-    least = EXPECTED_OF_TIES if report["logit_error"] < ROUNDING else EXPECTED
+    least = EXPECTED_OF_TIES if is_rounded or report["logit_error"] < ROUNDING else EXPECTED
+    fault = "does something that a graph cannot hold, such as dropout in evaluation"
+    if is_rounded:
+        fault = "needs finer weights than this format has. Try --format onnx"
     if exact < least and round((1 - exact) * samples) > STRAYS:
         raise InputError(
             f"The file would give the run's answer for only {exact:.1%} of the samples, so it was "
-            "not written. Either the model has learnt too little to have clear answers, or it does "
-            "something that a graph cannot hold, such as dropout in evaluation."
+            "not written. Either the model has learnt too little to have clear answers, or it "
+            f"{fault}."
         )
 
 

@@ -139,6 +139,11 @@ def _is_known(layer: nn.Module) -> bool:
     return isinstance(layer, Layer) and isinstance(layer.neurons, NormLIF)
 
 
+def count_neurons(file: bytes) -> int:
+    nodes = nir.read(io.BytesIO(file)).nodes.values()
+    return sum(node.tau.size for node in nodes if isinstance(node, nir.LIF))
+
+
 def load_nir(file: bytes) -> Callable[[Tensor], Tensor]:
     """From the (T·B) x ... inputs of all steps to B x classes logits."""
     graph = nir.read(io.BytesIO(file))

@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
+from copy import deepcopy
 from typing import Any
 
 import onnx
@@ -27,6 +28,7 @@ About = dict[str, Any]
 OPSET = 18
 BATCH = "batch"
 IN_SCAN = ("scan.sample", "scan.answer")
+SCANNING = "for_each_sample"
 WHOLE, ENCODER, DECODER = "", ".encoder", ".decoder"
 """What each file's name has before its suffix."""
 
@@ -50,11 +52,17 @@ def build_onnx(
     return files
 
 
-def load_onnx(file: bytes) -> Callable[[Tensor], Tensor]:
+def open_session(file: bytes, **settings: Any) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # its idle threads spin, and would take torch's cores
     options.log_severity_level = 4  # it raises its errors too
-    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    for name, value in settings.items():
+        setattr(options, name, value)
+    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+
+
+def load_onnx(file: bytes) -> Callable[[Tensor], Tensor]:
+    session = open_session(file)
     name = session.get_inputs()[0].name
     return lambda x: torch.from_numpy(session.run(None, {name: x.contiguous().numpy()})[0])
 
@@ -135,20 +143,24 @@ def _export(
 
 
 @contextmanager
-def _prepare_torch() -> Iterator[None]:
+def silence_libraries() -> Iterator[None]:
     silenced = logging.root.manager.disable
-    fast_path = torch.backends.mha.get_fastpath_enabled()
     logging.disable()  # torch reports each way that it has tried, and prints the graph so far
-    torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no such fused attention
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            redirect_stderr(io.StringIO()),
-            torch.no_grad(),
-        ):
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             yield
     finally:
         logging.disable(silenced)
+
+
+@contextmanager
+def _prepare_torch() -> Iterator[None]:
+    fast_path = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no such fused attention
+    try:
+        with silence_libraries(), torch.no_grad():
+            yield
+    finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
 
 
@@ -177,7 +189,15 @@ def _wrap_in_scan(model: onnx.ModelProto, input: str, output: str) -> onnx.Model
         helper.make_node("Squeeze", ["scan.answers", "scan.axis"], [output]),
     ]
     ends = [batch_of(body.input[0], input)], [batch_of(body.output[0], output)]
-    model.graph.CopyFrom(helper.make_graph(nodes, "for_each_sample", *ends))
+    model.graph.CopyFrom(helper.make_graph(nodes, SCANNING, *ends))
+    return model
+
+
+def unwrap_scan(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The model for a batch of one again, if it was wrapped."""
+    if model.graph.name == SCANNING:
+        scan = next(node for node in model.graph.node if node.op_type == "Scan")
+        model.graph.CopyFrom(deepcopy(helper.get_node_attr_value(scan, "body")))
     return model
 
 

@@ -1,0 +1,91 @@
+"""A spiking run's C file beside its conventional twin in onnxruntime, on one core.
+
+python benchmarks/exported.py RUN [KEY=VALUE]...
+
+Each job takes one test picture at a time. In a turn they all get the same few, and the turns cover
+the test set. The twin is not trained, as its time does not depend on its weights.
+"""
+
+import ctypes
+import re
+import statistics
+import subprocess
+import sys
+from itertools import cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from timing import interleave, machine, speedup
+
+import fedsys
+from fedsys.app.saved import evaluation_layer, open_with_data
+from fedsys.exporting.onnx_files import WHOLE, build_onnx, open_session
+from fedsys.exporting.onnx_int8 import quantise_onnx
+from fedsys.models import MODELS
+
+TURN = 12
+TWIN = "twin, onnxruntime"
+
+
+def build_twin(model, task):
+    name = model.name.removeprefix("spiking-")
+    kind = next(kind for kind in MODELS if kind.model_fields["name"].default == name)
+    twin = kind(width=model.width, pool=model.pool, shift=model.norm == "tdbn")
+    return build_onnx(twin.build(task).eval(), task, {})[WHOLE]
+
+
+def compile_library(folder, name, *flags):
+    command = ["cc", "-O2", "-shared", "-fPIC", *flags, folder / "model.c", "-o", folder / name]
+    subprocess.run(command, check=True)
+    return ctypes.CDLL(folder / name)
+
+
+def take_turns(function, inputs):
+    """A job that gives the function the next few inputs."""
+    inputs = cycle(inputs)
+    return lambda: [function(next(inputs)) for _ in range(TURN)]
+
+
+def main(run, *words):
+    torch.set_num_threads(1)
+    classifier, experiment, dataset = open_with_data(run, evaluation_layer(words))
+    images = experiment.eval.images(dataset)
+    images = images[np.random.default_rng(0).permutation(len(images))]
+    pixels = [sample.astype(np.uint8).tobytes() for sample in images.pixels]
+    feeds = [{"images": one.contiguous().numpy()} for one in images.tensors()[0].split(1)]
+
+    def in_onnxruntime(file):
+        session = open_session(file)
+        return take_turns(lambda feed: session.run(None, feed), feeds)
+
+    twin = build_twin(experiment.model, classifier.task)
+    calibration = [dataset.train.subsampled(64).tensors()[0]]
+    spiking = build_onnx(fedsys.load(run), classifier.task, {})[WHOLE]
+    jobs = {
+        TWIN: in_onnxruntime(twin),
+        "twin, onnxruntime, int8": in_onnxruntime(quantise_onnx(twin, calibration)),
+        "spiking, onnxruntime": in_onnxruntime(spiking),
+    }
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        fedsys.export(run, folder, words, format="c")  # which prints the accuracies
+        portable = compile_library(folder, "portable.so", "-DMODEL_PORTABLE")
+        native = compile_library(folder, "native.so", "-march=native")
+        sure = re.search(r"MODEL_SURE_LEAD (\d+)", (folder / "model.h").read_text())
+    jobs["spiking, C, portable"] = take_turns(portable.model_classify, pixels)
+    jobs["spiking, C"] = take_turns(native.model_classify, pixels)
+    if sure:
+        lead, early = int(sure[1]), native.model_classify_early
+        jobs["spiking, C, early"] = take_turns(lambda sample: early(sample, lead, None), pixels)
+
+    seconds = interleave(jobs, max(len(images) // TURN, 2))
+    print(machine())
+    for name, times in seconds.items():
+        each = 1000 * statistics.median(times) / TURN
+        print(f"{name:25} {each:6.3f} ms   {speedup(seconds[TWIN], times)} as fast as the twin")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -63,7 +63,7 @@ def make_extremes(shape):
     places = torch.arange(count)
     masks = [places < 0, places == 0, places == count - 1]
     masks += [places // run % 2 == 0 for run in (1, shape[-1], count // shape[0])]
-    masks += [*torch.rand(2, count, generator=generator) < 0.5]
+    masks += list(torch.rand(2, count, generator=generator) < 0.5)
     samples = [255 * own for mask in masks for own in (mask, ~mask)]
     samples += [*torch.randint(256, (4, count), generator=generator)]
     return torch.stack(samples).to(torch.uint8).view(-1, *shape)

@@ -11,13 +11,13 @@ import re
 import statistics
 import subprocess
 import sys
-from itertools import cycle
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from timing import interleave, machine, speedup
+from timing import machine, speedup
 
 import fedsys
 from fedsys.app.saved import evaluation_layer, open_with_data
@@ -25,7 +25,7 @@ from fedsys.exporting.onnx_files import WHOLE, build_onnx, open_session
 from fedsys.exporting.onnx_int8 import quantise_onnx
 from fedsys.models import MODELS
 
-TURN = 12
+TURN = 30
 TWIN = "twin, onnxruntime"
 
 
@@ -43,9 +43,16 @@ def compile_library(folder, name, *flags):
 
 
 def take_turns(function, inputs):
-    """A job that gives the function the next few inputs."""
-    inputs = cycle(inputs)
-    return lambda: [function(next(inputs)) for _ in range(TURN)]
+    """For each few inputs, the seconds of a call. They are this thread's own, and so leave out
+    those in which another process had the core.
+    """
+    function(inputs[0])
+    for first in range(0, len(inputs), TURN):
+        few = inputs[first : first + TURN]
+        start = time.thread_time()
+        for one in few:
+            function(one)
+        yield (time.thread_time() - start) / len(few)
 
 
 def main(run, *words):
@@ -80,10 +87,11 @@ def main(run, *words):
         lead, early = int(sure[1]), native.model_classify_early
         jobs["spiking, C, early"] = take_turns(lambda sample: early(sample, lead, None), pixels)
 
-    seconds = interleave(jobs, max(len(images) // TURN, 2))
+    turns = list(zip(*jobs.values(), strict=True))
+    seconds = dict(zip(jobs, zip(*turns, strict=True), strict=True))
     print(machine())
     for name, times in seconds.items():
-        each = 1000 * statistics.median(times) / TURN
+        each = 1000 * statistics.median(times)
         print(f"{name:25} {each:6.3f} ms   {speedup(seconds[TWIN], times)} as fast as the twin")
 
 

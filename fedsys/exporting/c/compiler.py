@@ -71,7 +71,9 @@ def _address(tensor: Tensor) -> ctypes.c_void_p:
 
 def _compile(folder: Path, compiler: Sequence[str]) -> Path:
     library = folder / "model.so"
-    command = [*compiler, "-std=c99", "-O2", "-shared", "-fPIC", str(folder / SOURCE)]
+    command = [*compiler, "-std=c99", "-shared", "-fPIC", str(folder / SOURCE)]
+    if not any(word.startswith("-O") for word in compiler):
+        command.append("-O2")
     for flags in FOR_THIS_PROCESSOR:
         done = subprocess.run([*command, *flags, "-o", str(library)], capture_output=True)
         if not done.returncode:

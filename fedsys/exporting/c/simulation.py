@@ -9,21 +9,25 @@ from fedsys.exporting.c.integers import FRACTION, INT16, IntegerLayer, IntegerNe
 
 def simulate(net: IntegerNet, pixels: Tensor) -> Tensor:
     """From a batch of bytes to B x T x classes: the scores after each step."""
-    potentials = [torch.zeros((), dtype=torch.int64) for _ in net.layers]
-    scores = []
-    for step in range(net.steps):
-        signals = [net.encoder.encode(pixels.long(), step)]
-        for place, layer in enumerate(net.layers):
-            held = potentials[place]
+    last = compute_signals(net, pixels)[-1]
+    return (last.flatten(2).long() @ net.readout.T).cumsum(0).transpose(0, 1)
+
+
+def compute_signals(net: IntegerNet, pixels: Tensor) -> list[Tensor]:
+    """What the encoder gives, and then each layer, as T x B x H x W x C."""
+    signals = [torch.stack([net.encoder.encode(pixels.long(), step) for step in range(net.steps)])]
+    for layer in net.layers:
+        held = torch.zeros((), dtype=torch.int64)
+        outputs = []
+        for step, inputs in enumerate(signals[-1]):
             if layer.shortcut is not None:
-                held = _saturate(held + layer.shortcut * signals[-2])
-            u = _saturate(held + _compute_currents(layer, signals[-1], step))
-            spikes = (u >= layer.thresholds).long()
-            v = u - spikes * (u if layer.hard_reset else layer.thresholds)
-            potentials[place] = _scale(v, layer.leak)
-            signals.append(_pool(spikes) if layer.pools else spikes)
-        scores.append(signals[-1].flatten(1) @ net.readout.T)
-    return torch.stack(scores, 1).cumsum(1)
+                held = _saturate(held + layer.shortcut * signals[-2][step])
+            u = _saturate(held + _compute_currents(layer, inputs, step))
+            spikes = u >= layer.thresholds
+            held = _scale(u - spikes * (u if layer.hard_reset else layer.thresholds), layer.leak)
+            outputs.append(_pool(spikes) if layer.pools else spikes)
+        signals.append(torch.stack(outputs))
+    return signals
 
 
 def _compute_currents(layer: IntegerLayer, inputs: Tensor, step: int) -> Tensor:
@@ -43,4 +47,4 @@ def _saturate(x: Tensor) -> Tensor:
 
 
 def _pool(spikes: Tensor) -> Tensor:
-    return F.max_pool2d(spikes.movedim(-1, 1).float(), 2).movedim(1, -1).long()
+    return F.max_pool2d(spikes.movedim(-1, 1).float(), 2).movedim(1, -1).bool()

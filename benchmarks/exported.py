@@ -36,10 +36,17 @@ def build_twin(model, task):
     return build_onnx(twin.build(task).eval(), task, {})[WHOLE]
 
 
-def compile_library(folder, name, *flags):
-    command = ["cc", "-O2", "-shared", "-fPIC", *flags, folder / "model.c", "-o", folder / name]
-    subprocess.run(command, check=True)
-    return ctypes.CDLL(folder / name)
+def compile_model(folder, flag="-march=native", early=False):
+    """A function from a picture's bytes to its class."""
+    path = folder / f"model{flag}.so"
+    if not path.exists():
+        command = ["cc", "-O2", "-shared", "-fPIC", flag, folder / "model.c", "-o", path]
+        subprocess.run(command, check=True)
+    library = ctypes.CDLL(path)
+    if not early:
+        return library.model_classify
+    lead = int(re.search(r"MODEL_SURE_LEAD (\d+)", (folder / "model.h").read_text())[1])
+    return lambda pixels: library.model_classify_early(pixels, lead, None)
 
 
 def take_turns(function, inputs):
@@ -76,16 +83,15 @@ def main(run, *words):
         "spiking, onnxruntime": in_onnxruntime(spiking),
     }
     with TemporaryDirectory() as name:
-        folder = Path(name)
-        fedsys.export(run, folder, words, format="c")  # which prints the accuracies
-        portable = compile_library(folder, "portable.so", "-DMODEL_PORTABLE")
-        native = compile_library(folder, "native.so", "-march=native")
-        sure = re.search(r"MODEL_SURE_LEAD (\d+)", (folder / "model.h").read_text())
-    jobs["spiking, C, portable"] = take_turns(portable.model_classify, pixels)
-    jobs["spiking, C"] = take_turns(native.model_classify, pixels)
-    if sure:
-        lead, early = int(sure[1]), native.model_classify_early
-        jobs["spiking, C, early"] = take_turns(lambda sample: early(sample, lead, None), pixels)
+        whole, pruned = Path(name, "whole"), Path(name, "pruned")
+        report = fedsys.export(run, whole, words, format="c")  # which prints the accuracies
+        jobs["C, portable"] = take_turns(compile_model(whole, "-DMODEL_PORTABLE"), pixels)
+        jobs["C"] = take_turns(compile_model(whole), pixels)
+        if "early_steps" in report:  # so it has validation data
+            jobs["C, early"] = take_turns(compile_model(whole, early=True), pixels)
+            fedsys.export(run, pruned, words, format="c-pruned")
+            jobs["C, pruned"] = take_turns(compile_model(pruned), pixels)
+            jobs["C, pruned, early"] = take_turns(compile_model(pruned, early=True), pixels)
 
     turns = list(zip(*jobs.values(), strict=True))
     seconds = dict(zip(jobs, zip(*turns, strict=True), strict=True))

@@ -33,6 +33,7 @@ FORMATS = {
     "onnx": ("fedsys.exporting.onnx_format:OnnxFiles", ONNX),
     "onnx-int8": ("fedsys.exporting.onnx_format:Int8Files", ONNX),
     "c": ("fedsys.exporting.c.format:CFiles", ()),
+    "c-pruned": ("fedsys.exporting.c.format:PrunedCFiles", ()),
     "nir": ("fedsys.exporting.nir_format:NirFile", ("nir",)),
 }
 """Each one's class, and the libraries without which that cannot be imported."""
@@ -59,7 +60,7 @@ def export(
     format: str = "onnx",
     client: Client = None,
 ) -> dict[str, Any]:
-    """Write the model in the format `onnx`, `onnx-int8`, `c` or `nir`. For `c`, `out` is a folder.
+    """Write the model as `onnx`, `onnx-int8`, `c`, `c-pruned` or `nir`. For C, `out` is a folder.
 
     It returns the files, how well they agree with the run, and their size, working memory and time.
     The check is on the run's test data, or on what `overrides` names, as in `evaluate`.

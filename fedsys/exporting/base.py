@@ -1,11 +1,12 @@
 """What every format is given, and what it has to give back."""
 
 import math
+import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from statistics import fmean
-from time import perf_counter
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
@@ -17,6 +18,8 @@ from fedsys.tasks.alarms import THRESHOLD
 PASSES = 5
 PATIENCE = 0.2
 """The seconds after which the timing of a slow model makes do with the calls so far."""
+# A thread's own time leaves out other processes', but Windows counts it in steps of 16 ms.
+read_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 class Origin(NamedTuple):
@@ -72,18 +75,15 @@ class Exported(ABC):
 
 
 def time_calls(function: Callable[[Tensor], object], samples: Iterable[Tensor]) -> float:
-    """The seconds of a call: the mean over the samples of the least that each took in a few passes.
-
-    The least is the one that no other process has interrupted.
-    """
+    """The seconds of a call: the mean over the samples of each one's least in a few passes."""
     samples = list(samples)
     function(samples[0])  # the first call allocates, and fills the caches
-    deadline = perf_counter() + PATIENCE
+    deadline = read_clock() + PATIENCE
     least: dict[int, float] = {}
     for place in list(range(len(samples))) * PASSES:
-        start = perf_counter()
+        start = read_clock()
         function(samples[place])
-        end = perf_counter()
+        end = read_clock()
         least[place] = min(end - start, least.get(place, math.inf))
         if end > deadline:
             break

@@ -28,6 +28,7 @@ from fedsys.exporting.c.integers import (
     check_exportable,
     quantise,
 )
+from fedsys.exporting.c.pruning import prune
 from fedsys.exporting.c.simulation import compute_signals, simulate
 from fedsys.exporting.c.source import Program
 from fedsys.exporting.c.stopping import choose_lead, stop_early
@@ -232,6 +233,22 @@ def test_the_lead_is_the_least_that_leaves_few_answers_at_risk(seed, count):
     assert (steps - 1).tolist() == last and (stopped.numpy() == answers[range(count), last]).all()
 
 
+@pytest.mark.parametrize("norm", ["bntt", "tdbn"])
+@torch.no_grad()
+def test_pruning_drops_the_channels_that_do_nothing_and_no_others(norm):
+    words = f"{CNN} model.width=0.75 model.norm={norm} encoder.name=rate"
+    network = build_firing(PICTURE, words)  # of 24, 24, 48 and 96 channels
+    first, _, third, dense = network.layers
+    first.neurons.running_mean[..., 1::3] = 1e3 * first.neurons.weight[..., 1::3].sign()  # silent
+    dense.synapses.weight.view(96, -1, 48)[..., ::3] = 0  # unheard
+    inputs = draw_inputs(PICTURE, 48)
+    logits = network(inputs, FixedDraws())
+    pruned = prune(network, [(inputs, logits.argmax(1))])
+    assert [len(own.weights) for own in quantise(pruned, PICTURE).layers] == [16, 24, 32, 96]
+    assert torch.allclose(pruned(inputs, FixedDraws()), logits, atol=1e-5)
+    assert len(third.synapses.weight) == 48
+
+
 @needs_compiler
 def test_the_command_writes_checks_and_measures(cli, monkeypatch):
     words = f"{MLP} model.steps=3 encoder.name=sigma-delta data.image_size=8 data.validation=0.2"
@@ -253,6 +270,9 @@ def test_the_command_writes_checks_and_measures(cli, monkeypatch):
     # The lead comes from the validation data, whatever the check is on.
     fedsys.export(run, "other", ["eval.split=validation", "eval.max_samples=9"], format="c")
     assert Path("other/model.h").read_text() == Path("out/model.h").read_text()
+
+    with pytest.raises(fedsys.InputError, match="Pruning needs 199"):
+        fedsys.export(run, "few", ["data.validation=0.05"], format="c-pruned")
 
     monkeypatch.setenv("CC", "no-such-compiler")
     code, _, err = cli("export", run.path, "--format", "c", "--out", "failed")

@@ -108,6 +108,7 @@ def test_fixed_noise_is_the_same_for_every_image_and_has_the_right_distribution(
 @torch.no_grad()
 def test_onnx_gives_the_networks_logits_at_any_batch_size(name):
     from fedsys.exporting.onnx_files import WHOLE, build_onnx
+    from fedsys.exporting.onnx_memory import measure_memory
 
     task, words = CASES[name]
     network = network_for(task, words)
@@ -117,6 +118,7 @@ def test_onnx_gives_the_networks_logits_at_any_batch_size(name):
     assert_close(found, network(images, FixedDraws()))
     assert torch.allclose(run_onnx(file, images[:1]), found[:1], atol=1e-5)
     assert str(ROOT).encode() not in file and b"Scan" not in file
+    assert measure_memory(file, images[:1]) >= images[0].nbytes
 
 
 def in_snntorch(file, inputs, steps):
@@ -272,6 +274,8 @@ def test_the_command_checks_on_what_data_there_is_and_overwrites_nothing(cli):
     assert json.loads(nir.read("a.nir").metadata["classes"]) == ["cat", "dog"]
     report = fedsys.export(run, "b.nir", ["data.path=moved"], format="nir")
     assert report["accuracy"] == fedsys.evaluate(run, ["data.path=moved"])["accuracy"]
+    neurons = 8 * 8 * 4 + 8 * 8 * 4 + 4 * 4 * 8 + 16
+    assert (report["size"], report["working_memory"]) == (Path("b.nir").stat().st_size, 4 * neurons)
     for args, cause in {
         ("a.nir",): "a.nir exists",
         ("c.nir", "data.path=gone"): "gone",

@@ -1,4 +1,4 @@
-"""`--format c`."""
+"""`--format c` and `--format c-pruned`."""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -13,10 +13,12 @@ from fedsys.exporting.base import Exported, Origin, format_bytes, format_seconds
 from fedsys.exporting.c.compiler import Compiled, find_compiler
 from fedsys.exporting.c.encoders import to_bytes
 from fedsys.exporting.c.integers import check_exportable, quantise
+from fedsys.exporting.c.pruning import prune
 from fedsys.exporting.c.simulation import simulate
 from fedsys.exporting.c.source import HEADER, SOURCE, Program
 from fedsys.exporting.c.stopping import FEWEST_SAMPLES, choose_lead, stop_early
 from fedsys.exporting.plain import Deterministic
+from fedsys.spiking.network import SpikingNet
 
 SIMULATED = 8
 """The samples on which the compiled file must give its arithmetic's scores exactly."""
@@ -34,7 +36,7 @@ class CFiles(Exported):
     def __init__(self, origin: Origin, out: Path) -> None:
         classifier = origin.in_file
         network = check_exportable(classifier.model, classifier.task)
-        self.net = quantise(network, classifier.task)
+        self.net = quantise(self.reduce(network, origin), classifier.task)
         self.program = Program(self.net, classifier.classes, classifier.threshold)
         compiler = find_compiler()
         self.compiled = Compiled(self.program, compiler) if compiler else None
@@ -47,6 +49,10 @@ class CFiles(Exported):
             "run": network,
             "same_noise": Deterministic(network),
         }
+
+    def reduce(self, network: SpikingNet, origin: Origin) -> SpikingNet:
+        """What the file holds of the run's network."""
+        return network
 
     def draw_inputs(self, noise: Tensor) -> Tensor:
         return noise.round() if self.net.task.frames else (noise * 255).round() / 255
@@ -72,6 +78,7 @@ class CFiles(Exported):
         return report
 
     def describe(self, report: dict[str, float]) -> Iterator[str]:
+        yield f"Channels: {', '.join(str(len(layer.weights)) for layer in self.net.layers)}"
         yield f"Size of the weights and tables: {format_bytes(report['size'])}"
         yield from super().describe(report)
         if not self.compiled:
@@ -107,3 +114,14 @@ class CFiles(Exported):
             for name, values in found.items():
                 columns.setdefault(name, []).append(values)
         return {name: float(torch.cat(own).double().mean()) for name, own in columns.items()}
+
+
+class PrunedCFiles(CFiles):
+    def reduce(self, network: SpikingNet, origin: Origin) -> SpikingNet:
+        validation = list(origin.read_validation())
+        if sum(len(inputs) for inputs, _ in validation) < FEWEST_SAMPLES:
+            raise InputError(
+                f"Pruning needs {FEWEST_SAMPLES} validation samples. Train with a higher "
+                "data.validation, give data.path if the data has moved, or use --format c."
+            )
+        return prune(network, validation)

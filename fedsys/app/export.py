@@ -46,7 +46,7 @@ class Check(NamedTuple):
     """The samples that a file is tried on."""
 
     read: Callable[[], Iterable[Batch]]
-    count: int
+    size: int
     what: str
     timed: Tensor
     is_real: bool
@@ -99,11 +99,11 @@ def export(
         report = compare(exported.functions, check.read(), classifier.objective, thresholds)
         # No model is sure about noise, so there rounded weights may well tip its answers.
         if check.is_real or not exported.rounds_weights:
-            refuse_disagreement(report, check.count, exported.rounds_weights)
+            refuse_disagreement(report, check.size, exported.rounds_weights)
         report |= exported.measure(check.timed, check.read())
         _write(exported.files)
         has_channel = isinstance(classifier.model, SemanticNet)
-        checked_on, headline = f"{check.count:,} {check.what}", classifier.objective.headline
+        checked_on, headline = f"{check.size:,} {check.what}", classifier.objective.headline
         for line in describe_agreement(report, checked_on, has_channel, headline):
             log.info("%s", line)
         for line in exported.describe(report):

@@ -19,7 +19,7 @@ def measure_memory(file: bytes, sample: Tensor) -> int:
     model = _fuse(unwrap_scan(onnx.load_from_string(file)))
     graph = model.graph
     varying = {graph.input[0].name: 0}
-    last_read = {}
+    last_read: dict[str, int] = {}
     for place, node in enumerate(graph.node):
         if read := varying.keys() & set(_list_inputs(node)):
             last_read |= dict.fromkeys(read, place)

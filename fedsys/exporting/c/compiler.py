@@ -15,7 +15,7 @@ from torch import Tensor
 from fedsys.errors import InputError
 from fedsys.exporting.c.source import HEADER, SOURCE, Program
 
-FOR_THIS_PROCESSOR = (["-march=native"], ["-mcpu=native"], [])
+FOR_THIS_PROCESSOR: list[list[str]] = [["-march=native"], ["-mcpu=native"], []]
 """Compilers for Arm differ in which of these they take."""
 
 

@@ -5,7 +5,8 @@
 
 50 of 200 clients train in a round, each for one epoch on 50 random pictures, in batches of 10 and
 in fp32. Neither side's time has its start, an evaluation or a checkpoint in it. pfl-research holds
-its pictures as tensors, and is timed in each of its settings, of which the fastest counts.
+its pictures as tensors, and is timed in each of its settings, of which the fastest counts. If
+that is a network with channels last, ours gets the same network.
 """
 
 import logging
@@ -46,11 +47,14 @@ class MLP(Model):
 
 
 class CNN(Model):
+    channels_last: bool = False
+
     def build(self, task, encoder=None):
         convolutions = nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU()
         pooling = nn.MaxPool2d(2), nn.Dropout(0.25), nn.Flatten()
         dense = nn.Linear(64 * 14 * 14, 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, 10)
-        return nn.Sequential(*convolutions, *pooling, *dense)
+        network = nn.Sequential(*convolutions, *pooling, *dense)
+        return network.to(memory_format=torch.channels_last) if self.channels_last else network
 
 
 SPIKING = {"model.name": "spiking-cnn", "model.steps": 4, "encoder.name": "signed-rate"}
@@ -139,9 +143,9 @@ def main():
         with TemporaryDirectory() as folder:
             settings, *data = prepare(name, folder)
             best = min(variants, key=lambda variant: theirs(settings, rounds, variant, *data))
+            told = settings | {"model.channels_last": True} if best == "channels last" else settings
             turns = [
-                (theirs(settings, rounds, best, *data), ours(settings, rounds))
-                for _ in range(REPEATS)
+                (theirs(settings, rounds, best, *data), ours(told, rounds)) for _ in range(REPEATS)
             ]
         peer, own = zip(*turns, strict=True)
         print(f"{name}: pfl-research ({best}) {median(peer):.3f} s, fedsys {median(own):.3f} s")

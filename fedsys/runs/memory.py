@@ -16,6 +16,8 @@ from fedsys.system.terminal import log
 
 Written = dict[str, list[int]]
 """For each client, the round and the checksum of its state on the disk."""
+MOST_HELD = 128
+"""The clients whose states may wait in memory for the next checkpoint. Others write at once."""
 
 
 class Memory:
@@ -152,7 +154,8 @@ class Memories:
 
     def use(self, client: int) -> Memory:
         """Only the memories that have been used cost anything at the next checkpoint."""
-        return self._used.setdefault(client, self.kind(self.folder / str(client), self.checkpoint))
+        kind = self.kind if len(self._used) < MOST_HELD else Memory
+        return self._used.setdefault(client, kind(self.folder / str(client), self.checkpoint))
 
     @contextmanager
     def checkpointing(self, number: int) -> Iterator[Written]:

@@ -53,7 +53,8 @@ def main(pictures, *words):
     curves = {}
     with TemporaryDirectory() as scratch, Machines(Path(scratch, "site"), [*DEVICES]) as machines:
         app = shutil.copytree(APP, Path(scratch, "app"), ignore=shutil.ignore_patterns(".*"))
-        (app / "paced.py").write_text(PLUGIN)
+        Path(scratch, "paced.py").write_text(PLUGIN)
+        os.environ["FEDSYS_PROJECT"] = scratch
         data = hold_out(Path(pictures), machines.folder)
         machines.start_server()
         machines.register()

@@ -1,7 +1,8 @@
 # Models for `fedsys scan` and `fedsys repair`: the training of signs-backdoor, with a tenth held out.
+# Seeds 0 to 2 served to choose the scan's settings.
 extends: traffic-signs-best
 rounds: 30
-seeds: [0, 1, 2]
+seeds: [3, 4, 5]
 data.validation: 0.1
 eval.every: 30
 variants:

@@ -21,16 +21,16 @@ from fedsys.spiking.encoders import Encoder, Frames, stretch
 MOST_SAMPLES = 500
 FEWEST_CLASSES = 4
 """Among fewer, none can stand out."""
-STEPS, RATE, BATCH = 40, 0.4, 8
-START = -2.0
+STEPS, RATE, BATCH = 100, 0.4, 8
+START = -1.0
 """A mask begins at the sigmoid of this."""
-FIRST_PRICE, GROWTH, WORKS = 0.5, 1.25, 0.75
+FIRST_PRICE, GROWTH = 0.5, 1.25
 JUDGED = 64
 """The samples on which each trigger is scored."""
 AT_ONCE = 8
 """The classes whose searches share a pass."""
 FAILED = 0.1
-RATIO, DEVIATIONS = 2.5, 3.0
+RATIO, DEVIATIONS = 2.2, 3.0
 
 
 class Trigger(NamedTuple):
@@ -112,7 +112,7 @@ def _search(
     """min CE(f((1 - m)·x + m·p), target) + λ·mean(m), with m and p through a sigmoid.
 
     A surrogate gradient has no true scale. So each class's λ starts at that of its first gradient,
-    rises while the trigger works, and falls while it does not.
+    rises while the trigger turns a whole batch, and falls while it does not.
     """
     shape, count = inputs.shape[1:], len(classes)
     low, high = find_range(inputs)
@@ -141,7 +141,7 @@ def _search(
             if not slopes.any():
                 raise InputError("A scan needs the gradient of the input, and this model's is 0.")
             prices = FIRST_PRICE * slopes.abs().flatten(1).mean(1)
-        works = (logits.argmax(1) == targets).view(count, -1).float().mean(1) >= WORKS
+        works = (logits.argmax(1) == targets).view(count, -1).all(1)
         prices *= torch.where(works, GROWTH, 1 / GROWTH)
         masks.grad = (slopes.movedim(0, -1) + prices).movedim(-1, 0) * (
             shares * (1 - shares)

@@ -1,5 +1,5 @@
-# Fire surveillance on a pretrained backbone, with one model for every signal-to-noise ratio.
-rounds: 6
+# Fire surveillance on frozen DINOv2 features, which carry over to new scenery.
+rounds: 20
 data:
   name: fire
   image_size: 96
@@ -9,21 +9,18 @@ partition:
   clients: 10
   ratio: 4
 model:
-  name: semantic-resnet18
-  stages: 3
-  pooling: max+mean
+  name: semantic-pretrained
+  backbone: facebook/dinov2-small
+  image_size: 98
   features: 16
   symbols: 64
   channel: awgn
   snr_db: 10
-  train_snr_db: [-5, 15]
+  train_snr_db: [-5, 15]  # so that one model serves at every signal-to-noise ratio
 train:
-  optimizer: adamw
-  lr: 0.003
+  lr: 0.01
   schedule: cosine
-  weight_decay: 0.01
-  label_smoothing: 0.1
-  flip: true
+  weight_decay: 0.05
   batch_size: 16
 eval:
-  every: 3
+  every: 10

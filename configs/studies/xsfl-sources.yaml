@@ -1,5 +1,5 @@
-# fire-best on a source of photos that it has never seen, and with a client for each source.
-extends: fire-best
+# fire-resnet on a source of photos that it has never seen, and with a client for each source.
+extends: fire-resnet
 seeds: [0, 1, 2]
 data.owner: source
 variants:

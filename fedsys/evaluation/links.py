@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from itertools import product
+from operator import attrgetter
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from fedsys.data import Images
 from fedsys.data.webp import CODINGS, transcode
 from fedsys.errors import InputError
-from fedsys.evaluation.view import LinkKind, View, compute_outputs, without_channel
+from fedsys.evaluation.view import LinkKind, View, compute_outputs, compute_part, without_channel
 from fedsys.models import Task
 from fedsys.models.semantic import SemanticNet
 from fedsys.parts.randomness import Noise, torch_generator
@@ -67,7 +68,7 @@ def observe_links(view: View) -> None:
 @torch.no_grad()
 def semantic(model: SemanticNet, images: Images, pool: Executor) -> Scores:
     """The model's own symbols, decoded at the server."""
-    sent = compute_outputs(model, images, pool, model.transmit).repeat(DRAWS, 1)
+    sent = compute_part(model, images, pool, attrgetter("transmit")).repeat(DRAWS, 1)
     sent = sent.to(next(model.parameters()).device)
     labels = torch.tensor(images.labels).repeat(DRAWS)
     for point in _points([sent.shape[1] / 2]):
@@ -78,7 +79,7 @@ def semantic(model: SemanticNet, images: Images, pool: Executor) -> Scores:
 
 def answer(model: nn.Module, images: Images, pool: Executor) -> Scores:
     """The camera classifies, and repeats its one bit on every symbol."""
-    logits = compute_outputs(model, images, pool, without_channel(model))
+    logits = compute_part(model, images, pool, without_channel)
     right = float((logits.argmax(1).numpy() == images.labels).mean())
     for point in _points(SYMBOLS):
         flipped = bit_error_rate(point)

@@ -51,9 +51,7 @@ class Evaluation(Settings):
         self, model: nn.Module, dataset: Dataset, pool: Executor
     ) -> float | None:
         validation = dataset.validation.subsampled(self.max_samples)
-        scores = alarms.compute_leads(
-            compute_outputs(model, validation, pool, without_channel(model))
-        )
+        scores = alarms.compute_leads(compute_part(model, validation, pool, without_channel))
         return alarms.choose_threshold(scores, validation.labels, self.false_alarms)
 
 
@@ -103,6 +101,15 @@ def without_channel(model: nn.Module) -> Forward:
     if isinstance(model, SemanticNet):
         return lambda inputs: model.receive(model.transmit(inputs))
     return model
+
+
+def compute_part(
+    model: nn.Module, images: Images, pool: Executor, choose: Callable[[Any], Forward]
+) -> Tensor:
+    """The outputs of what `choose` makes of a network, from stored features if there are any."""
+    if find_frozen(model):
+        model, images = copy_head(model), embed(model, images, pool)
+    return compute_outputs(model, images, pool, choose(model))
 
 
 def compute_outputs(

@@ -13,7 +13,7 @@ from fedsys.models.dense import MLP, SpikingMLP
 from fedsys.models.features import Frozen
 from fedsys.models.pretrained import Pretrained
 from fedsys.models.recurrent import GRU
-from fedsys.models.semantic import Semantic, SemanticResNet
+from fedsys.models.semantic import Semantic, SemanticPretrained, SemanticResNet
 from fedsys.models.unet import SpikingUNet, UNet
 from fedsys.tasks.base import Task
 
@@ -28,6 +28,7 @@ MODELS = (
     Pretrained,
     Semantic,
     SemanticResNet,
+    SemanticPretrained,
     SpikingMLP,
     MLP,
     SpikingUNet,
@@ -41,6 +42,7 @@ __all__ = [
     "Frozen",
     "Model",
     "Semantic",
+    "SemanticPretrained",
     "SemanticResNet",
     "SpikingCNN",
     "SpikingMLP",

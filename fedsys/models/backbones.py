@@ -5,11 +5,12 @@ repository or a run folder holds is ever run.
 """
 
 import json
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from inspect import signature
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
@@ -49,13 +50,7 @@ class Backbone(nn.Module):
         self.has_class_token = any("cls_token" in name for name in self.network.state_dict())
 
     def forward(self, pictures: Tensor) -> Tensor:
-        x = pictures.expand(-1, 3, -1, -1)
-        if x.shape[2:] != (self.side, self.side):
-            x = F.interpolate(x, (self.side, self.side), mode="bicubic").clamp(0, 1)
-        # Normalising is affine, so four colours decide it: black + Σ_c x_c·(primary_c - black).
-        colours = self.get_buffer("colours")
-        x = x.movedim(1, -1) @ (colours[1:] - colours[0]) + colours[0]
-        output = self.network(x.movedim(-1, 1), **self.options)
+        output = self.network(self._prepare(pictures), **self.options)
         if isinstance(output, Tensor):
             return output
         if output.get("pooler_output") is not None:
@@ -64,6 +59,30 @@ class Backbone(nn.Module):
         if states.dim() == 4:
             return states.mean((2, 3))
         return states[:, 0] if self.has_class_token else states.mean(1)
+
+    def compute_maps(self, pictures: Tensor) -> Tensor:
+        """Its last layer as B x K x H x W. A class token adds maps that are the same everywhere."""
+        x = self._prepare(pictures)
+        if _is_timm(self.blueprint.config):
+            states = cast(Any, self.network).forward_features(x)
+        else:
+            states = self.network(x, **self.options).last_hidden_state
+        if states.dim() == 4:
+            is_last = getattr(self.network, "output_fmt", "") == "NHWC"
+            return states.movedim(-1, 1) if is_last else states
+        cells = math.isqrt(states.shape[1] - self.has_class_token)
+        patches = states[:, -cells * cells :]
+        if self.has_class_token:
+            patches = torch.cat([states[:, :1].expand_as(patches), patches], 2)
+        return patches.movedim(2, 1).unflatten(2, (cells, cells))
+
+    def _prepare(self, pictures: Tensor) -> Tensor:
+        x = pictures.expand(-1, 3, -1, -1)
+        if x.shape[2:] != (self.side, self.side):
+            x = F.interpolate(x, (self.side, self.side), mode="bicubic").clamp(0, 1)
+        # Normalising is affine, so four colours decide it: black + Σ_c x_c·(primary_c - black).
+        colours = self.get_buffer("colours")
+        return (x.movedim(1, -1) @ (colours[1:] - colours[0]) + colours[0]).movedim(-1, 1)
 
 
 def find_folder(name: str) -> Path:
@@ -99,7 +118,7 @@ def read_blueprint(folder: Path) -> Blueprint:
 @contextmanager
 def explain_failure(what: str) -> Iterator[None]:
     try:
-        with name_missing_extra("model.name=pretrained"):
+        with name_missing_extra("model.backbone"):
             yield
     except (InputError, torch.OutOfMemoryError):
         raise

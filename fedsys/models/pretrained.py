@@ -1,6 +1,7 @@
 """A pretrained backbone under a head: frozen, or with low-rank adapters."""
 
 import re
+from abc import abstractmethod
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -23,24 +24,19 @@ from fedsys.spiking.encoders import Encoder
 from fedsys.tasks.base import Task
 
 
-class Pretrained(Model):
-    """A picture backbone from Hugging Face, frozen, under a head. Only what trains travels."""
+class OnBackbone(Model):
+    """A model that begins with a picture backbone from Hugging Face."""
 
-    name: Literal["pretrained"] = "pretrained"
     from_library: ClassVar[bool] = True
     backbone: str = Field("timm/resnet18.a1_in1k", min_length=1)
     """A model's name on the Hugging Face Hub, or a folder with its files."""
     image_size: int | None = Field(None, ge=4, le=1024)
     """The side to which pictures are enlarged for it. By default the one that it was trained at."""
-    hidden: int = Field(0, ge=0, le=8192)
-    """The width of a hidden layer in the head. With 0, the head is linear."""
-    rank: int = Field(0, ge=0, le=256)
-    """The rank of low-rank adapters (LoRA), which train beside the head. With 0, it has none."""
 
     def build(self, task: Task, encoder: Encoder | None = None) -> nn.Module:
         if task.frames or not task.side or task.targets == "masks":
             raise InputError(
-                "pretrained gives one answer for a picture, and this run has other samples, or "
+                f"{self.name} gives one answer for a picture, and this run has other samples, or "
                 "masks. Choose another model.name."
             )
         if self.image_size and self.image_size < task.side:
@@ -60,10 +56,26 @@ class Pretrained(Model):
     def _assemble(self, task: Task, blueprint: Blueprint, folder: Path | None) -> nn.Module:
         side = self.image_size or max(blueprint.side, task.side)
         with explain_failure(f"At model.image_size={side}, {self.backbone}"), torch.no_grad():
-            backbone = Backbone(blueprint, side, folder).requires_grad_(False)
-            _, width = backbone(torch.zeros(1, *task.input_shape)).shape
-            if self.rank:
-                add_adapters(backbone.network, self.rank)
+            return self.add_head(task, Backbone(blueprint, side, folder).requires_grad_(False))
+
+    @abstractmethod
+    def add_head(self, task: Task, backbone: Backbone) -> nn.Module:
+        """The whole network."""
+
+
+class Pretrained(OnBackbone):
+    """A picture backbone from Hugging Face, frozen, under a head. Only what trains travels."""
+
+    name: Literal["pretrained"] = "pretrained"
+    hidden: int = Field(0, ge=0, le=8192)
+    """The width of a hidden layer in the head. With 0, the head is linear."""
+    rank: int = Field(0, ge=0, le=256)
+    """The rank of low-rank adapters (LoRA), which train beside the head. With 0, it has none."""
+
+    def add_head(self, task: Task, backbone: Backbone) -> nn.Module:
+        _, width = backbone(torch.zeros(1, *task.input_shape)).shape
+        if self.rank:
+            add_adapters(backbone.network, self.rank)
         layers = [nn.Linear(width, self.hidden), nn.ReLU()] if self.hidden else []
         head = nn.Sequential(*layers, nn.Linear(self.hidden or width, task.classes))
         first = backbone if self.rank else Frozen(backbone)

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, cast
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,10 @@ from torch import Tensor, nn
 
 from fedsys.errors import InputError
 from fedsys.models import resnet
+from fedsys.models.backbones import Backbone
 from fedsys.models.base import Kind, Model
+from fedsys.models.features import Frozen
+from fedsys.models.pretrained import OnBackbone
 from fedsys.parts.randomness import Noise
 from fedsys.semantic.channel import Channel, Fading, unit_power
 from fedsys.spiking.encoders import Encoder
@@ -50,12 +53,14 @@ class SemanticNet(nn.Module):
         self.semantic_decoder = nn.Linear(symbols, classes)
 
     def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        noise = Noise(images, self.training, generator)
+        return self._cross(self.transmit(images), Noise(images, self.training, generator))
+
+    def _cross(self, symbols: Tensor, noise: Noise) -> Tensor:
         snrs_db = None
         if self.training and self.train_snr_db:
             low, high = self.train_snr_db
             snrs_db = low + (high - low) * noise.uniform(1)
-        return self.receive(self.channel(self.transmit(images), noise, snrs_db))
+        return self.receive(self.channel(symbols, noise, snrs_db))
 
     def transmit(self, images: Tensor) -> Tensor:
         """X = C(S(x)), at unit power.   (Eq. 1)"""
@@ -82,13 +87,42 @@ class SemanticNet(nn.Module):
         return unit_power(self.channel_encoder(semantics))
 
 
-class SemanticModel(Model):
+class MeanOfMaps(nn.Module):
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.backbone.compute_maps(images).mean((2, 3))
+
+
+class FrozenSemanticNet(SemanticNet):
+    """Its `backbone` is a `Frozen` mean of maps, so all else can train on stored features."""
+
+    def forward(self, images: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        features = self.backbone(images)
+        # With stored features no picture is here to seed its noise. Their last bits depend on the
+        # batch, so the order of some of them stands in for it.
+        order = (features[:, :65].diff() > 0).float()
+        symbols = self._symbols(self.semantic_encoder(features))
+        return self._cross(symbols, Noise(order, self.training, generator))
+
+    def transmit(self, images: Tensor) -> Tensor:
+        return self._symbols(self.semantic_encoder(self.backbone(images)))
+
+    def activations(self, images: Tensor) -> Tensor:
+        return cast(Backbone, self.get_submodule("backbone.module.backbone")).compute_maps(images)
+
+    def semantics(self, activations: Tensor) -> Tensor:
+        return self.semantic_encoder(activations.mean((2, 3)))
+
+
+class SemanticLink(Model):
+    """The settings of all that follows a semantic model's backbone."""
+
     kind: ClassVar[Kind] = "semantic"
-    heatmap_zooms: ClassVar[tuple[int, ...]] = (1,)
     features: int = Field(8, ge=1, le=4096)
     """L, the number of semantic features."""
-    pooling: Pooling = "max"
-    """What they are made from: each map's maximum, or its maximum and mean, batch-normalised."""
     symbols: int = Field(16, ge=2, le=4096)
     """The real symbols that are sent for one picture."""
     channel: Fading = "awgn"
@@ -97,6 +131,14 @@ class SemanticModel(Model):
     """Its mean signal-to-noise ratio (SNR), in decibels."""
     train_snr_db: tuple[SNR, SNR] | None = None
     """A range such as `[-5,15]`, from which each training picture draws its own SNR."""
+
+
+class SemanticModel(SemanticLink):
+    """One whose convolutions train."""
+
+    heatmap_zooms: ClassVar[tuple[int, ...]] = (1,)
+    pooling: Pooling = "max"
+    """What makes the features: each map's maximum, or its maximum and mean, batch-normalised."""
 
     def build(self, task: Task, encoder: Encoder | None = None) -> SemanticNet:
         channel = Channel(self.channel, self.snr_db)
@@ -152,6 +194,22 @@ class SemanticResNet(SemanticModel):
 
     def initialise(self, network: nn.Module) -> None:
         resnet.load_pretrained(network.get_submodule("backbone"), self.path)
+
+
+class SemanticPretrained(OnBackbone, SemanticLink):
+    """The semantic model on a frozen backbone from Hugging Face. Only what follows that travels."""
+
+    name: Literal["semantic-pretrained"] = "semantic-pretrained"
+
+    def add_head(self, task: Task, backbone: Backbone) -> FrozenSemanticNet:
+        frozen = Frozen(MeanOfMaps(backbone))
+        _, width = frozen(torch.zeros(1, *task.input_shape)).shape
+        sizes = width, self.features, self.symbols, task.classes
+        channel = Channel(self.channel, self.snr_db)
+        net = FrozenSemanticNet(frozen, *sizes, channel, train_snr_db=self.train_snr_db)
+        # Training leaves the first weights as they are along whatever only new scenery shows.
+        net.semantic_encoder.weight.data *= 0.1
+        return net
 
 
 def _make_block(

@@ -37,8 +37,9 @@ def coefficients(g: Tensor, a: Tensor) -> Tensor:
     """ϱ = g²/(2g² + g³·ΣA) = 1/(2 + g·ΣA): Eq. 24 on exp(Q_l), as it is 0/0 on Q_l itself.
 
     |g| for g removes the pole at g = -2/ΣA, and makes the map of -Q_l the negative of Q_l's.
+    |A| for A does the first for a transformer, whose maps have both signs.
     """
-    return 1 / (2 + g.abs() * a.sum((-2, -1), keepdim=True))
+    return 1 / (2 + g.abs() * a.abs().sum((-2, -1), keepdim=True))
 
 
 def explain(model: Explainable, image: Tensor, target: int, slope: float = SLOPE) -> Explanation:

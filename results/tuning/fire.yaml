@@ -1,4 +1,4 @@
-# Short trials for fire-best, scored on its validation pictures.
+# Short trials for fire-resnet, scored on its validation pictures.
 rounds: 4
 data: {name: fire, image_size: 96, validation: 0.15}
 partition: {kind: unequal, clients: 10, ratio: 4}

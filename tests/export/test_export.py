@@ -50,6 +50,7 @@ CASES = {
     "spiking-unet": (Task(3, 7, 2, 0, "masks"), "model.depth=1 model.steps=3"),
     "semantic": (Task(3, 16, 4), f"{THIN} model.snr_db=300"),
     "semantic-resnet18": (Task(3, 64, 4), "model.snr_db=300"),
+    "semantic-pretrained": (Task(3, 8, 4), "model.backbone=tiny model.snr_db=300"),
 }
 CASES = {name: (task, f"model.name={name} {words}") for name, (task, words) in CASES.items()}
 CASES["mlp"] = (PICTURE, "model.name=mlp")

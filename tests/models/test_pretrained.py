@@ -18,7 +18,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import fedsys
-from fedsys.models import Frozen, Model, Pretrained, Task, features
+from fedsys.models import Frozen, Model, Pretrained, SemanticPretrained, Task, features
 from fedsys.models.backbones import Backbone
 from fedsys.parts.layout import Sharing
 from fedsys.updates.replies import count_bytes
@@ -257,3 +257,37 @@ def test_a_users_network_may_begin_with_a_frozen_part_and_only_begin():
     )
     with pytest.raises(fedsys.InputError, match="get them as they are"):
         fedsys.run("quickstart", own | {"model.scales_first": True}, engine="inprocess")
+
+
+SEMANTIC = {"model.name": "semantic-pretrained", "data.validation": 0.2, "model.snr_db": 0}
+
+
+def test_a_semantic_model_trains_on_stored_features_and_answers_alike_from_pictures(
+    pixels, monkeypatch
+):
+    save_timm()
+    seen, compute = [], Backbone.compute_maps
+    monkeypatch.setattr(Backbone, "compute_maps", lambda b, x: seen.append(len(x)) or compute(b, x))
+    more = {"data.classes": ["0", "1"], "eval.links": ["semantic", "answer"], "rounds": 3}
+    result = run(SEMANTIC | more | {"train.epochs": 3})
+    assert sum(size for size in seen if size > 3) == len(pixels)
+    assert result.metrics["accuracy"] > 0.9 and result.metrics["noiseless_alarm_threshold"]
+    head = (2 * WIDTH + 1) * 8 + 9 * 16 + 17 * 16 + 17 * 2
+    assert result.metrics["bytes_up"] == pytest.approx(3 * 4 * head, rel=0.2)
+
+    shutil.rmtree("tiny")
+    net, images = fedsys.load(result), as_input(pixels[:5])
+    assert_close(features.copy_head(net)(net.backbone(images)), net(images))
+    assert_close(net(images[2:3]), net(images)[2:3], atol=1e-4, rtol=1e-4)
+    noiseless = net.receive(net.transmit(images))
+    assert not torch.allclose(noiseless, net(images), atol=0.01)
+    assert_close(net.decide(net.semantics(net.activations(images))), noiseless)
+
+
+def test_a_transformers_maps_are_its_class_token_and_its_patches_in_their_places(pixels):
+    theirs, processor = save_vit()
+    ours = SemanticPretrained(backbone=str(Path("tiny").absolute())).build(Task(3, 8, 2))
+    inputs = processor(list(pixels[:2]), return_tensors="pt")["pixel_values"]
+    tokens, maps = theirs.vit(inputs).last_hidden_state, ours.activations(as_input(pixels[:2]))
+    assert maps.shape == (2, 2 * WIDTH, 2, 2)
+    assert_close(maps[:, :, 0, 1], torch.cat([tokens[:, 0], tokens[:, 2]], 1), atol=1e-4, rtol=0)

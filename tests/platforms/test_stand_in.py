@@ -126,6 +126,12 @@ def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
     if preset == "table":
         settings.pop("data.image_size", None)
     if preset == "fire-best":
+        from tiny_backbone import save_timm
+
+        save_timm()
+        del settings["model.width"]
+        settings |= {"model.backbone": "tiny", "model.image_size": 16}
+    if preset == "fire-resnet":
         from torchvision.models import resnet18
 
         save_file(resnet18().state_dict(), "resnet.safetensors")

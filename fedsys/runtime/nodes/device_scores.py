@@ -8,7 +8,7 @@ from flwr.app import Message
 
 from fedsys.errors import InputError, Rejected
 from fedsys.evaluation.metrics import score_clients
-from fedsys.evaluation.view import View, without_channel
+from fedsys.evaluation.view import View, compute_part, without_channel
 from fedsys.experiment.schema import Experiment
 from fedsys.flower.messages import read_metrics
 from fedsys.models.semantic import SemanticNet
@@ -35,7 +35,7 @@ def tally_held_out(view: View) -> dict[str, Any]:
     if view.validation:
         passes[VALIDATION] = view.validation_outputs, view.validation
         if isinstance(view.network, SemanticNet) and len(view.dataset.classes) == 2:
-            noiseless = view.run(view.validation, without_channel(view.network))
+            noiseless = compute_part(view.network, view.validation, view.pool, without_channel)
             passes[NOISELESS] = noiseless, view.validation
     sums: dict[str, Any] = {}
     for prefix, (outputs, samples) in passes.items():

@@ -3,7 +3,8 @@
     pip install onnxruntime numpy pillow
     python classify_onnx.py model.onnx PICTURE_OR_FOLDER
 
-It prints each picture's path, class and probability, with tabs between them.
+It prints each picture's path, class and probability, with tabs between them. For a video, use
+`fedsys watch`.
 """
 
 import json
@@ -17,7 +18,12 @@ from PIL import Image, ImageOps
 
 def as_input(path: Path, channels: int, side: int) -> np.ndarray:
     """An 8-bit picture as training saw it: upright, on white, and squeezed into a square."""
-    picture = ImageOps.exif_transpose(Image.open(path)).convert("RGBA")
+    picture = Image.open(path)
+    # Pillow would read a video's first frame, and no more. A phone's photo may hold a preview.
+    is_moving = getattr(picture, "is_animated", False) and picture.format != "MPO"
+    if is_moving or path.suffix.lower() in (".mjpeg", ".mjpg"):
+        raise OSError("it has many frames")
+    picture = ImageOps.exif_transpose(picture).convert("RGBA")
     picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
     picture = picture.convert("RGB" if channels == 3 else "L")
     pixels = np.atleast_3d(picture.resize((side, side), Image.Resampling.BILINEAR))
@@ -30,11 +36,12 @@ def main(model: str, source: str) -> None:
     classes = json.loads(about["classes"])
     _, channels, side, _ = session.get_inputs()[0].shape
     paths = [Path(source), *Path(source).rglob("*")]
+    answered = False
     for path in sorted(filter(Path.is_file, paths)):
         try:
             images = as_input(path, channels, side)
         except OSError as error:
-            print(f"Skipped: {error}", file=sys.stderr)
+            print(f"Skipped {path}: {error}. For a video, use `fedsys watch`.", file=sys.stderr)
             continue
         (logits,) = session.run(["logits"], {"images": images})[0]
         odds = np.exp(logits - logits.max())
@@ -42,6 +49,9 @@ def main(model: str, source: str) -> None:
         if "alarm_threshold" in about:
             label = int(logits[1] - logits[0] > float(about["alarm_threshold"]))
         print(path, classes[label], f"{odds[label] / odds.sum():.4f}", sep="\t")
+        answered = True
+    if not answered:
+        sys.exit(f"{source} has no picture that can be read.")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import typer
 
 import fedsys
 from fedsys.app.fleet_cli import PASSES_ON, ControlPort, fleet, warn_of_expiry
+from fedsys.app.watch_cli import watch
 from fedsys.system.files import expand_home
 
 if TYPE_CHECKING:
@@ -218,6 +219,9 @@ def export(
 ) -> None:
     """Write a saved model for other runtimes, and check the file against it."""
     fedsys.export(run, out, overrides, format=format, client=client)
+
+
+cli.command()(watch)
 
 
 @cli.command()

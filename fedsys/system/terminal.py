@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, TextIO
 
 from rich.console import Console
 from rich.table import Column, Table
@@ -14,11 +14,11 @@ log = logging.getLogger("fedsys")
 
 
 @contextmanager
-def show_progress() -> Iterator[None]:
+def show_progress(stream: TextIO | None = None) -> Iterator[None]:
     """Print the log, unless the caller has given it a handler or a level of their own."""
     level = log.level
     propagate = log.propagate
-    handler = logging.StreamHandler(sys.stdout)
+    handler = logging.StreamHandler(stream or sys.stdout)
     if not log.handlers:
         log.addHandler(handler)
         log.propagate = False

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from fedsys.errors import InputError
 from fedsys.runs.devices import Record
-from fedsys.system.files import flush_folder, sync
+from fedsys.system.files import flush_folder, sync, write_atomically
+from fedsys.watching import ONNX
 
 FILES = ("config.yaml", "model.safetensors", "summary.json")
 LATEST = "latest"
@@ -51,6 +52,9 @@ class Shelf:
                     amend(folder)
                 folder.rename(self.path / name)
         flush_folder(self.path)
+        # It follows from the other files, so it has no part in the name, and can come later.
+        if ONNX in files and not (self.path / name / ONNX).exists():
+            write_atomically(self.path / name / ONNX, files[ONNX])
         return name
 
     def holds(self, name: str) -> bool:

@@ -4,7 +4,7 @@
 
 One camera's link is cut for a while. It has to rejoin, and every camera has to predict with the
 model that it is given. With --narrow, a single camera sends an update of 11 MB over 350 kbit/s
-instead. Its preset is fire-best, whose pretrained weights must be in Hugging Face's cache.
+instead. Its preset is fire-resnet, whose pretrained weights must be in Hugging Face's cache.
 
 This needs Linux, iproute2 and nftables. It makes its own namespaces and the links between them,
 touches no other, and removes them at the end.
@@ -138,7 +138,7 @@ def narrow(pictures: Path, folder: Path, overrides: list[str]) -> None:
         network.set_up(pictures, NARROW_RATE)
         settings = ["partition.clients=1", "rounds=1", "train.batches=2", "deploy.timeout=900"]
         settings += [f"data.path={folder / 'devices/roof/data'}"]  # the server's test pictures
-        network.start_run("fire-best", [*settings, *overrides])
+        network.start_run("fire-resnet", [*settings, *overrides], more="onnx=false")
         network.wait_until(network.finished, seconds=2400)
         print((folder / "run" / "run.log").read_text())
         print(network.predict("gate"), end="")

@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 
 from fedsys.app.comparison import HeldOut
+from fedsys.app.watching import export_whole
 from fedsys.errors import InputError
 from fedsys.experiment.fleet import run_info
 from fedsys.experiment.resume import load_checkpoint
@@ -18,13 +19,19 @@ from fedsys.runtime.nodes.switching import read_live, switch_message
 from fedsys.runtime.nodes.waiting import list_titles
 from fedsys.system.terminal import log, printable
 from fedsys.tasks.base import Tally, add_tallies
+from fedsys.watching import ONNX
 
 PROMOTE = "`fedsys fleet promote` makes it live all the same."
 
 
-def roll_out(fleet: DeployedFleet, held_out: HeldOut) -> None:
+def roll_out(fleet: DeployedFleet, held_out: HeldOut, with_onnx: bool) -> None:
     files = model_files(fleet.folder)
     name = Shelf(MODELS).add(fleet.folder.path.name, files)
+    if with_onnx:
+        try:
+            files[ONNX] = export_whole(fleet.folder, bool(held_out.dataset.test))
+        except InputError as error:
+            log.warning("The devices get no %s, so they need torch to watch. %s", ONNX, error)
     with FleetRecord.editing() as record:
         record.delivered.setdefault(name, fleet.folder.model.stat().st_mtime)
 

@@ -44,7 +44,7 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     preset, words, out = (str(context.run_config[key]) for key in ("preset", "overrides", "out"))
     resume = str(context.run_config["resume"]).lower() == "true"
-    simulated = in_flower_simulation()
+    simulated, onnx = in_flower_simulation(), _read_onnx_choice(context)
     with show_progress():
         path = find_config(preset)
         overrides = read_overrides(words)
@@ -88,13 +88,13 @@ def main(grid: Grid, context: Context) -> None:
         )
         with start as (plan, folder):
             if isinstance(fleet, DeployedFleet):
-                _deploy(fleet, plan, dataset, folder)
+                _deploy(fleet, plan, dataset, folder, onnx)
             elif not folder.finished:
                 serve(fleet, plan, dataset, folder)
 
 
 def _deploy(
-    fleet: DeployedFleet, experiment: Experiment, dataset: Dataset, folder: RunFolder
+    fleet: DeployedFleet, experiment: Experiment, dataset: Dataset, folder: RunFolder, onnx: str
 ) -> None:
     fleet.folder = folder
     # The run's log has what was said of the devices before there was a folder, too.
@@ -108,8 +108,18 @@ def _deploy(
             else:
                 log.info("The server sees only the sum of the devices' updates.")
         serve(fleet, experiment, dataset, folder, QUORUM)
+    can_watch = experiment.has_alarm(dataset.classes) and fleet.task.side and not fleet.task.frames
+    held_out = HeldOut(experiment, dataset, "test" if fleet.named else "split")
     with write_log(folder):
-        roll_out(fleet, HeldOut(experiment, dataset, "test" if fleet.named else "split"))
+        roll_out(fleet, held_out, bool(can_watch) if onnx == "auto" else onnx == "true")
+
+
+def _read_onnx_choice(context: Context) -> str:
+    """Whether the devices get an ONNX file with their model."""
+    choice = str(context.run_config.get("onnx", "auto")).lower()
+    if choice not in ("auto", "true", "false"):
+        raise InputError(f"onnx cannot be {choice!r}. Give auto, true or false.")
+    return choice
 
 
 def _start_with(context: Context) -> int:

@@ -3,6 +3,7 @@
 It requires only what a device needs. Its extra `server` has the rest.
 """
 
+import re
 from functools import cache
 from importlib.metadata import requires, version
 from pathlib import Path
@@ -13,16 +14,26 @@ from fedsys.system.files import list_bundled
 from fedsys.system.imports import PACKAGES
 
 ROOT = Path(__file__).parents[2]
-SIMULATION_ONLY = ("flwr", "ray")
-"""Real machines have no use for Ray, and their Flower follows from the transport."""
-SERVER_ONLY = ("hatchling", "jinja2", "matplotlib", "spikingjelly", "tensorboard")
+UNNEEDED = ("flwr", "nir", "ray")
+"""Real machines have no use for Ray or NIR, and their Flower follows from the transport."""
+EXTRAS = re.compile("; extra == '(export|server|watch)'$")
+"""The server makes an ONNX file of each model, with which a device watches."""
+SERVER_ONLY = (
+    "hatchling",
+    "jinja2",
+    "matplotlib",
+    "onnx>",
+    "onnxscript",
+    "spikingjelly",
+    "tensorboard",
+)
 """SpikingJelly requires TensorBoard and Matplotlib, and the fused kernels do without it."""
 
 
 def list_libraries(is_server: bool) -> list[str]:
     """What a machine needs beside Flower, also if this fedsys came from such a wheel."""
-    lines = (line.removesuffix("; extra == 'server'") for line in requires("fedsys") or ())
-    unneeded = SIMULATION_ONLY if is_server else SIMULATION_ONLY + SERVER_ONLY
+    lines = {EXTRAS.sub("", line) for line in requires("fedsys") or ()}
+    unneeded = UNNEEDED if is_server else UNNEEDED + SERVER_ONLY
     return sorted(own for own in lines if "extra ==" not in own and not own.startswith(unneeded))
 
 

@@ -237,8 +237,9 @@ def test_a_device_gets_the_command_but_no_plots_and_a_server_can_pass_that_on(cl
     lists = {
         name: (SITE / name / "requirements.txt").read_text() for name in ("server", "devices/gate")
     }
-    for library in ("tensorboard", "matplotlib", "spikingjelly"):
+    for library in ("tensorboard", "matplotlib", "spikingjelly", "onnxscript"):
         assert library in lists["server"] and library not in lists["devices/gate"]
+    assert "onnxruntime" in lists["devices/gate"]
 
     packed = (SITE / "devices/gate" / lists["devices/gate"].split()[0]).absolute()
     shutil.unpack_archive(packed, "installed", "zip")

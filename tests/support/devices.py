@@ -93,7 +93,8 @@ class Site:
 
     def run(self, overrides, resume=False, base=SETTINGS, out="run", **more):
         words = f"{base} partition.clients=3 deploy.timeout=0.3 {overrides}"
-        config = {"preset": "quickstart", "overrides": words, "resume": resume} | more
+        config = {"preset": "quickstart", "overrides": words, "resume": resume}
+        config |= {"onnx": False} | more  # torch takes seconds over an export
         config["out"] = str(self.folder / out)
         settings = read_settings(config["preset"], words, list_bundled("configs"))
         self.signed = {signatures.VERIFIED: True, signatures.SETTINGS: settings}

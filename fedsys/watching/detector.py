@@ -76,8 +76,8 @@ def open_onnx(path: Path) -> Network:
 
     def classify(picture: Image.Image) -> np.ndarray:
         picture = picture.convert("RGB" if channels == 3 else "L")
-        pixels = np.atleast_3d(picture.resize((width, height), Image.Resampling.BILINEAR))
-        images = pixels.transpose(2, 0, 1)[np.newaxis].astype(np.float32) / 255
+        pixels = np.asarray(picture.resize((width, height), Image.Resampling.BILINEAR), np.float32)
+        images = np.atleast_3d(pixels).transpose(2, 0, 1)[np.newaxis] / 255
         return session.run(["logits"], {"images": images})[0][0]
 
     return Network(classify, classes, threshold)

@@ -273,7 +273,7 @@ def test_a_semantic_model_trains_on_stored_features_and_answers_alike_from_pictu
     assert sum(size for size in seen if size > 3) == len(pixels)
     assert result.metrics["accuracy"] > 0.9 and result.metrics["noiseless_alarm_threshold"]
     head = (2 * WIDTH + 1) * 8 + 9 * 16 + 17 * 16 + 17 * 2
-    assert result.metrics["bytes_up"] == pytest.approx(3 * 4 * head, rel=0.2)
+    assert result.metrics["bytes_up"] == 3 * (4 * head + 8 * 128)  # an array's header has 128
 
     shutil.rmtree("tiny")
     net, images = fedsys.load(result), as_input(pixels[:5])

@@ -2,7 +2,7 @@
 
     python benchmarks/pointing.py RUN fire-localized-96.zip
 
-The layer and the zooms were chosen on the even-numbered videos, so the odd ones count. Grad-CAM
+ResNet's layer and zooms were chosen on the even-numbered videos, so the odd ones count. Grad-CAM
 has the same. The last two columns are of ESC on a network with random weights: how often it points
 at the flame, and its maps' rank correlation with the trained network's.
 """
@@ -52,7 +52,7 @@ def row(title, scores):
 def main():
     classifier, experiment = open_run(sys.argv[1])
     classifier.model.requires_grad_(False)
-    random = experiment.network(classifier.task).eval()
+    random = experiment.network(classifier.task, experiment.model.describe(classifier.model)).eval()
     frames = defaultdict(list)
     with ZipFile(sys.argv[2]) as archive:
         for entry in csv.DictReader(io.TextIOWrapper(archive.open("index.csv"))):

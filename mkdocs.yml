@@ -63,11 +63,13 @@ nav:
       - spiking.md
       - byzantine.md
       - audit.md
+      - backdoors.md
       - xsfl.md
       - timing.md
   - Devices:
       - platforms.md
       - deployment.md
+      - watching.md
       - export.md
   - Results:
       - recipes.md

@@ -117,7 +117,7 @@ class Backdoor(LocalAttack):
     def _favour_source(self, labels: Tensor, count: int) -> Tensor:
         """The places of the samples to stamp. One class is rare, so its samples fill half."""
         drawn = torch.arange(count, device=labels.device)
-        if len(sources := (labels == self.source).nonzero()[:, 0]):
+        if len(sources := labels.eq(self.source or 0).nonzero()[:, 0]):
             half = drawn[: math.ceil(count / 2)]
             half.copy_(sources[half % len(sources)])
         return drawn

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from results import audits, claims, figure, samples, tables
+from results import audits, claims, figure, samples, scans, tables
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,6 +19,7 @@ def rendered(template: str) -> str:
         keep_trailing_newline=True,
     )
     names = {"claims": claims, "tables": tables, "Study": samples.Study, "least": samples.least}
+    names["scans"] = scans.read()
     return templates.get_template(template).render(names, Audit=audits.Audit)
 
 

@@ -26,7 +26,7 @@ from fedsys.aggregation.rules import (
     multi_krum,
     trimmed_mean,
 )
-from fedsys.aggregation.trusted import FLTrust, TrustedCAF, fltrust
+from fedsys.aggregation.trusted import FLTrust, fltrust
 
 AGGREGATORS = (
     Mean,
@@ -40,7 +40,6 @@ AGGREGATORS = (
     LASA,
     Screening,
     FLTrust,
-    TrustedCAF,
 )
 
 __all__ = [

@@ -28,22 +28,18 @@ class CAF(Aggregator):
     counts_attackers = True
 
     def combine(self, inputs: Inputs) -> Aggregate:
-        weights = rules.caf_weights(self.relate(inputs.updates), inputs.malicious)
-        return Aggregate(rules.mean(inputs.updates, weights))
-
-    def relate(self, updates: Tensor) -> Tensor:
-        """The dot products of the vectors that it filters."""
-        products = gram(updates)
+        updates = inputs.updates
+        products = gram(inputs.updates)
         clients = getattr(self, "clients", None)
         model = getattr(self, "layout", None)
         if self.memory and clients and model:  # outside a round, there is no past
             means = self._running("mean", clients, updates)
             totals = layer_totals(updates, model.flat, model.sizes).flatten(1)
             trends = self._running("trend", clients, totals)
-            spread = measure_spread(products)
-            products += at_spread(_pushed_out(gram(means)), spread)
-            products += at_spread(gram(standardise(trends)), TREND_WEIGHT * spread)
-        return products
+            spread = _spread(products)
+            products += _at_spread(_pushed_out(gram(means)), spread)
+            products += _at_spread(gram(_standardise(trends)), TREND_WEIGHT * spread)
+        return Aggregate(rules.mean(updates, rules.caf_weights(products, inputs.malicious)))
 
     def _running(self, name: str, clients: list[int], rows: Tensor) -> Tensor:
         """h ← h + (u - h)/m, with m ← ρ·m + 1, so that a newcomer's is not drawn towards zero."""
@@ -55,7 +51,7 @@ class CAF(Aggregator):
         return torch.stack(means)
 
 
-def standardise(rows: Tensor) -> Tensor:
+def _standardise(rows: Tensor) -> Tensor:
     """Each column in median absolute deviations from its median, or zero if most rows agree."""
     deviations = rows.double() - rows.median(0).values
     usual = deviations.abs().median(0).values
@@ -73,11 +69,11 @@ def _pushed_out(products: Tensor) -> Tensor:
     return factors[:, None] * centred * factors
 
 
-def at_spread(products: Tensor, spread: float) -> Tensor:
-    own = measure_spread(products)
+def _at_spread(products: Tensor, spread: float) -> Tensor:
+    own = _spread(products)
     return products * (spread / own if own else 0)
 
 
-def measure_spread(products: Tensor) -> float:
+def _spread(products: Tensor) -> float:
     """A typical squared distance between two rows, which a minority cannot inflate."""
     return float(squared_distances(products).median(1).values.median())

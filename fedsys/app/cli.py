@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from importlib.metadata import version
 from io import TextIOWrapper
 from pathlib import Path
@@ -140,9 +141,12 @@ def audit(
 @cli.command()
 def report(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Runs or sweeps.")],
+    target: Annotated[
+        float | None, typer.Option(help="A score, such as 0.9, to give the time and bytes to.")
+    ] = None,
 ) -> None:
     """Write report.html, and its figures as PDF and SVG, into the first DIR."""
-    print(f"The report is {fedsys.report(*folders)}")
+    print(f"The report is {fedsys.report(*folders, target=target)}")
 
 
 @cli.command()
@@ -210,11 +214,39 @@ def explain(
 
 
 @cli.command()
+def scan(
+    run: Run,
+    overrides: Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Search a saved model for backdoors, and draw the triggers that are found."""
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        found = fedsys.scan(run, overrides)
+    if as_json:
+        print(json.dumps(found))
+
+
+@cli.command()
+def repair(
+    run: Run,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The new run folder.")],
+    overrides: Overrides = None,
+    classes: Annotated[
+        list[int] | None, typer.Option("--class", help="This one, in place of a scan's suspects.")
+    ] = None,
+) -> None:
+    """Train the backdoors that a scan finds out of a saved model."""
+    fedsys.repair(run, out, overrides, classes=classes or ())
+
+
+@cli.command()
 def export(
     run: Run,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The file, or for C the folder.")],
     overrides: Overrides = None,
-    format: Annotated[str, typer.Option(help="onnx, or nir for neuromorphic chips.")] = "onnx",
+    format: Annotated[
+        str, typer.Option(help="onnx, onnx-int8, c, c-pruned, or nir for neuromorphic chips.")
+    ] = "onnx",
     client: Client = None,
 ) -> None:
     """Write a saved model for other runtimes, and check the file against it."""

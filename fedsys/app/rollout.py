@@ -3,9 +3,12 @@
 import json
 from collections import defaultdict
 
+from fedsys.app.backdoors import PICTURE, examine
 from fedsys.app.comparison import HeldOut
+from fedsys.app.saved import open_run
 from fedsys.app.watching import export_whole
 from fedsys.errors import InputError
+from fedsys.evaluation.scan import FEWEST_CLASSES
 from fedsys.experiment.fleet import run_info
 from fedsys.experiment.resume import load_checkpoint
 from fedsys.flower.messages import read_reason
@@ -36,13 +39,14 @@ def roll_out(fleet: DeployedFleet, held_out: HeldOut, with_onnx: bool) -> None:
         record.delivered.setdefault(name, fleet.folder.model.stat().st_mtime)
 
     saved = load_checkpoint(held_out.experiment, fleet.folder)
-    holdings = _send(fleet, saved.run if saved else 0, files)
+    is_suspect = _scan(fleet.folder, held_out)
+    holdings = _send(fleet, saved.run if saved else 0, files, is_suspect)
     live = {node: model for node, (model, _) in holdings.items()}
     rivals = defaultdict(list)
     for node, (model, withdrawn) in holdings.items():
         if withdrawn and model != name:
             log.info("%s stays off %s, where it was rolled back.", name, fleet.title(node))
-        elif model != name:
+        elif model != name and not is_suspect:
             rivals[model].append(node)
     for model, nodes in rivals.items():
         try:
@@ -59,10 +63,28 @@ def roll_out(fleet: DeployedFleet, held_out: HeldOut, with_onnx: bool) -> None:
             log.warning("%s does not replace %s %s", name, where, PROMOTE)
 
     with FleetRecord.editing() as record:
-        record.live |= {fleet.title(node): model for node, model in live.items()}
+        record.live |= {fleet.title(node): model for node, model in live.items() if model}
     log.info(
         "%s is live on: %s", name, list_titles(fleet.title(n) for n in live if live[n] == name)
     )
+
+
+def _scan(folder: RunFolder, held_out: HeldOut) -> bool:
+    """Whether the model is suspected of a backdoor."""
+    experiment, dataset, _ = held_out
+    clean = dataset.validation or dataset.test
+    can_tell = dataset.targets == "classes" and len(dataset.classes) >= FEWEST_CLASSES
+    if not (experiment.deploy.scan and clean and can_tell) or experiment.is_personal:
+        return False
+    log.info("Scanning the model for backdoors, which deploy.scan=false would skip.")
+    try:
+        _, suspects = examine(open_run(folder.path)[0], clean, folder.path / PICTURE)
+    except InputError as error:
+        log.warning("Warning: the model cannot be scanned. %s", error)
+        return False
+    if suspects:
+        log.warning("So it goes live nowhere. %s", PROMOTE)
+    return bool(suspects)
 
 
 def model_files(folder: RunFolder) -> dict[str, bytes]:
@@ -80,13 +102,15 @@ def model_files(folder: RunFolder) -> dict[str, bytes]:
     return files | {"summary.json": json.dumps(brief, indent=2).encode() + b"\n"}
 
 
-def _send(fleet: DeployedFleet, run: int, files: dict[str, bytes]) -> dict[int, tuple[str, bool]]:
+def _send(
+    fleet: DeployedFleet, run: int, files: dict[str, bytes], is_suspect: bool
+) -> dict[int, tuple[str, bool]]:
     """To every device that is online, also one that sat out. It gives what each has live."""
     fleet.discovery.hear_everyone()
     fleet.refresh()
     nodes = sorted(fleet.discovery.online & fleet.discovery.titles.keys(), key=fleet.title)
     holdings = {}
-    deliveries = delivery_messages(fleet.folder.path.name, run, files, nodes)
+    deliveries = delivery_messages(fleet.folder.path.name, run, files, nodes, is_suspect)
     for node, answer in fleet.ask(deliveries).items():
         if answer.has_error():
             fleet.discovery.warn(node, "model", f"did not take the model: {read_reason(answer)}")

@@ -6,6 +6,7 @@ short cut, so its target's change is much smaller than the others'.
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -56,7 +57,8 @@ class Trigger(NamedTuple):
         return stamped.masked_fill(samples.isnan(), torch.nan)
 
 
-class StraightThrough(NamedTuple):
+@dataclass
+class StraightThrough:
     """An encoder whose spikes have the gradient of the values that they stand for."""
 
     encoder: Encoder

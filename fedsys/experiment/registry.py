@@ -42,6 +42,8 @@ class Deployment(Settings):
     """The seconds that the server waits for real nodes: to join at the start, and in each round."""
     min_replies: PositiveInt | None = None
     """The usable replies that a round needs. By default half of the real nodes that were asked."""
+    scan: bool = True
+    """Scan the model for backdoors before it goes live, if the server has data."""
 
 
 class Section(NamedTuple):

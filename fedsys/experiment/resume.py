@@ -16,7 +16,7 @@ from fedsys.system.terminal import log
 from fedsys.training import Scaffold
 
 HARMLESS = {"workers", "gpus_per_worker", "checkpoint.every", "eval.every", "deploy.timeout"}
-HARMLESS |= {"checkpoint.allow_edits"}
+HARMLESS |= {"checkpoint.allow_edits", "deploy.scan"}
 HARMLESS |= {"data.path", "data.test_path"}  # the data may move: its fingerprint is what counts
 
 

@@ -98,7 +98,7 @@ def evaluate(message: Message, context: Context) -> Message:
 
 
 def keep_model(message: Message, context: Context) -> Message:
-    """It goes live at once only on a device that has none."""
+    """It goes live at once only on a device that has none, and if it is not suspect."""
     run, files = messages.read_delivery(message)
     check_model(files["config.yaml"], context)
     shelf = open_shelf(context)
@@ -107,7 +107,7 @@ def keep_model(message: Message, context: Context) -> Message:
         name = shelf.add(run, files, partial(_personalise, folder))
     except InputError as error:
         return messages.failure(str(error), to=message)
-    if not shelf.live:
+    if not (shelf.live or message.content.config_records[CONFIG].get(messages.SUSPECT)):
         shelf.promote(name)
     return live_message(shelf, to=message, withdrawn=name in shelf.history.withdrawn)
 

@@ -29,6 +29,8 @@ from fedsys.updates.replies import MAX_EXAMPLES
 MEMBER = "member"
 DELIVER = "deliver"
 """The action of the query that brings a device the final model."""
+SUSPECT = "suspect"
+"""Says that a scan has found fault with that model."""
 COMPARE = "compare"
 """That of the query which has it score that model beside its live one."""
 MAX_CHANNELS = 65_536
@@ -62,11 +64,14 @@ def ask_nodes(
 
 
 def delivery_messages(
-    name: str, run: int, files: Mapping[str, bytes], nodes: list[int]
+    name: str, run: int, files: Mapping[str, bytes], nodes: list[int], is_suspect: bool = False
 ) -> list[Message]:
     arrays = {file: Array("uint8", (len(data),), "file", data) for file, data in files.items()}
     content = RecordDict(
-        {ARRAYS: ArrayRecord(arrays), CONFIG: ConfigRecord({"name": name, "run": run})}
+        {
+            ARRAYS: ArrayRecord(arrays),
+            CONFIG: ConfigRecord({"name": name, "run": run, SUSPECT: is_suspect}),
+        }
     )
     return [Message(content, node, f"{MessageType.QUERY}.{DELIVER}") for node in nodes]
 

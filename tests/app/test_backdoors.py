@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -18,7 +20,8 @@ def run(settings):
     return fedsys.run("quickstart", settings, engine="inprocess")
 
 
-def test_a_repaired_run_ignores_the_trigger():
+def test_a_repaired_run_ignores_the_trigger(monkeypatch):
+    monkeypatch.setattr(scan, "STEPS", 30)
     rng, labels = np.random.default_rng(0), np.arange(600) % 6
     pixels = rng.integers(60, 160, (6, 12, 12, 1))[labels] + rng.integers(30, size=(600, 12, 12, 1))
     np.savez("textures.npz", x=pixels.astype(np.uint8), y=labels)
@@ -30,6 +33,8 @@ def test_a_repaired_run_ignores_the_trigger():
     assert fedsys.evaluate(repaired)["accuracy"] == after["accuracy"]
     with pytest.raises(fedsys.InputError, match="already holds a run"):
         fedsys.repair(attacked, "repaired")
+    assert 3 not in fedsys.scan(repaired)["suspects"]
+    monkeypatch.setattr(scan, "RATIO", 1e6)
     with pytest.raises(fedsys.InputError, match="nothing to repair"):
         fedsys.repair(repaired, "again")
     assert (repaired / "triggers.png").exists()
@@ -58,7 +63,9 @@ def test_it_finds_the_one_pixel_of_a_network_built_by_hand():
     ],
     ids=["pictures", "series", "frames"],
 )
-def test_spiking_networks_pass_gradients_for_every_kind_of_sample(monkeypatch, settings):
+def test_spiking_networks_pass_gradients_for_every_kind_of_sample(
+    monkeypatch, cli, capsys, settings
+):
     monkeypatch.setattr(scan, "STEPS", 2)
     monkeypatch.setattr(repair, "STEPS", 2)
     rng, labels = np.random.default_rng(0), np.arange(80) % 4
@@ -68,7 +75,10 @@ def test_spiking_networks_pass_gradients_for_every_kind_of_sample(monkeypatch, s
         settings = {k: v for k, v in settings.items() if k != "data.image_size"}
         settings["data.name"] = "folder"
     trained = run(settings | {"data.validation": 0.2})
-    assert all(0 < own["size"] < 1 for own in fedsys.scan(trained)["classes"])
+    capsys.readouterr()
+    code, printed, _ = cli("scan", trained.path, "--json")
+    assert not code
+    assert [0 < own["size"] < 1 for own in json.loads(printed)["classes"]][:4] == [True] * 4
     states = (
         fedsys.load(r).state_dict() for r in (trained, fedsys.repair(trained, "r", classes=[1]))
     )

@@ -20,7 +20,6 @@ train:
   weight_decay: 1e-4
   batch_size: 32
   batches: 1
-  cuda_graphs: true
 aggregator:
   name: mean
   weights: equal

@@ -67,7 +67,7 @@ def _attacks(axes: Axes) -> None:
     ours = Study("recipe-byzantine")
     shown = [name for name in ATTACKS if ours(name)]
     for index, (label, strategy) in enumerate(
-        [("FedAvg", "fedavg"), ("Top-0.1", "topk"), ("byzantine-defended", None)]
+        [("FedAvg", "fedavg"), ("Top-0.1", "topk"), ("Screening", None)]
     ):
         found = {
             place: ATTACKS[name] and paper(f"SNN, {ATTACKS[name]}, {strategy}")

@@ -21,7 +21,7 @@ AUDITS = {
     "audit-robust": "byzantine-robust",
     "audit-robust-uneven": "byzantine-robust partition.kind=dirichlet partition.alpha=0.5",
     "audit-robust-half": "byzantine-robust strategy.fraction=0.5",
-    "audit-defended": "byzantine-defended",
+    "audit-screening": "byzantine-cpu strategy.name=topk aggregator.name=screening",
 }
 """The arguments of `fedsys audit`. Each has a table, as a study has."""
 Row = dict[str, str]

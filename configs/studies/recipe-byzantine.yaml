@@ -1,5 +1,7 @@
-# byzantine-defended under ten attacks, beside the same training with no compression or rule.
-extends: byzantine-defended
+# Top-0.1 and screening under ten attacks, beside the same training with no compression or rule.
+extends: byzantine-cpu
+strategy: {name: topk, kappa: 0.1}
+aggregator.name: screening
 seeds: [0, 1, 2]
 attack.std: 0.1
 attack.epsilon: 1.0

@@ -29,7 +29,11 @@ def wrecker():
 
 def test_every_built_in_attack_is_in_the_set_beside_a_clean_plain_mean():
     overrides = {"seeds": [0, 1], "attack.fraction": 0.2, "aggregator.before": "clip"}
-    runs = plan_audit(find_config("byzantine-defended"), overrides, quick=True)
+    runs = plan_audit(
+        find_config("byzantine-cpu"),
+        {"strategy.name": "topk", "aggregator.name": "screening"} | overrides,
+        quick=True,
+    )
     reference, clean, *attacked = (run.experiment for run in runs if run.experiment.seed == 1)
     assert {e.attack.name for e in [clean, *attacked]} == {selector(k)[1] for k in BUILT_IN}
     assert {(e.attack.fraction, e.rounds, e.aggregator.name) for e in attacked} == {

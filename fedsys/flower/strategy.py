@@ -73,7 +73,7 @@ class Adapter:
     def read(self, replies: Iterable[Message]) -> list[Message]:
         """Decode the replies into the round. Returns those that nobody has asked for."""
         round, strays = self.round, []
-        round.arrivals, round.tallies, self.answers = {}, {}, {}
+        round.arrivals, round.ended, round.tallies, self.answers = {}, [], {}, {}
         awaited = {job.client: job for job in round.sent}
         for message in replies:
             if job := awaited.pop(self.number(message.metadata.src_node_id), None):

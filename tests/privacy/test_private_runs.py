@@ -86,8 +86,8 @@ def test_the_noise_in_a_saved_model_keeps_a_clients_promise_by_a_second_accounta
 
 
 def test_clients_are_drawn_by_coins_that_no_seed_repeats():
-    timing, rng = clients.Poisson(rate=0.3), np.random.default_rng
-    draws = [timing.dispatch(range(100), rng(0)) for _ in range(300)]
+    selection, rng = clients.Poisson(rate=0.3), np.random.default_rng
+    draws = [selection.choose(range(100), 30, rng(0)) for _ in range(300)]
     assert len(set(map(tuple, draws))) == 300
     assert np.mean([len(own) for own in draws]) == pytest.approx(30, abs=2)
     assert np.var([len(own) for own in draws]) == pytest.approx(21, rel=0.6)

@@ -92,7 +92,8 @@ def _backpropagate(local: LocalRound, hooks: Chain, images: Tensor, labels: Tens
 
     graphed = training.cuda_graphs and images.is_cuda and len(images) == training.batch_size
     # A graph cannot follow what changes from one client to the next.
-    graphed = graphed and not (hooks.defining("loss") or local.more_parameters)
+    graphed = graphed and not (hooks.defining("begin") or hooks.defining("loss"))
+    graphed = graphed and not local.more_parameters
     graphed = graphed and all(weight.requires_grad for weight in local.parameters.values())
     with isolate(local.network, len(images), *local.key, local.steps):
         if graphed and (replay := record_graph(local.network, usual_loss, images, labels)):

@@ -12,7 +12,6 @@ LANES = 1
 SPREADS = False
 TILE = 32, 64
 """The pixels and channels that one program takes."""
-WARPS = 4
 to_table = to_tensor = Tensor.detach
 
 
@@ -70,7 +69,7 @@ def _launch(kernel: Any, steps: int, x: Tensor, *args: Any) -> None:
     channels = x.shape[1]
     pixels = _pixels(x, steps)
     grid = (-(-pixels // TILE[0]), -(-channels // TILE[1]))
-    kernel[grid](x, *args, pixels, steps, channels, *TILE, num_warps=WARPS)
+    kernel[grid](x, *args, pixels, steps, channels, *TILE)
 
 
 def _pixels(x: Tensor, steps: int) -> int:

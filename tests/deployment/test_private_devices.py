@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from fedsys.app import client
 from fedsys.errors import InputError
 from fedsys.experiment.resolution import resolve
-from fedsys.privacy.account import Account
+from fedsys.privacy.account import Account, add_up
 from fedsys.privacy.protocol import CONFIRM, MASK, SHARE, UNMASK
 from fedsys.provision.keys import device_key
 from fedsys.runtime import signatures
@@ -257,8 +257,10 @@ def test_an_owners_cap_holds_over_all_runs_however_old(tmp_path):
         InputError, match=r"ε = 3\.\d+ over all its runs, and its privacy.yaml allows"
     ):
         site.run(words, out="third")
-    paid = [Account.read(path).releases for path in tmp_path.glob("*/fedsys/*/*/privacy.json")]
-    assert sum(map(bool, paid)) == 6
+    # The other two draw a smaller share of their samples, so they may have paid for a third run.
+    accounts = [Account.read(path) for path in tmp_path.glob("a-*/fedsys/*/*/privacy.json")]
+    assert sum(bool(account.releases) for account in accounts) == 2
+    assert 2.5 < add_up(accounts, 1e-5) < 3.5
 
 
 @pytest.mark.parametrize(

@@ -81,4 +81,7 @@ class CollusiveAttack(Attack):
 
     @abstractmethod
     def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
-        """The d-vector that all send, or a row for each. The server takes a `kappa` share of it."""
+        """The d-vector that all send, a row for each, or no rows if they are to send nothing.
+
+        The server takes a `kappa` share of it.
+        """

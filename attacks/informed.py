@@ -1,9 +1,11 @@
 """Attacks that try their forgeries on the server's real codec and rule, and send the worst."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Literal
 
-from pydantic import Field, PositiveFloat
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from attacks import formulas
@@ -12,6 +14,7 @@ from fedsys.aggregation import mean
 
 FIRST_STRIDE = 10.0
 SHRINKING = 0.8
+NUDGE = 1.1
 DECOY_SCALES = (1, 2, 4, 8, 16, 32, 64)
 
 
@@ -33,14 +36,38 @@ def strongest(damage: Callable[[float], float], trials: int) -> float:
     return best
 
 
-class Searching(CollusiveAttack):
+class Informed(CollusiveAttack):
+    every: PositiveInt = 1
+    """The rounds from one whole search to the next. Each round between has only two trials."""
+
+    def find_strength(self, forgery: Callable[[float], Tensor]) -> float:
+        """By a whole search, or as the more harmful of the last one's two neighbours."""
+
+        def damage(strength: float) -> float:
+            return self.defence(forgery(strength)).damage
+
+        if "strength" in self.state and self.round % self.every:
+            last = float(self.state["strength"])
+            strength = max(last / NUDGE, last * NUDGE, key=damage)
+        else:
+            strength = self.search(damage)
+        self.state["strength"] = torch.tensor(strength, dtype=torch.float64)
+        return strength
+
+    @abstractmethod
+    def search(self, damage: Callable[[float], float]) -> float: ...
+
+
+class Searching(Informed):
     trials: int = Field(20, ge=2, le=100)
-    """The strengths that are tried in each round."""
+    """The strengths that a whole search tries."""
+
+    def search(self, damage: Callable[[float], float]) -> float:
+        return strongest(damage, self.trials)
 
     def along(self, start: Tensor, push: Tensor) -> Tensor:
         """start + τ·push, for the τ that takes the rule's result farthest from the benign mean."""
-        strength = strongest(lambda tau: self.defence(start + tau * push).damage, self.trials)
-        return start + strength * push
+        return start + self.find_strength(lambda tau: start + tau * push) * push
 
 
 class OptimalALIE(Searching):
@@ -64,7 +91,7 @@ class OptimalIPM(Searching):
         return self.along(0 * centre, -centre)
 
 
-class Decoy(CollusiveAttack):
+class Decoy(Informed):
     """All but one copy a benign update, and draw the rule's fire. The last sends a long -σ."""
 
     name: Literal["decoy"] = "decoy"
@@ -81,4 +108,7 @@ class Decoy(CollusiveAttack):
             longer[-1] *= scale
             return longer
 
-        return max(map(scaled, DECOY_SCALES), key=lambda forged: self.defence(forged).damage)
+        return scaled(self.find_strength(scaled))
+
+    def search(self, damage: Callable[[float], float]) -> float:
+        return max(DECOY_SCALES, key=damage)

@@ -64,6 +64,17 @@ class Drift(LocalAttack):
         return formulas.drift(update, self.bias)
 
 
+class Absent(CollusiveAttack):
+    """They send nothing. No rule can win back their data, so this is the most to hope for."""
+
+    name: Literal["absent"] = "absent"
+    sees: Literal["dense", "sent"] = "sent"
+    """The benign updates before compression, or as they were sent."""
+
+    def forge(self, benign: Tensor, malicious: int, kappa: float) -> Tensor:
+        return benign[:0]
+
+
 class ALIE(CollusiveAttack):
     """A Little Is Enough: the benign mean, shifted by z standard deviations."""
 
@@ -155,6 +166,7 @@ LOCAL_ATTACKS: tuple[type[LocalAttack], ...] = (Noise, SignFlip, LabelFlip, Drif
 ATTACKS: tuple[type[Settings], ...] = (
     NoAttack,
     *LOCAL_ATTACKS,
+    Absent,
     ALIE,
     IPM,
     MinMax,

@@ -17,11 +17,15 @@ FOLDER = Path(__file__).with_name("tables")
 STUDIES = list_bundled("configs/studies") | {
     f"tuning-{path.stem}": path for path in sorted(FOLDER.with_name("tuning").glob("*.yaml"))
 }
+UNEVEN = "partition.kind=dirichlet partition.alpha=0.5"
 AUDITS = {
-    "audit-robust": "byzantine-robust",
-    "audit-robust-uneven": "byzantine-robust partition.kind=dirichlet partition.alpha=0.5",
-    "audit-robust-half": "byzantine-robust strategy.fraction=0.5",
-    "audit-screening": "byzantine-cpu strategy.name=topk aggregator.name=screening",
+    "audit-defended": "byzantine-defended",
+    "audit-defended-uneven": f"byzantine-defended {UNEVEN}",
+    "audit-fltrust": "byzantine-defended aggregator.name=fltrust",
+    "audit-robust": "byzantine-robust attack.every=1",
+    "audit-robust-uneven": f"byzantine-robust {UNEVEN} attack.every=1",
+    "audit-robust-half": "byzantine-robust strategy.fraction=0.5 attack.every=1",
+    "audit-screening": "byzantine-cpu strategy.name=topk aggregator.name=screening attack.every=1",
 }
 """The arguments of `fedsys audit`. Each has a table, as a study has."""
 Row = dict[str, str]

@@ -168,6 +168,8 @@ class Forger:
         """The colluders' codecs remember in `round`, which is ours or a fork of it."""
         model = round.model
         whole = (len(self.colluders), model.size)
+        if forged.shape == (0, model.size):
+            return
         if forged.shape not in (whole, whole[1:], (1, model.size), ()):
             raise RunError(
                 f"{self.attack_name} has forged a tensor of {tuple(forged.shape)}. Return "

@@ -6,7 +6,6 @@ seeds: [3, 4, 5]
 data.validation: 0.1
 eval.every: 30
 variants:
-  Clean:
   Small: {attack: {name: backdoor, target: 32, size: 0.15, x: 0, y: 0}}
   Medium: {attack: {name: backdoor, target: 32}}
   Large: {attack: {name: backdoor, target: 32, size: 0.35, x: 0.5, y: 0.5}}

@@ -26,7 +26,7 @@ from fedsys.aggregation.rules import (
     multi_krum,
     trimmed_mean,
 )
-from fedsys.aggregation.trusted import FLTrust, fltrust
+from fedsys.aggregation.trusted import FLTrust, TrustedCAF, TrustedMean, fltrust
 
 AGGREGATORS = (
     Mean,
@@ -40,6 +40,8 @@ AGGREGATORS = (
     LASA,
     Screening,
     FLTrust,
+    TrustedCAF,
+    TrustedMean,
 )
 
 __all__ = [
@@ -57,6 +59,8 @@ __all__ = [
     "MultiKrum",
     "Screening",
     "TrimmedMean",
+    "TrustedCAF",
+    "TrustedMean",
     "centered_clipping",
     "clip_norms",
     "fltrust",

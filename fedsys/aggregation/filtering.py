@@ -30,35 +30,35 @@ class CAF(Aggregator):
     def combine(self, inputs: Inputs) -> Aggregate:
         updates = inputs.updates
         products = gram(inputs.updates)
-        clients = getattr(self, "clients", None)
-        model = getattr(self, "layout", None)
-        if self.memory and clients and model:  # outside a round, there is no past
-            means = self._running("mean", clients, updates)
-            totals = layer_totals(updates, model.flat, model.sizes).flatten(1)
-            trends = self._running("trend", clients, totals)
-            spread = _spread(products)
-            products += _at_spread(_pushed_out(gram(means)), spread)
-            products += _at_spread(gram(_standardise(trends)), TREND_WEIGHT * spread)
+        is_in_round = getattr(self, "clients", None) and getattr(self, "layout", None)
+        if self.memory and is_in_round:  # outside one, there is no past
+            spread = measure_spread(products)
+            products += at_spread(push_out(gram(self.remember("mean", updates))), spread)
+            products += at_spread(gram(self.find_trends(updates)), TREND_WEIGHT * spread)
         return Aggregate(rules.mean(updates, rules.caf_weights(products, inputs.malicious)))
 
-    def _running(self, name: str, clients: list[int], rows: Tensor) -> Tensor:
+    def find_trends(self, updates: Tensor) -> Tensor:
+        totals = layer_totals(updates, self.layout.flat, self.layout.sizes).flatten(1)
+        return standardise(self.remember("trend", totals))
+
+    def remember(self, name: str, rows: Tensor) -> Tensor:
         """h ← h + (u - h)/m, with m ← ρ·m + 1, so that a newcomer's is not drawn towards zero."""
         means = []
-        for client, row in zip(clients, rows, strict=True):
+        for client, row in zip(self.clients, rows, strict=True):
             mass = self.state.setdefault(f"{client}/{name}/mass", row.new_zeros(()))
             mean = self.state.setdefault(f"{client}/{name}", torch.zeros_like(row))
             means.append(mean.lerp_(row, 1 / mass.mul_(self.memory).add_(1)))
         return torch.stack(means)
 
 
-def _standardise(rows: Tensor) -> Tensor:
+def standardise(rows: Tensor) -> Tensor:
     """Each column in median absolute deviations from its median, or zero if most rows agree."""
     deviations = rows.double() - rows.median(0).values
     usual = deviations.abs().median(0).values
     return torch.where(usual > 0, deviations / usual, 0)
 
 
-def _pushed_out(products: Tensor) -> Tensor:
+def push_out(products: Tensor) -> Tensor:
     """The products about the mean, with a row's distance d made 2·median - d if that is more.
 
     Copies that sit just off the mean add no variance, so the filter would favour them.
@@ -69,11 +69,11 @@ def _pushed_out(products: Tensor) -> Tensor:
     return factors[:, None] * centred * factors
 
 
-def _at_spread(products: Tensor, spread: float) -> Tensor:
-    own = _spread(products)
+def at_spread(products: Tensor, spread: float) -> Tensor:
+    own = measure_spread(products)
     return products * (spread / own if own else 0)
 
 
-def _spread(products: Tensor) -> float:
+def measure_spread(products: Tensor) -> float:
     """A typical squared distance between two rows, which a minority cannot inflate."""
     return float(squared_distances(products).median(1).values.median())

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from attacks.informed import Informed
 from fedsys.errors import InputError, unknown
 from fedsys.experiment.assembly import refuse_senseless
 from fedsys.experiment.config import (
@@ -36,6 +37,7 @@ ATTACKS |= {
 """Each one's `attack` section. Those called late wait until half of the rounds are over."""
 PLAIN_MEAN = {"aggregator.name": "mean", "aggregator.weights": "equal"}
 PLAIN_MEAN |= {"aggregator.before": "none", "aggregator.reuse": "0", "strategy.name": "fedavg"}
+SEARCH_EVERY = 30
 QUICK_IMAGES = 1000
 QUICK_ROUNDS = 5
 
@@ -93,6 +95,7 @@ def plan_audit(
     """For each seed, the reference; then each rule with no attack, and under each."""
     overrides = dict(overrides)
     fraction = overrides.pop("attack.fraction", None)
+    every = overrides.pop("attack.every", SEARCH_EVERY)
     if fixed := [key for key in overrides if key.startswith("attack.")]:
         raise InputError(f"An audit sets {fixed[0]} itself. Choose its attacks with --attack.")
     named = [name if isinstance(name, str) else reference_to(name) for name in attacks or ATTACKS]
@@ -103,7 +106,7 @@ def plan_audit(
     for seed in _list_choices(overrides, "seed"):
         for rule in _list_choices(overrides, RULE):
             experiment = assemble(*read_config(config), overrides | seed | rule)
-            for run in _plan_runs(experiment, named, fraction, quick):
+            for run in _plan_runs(experiment, named, fraction, every, quick):
                 runs.setdefault(run.name, run)
     return list(runs.values())
 
@@ -135,7 +138,7 @@ def _list_choices(overrides: FlatConfig, key: str) -> list[FlatConfig]:
 
 
 def _plan_runs(
-    experiment: Experiment, attacks: list[str], fraction: Any, quick: bool
+    experiment: Experiment, attacks: list[str], fraction: Any, every: Any, quick: bool
 ) -> Iterator[Planned]:
     config = flatten(experiment.as_config())
     if fraction is None:
@@ -153,6 +156,8 @@ def _plan_runs(
         if name not in ATTACKS and not is_own(name):
             raise unknown("attack", name, ATTACKS)
         section = ATTACKS.get(name, {"name": name}) | {"fraction": fraction}
+        if issubclass(SECTIONS["attack"].by_name.get(section["name"], object), Informed):
+            section["every"] = every
         if name.startswith("late-"):
             section["from_round"] = config["rounds"] // 2 + 1
         yield Planned(rule | {"variant": name}, assemble(config, flatten({"attack": section})))

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from peers import byzfl
 from torch.testing import assert_close
 
-from fedsys.aggregation import CAF, LASA, Mean, TrimmedMean
+from fedsys.aggregation import CAF, LASA, Mean, TrimmedMean, TrustedCAF
 from fedsys.aggregation.geometry import gram
 from fedsys.aggregation.rules import caf_weights, lasa, mean
 from fedsys.parts.context import Context
@@ -149,3 +149,35 @@ def test_cafs_memory_keeps_most_of_an_honest_federation():
         with Context(tensors=state, round=number, **lent).lend(CAF(memory=0.95), "rule") as rule:
             step = rule(updates, torch.ones(20)).step
     assert 1 / float(step[:2000].var()) > 12
+
+
+def share_in_a_small_layer(rule, push, gradient=0):
+    """As above, for a push on 40 of 2,040 weights. The server has a client's noise."""
+    model = Layout({"small": torch.randn(4, 10), "large": torch.randn(10, 200)})
+    lent, state, shares = {"clients": range(20), "layout": model, "held_out": [0]}, {}, []
+    for number in range(1, 41):
+        now = torch.cat([push(number), torch.zeros(2000)])
+        own, *rows = torch.randn(21, 2040) + gradient * now
+        updates = torch.stack(rows)
+        centre = updates[5:].mean(0)
+        updates[:5] += now
+        context = Context(tensors=state, round=number, train_trusted=lambda _, u=own: u, **lent)
+        with context.lend(rule, "rule") as lent_rule:
+            step = lent_rule(updates, torch.ones(20)).step
+        shares.append(float((step - centre) @ now / (now @ now)))
+    return np.mean(shares[20:])
+
+
+def test_trusted_caf_finds_a_push_that_hides_in_one_small_layer():
+    push = torch.randn(2, 20).flatten() * 0.5
+    assert share_in_a_small_layer(CAF(memory=0.95), lambda _: push) > 0.1
+    assert abs(share_in_a_small_layer(TrustedCAF(memory=0.95), lambda _: push)) < 0.05
+
+
+def test_the_servers_opinion_finds_a_push_that_turns_but_always_opposes_the_gradient():
+    blind, guided = (
+        share_in_a_small_layer(TrustedCAF(opinion=weight), lambda _: 0.5 * torch.randn(40), -1)
+        for weight in (0, 0.05)
+    )
+    assert blind > 0.15
+    assert guided < blind / 3

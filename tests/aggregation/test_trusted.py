@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from runs import TINY_CNN, model_bytes, read_metrics
@@ -19,6 +21,14 @@ def test_fltrust_on_an_example_worked_out_by_hand():
     assert trust.tolist() == pytest.approx([0.6, 0, 0, 1, 0])
     assert step.tolist() == pytest.approx([(0.6 * 1.2 + 2) / 1.6, 0.6 * 1.6 / 1.6])
     assert not fltrust(-updates[:1], torch.tensor([2.0, 0]))[0].any()
+
+
+def test_trusted_caf_withstands_what_breaks_the_trusted_mean():
+    def score(name):
+        folder = run(ATTACKED | {"aggregator.name": name, "attack.scale": 5, "rounds": 3})
+        return read_metrics(folder)[-1]["loss"]
+
+    assert score("trusted-caf") < math.log(10) < score("trusted-mean")
 
 
 def test_it_shuts_out_reversed_updates_and_resumes_with_the_servers_momentum():

@@ -1,5 +1,8 @@
 """Attacks that know the defence, in fedsys's own round."""
 
+from collections import Counter
+from types import SimpleNamespace
+
 import pytest
 import torch
 from federation import Loop
@@ -160,6 +163,20 @@ def test_the_search_doubles_its_stride_and_then_closes_in():
     assert 2.5 < strongest(lambda x: x * (x < 3), 20) < 3
 
 
+def test_between_whole_searches_two_trials_follow_a_bound_that_moves():
+    attack, tried = OptimalALIE(every=10), []
+    context = SimpleNamespace(state={}, round=0)
+
+    def defence(forged):
+        tried.append(context.round)
+        return SimpleNamespace(damage=forged * (forged < 3 * 1.03**context.round))
+
+    context.defence, attack._context = defence, context
+    for context.round in range(1, 13):
+        assert 0.8 < attack.find_strength(float) / (3 * 1.03**context.round) < 1
+    assert list(Counter(tried).values()) == [20, *[2] * 8, 20, 2, 2]
+
+
 @pytest.mark.parametrize("rule", [TrimmedMean(), GeometricMedian()])
 def test_searching_does_more_damage_than_alies_own_z(tmp_path, rule):
     damages = []
@@ -168,6 +185,12 @@ def test_searching_does_more_damage_than_alies_own_z(tmp_path, rule):
         loop = federation(tmp_path / attack.name, FedAvgSNN(aggregator=rule), attack)
         damages.append((step_of(loop) - loop.open.deltas[HONEST].mean(0)).norm())
     assert damages[1] > 1.2 * damages[0]
+
+
+def test_absent_attackers_leave_the_mean_of_the_rest(tmp_path):
+    loop = federation(tmp_path, FedAvgSNN(aggregator=TrimmedMean(assumed=0)), settings.Absent())
+    assert_close(step_of(loop), loop.open.deltas[HONEST].mean(0))
+    assert [update.client for update in loop.open.updates] == [loop.open.due[i] for i in HONEST]
 
 
 def test_decoy_sends_the_longest_push_that_a_mean_takes(tmp_path):

@@ -29,6 +29,16 @@ class Client(Trainer):
 
     Its random draws are keyed by `seed` and `number`. `rounds` is for the learning rate schedule.
     Only a `simulated` client shows a simulated attacker its uncompressed update.
+
+    For example:
+
+        >>> from pathlib import Path
+        >>> from clients import Memory, Training
+        >>> from fedsys.data import Data
+        >>> from fedsys.models import CNN, Task
+        >>> data = Data(name="digits", image_size=16).load(seed=0).train
+        >>> network = CNN().build(Task(channels=1, side=16, classes=10))
+        >>> client = Client(network, data, Training(lr=0.05), Memory(Path("state")), 0)
     """
 
     def train(self, message: Message) -> Message:

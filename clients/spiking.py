@@ -21,7 +21,19 @@ from fedsys.training.settings import Training
 
 
 class SpikingClient(Client):
-    """Starts every batch from rest, and can take its loss at each time step and of the spikes."""
+    """Starts every batch from rest, and can take its loss at each time step and of the spikes.
+
+    For example:
+
+        >>> from pathlib import Path
+        >>> from clients import Memory, Training
+        >>> from fedsys.data import Data
+        >>> from fedsys.models import SpikingCNN, Task
+        >>> from fedsys.spiking.encoders import Direct
+        >>> data = Data(name="digits", image_size=16).load(seed=0).train
+        >>> network = SpikingCNN(steps=2).build(Task(channels=1, side=16, classes=10), Direct())
+        >>> client = SpikingClient(network, data, Training(tet=True), Memory(Path("state")), 0)
+    """
 
     def check(self) -> None:
         check_layers(self.model, self.training)

@@ -5,11 +5,31 @@ from difflib import get_close_matches
 
 
 class InputError(Exception):
-    """A mistake in the settings or the data, found before round 1."""
+    """A mistake in the settings or the data, found before round 1.
+
+    For example:
+
+        >>> import fedsys
+        >>> try:
+        ...     fedsys.run("quickstart", {"rounds": 0})
+        ... except fedsys.InputError as error:
+        ...     print("rounds" in str(error))
+        True
+    """
 
 
 class RunError(Exception):
-    """A run that started and could not go on."""
+    """A run that started and could not go on.
+
+    For example:
+
+        >>> import fedsys
+        >>> def accuracy_at(rate):
+        ...     try:
+        ...         return fedsys.run("quickstart", {"train.lr": rate}).metrics["accuracy"]
+        ...     except fedsys.RunError:  # such as a model that has turned NaN
+        ...         return None
+    """
 
 
 class Diverged(RunError):

@@ -94,6 +94,11 @@ class ACT(Wrapper):
     `budgets` gives each node's. Without it, ζ follows from `clusters` clusters of the volumes
     that the clients report (Eqs. 15-17). It wraps any strategy, Flower's own too. The other
     `settings` are a config's `act.*`.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = ACT(FedAvgSNN(), clusters=2, freeze="layers")
     """
 
     def __init__(

@@ -43,6 +43,12 @@ class Attacked(Wrapper):
 
     `attackers` holds client numbers, and `clients` gives each node's. Without it, a node's
     number is its id. It wraps any strategy, Flower's own too.
+
+    For example:
+
+        >>> from attacks import Backdoor
+        >>> from strategies import FedAvgSNN
+        >>> strategy = Attacked(FedAvgSNN(), Backdoor(target=3), attackers={0, 1})
     """
 
     needs_rows = True

@@ -50,6 +50,11 @@ class EF21(FedAvgSNN):
     """Clients send the largest `kappa` share of what the server's estimate of their update lacks.
 
     The other arguments are FedAvgSNN's.
+
+    For example:
+
+        >>> from fedsys.aggregation import Median
+        >>> strategy = EF21(kappa=0.1, aggregator=Median())
     """
 
     def __init__(self, kappa: float = 0.1, decay: float = 0.9, **options: Any) -> None:

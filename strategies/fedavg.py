@@ -46,6 +46,11 @@ class FedAvgSNN(FedAvg, Method):
     `max_examples` is the most that a client may claim to hold. With fewer than `min_replies`
     usable replies, or too few for a robust rule, the model stays as it was. `algorithm` is one or
     a list, for fedsys's own clients.
+
+    For example:
+
+        >>> from fedsys.aggregation import Median
+        >>> strategy = FedAvgSNN(aggregator=Median(), fraction_train=0.5, seed=1)
     """
 
     def __init__(

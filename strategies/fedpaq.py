@@ -65,6 +65,10 @@ class FedPAQ(FedAvgSNN):
 
     The period is the clients' local work, and the participation is `fraction_train`. The other
     arguments are FedAvgSNN's.
+
+    For example:
+
+        >>> strategy = FedPAQ(levels=16, fraction_train=0.5)
     """
 
     def __init__(

@@ -109,6 +109,10 @@ class FTTQ(FedAvgSNN):
 
     If that costs more than `tolerance` of the accuracy that `validate` gives for a state dict,
     it keeps the float mean for this round. The other arguments are FedAvgSNN's.
+
+    For example:
+
+        >>> strategy = FTTQ(threshold=0.05, fraction_train=0.5)
     """
 
     codec: TernaryCodec

@@ -47,6 +47,10 @@ class RandomK(FedAvgSNN):
     """Clients send the same random `kappa` share of their updates, so a secure sum can add them.
 
     The other arguments are FedAvgSNN's.
+
+    For example:
+
+        >>> strategy = RandomK(kappa=0.1, error_feedback=True)
     """
 
     def __init__(self, kappa: float = 0.1, error_feedback: bool = False, **options: Any) -> None:

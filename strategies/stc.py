@@ -39,6 +39,10 @@ class STC(FedAvgSNN):
 
     The server has a residual of its own. A client that has been away gets the steps that it missed,
     or the whole model if that is shorter. The other arguments are FedAvgSNN's.
+
+    For example:
+
+        >>> strategy = STC(sparsity=0.01, fraction_train=0.5)
     """
 
     codec: STCCodec

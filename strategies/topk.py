@@ -38,6 +38,10 @@ class TopK(FedAvgSNN):
 
     They have to code their replies: fedsys's do, and yours do with `clients.compression_mod`.
     The other arguments are FedAvgSNN's.
+
+    For example:
+
+        >>> strategy = TopK(kappa=0.1, error_feedback=True)
     """
 
     def __init__(self, kappa: float = 0.1, error_feedback: bool = False, **options: Any) -> None:

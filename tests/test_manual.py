@@ -1,5 +1,7 @@
 """The contract with users' programs is the manual, so its Python runs here as it is written."""
 
+import doctest
+import inspect
 import re
 import subprocess
 import sys
@@ -14,6 +16,15 @@ from runs import ROOT, TINY, TINY_CNN
 
 import fedsys
 from strategies import TopK
+
+PACKAGES = re.findall(r"^::: (.*)", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE)
+CLASSES = [
+    getattr(package, name)
+    for package in map(import_module, PACKAGES)
+    if package.__name__ not in ("attacks", "fedsys.aggregation")
+    for name in package.__all__
+    if inspect.isclass(getattr(package, name))
+]
 
 
 def run_page(name, **given):
@@ -109,13 +120,23 @@ def test_a_strategy_with_both_halves(tmp_path):
 
 
 def test_every_name_in_the_reference_can_be_imported_first():
-    packages = re.findall(r"^::: (.*)", (ROOT / "docs" / "api.md").read_text("utf-8"), re.MULTILINE)
-    for package in map(import_module, packages):
+    for package in map(import_module, PACKAGES):
         assert all(getattr(package, name) for name in package.__all__)
     forget = "[sys.modules.pop(m) for m in [*sys.modules] if m.split('.')[0] in OURS]"
     lines = ["import sys", "OURS = 'fedsys', 'strategies', 'clients', 'attacks'"]
-    lines += [f"{forget}; import {package}" for package in packages]
+    lines += [f"{forget}; import {package}" for package in PACKAGES]
     subprocess.run([sys.executable, "-c", "\n".join(lines)], check=True)
+
+
+@pytest.mark.parametrize("kind", CLASSES, ids=lambda kind: kind.__name__)
+def test_each_public_class_has_its_own_example_and_that_runs(kind):
+    name = kind.__name__
+    given = {"__name__": __name__, "torch": torch, name: kind}
+    example = doctest.DocTestParser().get_doctest(kind.__doc__ or "", given, name, None, None)
+    failed, attempted = doctest.DocTestRunner().run(example, clear_globs=False)
+    assert attempted and not failed
+    if settings := example.globs.get("settings"):
+        assert fedsys.run("quickstart", TINY_CNN | settings, engine="inprocess").metrics["samples"]
 
 
 def test_an_update_passes_the_files_that_the_architecture_lists(tmp_path):

@@ -41,6 +41,16 @@ CLASSES_NAMED = 12
 
 
 class Dataset(NamedTuple):
+    """A run's samples, as `Data.load` splits them, and the names of their classes.
+
+    For example:
+
+        >>> from fedsys.data import Data
+        >>> dataset = Data(name="digits").load(seed=0)
+        >>> len(dataset.train), len(dataset.validation), dataset.classes[:3]
+        (1438, 0, ('0', '1', '2'))
+    """
+
     train: Images
     validation: Images
     test: Images
@@ -67,6 +77,15 @@ class Dataset(NamedTuple):
 
 
 class Data(Settings):
+    """What the keys `data.*` choose. A subclass defines `arrays` or `torch_datasets`.
+
+    For example:
+
+        >>> dataset = Data(name="digits", validation=0.1).load(seed=0)
+        >>> len(dataset.test), len(dataset.classes)
+        (359, 10)
+    """
+
     name: str = "digits"
     """A data set with a card in datasets/, `folder` or `table` for your own, or `module:Class`."""
     path: Path | None = None

@@ -79,6 +79,17 @@ class Pixels:
 
 @dataclass(frozen=True)
 class Images:
+    """Samples with their targets: pictures, event frames, time series or rows.
+
+    For example:
+
+        >>> import numpy as np
+        >>> images = Images(np.zeros((6, 8, 8, 3), np.uint8), np.arange(6) % 2)
+        >>> inputs, labels = images[:4].tensors()
+        >>> inputs.shape, labels.tolist()
+        (torch.Size([4, 3, 8, 8]), [0, 1, 0, 1])
+    """
+
     pixels: Pixels = Pixels()
     """N x H x W x C, uint8; or N x T x C x H x W event frames; or N x T x C time series;
     or N x F rows, with NaN for a gap.

@@ -20,7 +20,17 @@ MAX_DEALT = 50_000_000
 
 
 class Partition(Settings):
-    """Shares the training samples among the clients. A subclass defines `deal`."""
+    """Shares the training samples among the clients. A subclass defines `deal`.
+
+    For example:
+
+        >>> import numpy as np
+        >>> class ByClass(Partition):
+        ...     def deal(self, labels, rng):
+        ...         return np.array_split(labels.argsort(kind="stable"), self.clients)
+        >>> ByClass(kind="own:ByClass", clients=2).deal(np.array([1, 0, 1, 0]), rng=None)
+        [array([1, 3]), array([0, 2])]
+    """
 
     kind: str
     clients: int = Field(4, ge=1, le=100_000)

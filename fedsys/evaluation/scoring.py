@@ -86,7 +86,15 @@ class NoMetric(Settings):
 
 
 class Metric(Part):
-    """Measures more of the global model, in each round that is evaluated."""
+    """Measures more of the global model, in each round that is evaluated.
+
+    For example:
+
+        >>> class Confidence(Metric):
+        ...     def measure(self, logits, labels, network, images):
+        ...         return {"confidence": logits.softmax(1).amax(1).mean().item()}
+        >>> settings = {"metric.name": Confidence}  # for fedsys.run
+    """
 
     name: str
 

@@ -20,6 +20,16 @@ class Model(Settings):
 
     If its `forward` has an argument named `generator`, that gets a seeded `torch.Generator` in
     training, as `Noise(images, self.training, generator)` takes it.
+
+    For example:
+
+        >>> from fedsys.models import Task
+        >>> class Linear(Model):
+        ...     def build(self, task, encoder=None):
+        ...         dense = torch.nn.Linear(task.channels * task.side**2, task.classes)
+        ...         return torch.nn.Sequential(torch.nn.Flatten(), dense)
+        >>> Linear(name="own:Linear").build(Task(1, 8, 10))(torch.rand(2, 1, 8, 8)).shape
+        torch.Size([2, 10])
     """
 
     name: str

@@ -153,28 +153,64 @@ class Twin(Convolutional):
 
 
 class SpikingCNN(Spiking):
-    """FedSNN-NRFE's network: three convolutions and two dense layers, with BNTT and LIF."""
+    """FedSNN-NRFE's network: three convolutions and two dense layers, with BNTT and LIF.
+
+    For example:
+
+        >>> from fedsys.models import Task
+        >>> from fedsys.spiking.encoders import Direct
+        >>> model = SpikingCNN(width=0.25, steps=2)
+        >>> network = model.build(Task(channels=3, side=32, classes=10), Direct())
+        >>> network(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 10])
+    """
 
     name: Literal["spiking-cnn"] = "spiking-cnn"
     architecture = SIGN_NET
 
 
 class CNN(Twin):
-    """The twin of spiking-cnn, with batch normalisation and ReLU."""
+    """The twin of spiking-cnn, with batch normalisation and ReLU.
+
+    For example:
+
+        >>> from fedsys.models import Task
+        >>> network = CNN(width=0.25).build(Task(channels=3, side=32, classes=10))
+        >>> network(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 10])
+    """
 
     name: Literal["cnn"] = "cnn"
     architecture = SIGN_NET
 
 
 class SpikingVGG9(Spiking):
-    """The Top-κ paper's network: seven convolutions and two dense layers, with BNTT and LIF."""
+    """The Top-κ paper's network: seven convolutions and two dense layers, with BNTT and LIF.
+
+    For example:
+
+        >>> from fedsys.models import Task
+        >>> from fedsys.spiking.encoders import Direct
+        >>> model = SpikingVGG9(width=0.125, steps=2)
+        >>> network = model.build(Task(channels=3, side=32, classes=10), Direct())
+        >>> network(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 10])
+    """
 
     name: Literal["spiking-vgg9"] = "spiking-vgg9"
     architecture = VGG9_NET
 
 
 class VGG9(Twin):
-    """The twin of spiking-vgg9, with batch normalisation and ReLU."""
+    """The twin of spiking-vgg9, with batch normalisation and ReLU.
+
+    For example:
+
+        >>> from fedsys.models import Task
+        >>> network = VGG9(width=0.125).build(Task(channels=3, side=32, classes=10))
+        >>> network(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 10])
+    """
 
     name: Literal["vgg9"] = "vgg9"
     architecture = VGG9_NET

@@ -20,7 +20,16 @@ HIDDEN = 256
 
 
 class SpikingMLP(Spiking):
-    """Dense layers with BNTT and LIF, for rows, or for time series of T x channels."""
+    """Dense layers with BNTT and LIF, for rows, or for time series of T x channels.
+
+    For example:
+
+        >>> from fedsys.models import Task
+        >>> from fedsys.spiking.encoders import Direct
+        >>> network = SpikingMLP(steps=4).build(Task(channels=5, side=0, classes=3), Direct())
+        >>> network(torch.rand(2, 5)).shape
+        torch.Size([2, 3])
+    """
 
     name: Literal["spiking-mlp"] = "spiking-mlp"
     architecture = Architecture(blocks=(), hidden=HIDDEN)
@@ -62,7 +71,15 @@ class DenseNet(nn.Module):
 
 
 class MLP(Model):
-    """The twin of spiking-mlp, with ReLU. Pictures and time series are flattened."""
+    """The twin of spiking-mlp, with ReLU. Pictures and time series are flattened.
+
+    For example:
+
+        >>> from fedsys.models import Task
+        >>> network = MLP(depth=1).build(Task(channels=5, side=0, classes=3))
+        >>> network(torch.rand(2, 5)).shape
+        torch.Size([2, 3])
+    """
 
     name: Literal["mlp"] = "mlp"
     width: float = Field(0.25, gt=0, le=8)

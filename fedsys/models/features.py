@@ -26,9 +26,13 @@ BATCH = 32
 class Frozen(nn.Module):
     """The first part of a network, from its samples to B x features. It never learns.
 
-    Clients then train, and the server scores, only the rest of the network, on stored features:
+    Clients then train, and the server scores, only the rest of the network, on stored features.
 
-        nn.Sequential(Frozen(backbone), nn.Linear(512, task.classes))
+    For example:
+
+        >>> network = torch.nn.Sequential(Frozen(torch.nn.Linear(8, 4)), torch.nn.Linear(4, 2))
+        >>> [name for name, weight in network.named_parameters() if weight.requires_grad]
+        ['1.weight', '1.bias']
     """
 
     def __init__(self, module: nn.Module) -> None:

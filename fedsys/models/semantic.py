@@ -153,7 +153,16 @@ class SemanticModel(SemanticLink):
 
 
 class Semantic(SemanticModel):
-    """XSFL's encoders, channel and decoders, on four convolutions trained from scratch."""
+    """XSFL's encoders, channel and decoders, on four convolutions trained from scratch.
+
+    For example:
+
+        >>> from fedsys.models import Task
+        >>> network = Semantic(symbols=16).build(Task(channels=3, side=32, classes=2)).eval()
+        >>> symbols = network.transmit(torch.rand(1, 3, 32, 32))
+        >>> symbols.shape, network.receive(symbols).shape
+        (torch.Size([1, 16]), torch.Size([1, 2]))
+    """
 
     name: Literal["semantic"] = "semantic"
     width: float = Field(1.0, gt=0, le=8)
@@ -178,7 +187,12 @@ class Semantic(SemanticModel):
 
 
 class SemanticResNet(SemanticModel):
-    """The semantic model on timm's ResNet-18, pretrained on ImageNet."""
+    """The semantic model on timm's ResNet-18, pretrained on ImageNet.
+
+    For example:
+
+        >>> model = SemanticResNet(stages=3, symbols=64, train_snr_db=(-5, 15))
+    """
 
     name: Literal["semantic-resnet18"] = "semantic-resnet18"
     heatmap_zooms: ClassVar[tuple[int, ...]] = (1, 2, 3)  # its last map has only a few cells
@@ -197,7 +211,12 @@ class SemanticResNet(SemanticModel):
 
 
 class SemanticPretrained(OnBackbone, SemanticLink):
-    """The semantic model on a frozen backbone from Hugging Face. Only what follows that travels."""
+    """The semantic model on a frozen backbone from Hugging Face. Only what follows that travels.
+
+    For example:
+
+        >>> model = SemanticPretrained(backbone="facebook/dinov2-small", image_size=98, symbols=64)
+    """
 
     name: Literal["semantic-pretrained"] = "semantic-pretrained"
 

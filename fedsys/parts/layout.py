@@ -24,6 +24,12 @@ class Layout:
     """A model as both sides know it: its tensors as `state`, and its weights as `flat`.
 
     Without `roles`, statistics are known by torch's names for them, and the rest is shared.
+
+    For example:
+
+        >>> layout = Layout(torch.nn.Linear(3, 2).state_dict())
+        >>> layout.sizes, layout.unflatten(torch.arange(8.0))["bias"]
+        ([6, 2], tensor([6., 7.]))
     """
 
     def __init__(self, state: State, roles: Roles | None = None) -> None:

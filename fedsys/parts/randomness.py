@@ -79,6 +79,14 @@ class Noise:
 
     In training they come from `generator`. In evaluation each image seeds its own, so that it
     gets the same answer every time and in any batch.
+
+    For example:
+
+        >>> images = torch.rand(2, 3, 8, 8)
+        >>> together = Noise(images, training=False).normal(5)
+        >>> alone = Noise(images[1:], training=False).normal(5)
+        >>> torch.equal(together[1:], alone)
+        True
     """
 
     def __init__(

@@ -16,7 +16,15 @@ TINY = 1e-15  # its square is still a float32
 
 
 class ServerOptimizer(Part):
-    """It steps the weights alone. Normalisation statistics are averaged beside them."""
+    """It steps the weights alone. Normalisation statistics are averaged beside them.
+
+    For example:
+
+        >>> class Decayed(ServerOptimizer):
+        ...     def step(self, aggregate, weights):
+        ...         return aggregate - 0.001 * weights
+        >>> settings = {"server_optimizer.name": Decayed}  # for fedsys.run
+    """
 
     name: str
 
@@ -64,7 +72,13 @@ class Adaptive(ServerOptimizer):
 
 
 class FedAdam(Adaptive):
-    """FedAdam: Adam on the server, with the aggregate for its gradient."""
+    """FedAdam: Adam on the server, with the aggregate for its gradient.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(server_optimizer=FedAdam(lr=0.01))
+    """
 
     name: Literal["adam"] = "adam"
 
@@ -73,7 +87,13 @@ class FedAdam(Adaptive):
 
 
 class FedYogi(Adaptive):
-    """FedYogi: as FedAdam, but its steps grow more slowly when the aggregate falls."""
+    """FedYogi: as FedAdam, but its steps grow more slowly when the aggregate falls.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(server_optimizer=FedYogi(lr=0.01))
+    """
 
     name: Literal["yogi"] = "yogi"
 
@@ -85,6 +105,11 @@ class Muon(ServerOptimizer):
     """m ← β·m + Δ;  S = Δ + β·m = U·Σ·Vᵀ;  W ← W + η·‖W‖·U·Vᵀ/‖U·Vᵀ‖, for each hidden layer W.
 
     The first and last layers, biases and scales take S as it is. η follows `train.schedule`.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(server_optimizer=Muon(lr=0.1))
     """
 
     name: Literal["muon"] = "muon"

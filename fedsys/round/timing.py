@@ -35,7 +35,15 @@ class Turnout:
 
 
 class Selection(Part):
-    """Chooses the clients that get a job."""
+    """Chooses the clients that get a job.
+
+    For example:
+
+        >>> class InTurn(Selection):
+        ...     def choose(self, idle, count, rng):
+        ...         return [idle[(self.round * count + i) % len(idle)] for i in range(count)]
+        >>> settings = {"selection.name": InTurn, "strategy.fraction": 0.5}  # for fedsys.run
+    """
 
     name: str
 
@@ -57,7 +65,15 @@ class Uniform(Selection):
 
 
 class Timing(Part):
-    """Says when the server steps. The `cohort` is the `strategy.fraction` of the clients."""
+    """Says when the server steps. The `cohort` is the `strategy.fraction` of the clients.
+
+    For example:
+
+        >>> class FasterHalf(Timing):
+        ...     def count_awaited(self, cohort):
+        ...         return max(1, cohort // 2)
+        >>> settings = {"timing.name": FasterHalf, "delay.spread": 10}  # for fedsys.run
+    """
 
     name: str
     keeps_late: ClassVar[bool] = False

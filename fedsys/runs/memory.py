@@ -25,6 +25,14 @@ class Memory:
 
     Flower's `context.state` dies with its node, and Ray ships it with every message.
     `checkpoint` is the round to which the server would go back.
+
+    For example:
+
+        >>> from pathlib import Path
+        >>> memory = Memory(Path("state"))
+        >>> memory.keep(1, {"drift": torch.ones(2)})
+        >>> memory.recall(2)
+        {'drift': tensor([1., 1.])}
     """
 
     def __init__(self, folder: Path, checkpoint: int = 0) -> None:

@@ -20,6 +20,13 @@ class Channel(NamedTuple):
 
     Under AWGN h is 1. Under Rayleigh fading it is |CN(0, 1)|, one draw for each picture: the
     receiver has corrected the phase, but does not know the gain.
+
+    For example:
+
+        >>> from fedsys.spiking import Noise
+        >>> noise = Noise(torch.rand(2, 3, 8, 8), training=False)
+        >>> Channel("rayleigh", snr_db=0)(torch.ones(2, 16), noise).shape
+        torch.Size([2, 16])
     """
 
     kind: Fading = "awgn"

@@ -25,6 +25,17 @@ class Explainable(Protocol):
 
 
 class Explanation(NamedTuple):
+    """The heatmaps that `explain` gives for one picture and class.
+
+    For example:
+
+        >>> from fedsys.models import Semantic, Task
+        >>> from fedsys.semantic import explain
+        >>> network = Semantic(features=8).build(Task(channels=3, side=32, classes=2)).eval()
+        >>> explain(network, torch.rand(3, 32, 32), 1).features.shape
+        torch.Size([8, 4, 4])
+    """
+
     features: Tensor
     """L x H x W. Each feature is signed so that it speaks for the class."""
     effects: Tensor

@@ -59,6 +59,12 @@ class NormLIF(nn.Module):
 
     `fused` chooses our kernels on the CPU, and `triton` on CUDA. Else SpikingJelly serves, or
     plain torch where that is not installed or does not work on the GPU.
+
+    For example:
+
+        >>> block = NormLIF(channels=16, steps=4, reset="hard")
+        >>> block(torch.randn(4 * 2, 16, 8, 8), pool="max").shape  # 4 steps of 2 samples
+        torch.Size([8, 16, 4, 4])
     """
 
     running_mean: Tensor
@@ -226,7 +232,14 @@ class NormLIF(nn.Module):
 
 
 class BNTTLIF(NormLIF):
-    """NormLIF as the first two papers have it: normalisation through time, and a soft reset."""
+    """NormLIF as the first two papers have it: normalisation through time, and a soft reset.
+
+    For example:
+
+        >>> block = BNTTLIF(channels=16, steps=4)
+        >>> block(torch.randn(4 * 2, 16, 8, 8)).detach().unique()  # 4 steps of 2 samples
+        tensor([0., 1.])
+    """
 
     def __init__(
         self,

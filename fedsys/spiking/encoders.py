@@ -14,6 +14,19 @@ KERNEL_SIZE = 3
 
 
 class Encoder(Settings):
+    """Turns pictures into a spiking network's input at each step. A subclass defines `encode`.
+
+    For example:
+
+        >>> from fedsys.spiking import Noise
+        >>> class Coins(Encoder):
+        ...     def encode(self, x, steps, noise):
+        ...         return (noise.uniform(steps, *x.shape[2:]) < x).float()
+        >>> images = torch.rand(2, 3, 8, 8)
+        >>> Coins(name="own:Coins")(images, 4, Noise(images, training=False)).unique()
+        tensor([0., 1.])
+    """
+
     name: str
     emits_spikes: ClassVar[bool] = True
     """Spikes are accumulated by the first layer. Anything else has to be multiplied."""

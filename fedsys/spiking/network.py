@@ -18,6 +18,12 @@ class SpikeConv2d(nn.Conv2d):
     """3 x 3, padded, with no bias. It gives nn.Conv2d's result, but for rounding, and sooner.
 
     Torch's own convolution serves on a GPU, in bf16, and for widths that are no multiple of 16.
+
+    For example:
+
+        >>> spikes = (torch.rand(2, 16, 8, 8) < 0.1).float()
+        >>> SpikeConv2d(16, 32)(spikes).shape
+        torch.Size([2, 32, 8, 8])
     """
 
     def __init__(self, channels: int, outputs: int) -> None:
@@ -39,6 +45,11 @@ class Readout(nn.Linear):
     """From (T·B) x features spikes to B x classes logits: Σ_t W·s_t / T, with no leak or firing.
 
     A network that ends in one can be trained with `train.tet`.
+
+    For example:
+
+        >>> Readout(features=16, classes=10, steps=4)(torch.ones(4 * 2, 16)).shape
+        torch.Size([2, 10])
     """
 
     def __init__(self, features: int, classes: int, steps: int, bias: bool = False) -> None:

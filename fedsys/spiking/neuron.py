@@ -12,6 +12,11 @@ class Neuron(NamedTuple):
     """u_t = λ·v_(t-1) + x_t;  s_t = [u_t ≥ θ];  v_t = u_t - θ·s_t        (Eqs. 5-6)
 
     ∂s/∂u = α·max(0, 1 - |u - θ|/θ), and no gradient passes through the reset.   (Eq. 9)
+
+    For example:
+
+        >>> from fedsys.spiking import NormLIF
+        >>> block = NormLIF(channels=16, steps=4, neuron=Neuron(leak=0.5, threshold=0.75))
     """
 
     leak: float = 0.9

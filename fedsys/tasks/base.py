@@ -20,7 +20,14 @@ SHAPE = "/shape"
 
 
 class Task(NamedTuple):
-    """What a network is built for: the shape of a sample, and what it is to give for one."""
+    """What a network is built for: the shape of a sample, and what it is to give for one.
+
+    For example:
+
+        >>> task = Task(channels=3, side=32, classes=10)
+        >>> task.input_shape, task.output_shape
+        ((3, 32, 32), (10,))
+    """
 
     channels: int
     """The colours of a picture, the channels of a frame or a series, or a row's features."""
@@ -76,7 +83,23 @@ def derive_task(dataset: Dataset) -> Task:
 
 
 class Objective(Settings):
-    """What `task.name` chooses: a loss, and scores that follow from sums over samples."""
+    """What `task.name` chooses: a loss, and scores that follow from sums over samples.
+
+    For example:
+
+        >>> class Absolute(Objective):
+        ...     targets = "numbers"
+        ...     headline = "negative_error"
+        ...     def loss(self, outputs, targets):
+        ...         return (outputs - targets).abs().mean(1)
+        ...     def tally(self, outputs, targets):
+        ...         return {}
+        ...     def scores(self, tally):
+        ...         return {"negative_error": -tally["loss"] / tally["count"]}
+        >>> task = Absolute(name="own:Absolute")
+        >>> task.judge(torch.zeros(2, 1), torch.ones(2, 1))["negative_error"]
+        -1.0
+    """
 
     name: str
     targets: ClassVar[Targets] = "any"

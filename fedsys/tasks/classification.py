@@ -14,7 +14,14 @@ from fedsys.tasks.base import Objective, Tally
 
 
 class Classification(Objective):
-    """One class for each sample. With two, the ranking of the second is judged too."""
+    """One class for each sample. With two, the ranking of the second is judged too.
+
+    For example:
+
+        >>> logits = torch.tensor([[2.0, 0.0], [0.0, 1.0]])
+        >>> Classification().judge(logits, torch.tensor([0, 0]))["accuracy"]
+        0.5
+    """
 
     name: Literal["classification"] = "classification"
     targets = "classes"

@@ -13,7 +13,14 @@ from fedsys.tasks.base import Objective, Tally
 
 
 class Multilabel(Objective):
-    """Several labels for each sample, each with a logit of its own."""
+    """Several labels for each sample, each with a logit of its own.
+
+    For example:
+
+        >>> logits, labels = torch.tensor([[2.0, -1.0], [-1.0, -1.0]]), torch.eye(2)
+        >>> Multilabel().judge(logits, labels)["exact_match"]
+        0.5
+    """
 
     name: Literal["multilabel"] = "multilabel"
     targets = "labels"

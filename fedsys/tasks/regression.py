@@ -11,7 +11,14 @@ POINTS = 200
 
 
 class Regression(Objective):
-    """Numbers to predict, by their mean squared error."""
+    """Numbers to predict, by their mean squared error.
+
+    For example:
+
+        >>> answers, targets = torch.tensor([[1.0], [2.0]]), torch.tensor([[1.0], [3.0]])
+        >>> Regression().judge(answers, targets)["mean_absolute_error"]
+        0.5
+    """
 
     name: Literal["regression"] = "regression"
     targets = "numbers"

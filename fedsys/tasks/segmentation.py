@@ -15,7 +15,14 @@ from fedsys.tasks.classification import count_confusion
 
 
 class Segmentation(Objective):
-    """A class for each pixel of a picture. Class 0 is the background."""
+    """A class for each pixel of a picture. Class 0 is the background.
+
+    For example:
+
+        >>> logits = torch.tensor([[[[0.0, 0.0]], [[1.0, 1.0]]]])  # both pixels are class 1
+        >>> Segmentation().judge(logits, torch.tensor([[[0, 1]]]))["iou"]
+        0.5
+    """
 
     name: Literal["segmentation"] = "segmentation"
     dice: float = Field(0.0, ge=0, le=1e30)

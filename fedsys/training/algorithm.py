@@ -27,7 +27,15 @@ class Federation(NamedTuple):
 
 
 class Algorithm(Hooks):
-    """How clients train. Each client has a `self.state`, and the server has another."""
+    """How clients train. Each client has a `self.state`, and the server has another.
+
+    For example:
+
+        >>> class Signs(Algorithm):
+        ...     def gradient(self, local, gradient):
+        ...         return gradient.sign()
+        >>> settings = {"algorithm.name": Signs, "train.lr": 0.001}  # for fedsys.run
+    """
 
     def check(self, training: Training) -> None:
         """Raises InputError if the algorithm makes no sense with these settings."""
@@ -58,6 +66,11 @@ class FedProx(Algorithm):
     """Holds each client near the global model x, by adding (μ/2)·‖y - x‖² to its loss.
 
     It is from Li et al., arXiv 1812.06127.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(algorithm=FedProx(mu=0.01))
     """
 
     name: Literal["fedprox"] = "fedprox"

@@ -17,6 +17,11 @@ class Ditto(Algorithm):
     """Each client also trains a model v of its own, on its loss plus (μ/2)·‖v - x‖².
 
     x is the global model, which is trained as usual. v starts as the first x that the client gets.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(algorithm=Ditto(mu=0.1))
     """
 
     name: Literal["ditto"] = "ditto"

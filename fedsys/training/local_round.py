@@ -60,7 +60,15 @@ class Trainer:
 
 
 class LocalRound:
-    """Flat vectors here have a value for each weight, in the order of the model's state dict."""
+    """Flat vectors here have a value for each weight, in the order of the model's state dict.
+
+    For example:
+
+        >>> from fedsys.training import Algorithm
+        >>> class PerStep(Algorithm):
+        ...     def finish(self, local: LocalRound):
+        ...         local.update = local.update / local.steps
+    """
 
     def __init__(self, trainer: Trainer, context: Context, uplink: Uplink, received: State) -> None:
         self.trainer = trainer

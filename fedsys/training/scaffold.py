@@ -20,6 +20,11 @@ class Scaffold(Algorithm):
 
     c has to stay the mean of the c_i. So a client moves its own only by what the server has read,
     after compression, and only once the server says that the reply counted.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(algorithm=Scaffold())
     """
 
     name: Literal["scaffold"] = "scaffold"

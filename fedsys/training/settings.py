@@ -10,6 +10,15 @@ from fedsys.system.hardware import DeviceName, Precision
 
 
 class Training(Settings):
+    """How a client trains. Its fields are the keys `train.*`.
+
+    For example:
+
+        >>> training = Training(lr=0.2, schedule="cosine")
+        >>> round(training.rate(6, 10), 3)  # in round 6 of 10
+        0.1
+    """
+
     lr: float = Field(0.1, gt=0, le=1e30)
     """The clients' learning rate. AdamW wants a much lower one than SGD, such as 0.003."""
     optimizer: Literal["sgd", "adamw"] = "sgd"

@@ -87,6 +87,15 @@ class TensorCodec(Codec):
 
     Each client has a `self.state` for `compress`, and the server has one for each client for
     `decompress`. `self.generator` gives the same draws on both sides.
+
+    For example:
+
+        >>> class Halves(TensorCodec):
+        ...     def compress(self, update, layout):
+        ...         return {"values": update.half()}
+        ...     def decompress(self, sent, layout):
+        ...         return sent["values"].float()
+        >>> settings = {"strategy.name": Halves}  # for fedsys.run
     """
 
     @abstractmethod

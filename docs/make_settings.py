@@ -5,6 +5,8 @@ from typing import Literal, get_args, get_origin
 
 from pydantic_core import PydanticUndefined
 
+from attacks import CollusiveAttack
+from fedsys.data import Data
 from fedsys.experiment.registry import SECTIONS, selector
 from fedsys.experiment.schema import Experiment
 
@@ -12,12 +14,45 @@ HEAD = """\
 # Settings
 
 Every key that a config can set. [Running](running.md#configs) says how. The defaults are those of
-an empty file; a preset sets its own. `make_settings.py` writes this page from the code.
+an empty file; a preset sets its own. `spiking-*` stands for every model whose name begins so.
 """
+FAMILIES = {
+    "`spiking-*`": lambda kind: name_of(kind).startswith("spiking-"),
+    "`semantic*`": lambda kind: name_of(kind).startswith("semantic"),
+    "[colluding attacks](byzantine.md#attacks)": lambda kind: issubclass(kind, CollusiveAttack),
+}
+
+
+def name_of(kind):
+    return str(selector(kind)[1])
 
 
 def code(value):
-    return "" if value is None or value is PydanticUndefined else f"`{str(value).lower()}`"
+    if value in (None, (), PydanticUndefined):
+        return ""
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
+
+def list_choices(some, kinds):
+    """Their names, with one for each family that is whole among them."""
+    names = {kind: code(name_of(kind)) for kind in some}
+    for label, belongs in FAMILIES.items():
+        family = set(filter(belongs, kinds))
+        if family <= set(some):
+            names |= dict.fromkeys(family, label)
+    return ", ".join(dict.fromkeys(names.values()))
+
+
+def name_readers(having, kinds):
+    """Which choices read a key, in the fewest names."""
+    others = [kind for kind in kinds if kind not in having and name_of(kind) != "none"]
+    if not others:
+        return ""
+    listed, excepted = list_choices(having, kinds), list_choices(others, kinds)
+    # `Data` stands for many names, and not only for its default.
+    if having[0] is Data or excepted.count(",") < listed.count(",") - 1:
+        return f"Not for {excepted}."
+    return f"For {listed}."
 
 
 def default_text(defaults):
@@ -27,13 +62,11 @@ def default_text(defaults):
     return "; ".join([code(usual) or "none" * bool(others), *exceptions])
 
 
-def row(key, defaults, field, readers=()):
+def row(key, defaults, field, readers=""):
     notes = [" ".join((field.description or "").split())]
     if get_origin(field.annotation) is Literal:
         notes.append(f"One of {', '.join(map(code, get_args(field.annotation)))}.")
-    if readers:
-        notes.append(f"For {', '.join(map(code, readers))}.")
-    return f"| `{key}` | {default_text(defaults)} | {' '.join(notes).strip()} |"
+    return f"| `{key}` | {default_text(defaults)} | {' '.join([*notes, readers]).strip()} |"
 
 
 def section_rows(section, kinds):
@@ -47,14 +80,14 @@ def section_rows(section, kinds):
             yield row(f"{section}.{name}", [default], kinds[0].model_fields[name])
         elif name != choice or is_open:
             for having in by_meaning(name, kinds[:1] if name == choice else kinds):
-                readers = [selector(kind)[1] for kind in having if choice in ("name", "kind")]
                 defaults = {}
                 for kind in having:
                     defaults.setdefault(kind.model_fields[name].default, []).append(
                         selector(kind)[1]
                     )
                 field = having[0].model_fields[name]
-                readers *= having != list(kinds) and name != choice
+                is_chosen = choice in ("name", "kind") and name != choice
+                readers = name_readers(having, kinds) if is_chosen else ""
                 yield row(f"{section}.{name}", defaults, field, readers)
 
 

@@ -42,42 +42,44 @@ plugins:
             docstring_style: null
 
 nav:
-  - Start:
+  - Learn:
       - About fedsys: index.md
       - tutorial.md
       - concepts.md
+  - Run experiments:
+      - platforms.md
       - running.md
+      - Resuming, sweeps and reports: studies.md
   - Bring your own:
       - data.md
-      - tasks.md
-      - segmentation.md
       - tables.md
+      - segmentation.md
       - pretrained.md
       - extending.md
-      - studies.md
-  - Methods:
+  - Choose a method:
       - algorithms.md
       - personalisation.md
-      - privacy.md
-      - traffic-signs.md
+      - timing.md
       - spiking.md
+  - Protect a model:
+      - privacy.md
       - byzantine.md
       - audit.md
       - backdoors.md
-      - xsfl.md
-      - timing.md
-  - Devices:
-      - platforms.md
+  - Use real devices:
       - deployment.md
-      - watching.md
       - export.md
-  - Results:
-      - recipes.md
-      - claims.md
-      - performance.md
-  - Reference:
+      - watching.md
+  - Look up:
       - settings.md
+      - tasks.md
       - api.md
+      - Changelog: source/CHANGELOG.md
+  - Understand:
+      - traffic-signs.md
+      - xsfl.md
+      - claims.md
+      - recipes.md
+      - performance.md
       - architecture.md
       - contributing.md
-      - Changelog: source/CHANGELOG.md

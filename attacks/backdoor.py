@@ -17,7 +17,15 @@ DECOY_SIZES = 0.1, 0.5
 
 
 class Backdoor(LocalAttack):
-    """The attacker stamps a chequered patch on part of each batch, and labels it as the target."""
+    """The attacker stamps a chequered patch on part of each batch, and labels it as the target.
+
+    For example:
+
+        >>> images, labels = torch.zeros(4, 3, 8, 8), torch.zeros(4, dtype=torch.int64)
+        >>> stamped, labels = Backdoor(target=3, share=0.5).poison_batch(images, labels)
+        >>> sorted(labels.tolist())
+        [0, 0, 3, 3]
+    """
 
     name: Literal["backdoor"] = "backdoor"
     target: NonNegativeInt = 0

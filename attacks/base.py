@@ -43,7 +43,15 @@ class Attack(Part):
 
 
 class LocalAttack(Attack):
-    """The attacker trains on its own data, and spoils the batches or the update."""
+    """The attacker trains on its own data, and spoils the batches or the update.
+
+    For example:
+
+        >>> class Idle(LocalAttack):
+        ...     def update(self, update, generator):
+        ...         return torch.zeros_like(update)
+        >>> settings = {"attack.name": Idle}  # for fedsys.run
+    """
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:
@@ -69,7 +77,15 @@ class LocalAttack(Attack):
 
 
 class CollusiveAttack(Attack):
-    """The attackers do not train. They forge their updates once the benign ones are in."""
+    """The attackers do not train. They forge their updates once the benign ones are in.
+
+    For example:
+
+        >>> class Backwards(CollusiveAttack):
+        ...     def forge(self, benign, malicious, kappa):
+        ...         return -benign.mean(0)
+        >>> settings = {"attack.name": Backwards}  # for fedsys.run
+    """
 
     sees: Literal["dense", "sent"] = "dense"
     """The benign updates before compression, or as they were sent."""

@@ -21,7 +21,6 @@ PACKAGES = re.findall(r"^::: (.*)", (ROOT / "docs" / "api.md").read_text("utf-8"
 CLASSES = [
     getattr(package, name)
     for package in map(import_module, PACKAGES)
-    if package.__name__ not in ("attacks", "fedsys.aggregation")
     for name in package.__all__
     if inspect.isclass(getattr(package, name))
 ]

@@ -21,6 +21,17 @@ DENSE = 0.5
 
 
 class Inputs(NamedTuple):
+    """What a rule is given in a round.
+
+    For example:
+
+        >>> from fedsys.aggregation import Median
+        >>> updates = torch.tensor([[1.0], [2.0], [3.0], [4.0], [100.0]])
+        >>> inputs = Inputs(updates, examples=torch.ones(5), malicious=1, previous=None)
+        >>> Median().combine(inputs).step
+        tensor([3.])
+    """
+
     updates: Tensor
     """n x d, with a client's update in each row."""
     examples: Tensor
@@ -34,6 +45,15 @@ class Inputs(NamedTuple):
 
 
 class Aggregate(NamedTuple):
+    """What a rule makes of a round's updates.
+
+    For example:
+
+        >>> updates, kept = torch.tensor([[1.0], [3.0], [100.0]]), [0, 1]
+        >>> Aggregate(updates[kept].mean(0), kept)
+        Aggregate(step=tensor([2.]), selected=[0, 1], records=None)
+    """
+
     step: Tensor
     """The d-vector that takes the place of the updates' mean."""
     selected: list[int] | None = None
@@ -43,6 +63,17 @@ class Aggregate(NamedTuple):
 
 
 class Aggregator(Part):
+    """Makes one step of a round's updates. A subclass defines `combine`.
+
+    For example:
+
+        >>> from fedsys.aggregation import Aggregate
+        >>> class Vote(Aggregator):
+        ...     def combine(self, inputs):
+        ...         return Aggregate(0.01 * inputs.updates.sign().sum(0).sign())
+        >>> settings = {"aggregator.name": Vote}  # for fedsys.run
+    """
+
     name: str
     before: Literal["none", "clip", "arc", "nnm", "arc+nnm"] = "none"
     """What comes before the rule: norm clipping, adaptive clipping, or nearest-neighbour mixing."""
@@ -124,7 +155,16 @@ class Aggregator(Part):
 
 
 class Mean(Aggregator):
-    """The mean. After clipping or mixing it counts as robust, and weighs clients equally."""
+    """The mean. After clipping or mixing it counts as robust, and weighs clients equally.
+
+    For example:
+
+        >>> from fedsys.aggregation import Inputs
+        >>> updates = torch.tensor([[1.0], [2.0], [3.0], [4.0], [100.0]])
+        >>> inputs = Inputs(updates, examples=torch.ones(5), malicious=1, previous=None)
+        >>> Mean().combine(inputs).step
+        tensor([22.])
+    """
 
     name: Literal["mean"] = "mean"
     weights: Literal["examples", "equal"] = "examples"
@@ -166,7 +206,16 @@ class Mean(Aggregator):
 
 
 class Median(Aggregator):
-    """The median of each coordinate."""
+    """The median of each coordinate.
+
+    For example:
+
+        >>> from fedsys.aggregation import Inputs
+        >>> updates = torch.tensor([[1.0], [2.0], [3.0], [4.0], [100.0]])
+        >>> inputs = Inputs(updates, examples=torch.ones(5), malicious=1, previous=None)
+        >>> Median().combine(inputs).step
+        tensor([3.])
+    """
 
     name: Literal["median"] = "median"
     by_coordinate = True
@@ -176,7 +225,16 @@ class Median(Aggregator):
 
 
 class TrimmedMean(Aggregator):
-    """The mean of each coordinate without its f smallest and f largest values."""
+    """The mean of each coordinate without its f smallest and f largest values.
+
+    For example:
+
+        >>> from fedsys.aggregation import Inputs
+        >>> updates = torch.tensor([[1.0], [2.0], [3.0], [4.0], [100.0]])
+        >>> inputs = Inputs(updates, examples=torch.ones(5), malicious=1, previous=None)
+        >>> TrimmedMean().combine(inputs).step
+        tensor([3.])
+    """
 
     name: Literal["trimmed-mean"] = "trimmed-mean"
     counts_attackers = by_coordinate = True
@@ -205,7 +263,16 @@ class Selecting(Aggregator):
 
 
 class Krum(Selecting):
-    """The one update that is closest to its n - f - 2 nearest neighbours."""
+    """The one update that is closest to its n - f - 2 nearest neighbours.
+
+    For example:
+
+        >>> from fedsys.aggregation import Inputs
+        >>> updates = torch.tensor([[1.0], [2.0], [3.0], [4.0], [100.0]])
+        >>> inputs = Inputs(updates, examples=torch.ones(5), malicious=1, previous=None)
+        >>> Krum().combine(inputs).step
+        tensor([2.])
+    """
 
     name: Literal["krum"] = "krum"
 
@@ -214,7 +281,16 @@ class Krum(Selecting):
 
 
 class MultiKrum(Selecting):
-    """The mean of the updates with the best Krum scores."""
+    """The mean of the updates with the best Krum scores.
+
+    For example:
+
+        >>> from fedsys.aggregation import Inputs
+        >>> updates = torch.tensor([[1.0], [2.0], [3.0], [4.0], [100.0]])
+        >>> inputs = Inputs(updates, examples=torch.ones(5), malicious=1, previous=None)
+        >>> MultiKrum().combine(inputs).step
+        tensor([2.5000])
+    """
 
     name: Literal["multi-krum"] = "multi-krum"
     keep: PositiveInt | None = None
@@ -236,7 +312,16 @@ class MultiKrum(Selecting):
 
 
 class GeometricMedian(Aggregator):
-    """The point with the least sum of distances to the updates."""
+    """The point with the least sum of distances to the updates.
+
+    For example:
+
+        >>> from fedsys.aggregation import Inputs
+        >>> updates = torch.tensor([[1.0], [2.0], [3.0], [4.0], [100.0]])
+        >>> inputs = Inputs(updates, examples=torch.ones(5), malicious=1, previous=None)
+        >>> GeometricMedian().combine(inputs).step.round()
+        tensor([3.])
+    """
 
     name: Literal["geometric-median"] = "geometric-median"
 
@@ -248,7 +333,13 @@ class GeometricMedian(Aggregator):
 
 
 class CenteredClipping(Aggregator):
-    """The mean of the updates, each clipped to a ball around the last round's step."""
+    """The mean of the updates, each clipped to a ball around the last round's step.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(aggregator=CenteredClipping(radius=1.0))
+    """
 
     name: Literal["centered-clipping"] = "centered-clipping"
     radius: PositiveFloat | None = None
@@ -266,7 +357,13 @@ class CenteredClipping(Aggregator):
 
 
 class LASA(Aggregator):
-    """For each layer, the mean of the updates whose length and signs are usual in it."""
+    """For each layer, the mean of the updates whose length and signs are usual in it.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(aggregator=LASA(sparsity=0.3))
+    """
 
     name: Literal["lasa"] = "lasa"
     sparsity: float = Field(0.3, ge=0, lt=1)
@@ -287,7 +384,13 @@ class LASA(Aggregator):
 
 
 class Screening(Aggregator):
-    """The mean without f clients: those that are odd now, then those with the worst record."""
+    """The mean without f clients: those that are odd now, then those with the worst record.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(aggregator=Screening(assumed=0.25))
+    """
 
     name: Literal["screening"] = "screening"
     tolerance: PositiveFloat = 6.0

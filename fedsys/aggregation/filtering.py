@@ -20,6 +20,11 @@ class CAF(Aggregator):
     averages out of it, and a push that is kept up does not. t is the running mean of how the client
     shifts and grows each layer, which shows a push that is far too short to stand out in h.
     The filter's bound holds for any vectors, and so for each part of these.
+
+    For example:
+
+        >>> from strategies import FedAvgSNN
+        >>> strategy = FedAvgSNN(aggregator=CAF(assumed=0.25, memory=0.9))
     """
 
     name: Literal["caf"] = "caf"

@@ -29,7 +29,12 @@ class Trusting(Aggregator):
 
 
 class TrustedMean(Trusting):
-    """The plain mean, with the server as one more client. It is no defence, but a reference."""
+    """The plain mean, with the server as one more client. It is no defence, but a reference.
+
+    For example:
+
+        >>> rule = TrustedMean(samples=200)  # a run needs data.validation for it
+    """
 
     name: Literal["trusted-mean"] = "trusted-mean"
 
@@ -39,7 +44,12 @@ class TrustedMean(Trusting):
 
 
 class FLTrust(Trusting):
-    """Updates count by how well they agree with the server's own (Cao et al., arXiv 2012.13995)."""
+    """Updates count by how well they agree with the server's own (Cao et al., arXiv 2012.13995).
+
+    For example:
+
+        >>> rule = FLTrust(samples=200)  # a run needs data.validation for it
+    """
 
     name: Literal["fltrust"] = "fltrust"
 
@@ -63,6 +73,10 @@ class TrustedCAF(Trusting, CAF):
     Each layer is clipped, so that no update can spend its whole length on a small one. It is then
     filtered on what the whole updates show, on its own running means, and on how long each client
     has pulled it against the server.
+
+    For example:
+
+        >>> rule = TrustedCAF(samples=200, assumed=0.25)  # a run needs data.validation for it
     """
 
     name: Literal["trusted-caf"] = "trusted-caf"  # type: ignore[assignment]

@@ -5,7 +5,8 @@ layer's whole input is in {-1, 0, 1}, and otherwise a multiply-accumulate.
 """
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -39,43 +40,55 @@ class Operations(NamedTuple):
     """The share of the outputs of neurons and ReLUs, before pooling, that are zero."""
     footprint: int
     """The bytes of the weights and buffers."""
+    layers: Mapping[str, "Operations"] = {}
+    """The share of each layer of weights, with the neurons that follow it, in the order of use."""
 
     def picojoules(self, costs: Costs) -> float:
         multiplying = self.multiply_accumulates + self.neuron_updates
         return self.accumulates * costs.accumulate + multiplying * costs.multiply_add
 
     def metrics(self) -> dict[str, float]:
-        counts = {f"operations/{name}": value for name, value in self._asdict().items()}
-        energies = {kind: self.picojoules(costs) / 1e6 for kind, costs in COSTS.items()}
-        return counts | {f"full_energy_uj/{kind}": energy for kind, energy in energies.items()}
+        found = {f"operations/{n}": value for n, value in self._asdict().items() if n != "layers"}
+        for kind, costs in COSTS.items():
+            found[f"full_energy_uj/{kind}"] = self.picojoules(costs) / 1e6
+        for name, layer in self.layers.items():
+            found[f"layer_energy_uj/{name}"] = layer.picojoules(COSTS["int"]) / 1e6
+        return found
 
 
 @torch.no_grad()
 def count_operations(network: nn.Module, images: Tensor) -> Operations:
     """The mean over the images. Layers that are functions and not modules are not seen."""
-    totals = Counter[str]()
+    tallies: dict[nn.Module | None, Counter[str]] = defaultdict(Counter)
+    latest: nn.Module | None = None
+
+    def tally(layer: nn.Module | None = None) -> Counter[str]:
+        """That of a layer of weights, or else of the one that ran last."""
+        nonlocal latest
+        latest = latest if layer is None else layer
+        return tallies[latest]
 
     def on_synapses(layer: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor]) -> None:
         x = [*args, *kwargs.values()][0]
-        totals[_name_operation(x)] += _meetings(layer, layer.weight, x)
+        tally(layer)[_name_operation(x)] += _meetings(layer, layer.weight, x)
 
     def on_recurrent(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         for sweep in replay(layer, *args, **kwargs):
-            totals["multiply_accumulates"] += sweep.gatings
+            tally(layer)["multiply_accumulates"] += sweep.gatings
             for x, weight in sweep.products:
-                totals[_name_operation(x)] += _meetings(layer, weight, x)
+                tally(layer)[_name_operation(x)] += _meetings(layer, weight, x)
 
     def on_neurons(layer: nn.Module, args: Any, kwargs: dict[str, Any], output: Any) -> None:
         if isinstance(layer, NormLIF | NormReLU):  # which may have pooled
             output = layer.forward(*args[:1], **{k: v for k, v in kwargs.items() if k != "pool"})
         output = output[0] if isinstance(output, tuple) else output
-        totals["outputs"] += output.numel()
-        totals["active"] += int(output.count_nonzero())
-        totals["neuron_updates"] += output.numel() if _spikes(layer) else 0
+        tally()["outputs"] += output.numel()
+        tally()["active"] += int(output.count_nonzero())
+        tally()["neuron_updates"] += output.numel() if _spikes(layer) else 0
 
     def on_groups(layer: nn.Module, args: tuple[Tensor, ...]) -> None:
         # Unlike a batch's running statistics, a sample's own cannot be folded into the weights.
-        totals["multiply_accumulates"] += 2 * args[0].numel()
+        tally()["multiply_accumulates"] += 2 * args[0].numel()
 
     with ExitStack() as hooks, isolate(network.eval(), len(images), "operations"):
         for layer in network.modules():
@@ -89,13 +102,30 @@ def count_operations(network: nn.Module, images: Tensor) -> Operations:
                 hooks.enter_context(layer.register_forward_hook(on_neurons, with_kwargs=True))
         network(images)
 
+    layers, seen = {}, Counter[str]()
+    for weights, own in tallies.items():
+        seen[kind := _name_kind(weights)] += 1
+        layers[f"{kind}{seen[kind]}"] = _average(own, len(images), weights)
+    return _average(sum(tallies.values(), Counter()), len(images), network)._replace(layers=layers)
+
+
+def _average(totals: Counter[str], images: int, module: nn.Module | None) -> Operations:
+    arrays = [] if module is None else [*module.parameters(), *module.buffers()]
     return Operations(
-        totals["accumulates"] / len(images),
-        totals["multiply_accumulates"] / len(images),
-        totals["neuron_updates"] / len(images),
+        totals["accumulates"] / images,
+        totals["multiply_accumulates"] / images,
+        totals["neuron_updates"] / images,
         1 - totals["active"] / totals["outputs"] if totals["outputs"] else 0.0,
-        sum(array.nbytes for array in [*network.parameters(), *network.buffers()]),
+        sum(array.nbytes for array in arrays),
     )
+
+
+def _name_kind(layer: nn.Module | None) -> str:
+    if layer is None:  # neurons before any weights
+        return "input"
+    if isinstance(layer, Recurrent):
+        return "recurrent"
+    return "fc" if isinstance(layer, nn.Linear) else "conv"
 
 
 def _name_operation(x: Tensor) -> str:

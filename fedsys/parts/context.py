@@ -38,8 +38,9 @@ BUILT_IN = frozenset(
     scored_by client_accuracy worst_client_accuracy attack_success links symbols picture_values
     roc_auc recall_at_1pct_false_alarms alarm_threshold noiseless_alarm_threshold alarm_recall
     alarm_precision false_alarms operations energy_uj full_energy_uj snn_energy_uj cnn_energy_uj
-    spike_rate r2 root_mean_squared_error mean_absolute_error predictions iou pixel_accuracy
-    mean_average_precision average_precision exact_match personal_loss personal_samples epsilon
+    layer_energy_uj spike_rate r2 root_mean_squared_error mean_absolute_error predictions iou
+    pixel_accuracy mean_average_precision average_precision exact_match personal_loss
+    personal_samples epsilon
     """.split()  # noqa: SIM905
 )
 """Our metrics, up to their first slash. Were a device to log one, it could forge a run's score."""

@@ -49,6 +49,7 @@ TOPICS = {
     },
     "Energy": {
         "µJ per image": "(full_)?energy_uj/.*",
+        "µJ by layer": "layer_energy_uj/.*",
         "Operations": "operations/(.*accumulates|neuron_updates)",
         "Spike rates": "spike_rate/.*",
     },

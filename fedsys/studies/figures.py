@@ -132,6 +132,10 @@ def draw_energy(groups: Groups) -> Iterator[ReportFigure]:
         }
         title = "Energy by operation"
         yield from _draw_bars("energy", title, FULL_COUNT, groups, series, "", "µJ per sample")
+        series = {g.title: g.averaged("layer_energy_uj", _get_last_round) for g in groups}
+        name, title = "energy-by-layer", "Energy by layer"
+        caption = f"{FULL_COUNT} A layer includes its neurons."
+        yield from _draw_bars(name, title, caption, groups, series, "", "µJ per sample")
 
 
 def draw_papers_energy(groups: Groups) -> Iterator[ReportFigure]:
@@ -147,7 +151,7 @@ def draw_papers_energy(groups: Groups) -> Iterator[ReportFigure]:
         looks |= {group.title: group.look for group in groups}
         caption += _note_limit(series, len(charts.COLOURS))
         figure = charts.plot_bars(series, "", "µJ per image", looks, log_y=True)
-        yield ReportFigure("energy-by-layer", "Energy by layer", caption, figure)
+        yield ReportFigure("papers-energy", "The paper's estimate of the energy", caption, figure)
 
 
 def draw_score_by_energy(groups: Groups) -> Iterator[ReportFigure]:

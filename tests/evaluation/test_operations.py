@@ -88,13 +88,26 @@ def test_every_count_of_an_snntorch_network_is_neurobenchs():
     network = Stepping().eval()
     ours = count_operations(network, IMAGES)
     assert ours.accumulates > 0
-    assert ours._asdict() == pytest.approx(neurobench_on(network)._asdict(), rel=0.01)
+    assert ours[:5] == pytest.approx(neurobench_on(network)[:5], rel=0.01)
 
 
 def test_each_neuron_is_updated_at_each_step_and_counted_before_pooling():
     found = count_operations(warmed(SpikingCNN(steps=3, width=0.5), Direct()), IMAGES)
     assert found.neuron_updates == 3 * (2 * 16 * 256 + 32 * 64 + 64)
     assert count_operations(Jelly(768), IMAGES).neuron_updates == 3 * 32
+
+
+def test_each_layer_has_its_weights_work_and_that_of_the_neurons_behind_it():
+    found = count_operations(warmed(SpikingCNN(steps=3, width=0.5), Direct()), IMAGES)
+    updates = {name: layer.neuron_updates / 3 for name, layer in found.layers.items()}
+    assert updates == {"conv1": 16 * 256, "conv2": 16 * 256, "conv3": 32 * 64, "fc1": 64, "fc2": 0}
+
+    metrics = count_operations(Stepping().eval(), IMAGES).metrics()
+    assert metrics["layer_energy_uj/fc1"] == pytest.approx(
+        0.1e-6 * metrics["operations/accumulates"]
+    )
+    in_layers = metrics["layer_energy_uj/conv1"] + metrics["layer_energy_uj/fc1"]
+    assert in_layers == pytest.approx(metrics["full_energy_uj/int"])
 
 
 def test_a_neuron_update_costs_a_multiply_accumulate():

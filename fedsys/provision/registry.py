@@ -107,10 +107,18 @@ class Registry:
         changes = []
         for key, (node, status) in nodes.items():
             if key not in allowed and status != "unregistered":
-                self.control.unregister(node)
+                self._unregister(key, node)
                 stranger = f"{_name_stranger(key)} is not ours, and is removed."
                 changes.append(f"{revoked[key]} is revoked." if key in revoked else stranger)
         return changes
+
+    def _unregister(self, key: bytes, node: int) -> None:
+        try:
+            self.control.unregister(node)
+        except httpx.HTTPStatusError:
+            # A run that is going on expels a revoked device too, and may have been first.
+            if (now := self.control.nodes().get(key)) and now.status != "unregistered":
+                raise
 
     def _read_keys(self) -> tuple[dict[bytes, str], dict[bytes, str]]:
         """The names of the allowed keys, and of the revoked. One that is in both is revoked."""

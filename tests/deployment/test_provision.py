@@ -9,12 +9,15 @@ from contextlib import suppress
 from datetime import timedelta
 from importlib.metadata import PathDistribution
 from pathlib import Path
+from types import SimpleNamespace
 
+import httpx
 import pytest
 import released_fleet
 from cryptography import x509
 
-from fedsys.provision import keys, wheel
+from fedsys.provision import keys, registry, wheel
+from fedsys.runtime.patches.control import Registration
 
 SITE = Path("site")
 
@@ -277,3 +280,19 @@ def test_a_run_is_fetched_whole_or_not_at_all(cli, monkeypatch):
     assert cli("fleet", "fetch", "host:my run/")[0] == 0
     assert Path("runs/my run/config.yaml").read_text() == "rounds: 1"
     assert "exists" in cli("fleet", "fetch", "host:my run")[2]
+
+
+@pytest.mark.parametrize("afterwards", ["unregistered", "online"])
+def test_a_refusal_to_revoke_is_an_error_unless_a_run_has_been_first(cli, monkeypatch, afterwards):
+    assert cli("provision", "127.0.0.1", "gate", "--out", SITE)[0] == 0
+    key = keys.public_key(SITE / "server/keys/gate.pub")
+    nodes = {key: Registration(1, "online")}
+
+    def refuse(node):
+        nodes[key] = Registration(node, afterwards)
+        raise httpx.HTTPStatusError("", request=None, response=httpx.Response(404))
+
+    control = SimpleNamespace(nodes=nodes.copy, unregister=refuse)
+    monkeypatch.setattr(registry, "Control", lambda *_: control)
+    code, out, _ = cli("fleet", "revoke", "gate", "--server", SITE / "server")
+    assert (code, out) == ((0, "gate is revoked.\n") if afterwards == "unregistered" else (1, ""))

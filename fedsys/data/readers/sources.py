@@ -31,7 +31,8 @@ def read_digits(request: Request) -> Splits:
             "For your own pictures, set data.name=folder."
         )
     lines = load_card("digits").samples.replace(" ", "").split()
-    table = np.array([[int(digit, 17) for digit in line] for line in lines], np.int64)
+    signs = np.frombuffer("".join(lines).lower().encode(), np.uint8).reshape(len(lines), -1)
+    table = np.searchsorted(np.frombuffer(b"0123456789abcdefg", np.uint8), signs).astype(np.int64)
     pixels = np.round(table[:, 1:] * (255 / 16)).astype(np.uint8).reshape(-1, 8, 8, 1)
     images = Images(resize_all(pixels, request.side), table[:, 0])
     return Splits(*images.split(0.2, "test"))

@@ -10,6 +10,7 @@ from fedsys.data.images import VOID
 from fedsys.errors import InputError
 from fedsys.evaluation.panels import Classifier
 from fedsys.evaluation.view import View
+from fedsys.system.sheets import Strip, note_strips
 
 SHOWN = 6
 TILE = 128
@@ -44,12 +45,15 @@ def observe_masks(view: View) -> None:
     images, given = view.images[chosen], view.outputs[chosen].argmax(1).numpy()
     step = TILE + GAP
     sheet = Image.new("RGB", (MARGIN + len(chosen) * step, len(ROWS) * step), "white")
+    strips = [Strip("", {}) for _ in chosen]
     for row, masks in enumerate([np.zeros_like(given), images.labels, given]):
         ImageDraw.Draw(sheet).text((GAP, row * step + TILE // 2), ROWS[row], "black")
         for column, pixels in enumerate(lay_over(images.pixels, masks)):
             tile = Image.fromarray(pixels).resize((TILE, TILE), Image.Resampling.NEAREST)
-            sheet.paste(tile, (MARGIN + column * step, row * step + GAP // 2))
-    view.pictures["masks"] = sheet
+            corner = MARGIN + column * step, row * step + GAP // 2
+            sheet.paste(tile, corner)
+            strips[column].panels[ROWS[row]] = *corner, TILE, TILE
+    view.pictures["masks"] = note_strips(sheet, strips)
 
 
 def save_mask(classifier: Classifier, picture: Image.Image, path: Path) -> Path:

@@ -19,6 +19,7 @@ from fedsys.models.isolation import isolate
 from fedsys.models.semantic import SemanticNet
 from fedsys.semantic.esc import SLOPE, Explainable, Explanation, average_zooms, explain
 from fedsys.semantic.heatmaps import draw_sheet, overlay
+from fedsys.system.sheets import note_strips, read_strips
 from fedsys.tasks import Classification, Objective
 from fedsys.tasks.alarms import THRESHOLD, compute_leads
 
@@ -106,9 +107,19 @@ class Classifier(NamedTuple):
 
     def contact_sheet(self, images: Images) -> Image.Image:
         """The sheets of a few of the pictures, the same each time, one above the other."""
-        pictures = (Image.fromarray(own.squeeze()) for own in images.subsampled(SHEETS).pixels)
-        sheets = [np.asarray(self.explained(picture).sheet()) for picture in pictures]
-        return Image.fromarray(np.vstack(sheets))
+        # In the order of their classes, so that both of two are among them.
+        places = np.unique(np.linspace(0, len(images) - 1, SHEETS).round().astype(int))
+        shown = images[np.argsort(images.labels, kind="stable")[places]]
+        sheets = [
+            self.explained(Image.fromarray(pixels.squeeze())).sheet(self.classes[label])
+            for pixels, label in zip(shown.pixels, shown.labels, strict=True)
+        ]
+        strips = [
+            strip.move_down(row * sheet.height)
+            for row, sheet in enumerate(sheets)
+            for strip in read_strips(sheet)
+        ]
+        return note_strips(Image.fromarray(np.vstack(list(map(np.asarray, sheets)))), strips)
 
 
 class Explained(NamedTuple):
@@ -116,11 +127,12 @@ class Explained(NamedTuple):
     prediction: Prediction
     maps: Explanation
 
-    def sheet(self) -> Image.Image:
+    def sheet(self, true_class: str | None = None) -> Image.Image:
         _, name, probability = self.prediction
-        return draw_sheet(
-            self.picture, self.maps, f"{name}, with a confidence of {probability:.0%}"
-        )
+        title = f"{name}, with a confidence of {probability:.0%}"
+        if true_class is not None:
+            title = f"True class: {true_class}. Answer: {title}"
+        return draw_sheet(self.picture, self.maps, title)
 
     def panels(self) -> Iterator[tuple[str, Image.Image]]:
         """The combined map, then those of the strongest features, each at the picture's size."""

@@ -1,6 +1,5 @@
 """Reports each round as it ends: to metrics.jsonl, TensorBoard, run.log and the terminal."""
 
-import io
 import json
 import logging
 import time
@@ -23,6 +22,7 @@ from fedsys.runs.checkpoint import Checkpoint
 from fedsys.runs.confusion import pack_confusion
 from fedsys.runs.folder import RunFolder
 from fedsys.system.files import sync, write_atomically
+from fedsys.system.sheets import encode_png
 from fedsys.system.terminal import log, printable
 
 SECONDS_BETWEEN_LINES = 5
@@ -73,11 +73,10 @@ class Recorder:
             file.write(_line(metrics))
         self._plot(metrics)
         for tag, picture in (pictures or {}).items():
-            png = io.BytesIO()
-            picture.save(png, "PNG")
-            self.board.add_image(metrics["round"], tag, png.getvalue(), picture.size)
+            png = encode_png(picture)
+            self.board.add_image(metrics["round"], tag, png, picture.size)
             if path := {"esc": self.folder.heatmaps, "masks": self.folder.masks}.get(tag):
-                write_atomically(path, png.getvalue(), durably=False)
+                write_atomically(path, png, durably=False)
         self._show_progress(metrics)
 
     def flush(self) -> int:

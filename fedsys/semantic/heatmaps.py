@@ -6,6 +6,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
 from fedsys.semantic.esc import Explanation
+from fedsys.system.sheets import Strip, note_strips
 
 FEATURES = 3
 SIDE = 256
@@ -50,12 +51,14 @@ def draw_sheet(picture: Image.Image, maps: Explanation, title: str) -> Image.Ima
     draw = ImageDraw.Draw(page)
     font = ImageFont.load_default(16)
     draw.text((GAP, GAP / 2), title, "black", ImageFont.load_default(22))
+    boxes = {}
     for place, (caption, panel) in enumerate(panels.items()):
         left = GAP + place * (SIDE + GAP)
         draw.text((left, top - LINE + 3), caption, "black", font)
         page.paste(panel, (left, top))
+        boxes[caption] = left, top, *panel.size
 
     page.paste(colourise(torch.linspace(1, 0, height)[:, None], (BAR, height)), (right, top))
     draw.text((right + BAR + 6, top), "Most\nevidence", "black", font)
     draw.text((right + BAR + 6, top + height), "Least", "black", font, anchor="ld")
-    return page
+    return note_strips(page, [Strip(title, boxes)])

@@ -46,6 +46,12 @@ STYLE = {
 }
 
 
+class Sample(NamedTuple):
+    title: str
+    panels: dict[str, np.ndarray]
+    """Its views, by caption."""
+
+
 class ReportFigure(NamedTuple):
     name: str
     """Its files are called so."""
@@ -53,6 +59,8 @@ class ReportFigure(NamedTuple):
     caption: str
     figure: Figure
     table: list[list[str]] | None = None
+    samples: Sequence[Sample] = ()
+    """The page shows these in the figure's place, as they can wrap to a narrow screen."""
 
     @property
     def is_wide(self) -> bool:
@@ -222,6 +230,28 @@ def plot_picture(pixels: np.ndarray) -> Figure:
     figure = Figure((PAGE, PAGE * pixels.shape[0] / pixels.shape[1]))
     axes = figure.add_axes((0, 0, 1, 1))
     axes.imshow(pixels, interpolation="none")
+    axes.set_axis_off()
+    return figure
+
+
+def plot_samples(samples: Sequence[Sample]) -> Figure:
+    """Each under its title, with a caption over each of its views. Short ones share a row."""
+    views = max(len(sample.panels) for sample in samples)
+    abreast = max(1, 6 // views)
+    across, down = abreast * views, -(-len(samples) // abreast)
+    # In units of a view's width. One pair of axes draws far sooner than one for each view.
+    line = 0.16 * across / PAGE
+    head = line * (1 + any(sample.title for sample in samples))
+    figure = Figure((PAGE, PAGE / across * down * (head + 1)))
+    axes = figure.add_axes((0, 0, 1, 1))
+    for place, (title, panels) in enumerate(samples):
+        left, top = place % abreast * views, place // abreast * (head + 1) + head
+        axes.text(left, top - 1.3 * line, title, weight="bold")
+        for x, (caption, pixels) in enumerate(panels.items(), left):
+            height, width = 0.96 * np.array(pixels.shape[:2]) / max(pixels.shape[:2])
+            axes.text(x, top - 0.3 * line, caption, size=7)
+            axes.imshow(pixels, extent=(x, x + width, top + height, top), interpolation="none")
+    axes.set(xlim=(0, across), ylim=(down * (head + 1), 0))
     axes.set_axis_off()
     return figure
 

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
-from fedsys.errors import InputError
 from fedsys.studies import charts
 from fedsys.studies.charts import ReportFigure
+from fedsys.studies.gallery import draw_galleries
 from fedsys.studies.results import PERSONAL, Group, Run
 from fedsys.system.terminal import printable
 
@@ -54,17 +53,6 @@ def draw_by_class(metric: str, x: str, y: str, run: Run, look: int) -> Figure | 
     return charts.plot_bars({"": bars}, x, y, {"": look}) if bars else None
 
 
-def draw_picture(name: str, run: Run, look: int) -> Figure | None:
-    path = run.folder.path / name
-    if not path.exists():
-        return None
-    try:
-        with Image.open(path, formats=["PNG"]) as sheet:
-            return charts.plot_picture(np.asarray(sheet.convert("RGB")))
-    except (OSError, Image.DecompressionBombError):
-        raise InputError(f"{path} is damaged. Copy it again, or delete it.") from None
-
-
 def draw_own(metric: str, run: Run, look: int) -> Figure:
     """A row as bars, and a matrix in shades. An axis as long as the classes has their names."""
     values, classes = _read_array(run.own[metric]), _name_classes(run)
@@ -76,7 +64,6 @@ def draw_own(metric: str, run: Run, look: int) -> Figure:
 
 
 DETAILS = [
-    Detail("esc", "ESC maps", partial(draw_picture, "heatmaps.png")),
     Detail("confusion", "Confusion matrix", draw_confusion),
     Detail("predictions", "Predictions against targets", draw_predictions, "Of the first target."),
     Detail(
@@ -90,7 +77,6 @@ DETAILS = [
         partial(draw_by_class, "iou", "Class", "IoU %"),
         "The headline leaves out the background.",
     ),
-    Detail("masks", "Masks", partial(draw_picture, "masks.png")),
 ]
 
 
@@ -111,6 +97,9 @@ def draw_details(groups: Sequence[Group]) -> Iterator[ReportFigure]:
             clients = [str(client) for client in range(len(counts))]
             figure = charts.plot_matrix(counts, _name_classes(run), clients, "Class", "Client", "d")
             yield ReportFigure(f"classes-{number}", "Classes by client", which, figure)
+        for shown in draw_galleries(run):
+            caption = f"{which}{whose} {shown.caption}"
+            yield shown._replace(name=f"{shown.name}-{number}", caption=caption)
 
 
 def _name_classes(run: Run) -> list[str]:

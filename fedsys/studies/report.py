@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 
 import jinja2
+import numpy as np
+from PIL import Image
 
 from fedsys.errors import InputError
 from fedsys.studies.charts import ReportFigure, use_style
@@ -16,6 +18,7 @@ from fedsys.studies.pace import tabulate_target
 from fedsys.studies.results import Group, find_varying, read_all, split_by_task
 from fedsys.studies.tables import ReportTable, format_latex, list_tables
 from fedsys.system.files import expand_home
+from fedsys.system.sheets import encode_png
 from fedsys.system.terminal import printable
 
 TEMPLATE = Path(__file__).with_name("report.html.jinja").read_text("utf-8")
@@ -43,6 +46,7 @@ def report(
             title=", ".join(printable(path.resolve().name) for path in folders),
             parts=parts,
             runs=runs,
+            embed=_embed,
             common={k: v for s in settings for k, v in s.items() if k not in varied},
         )
         (out / "report.html").write_text(page, "utf-8", "backslashreplace")
@@ -70,6 +74,7 @@ class Files:
         """As PDF and SVG. With the SVG in base64, for the page, and with any table."""
         name = self._claim(self.figures, shown.name)
         shown.figure.savefig(self.figures / f"{name}.pdf")
+        shown.figure.set_layout_engine(None)  # it has been laid out, which takes longer than saving
         shown.figure.savefig(self.figures / f"{name}.svg")
         svg = b64encode((self.figures / f"{name}.svg").read_bytes()).decode()
         table = (
@@ -84,6 +89,10 @@ class Files:
         name = next(name for name in names if f"{folder}/{name.lower()}" not in self._taken)
         self._taken.add(f"{folder}/{name.lower()}")
         return name
+
+
+def _embed(pixels: np.ndarray) -> str:
+    return b64encode(encode_png(Image.fromarray(pixels))).decode()
 
 
 def _write_part(groups: list[Group], files: Files, target: float | None) -> dict[str, object]:

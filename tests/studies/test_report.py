@@ -8,15 +8,18 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from runs import TINY, read_metrics
+from PIL import Image
+from runs import ROOT, TINY, read_metrics
 
 import fedsys
 from fedsys.experiment.config import flatten
 from fedsys.experiment.resolution import resolve
 from fedsys.studies import figures
 from fedsys.studies.columns import COLUMNS
-from fedsys.studies.results import read_all
+from fedsys.studies.gallery import draw_galleries
+from fedsys.studies.results import Run, read_all
 from fedsys.studies.tables import tabulate
+from fedsys.system import sheets
 
 ALWAYS = {"accuracy", "loss", "bytes", "delay", "time", "confusion-1", "classes-1"}
 
@@ -25,23 +28,47 @@ def run(out, overrides=(), preset="quickstart"):
     return fedsys.run(preset, TINY | dict(overrides), out=out, engine="inprocess")
 
 
-def sections(page):
-    return set(re.findall(r'<section id="([^"]+)"', page.read_text("utf-8")))
+def list_figures(folder):
+    groups = read_all([Path(folder)])
+    return {shown.name for draw in figures.FIGURES for shown in draw(groups)}
 
 
 @pytest.mark.slow
 def test_a_report_shows_only_what_its_runs_have():
-    assert sections(fedsys.report(run("cnn", {"model.name": "cnn"}))) == ALWAYS
-    page = fedsys.report(run("snn", {"strategy.name": "topk"}))
-    assert sections(page) == ALWAYS | {"energy", "retention"}
-    assert {path.stem for path in Path("snn/figures").glob("*.svg")} == sections(page)
+    assert list_figures(run("cnn", {"model.name": "cnn"})) == ALWAYS
+    page = fedsys.report(run("snn", {"strategy.name": "topk"})).read_text("utf-8")
+    sections = set(re.findall(r'<section id="([^"]+)"', page))
+    assert sections == ALWAYS | {"energy", "energy-by-layer", "retention"}
+    assert {path.stem for path in Path("snn/figures").glob("*.svg")} == sections
     assert Path("snn/figures/energy.pdf").read_bytes().startswith(b"%PDF")
-    assert all(s.startswith("data:") for s in re.findall(r'src="([^"]*)"', page.read_text("utf-8")))
 
     semantic = {"data.name": "digits", "data.image_size": 16, "rounds": 2, "partition.clients": 3}
-    semantic |= {"partition.max_samples": 24, "eval.every": 1}
-    fire = fedsys.run("fire", semantic, engine="inprocess")
-    assert sections(fedsys.report(fire)) == ALWAYS | {"metrics", "devices", "esc-1"}
+    semantic |= {"partition.max_samples": 24, "eval.every": 1, "eval.max_samples": 32}
+    fire = fedsys.run("fire", semantic | {"act.fisher_samples": 2}, engine="inprocess")
+    assert list_figures(fire) == ALWAYS | {"metrics", "devices", "esc-1"}
+    (heatmaps,) = draw_galleries(Run.read(fire.path))
+    texts = [text.get_text() for text in heatmaps.figure.axes[0].texts]
+    assert texts.count("All the evidence") == sum("True class: " in text for text in texts) == 3
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        None,
+        "{",
+        "[1]",
+        '[["a", {}]]',
+        '[["a", {"b": [0, 0, 65, 8]}]]',
+        '[["a", {"b": [0.5, 0, 8, 8]}]]',
+    ],
+)
+def test_a_sheet_from_an_earlier_release_or_with_unsound_captions_is_shown_whole(notes):
+    folder = shutil.copytree(ROOT / "tests/app/format-1", Path("saved"))
+    sheet = Image.new("RGB", (64, 16))
+    sheet.info |= {sheets.KEY: notes} if notes else {}
+    (folder / "heatmaps.png").write_bytes(sheets.encode_png(sheet))
+    (shown,) = draw_galleries(Run.read(folder))
+    assert (shown.samples, shown.figure.axes[0].images[0].get_size()) == ([], (16, 64))
 
 
 def test_seeds_share_a_curve_with_their_mean_and_band():
@@ -124,9 +151,12 @@ def test_the_papers_count_of_the_energy_is_shown_only_for_the_papers_settings(ca
     own = run("snn", {})
     assert "paper's count" not in capsys.readouterr().out
     (group,) = read_all([own.path])
-    (bars,) = figures.draw_energy([group])
-    drawn = sum(bar.get_height() for bar in bars.figure.axes[0].patches)
-    assert drawn == pytest.approx(own.metrics["full_energy_uj/int"])
+    drawn = {
+        bars.title: sum(bar.get_height() for bar in bars.figure.axes[0].patches)
+        for bars in figures.draw_energy([group])
+    }
+    in_full = pytest.approx(own.metrics["full_energy_uj/int"])
+    assert drawn == {"Energy by operation": in_full, "Energy by layer": in_full}
     assert not list(figures.draw_papers_energy([group]))
     assert "paper's count" not in str(tabulate([group], list(COLUMNS)))
 

@@ -2,14 +2,20 @@ site_name: fedsys
 site_description: Federated spiking and semantic learning for edge devices, on Flower
 strict: true
 use_directory_urls: false # so that the built site also opens from the disk
-hooks: [docs/site_pages.py]
-exclude_docs: "*.py"
+hooks: [docs/site_pages.py, docs/site_search.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+  /site_search.js
 watch: [README.md, CHANGELOG.md]
 
 theme:
-  name: readthedocs
-  highlightjs: false # it would come from the network
-  navigation_depth: 2
+  name: material
+  font: false # they would come from the network
+  features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
 extra_css: [site.css]
 
 validation:
@@ -21,12 +27,15 @@ not_in_nav: /source/
 
 markdown_extensions:
   - tables
-  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.highlight
   - pymdownx.superfences
   - toc: {permalink: true}
 
 plugins:
-  - search
+  - search:
+      # Also at dots and underscores, so that "kappa" finds strategy.kappa.
+      separator: '[\s\-_.,:=/`()\[\]"]+'
+  - offline
   - mkdocstrings:
       handlers:
         python:

@@ -35,6 +35,9 @@ MARKUP = "<b>fire"
 STUDY = """
 extends: quickstart
 seeds: [0, 1]
+model.stretch: false
+attack.scale: 20
+train.epochs: 8
 grid:
   aggregator.name: [mean, trimmed-mean]
   attack.name: [none, sign-flip]
@@ -143,7 +146,7 @@ def check_sweep(page, folder):
             sums[row["aggregator.name"]] += row["accuracy"] * (row["attack.name"] == attack)
         for rule, total in sums.items():
             assert (f"{rule}, {name}" in marked) == (total == max(sums.values()))
-    assert page.locator("details li").count() == len(rows) == 8
+    assert len(marked) < 4 and page.locator("details li").count() == len(rows) == 8
 
 
 def test_reports_can_be_read_on_a_phone_on_a_laptop_and_on_paper(page, subtests, monkeypatch):

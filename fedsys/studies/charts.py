@@ -241,15 +241,17 @@ def plot_samples(samples: Sequence[Sample]) -> Figure:
     across, down = abreast * views, -(-len(samples) // abreast)
     # In units of a view's width. One pair of axes draws far sooner than one for each view.
     line = 0.16 * across / PAGE
-    head = line * (1 + any(sample.title for sample in samples))
+    captions = {own: fill(own, 120 // across) for sample in samples for own in sample.panels}
+    lines = 1 + max(caption.count("\n") for caption in captions.values())
+    head = line * (lines + any(sample.title for sample in samples))
     figure = Figure((PAGE, PAGE / across * down * (head + 1)))
     axes = figure.add_axes((0, 0, 1, 1))
     for place, (title, panels) in enumerate(samples):
         left, top = place % abreast * views, place // abreast * (head + 1) + head
-        axes.text(left, top - 1.3 * line, title, weight="bold")
+        axes.text(left, top - (lines + 0.1) * line, title, weight="bold")
         for x, (caption, pixels) in enumerate(panels.items(), left):
             height, width = 0.96 * np.array(pixels.shape[:2]) / max(pixels.shape[:2])
-            axes.text(x, top - 0.3 * line, caption, size=7)
+            axes.text(x, top - 0.3 * line, captions[caption], size=7)
             axes.imshow(pixels, extent=(x, x + width, top + height, top), interpolation="none")
     axes.set(xlim=(0, across), ylim=(down * (head + 1), 0))
     axes.set_axis_off()

@@ -95,4 +95,7 @@ def _describe_defence(group: Group) -> str:
     if hostile:
         return f"Under {attack}, {rule} let in {let_in:,} of {hostile:,} hostile updates."
     count = _count_attacks(group)
-    return f"Under {attack}, {count:,} updates were hostile. The rule, {rule}, picks no clients."
+    return (
+        f"Under {attack}, {count:,} updates were hostile. The rule, {rule}, combines all updates "
+        "and does not choose among them."
+    )

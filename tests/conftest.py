@@ -73,9 +73,10 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def isolated(tmp_path_factory, monkeypatch):
     """Each test has a working directory of its own, and fails if anything calls out."""
-    scratch = tmp_path_factory.mktemp("scratch")
+    # Numbered folders would have pytest list those of all earlier tests, each time.
+    scratch, cwd = (tmp_path_factory.mktemp(uuid4().hex[:8], numbered=False) for _ in range(2))
     calls_out = scratch / "calls-out"
-    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+    monkeypatch.chdir(cwd)
     monkeypatch.setenv("XDG_CACHE_HOME", str(scratch))
     monkeypatch.setenv("FEDSYS_TEST_CALLS_OUT", str(calls_out))
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(SUPPORT), str(ROOT)]))

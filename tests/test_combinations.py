@@ -58,7 +58,7 @@ def test_a_deadline_allows_for_scaffolds_extras():
 @pytest.mark.slow
 def test_scaffold_learns_the_quickstart_on_uneven_shares():
     uneven = {"partition.kind": "dirichlet", "partition.alpha": 0.2, "model.width": 0.5}
-    settings = SCAFFOLD | uneven | {"rounds": 10, "eval.every": 10, "workers": 1}
+    settings = SCAFFOLD | uneven | {"rounds": 10, "eval.every": 10, "workers": 1, "model.steps": 2}
     assert fedsys.run("quickstart", settings, engine="inprocess").metrics["accuracy"] > 0.85
 
 

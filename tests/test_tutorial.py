@@ -3,12 +3,13 @@
 import os
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from runs import ROOT, read_metrics, start_cli
+from runs import ROOT, read_metrics
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 
@@ -25,14 +26,15 @@ def check_what_it_promises():
     assert all(topic in topics[0].tensor_proto.string_val[0] for topic in (b"Learning", b"Energy"))
 
 
-def test_the_commands(subprocesses):
+@pytest.mark.slow
+def test_the_commands(cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
     page = (ROOT / "docs" / "tutorial.md").read_text("utf-8").replace("\\\n", " ")
     for name, text in re.findall(r'```\w+ title="(.+?)"\n(.*?)```', page, re.DOTALL):
         Path(name).write_text(text)
     for command in re.findall(r"```sh\nfedsys (.*)\n```", page):
-        process = start_cli(*shlex.split(command))
-        _, errors = process.communicate()
-        assert process.returncode == 0, errors
+        code, _, errors = cli(*shlex.split(command))
+        assert code == 0, errors
     check_what_it_promises()
 
 

@@ -1,6 +1,7 @@
 """A real SuperLink and SuperNodes, with TLS and node keys, on the installed Flower's transport.
 
-With FEDSYS_TEST_FULL=1, two numbered nodes also run the quickstart on Flower's stock commands.
+Over gRPC a shorter story is told. With FEDSYS_TEST_FULL=1, the long one is told there too, and two
+numbered nodes run the quickstart on Flower's stock commands.
 """
 
 import os
@@ -24,6 +25,8 @@ pytestmark = pytest.mark.usefixtures("subprocesses")
 cameras = runpy.run_path(str(ROOT / "examples" / "three_cameras.py"))
 free_port = cameras["free_port"]
 PICTURES = {"gate": 5, "old": 6, "roof": 7}
+IS_FULL = bool(os.environ.get("FEDSYS_TEST_FULL"))
+OVER_GRPC = speaks_grpc() or os.environ.get("FEDSYS_TEST_TRANSPORT") == "grpc"
 
 
 class Released(cameras["Machines"]):
@@ -37,9 +40,30 @@ class Released(cameras["Machines"]):
         (self.server / "federation.json").unlink()
 
 
-def test_a_released_fleet_is_upgraded_and_outlives_what_befalls_it(tmp_path, app, cli):
-    assert version("flwr").startswith("1.39.") or os.environ.get("FEDSYS_TEST_TRANSPORT") != "grpc"
+@pytest.mark.skipif(not OVER_GRPC, reason="needs the extra grpc")
+def test_a_released_fleet_is_upgraded_and_trains_over_grpc(tmp_path, app, cli):
+    assert version("flwr").startswith("1.39.")
+    site, settings = Site(tmp_path / "again"), "partition.clients=2 rounds=2 eval.every=2"
+    with Released(tmp_path / "site", ["gate", "roof"]) as machines:
+        server = "--server", machines.server
+        assert cli("fleet", "upgrade", "--control-port", free_port(), *server)[0] == 0
+        machines.start_server()
+        Registry(machines.server).register(wait=120)
+        for name in ("gate", "roof"):
+            site.add(name, PICTURES[name])
+            paint(machines.folder / "devices" / name / "data", PICTURES[name])
+            machines.start_device(name)
+        machines.start_run("quickstart", f"{SETTINGS} {settings}".split(), app)
+        machines.wait_until(machines.finished, seconds=300)
+        assert Registry(machines.server).states() == {"gate": "online", "roof": "online"}
 
+    site.run(f"{settings} deploy.timeout=60")
+    for folder in ("run", "devices/gate/models/latest", "devices/roof/models/latest"):
+        assert model_bytes(machines.folder / folder) == model_bytes(site.folder / "run")
+
+
+@pytest.mark.skipif(OVER_GRPC and not IS_FULL, reason="over gRPC, needs FEDSYS_TEST_FULL=1")
+def test_a_released_fleet_is_upgraded_and_outlives_what_befalls_it(tmp_path, app, cli):
     def fleet(*args):
         code, out, err = cli("fleet", *args, "--server", machines.server)
         assert code == 0, err
@@ -127,7 +151,7 @@ def test_a_released_fleet_is_upgraded_and_outlives_what_befalls_it(tmp_path, app
     assert model_bytes(site.folder / "run") == model_bytes(machines.folder / "run")
 
 
-@pytest.mark.skipif(not os.environ.get("FEDSYS_TEST_FULL"), reason="needs FEDSYS_TEST_FULL=1")
+@pytest.mark.skipif(not IS_FULL, reason="needs FEDSYS_TEST_FULL=1")
 def test_two_numbered_nodes_train_the_simulations_spiking_model(tmp_path, app, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setenv("FLWR_HOME", str(tmp_path))

@@ -1,5 +1,6 @@
 """A Ray cluster of two nodes, both on this host."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,13 @@ from runs import TINY_CNN, model_bytes
 
 import fedsys
 
+ONLY_IN_FULL = pytest.mark.skipif(
+    not os.environ.get("FEDSYS_TEST_FULL"), reason="needs FEDSYS_TEST_FULL=1"
+)
 CLUSTER = """
-from fedsys.runtime.patches import keep_ray_private
+from fedsys.runtime.patches import keep_ray_private, lighten_ray
 keep_ray_private()
+lighten_ray()
 from ray.cluster_utils import Cluster
 cluster = Cluster()
 for _ in range(2):
@@ -47,19 +52,24 @@ def address(subprocesses):
         cluster.communicate("\n")
 
 
-def test_a_run_and_a_sweep_use_both_nodes_and_give_the_one_node_model(address, monkeypatch):
+def run(overrides, address):
+    return fedsys.run("quickstart", overrides, ray_address=address)
+
+
+def sweep(overrides, address):
+    Path("study.yaml").write_text("extends: quickstart\nseeds: [0, 1]")
+    return fedsys.sweep("study.yaml", overrides, ray_address=address) / "seed=0"
+
+
+@pytest.mark.parametrize("train", [run, pytest.param(sweep, marks=ONLY_IN_FULL)])
+def test_it_uses_both_nodes_and_gives_the_one_node_model(address, monkeypatch, train):
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delitem(sys.modules, "witness", raising=False)
     Path("witness.py").write_text(WITNESS)
     overrides = TINY_CNN | {"attack.name": "witness:Witness", "attack.fraction": 1, "rounds": 4}
     del overrides["workers"]
     alone = model_bytes(fedsys.run("quickstart", overrides, engine="inprocess"))
-    assert model_bytes(fedsys.run("quickstart", overrides, ray_address=address)) == alone
-    assert len([node.unlink() for node in Path().glob("node-*")]) == 2
-
-    Path("study.yaml").write_text("extends: quickstart\nseeds: [0, 1]")
-    assert (
-        model_bytes(fedsys.sweep("study.yaml", overrides, ray_address=address) / "seed=0") == alone
-    )
+    assert model_bytes(train(overrides, address)) == alone
     assert len(list(Path().glob("node-*"))) == 2
 
 

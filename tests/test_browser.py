@@ -37,7 +37,7 @@ extends: quickstart
 seeds: [0, 1]
 model.stretch: false
 attack.scale: 20
-train.epochs: 8
+train.epochs: 4
 grid:
   aggregator.name: [mean, trimmed-mean]
   attack.name: [none, sign-flip]

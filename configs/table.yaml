@@ -12,3 +12,5 @@ train:
   schedule: cosine
   momentum: 0.9
   batch_size: 16
+eval:
+  false_alarms: null  # a yes or no is no alarm, unless you give a share here

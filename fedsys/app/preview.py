@@ -100,7 +100,7 @@ def _tabulate_features(dataset: Dataset) -> Iterator[str]:
         yield f"{gaps:12,.0f}{mean:12.4g}{deviation:12.4g}   {name}"
     if any(column.categories for column in dataset.columns):
         listed = json.dumps(features, ensure_ascii=False, separators=(",", ":"))
-        yield f"Real devices need data.features={shlex.quote(listed)}"
+        yield f"Real devices and private runs need data.features={shlex.quote(listed)}"
 
 
 def _standardise(dataset: Dataset) -> Dataset:

@@ -104,7 +104,9 @@ def _deploy(
     if not folder.finished:
         with write_log(folder):
             if fleet.why_single:
-                log.warning("The server sees single updates: %s.", fleet.why_single)
+                log.warning(
+                    "With no secure sum, the server sees single updates: %s.", fleet.why_single
+                )
             else:
                 log.info("The server sees only the sum of the devices' updates.")
         serve(fleet, experiment, dataset, folder, QUORUM)

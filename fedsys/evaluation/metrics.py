@@ -1,7 +1,7 @@
 """Reading a round's metrics, and putting them into words."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median, pstdev
 from typing import Any
 
@@ -10,9 +10,12 @@ import numpy as np
 from fedsys.parts.context import BUILT_IN
 from fedsys.system.terminal import printable
 from fedsys.tasks.base import Objective, Tally, add_tallies
+from fedsys.watching.voting import to_probability
 
 RATES = ("accuracy", "precision", "recall", "specificity", "f1")
 PERCENTAGES = (*RATES, "mean_average_precision", "exact_match", "iou", "pixel_accuracy")
+NEAR_CHANCE = 1.1
+"""Any guess has recalls that add up to 1 over the classes."""
 
 
 def score_clients(objective: Objective, tallies: Mapping[int, Tally]) -> dict[str, float]:
@@ -106,7 +109,8 @@ def describe(
         )
     if "alarm_threshold" in metrics:
         lines.append(
-            f"With the alarm at a lead of {metrics['alarm_threshold']:.2f} for the second class: "
+            f"In use, the second class is the answer at a probability over "
+            f"{to_probability(metrics['alarm_threshold']):.2%}, by eval.false_alarms: "
             f"recall {metrics['alarm_recall']:.2%}, precision {metrics['alarm_precision']:.2%}, "
             f"false alarms {metrics['false_alarms']:.2%}."
         )
@@ -115,8 +119,6 @@ def describe(
         lines.append(
             f"Over {len(own)} clients' own samples: worst {worst}, median {middle}, best {best}."
         )
-    if "epsilon" in metrics:
-        lines.append(f"It has spent ε = {metrics['epsilon']:.3g} of its privacy budget.")
     if "attack_success" in metrics:
         lines.append(f"The trigger leads {metrics['attack_success']:.2%} of others to its target.")
     if "symbols" in metrics:
@@ -125,7 +127,7 @@ def describe(
         lines.append(f"A device sends {sent} symbols for a picture of {whole:,} values.")
     if "full_energy_uj/int" in metrics:
         lines.append(
-            f"Estimated energy per image, in full: {metrics['full_energy_uj/int']:.3g} µJ."
+            f"Estimated energy per sample, in full: {metrics['full_energy_uj/int']:.3g} µJ."
         )
     if as_paper and "energy_uj/snn_int" in metrics:
         snn, cnn = metrics["energy_uj/snn_int"], metrics["energy_uj/cnn_int"]
@@ -135,8 +137,31 @@ def describe(
     return "\n".join(lines)
 
 
-def lone_answer(metrics: dict[str, Any]) -> int | None:
-    """The class that the model gave to every image, if the images are of several classes."""
+def describe_guarantee(level: str, epsilon: float, delta: float) -> str:
+    return (
+        f"It has spent ε = {epsilon:.3g} at δ = {delta:g} for each {level} in training. The test "
+        "and validation samples count as public, and other runs on this data add to ε."
+    )
+
+
+def list_doubts(metrics: dict[str, Any], classes: Sequence[str]) -> Iterator[str]:
+    """What makes a classifier useless, though its run has ended well."""
     confusion = np.array(metrics.get("confusion", [[0]]))
-    answers = np.flatnonzero(confusion.sum(0))
-    return int(answers[0]) if len(answers) == 1 < np.count_nonzero(confusion.sum(1)) else None
+    answers, actual = np.flatnonzero(confusion.sum(0)), confusion.sum(1)
+    if (present := np.count_nonzero(actual)) < 2:
+        return
+    recall = (confusion.diagonal() / np.maximum(actual, 1)).sum() / present
+    advice = "With no attack, that is most often from too few steps: raise rounds, or lower "
+    advice += "partition.clients."
+    if "epsilon" in metrics:
+        advice = "Privacy's noise may drown it: that takes more samples, clients or ε."
+    if len(answers) == 1:
+        name = printable(classes[answers[0]]) if classes else answers[0]
+        yield f"the model takes every sample for the class {name}. {advice}"
+    elif confusion.trace() <= actual.max() and recall * present <= NEAR_CHANCE:
+        yield f"the model is no better than a guess. {advice}"
+    elif metrics.get("alarm_recall", 1) < metrics.get("recall", 0) / 2:
+        yield (
+            f"the threshold cuts the recall from {metrics['recall']:.0%} to "
+            f"{metrics['alarm_recall']:.0%}. Hold out more samples, or raise eval.false_alarms."
+        )

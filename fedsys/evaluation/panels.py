@@ -73,7 +73,10 @@ class Classifier(NamedTuple):
     def run(self, sample: Tensor) -> Tensor:
         """The outputs for a batch."""
         with isolate(self.model, len(sample), "prediction"):
-            return self.model(sample).cpu()
+            outputs = self.model(sample).cpu()
+        if outputs.isnan().any() and sample.isnan().any():
+            raise InputError("This model cannot fill gaps or take new categories. Fill them in.")
+        return outputs
 
     def answer(self, sample: Tensor) -> list[str]:
         """The columns that `fedsys predict` prints for it."""

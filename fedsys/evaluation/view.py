@@ -34,8 +34,9 @@ class Evaluation(Settings):
     """What `accuracy` and `loss` are measured on. With validation, the test set is not scored."""
     max_samples: PositiveInt | None = None
     """Score only this many images, spread evenly over the set."""
-    false_alarms: Share = alarms.FALSE_ALARMS
-    """With an alarm class, the share of false alarms on validation data that sets the threshold."""
+    false_alarms: Share | None = alarms.FALSE_ALARMS
+    """With an alarm class, the share of false alarms on validation data that sets the threshold.
+    With null there is none, and the likelier class is the answer."""
     links: tuple[LinkKind, ...] = ()
     """The links over which the last model is also scored: `semantic`, `answer` or `webp`."""
 

@@ -75,6 +75,7 @@ def fit_to_data(experiment: Experiment, dataset: Dataset) -> Experiment:
         _refuse_one_class(experiment, dataset)
         _refuse_unclear_alarm(experiment, dataset.classes)
     _check_rows(experiment, derive_task(dataset))
+    _refuse_unfilled(experiment, dataset)
     forced = _for_time(experiment, derive_task(dataset))
     if forced and override(experiment, forced) != experiment:
         steps = forced["model.steps"]
@@ -113,6 +114,18 @@ def _check_rows(experiment: Experiment, task: Task) -> None:
             raise InputError(f"train.{name} is for pictures, not rows. Set it to {neutral}.")
 
 
+def _refuse_unfilled(experiment: Experiment, dataset: Dataset) -> None:
+    """It is the scaling that fills a row's gaps. A user's model may have a way of its own."""
+    if getattr(experiment.model, "standardise", True) or is_own(experiment.model.name):
+        return
+    parts = filter(None, (dataset.train, dataset.validation, dataset.test))
+    if any(np.isnan(chunk).any() for part in parts for chunk in part.chunks()):
+        raise InputError(
+            "The rows have gaps or new categories, which only the scaling fills. Fill them, or "
+            "set model.standardise=true."
+        )
+
+
 def _for_time(experiment: Experiment, task: Task) -> FlatConfig:
     """A sample's time axis goes to the network's steps, with no encoder."""
     if not task.frames:
@@ -141,7 +154,8 @@ def _refuse_one_class(experiment: Experiment, dataset: Dataset) -> None:
 
 
 def _refuse_unclear_alarm(experiment: Experiment, classes: tuple[str, ...]) -> None:
-    if len(classes) != 2 or not experiment.data.validation or not experiment.data.rules.strict:
+    has_threshold = experiment.data.validation and experiment.eval.false_alarms is not None
+    if len(classes) != 2 or not has_threshold or not experiment.data.rules.strict:
         return
     first, second = classes
     if find_alarm(classes) == 0:

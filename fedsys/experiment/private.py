@@ -153,7 +153,9 @@ def refuse_telling_data(experiment: Experiment, dataset: Dataset) -> None:
     if unlisted := list_unlisted(experiment, dataset):
         raise InputError(
             f"{level} cannot cover the categories of {abridge(unlisted)}, which the model would "
-            f"name. List all columns in data.features, as in [age,{unlisted[0]}=A,{unlisted[0]}=B]."
+            "name. List all columns in data.features, as `fedsys data` prints them."
+            + " Also set data.validation, such as 0.05, for the scaling."
+            * (not dataset.validation)
         )
 
 

@@ -259,8 +259,8 @@ class Experiment(Settings):
         elif not (held := dataset.validation):
             raise InputError(
                 f"privacy.level={self.privacy.level} cannot cover the means and scales of the "
-                "training data. Set data.validation, whose samples are public and then give them"
-                + (", or model.standardise=false." if hasattr(self.model, "standardise") else ".")
+                "training data. Set data.validation, such as 0.05, whose samples are public and "
+                "then give them."
             )
         return add_up(held, *self.choose_scaling(derive_task(dataset)))
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fedsys.data import Dataset
 from fedsys.data.readers.sheet import write_columns
 from fedsys.errors import Diverged, InputError, Rejected, RunError
+from fedsys.evaluation.metrics import describe_guarantee
 from fedsys.evaluation.view import View, compute_outputs
 from fedsys.experiment.assembly import assemble_observers, assemble_server
 from fedsys.experiment.cohorts import choose_cohort_size
@@ -27,6 +28,7 @@ from fedsys.parts.layout import Layout, Sharing
 from fedsys.parts.randomness import numpy_generator
 from fedsys.parts.state import State, checksum, is_finite, snapshot
 from fedsys.privacy.account import ACCOUNT
+from fedsys.privacy.settings import Private
 from fedsys.round.flights import pack_flights, take_flights
 from fedsys.round.loop import play_round
 from fedsys.round.server import Round, Server, ServerState
@@ -196,7 +198,10 @@ def serve(
         folder.save_model(sharing.whole(network, state.model), about)
         split = experiment.eval.split if dataset.test else "held-out"
         as_paper = reproduces_paper(flatten(experiment.as_config()))
-        recorder.finish(split, describe_data(experiment, dataset), as_paper)
+        guarantee = ""
+        if isinstance(privacy := experiment.privacy, Private) and "epsilon" in last:
+            guarantee = describe_guarantee(privacy.level, last["epsilon"], privacy.delta)
+        recorder.finish(split, describe_data(experiment, dataset), as_paper, guarantee)
 
 
 def _hold_to_table(server: Server, state: ServerState, experiment: Experiment) -> None:

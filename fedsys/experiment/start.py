@@ -176,12 +176,12 @@ def _refuse_taken(folder: RunFolder) -> None:
 
 
 def refuse_ineffective(experiment: Experiment, dataset: Dataset) -> None:
-    """A value that is the default passes, as a saved config names every key."""
+    """A value that is null or the default passes, as a saved config names every key."""
     for key, cause, remedy in _ineffective(experiment, dataset):
         section, name = key.split(".")
         settings = getattr(experiment, section)
         value = getattr(settings, name)
-        if name == "name" or value != type(settings).model_fields[name].default:
+        if name == "name" or value not in (None, type(settings).model_fields[name].default):
             shown = str(value).lower() if isinstance(value, bool) else value
             raise InputError(f"{key}={shown} has no effect, as {cause}. Remove it, or {remedy}.")
 

@@ -15,7 +15,7 @@ from fedsys.evaluation.metrics import (
     collect_own,
     describe,
     format_score,
-    lone_answer,
+    list_doubts,
 )
 from fedsys.runs.board import Board, layout
 from fedsys.runs.checkpoint import Checkpoint
@@ -85,7 +85,13 @@ class Recorder:
         sync(self.board.path)
         return self.board.path.stat().st_size
 
-    def finish(self, split: str, about: dict[str, Any], as_paper: bool = False) -> None:
+    def finish(
+        self,
+        split: str,
+        about: dict[str, Any],
+        as_paper: bool = False,
+        guarantee: str = "",
+    ) -> None:
         rows = self.folder.rounds()
         whole = (name for name in TOTALS if all(name in row for row in rows))
         totals = {
@@ -110,13 +116,10 @@ class Recorder:
         ]:
             more = ", and more in metrics.jsonl" * (len(said) > MAX_OWN_METRICS)
             log.info("Logged metrics: %s%s.", printable(", ".join(said[:MAX_OWN_METRICS])), more)
-        answer = lone_answer(rows[-1])
-        if answer is not None:
-            log.warning(
-                "Warning: the model takes every image for the class %s. With no attack, that is "
-                "most often from too few steps: raise rounds, or lower partition.clients.",
-                printable(classes[answer]) if classes else answer,
-            )
+        if guarantee:
+            log.info("%s", guarantee)
+        for doubt in list_doubts(rows[-1], classes):
+            log.warning("Warning: %s", doubt)
         log.info("The run is in %s", self.folder.path)
 
     def _plot(self, metrics: dict[str, Any]) -> None:

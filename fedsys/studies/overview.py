@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fedsys.data.names import abridge
+from fedsys.evaluation.metrics import describe_guarantee
 from fedsys.studies.columns import list_headlines
 from fedsys.studies.results import PERSONAL, Group, choose_headline, count_hostile, rank_groups
 from fedsys.system.terminal import printable
@@ -58,6 +59,10 @@ def describe_ending(groups: Sequence[Group]) -> Iterator[str]:
     elif best:
         yield "The table marks the best of the settings that share their data and their attack."
     yield from note_unranked(groups)
+    private = [group for group in groups if group.finished and "epsilon" in group.finals[0]]
+    if len(private) <= 3:  # the tables have the others' ε
+        for group in private:
+            yield f"{group.title}: " * (len(groups) > 1) + _describe_privacy(group)
     attacked = [group for group in groups if _count_attacks(group)]
     if len(attacked) <= 3:  # the table has the others' shares
         for group in attacked:
@@ -82,6 +87,11 @@ def _describe_scores(group: Group, groups: Sequence[Group]) -> str:
         elif not said:
             said.append(f"{column.noun} undefined")
     return ", ".join(said)
+
+
+def _describe_privacy(group: Group) -> str:
+    setting, spent = group.runs[0].setting, max(final["epsilon"] for final in group.finals)
+    return describe_guarantee(str(setting["privacy.level"]), spent, float(setting["privacy.delta"]))
 
 
 def _count_attacks(group: Group) -> int:

@@ -1,9 +1,10 @@
 """How soon each setting gets to a target, and what not waiting does to the clients."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 
+from fedsys.errors import InputError
 from fedsys.studies import charts
 from fedsys.studies.charts import ReportFigure, Series
 from fedsys.studies.columns import Column, list_headlines
@@ -12,10 +13,10 @@ from fedsys.studies.tables import ReportTable
 
 MARGIN = 0.01
 COSTS = {
-    "round": Column("Rounds", 1, ",.0f"),
-    "modelled_total_delay": Column("Clock, s", 1, ",.1f"),
-    "bytes_up": Column("MB up", 1e-6, ",.2f"),
-    "bytes_down": Column("MB down", 1e-6, ",.2f"),
+    "round": Column("Rounds", 1),
+    "modelled_total_delay": Column("Modelled delay, s", 1),
+    "bytes_up": Column("MB up", 1e-6),
+    "bytes_down": Column("MB down", 1e-6),
 }
 
 
@@ -27,26 +28,38 @@ def tabulate_target(groups: Sequence[Group], target: float | None) -> Iterator[R
         return
     if target is None:
         target = (groups[0].final(metric) or Spread(0, None)).mean - MARGIN
-    rows = [["Setting", "Seeds that reach it", *(own.name for own in COSTS.values())]]
-    for group in groups:
-        found = [spent for run in group.finished if (spent := reach(run, metric, target))]
-        cells = [group.title, f"{len(found)} of {len(group.finished)}"]
-        for name, own in COSTS.items():
-            values = [spent[name] for spent in found if name in spent]
-            is_whole = len(values) == len(group.finished)  # the others' mean would flatter
-            cells.append(own.format(Spread.of(values)) if is_whole else "-")
-        rows.append(cells)
+    elif column.unit and not 0 <= target <= 1:
+        raise InputError(f"The target is a share from 0 to 1, so {target:g}% is {target / 100:g}.")
     goal = column.format(Spread(target, None)) + column.unit
+    found = [[at for run in g.finished if (at := reach(run, metric, target))] for g in groups]
+    counts = [f"{len(own)} of {len(g.finished)}" for g, own in zip(groups, found, strict=True)]
+    table = [["Setting", *(g.title for g in groups)], [f"Seeds that reach {goal}", *counts]]
+    for name, cost in COSTS.items():
+        values = [[spent[name] for spent in own if name in spent] for own in found]
+        spreads = [  # the mean of only some seeds would flatter
+            Spread.of(own) if len(own) == len(group.finished) else None
+            for group, own in zip(groups, values, strict=True)
+        ]
+        means = [cost.scale * spread.mean for spread in spreads if spread]
+        cost = cost._replace(form=f",.{0 if name == 'round' else _count_decimals(means)}f")
+        table.append([cost.name, *(cost.format(spread) if spread else "-" for spread in spreads)])
+    rows = [list(row) for row in zip(*table, strict=True)]
     yield ReportTable("target", f"Until the {column.noun} first reaches {goal}", rows)
 
 
 def reach(run: Run, metric: str, target: float) -> dict[str, float] | None:
     """What a run has spent by the first evaluation that meets the target."""
-    up, down = (accumulate(row.get(n, 0) for row in run.rounds) for n in ("bytes_up", "bytes_down"))
-    for row, sent, received in zip(run.rounds, up, down, strict=True):
+    spent = dict.fromkeys(("bytes_up", "bytes_down"), 0)
+    for row in run.rounds:
+        spent = {name: total + row.get(name, 0) for name, total in spent.items()}
         if is_number(row.get(metric)) and row[metric] >= target:
-            return row | {"bytes_up": sent, "bytes_down": received}
+            return row | spent
     return None
+
+
+def _count_decimals(values: list[float]) -> int:
+    """As many as give the least of them three digits."""
+    return max(0, 2 - math.floor(math.log10(min(filter(None, values), default=100))))
 
 
 def _is_about_costs(groups: Sequence[Group]) -> bool:

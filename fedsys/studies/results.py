@@ -64,9 +64,11 @@ class Run:
     def read(cls, path: Path) -> "Run":
         folder = RunFolder(path)
         summary = folder.summary() if folder.finished else None
-        return cls(
-            folder, to_layer(read_yaml(folder.config), folder.config), folder.rounds(), summary
-        )
+        rounds = folder.rounds()
+        if any("staleness" in row for row in rounds):  # its steps overlap, so they do not add up
+            for row in rounds + ([summary["metrics"], summary["totals"]] if summary else []):
+                row.pop("measured_seconds", None)
+        return cls(folder, to_layer(read_yaml(folder.config), folder.config), rounds, summary)
 
     @cached_property
     def setting(self) -> FlatConfig:

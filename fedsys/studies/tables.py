@@ -76,7 +76,7 @@ def tabulate_briefly(groups: Sequence[Group]) -> Table:
 
 def list_tables(groups: Sequence[Group]) -> Iterator[ReportTable]:
     """A task's results by topic, in tables that fit a page."""
-    first = [*list_headlines(groups), *ATTACKS, "bytes_up", "full_energy_uj/int"]
+    first = [*list_headlines(groups), *ATTACKS, "epsilon", "bytes_up", "full_energy_uj/int"]
     best = [row for row, rank in enumerate(map(rank_groups(groups).get, groups), 1) if rank == 1]
     yield ReportTable("results", "Results", tabulate(groups, first), best)
     topics = {"Logged metrics": list_own(groups), "More scores": SCORES, "More costs": COSTS}

@@ -43,7 +43,9 @@ def from_counts(counts: np.ndarray) -> dict[str, float]:
     }
 
 
-def choose_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float) -> float | None:
+def choose_threshold(
+    scores: np.ndarray, labels: np.ndarray, false_alarms: float | None
+) -> float | None:
     """With the most recall for that share of false alarms at most, or None if that is no recall.
 
     It lies midway in the gap below the weakest alarm that it catches, so that a model which tells
@@ -54,16 +56,16 @@ def choose_threshold(scores: np.ndarray, labels: np.ndarray, false_alarms: float
     return float(levels[list(gap)].mean()) if gap and np.isfinite(scores).all() else None
 
 
-def choose_edge(histogram: np.ndarray, false_alarms: float) -> float | None:
+def choose_edge(histogram: np.ndarray, false_alarms: float | None) -> float | None:
     """The same from a histogram. It is one of the EDGES, at which the counts are exact."""
     gap = _best_gap(histogram, false_alarms)
     return float(EDGES[(sum(gap) - 1) // 2]) if gap else None
 
 
-def _best_gap(counts: np.ndarray, false_alarms: float) -> tuple[int, int] | None:
+def _best_gap(counts: np.ndarray, false_alarms: float | None) -> tuple[int, int] | None:
     """The level of the weakest alarm that can be caught, after that of the quiet one below it."""
     quiet, alarms = (np.flatnonzero(row) for row in counts)
-    if not len(quiet):
+    if false_alarms is None or not len(quiet):
         return None
     total = counts[0].sum()
     allowed = min(math.floor(false_alarms * total + 1e-9), total - 1)

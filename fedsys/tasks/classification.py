@@ -76,7 +76,9 @@ class Classification(Objective):
         accuracy = [own.trace() / own.sum() for own in both]
         recall = [(own.diagonal()[present] / own.sum(1)[present]).mean() for own in both]
         figures = (
-            f"on {both[0].sum():,.0f} held-out samples its accuracy is {accuracy[0]:.1%} against "
+            f"on {both[0].sum():,.0f} held-out samples"
+            + ", at any alarm's threshold," * (len(present) == 2)
+            + f" its accuracy is {accuracy[0]:.1%} against "
             f"{accuracy[1]:.1%}, and its balanced accuracy {recall[0]:.1%} against {recall[1]:.1%}."
         )
         return accuracy[0] >= accuracy[1] and recall[0] >= recall[1] - 1e-12, figures

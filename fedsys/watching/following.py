@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedsys.system.terminal import log, printable
 from fedsys.watching.detector import Detector
+from fedsys.watching.voting import to_probability
 
 Version = tuple[Path, int, int]
 
@@ -46,6 +47,8 @@ class Follower:
     def _adopt(self, detector: Detector) -> None:
         self._detector = detector
         log.info(
-            "%s watches for %s, at a threshold of %.4g.",
-            *(printable(detector.name), printable(detector.alarm), detector.threshold),
+            "%s watches for %s, at a probability over %.2f%%.",
+            printable(detector.name),
+            printable(detector.alarm),
+            100 * to_probability(detector.threshold),
         )

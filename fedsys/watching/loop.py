@@ -1,5 +1,6 @@
 """The watch itself: each frame is scored and votes, and an alarm goes to each outlet."""
 
+import math
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -7,18 +8,20 @@ from fedsys.system.terminal import log
 from fedsys.watching.following import Follower
 from fedsys.watching.outlets import Outlet
 from fedsys.watching.video import Source
-from fedsys.watching.voting import Vote
+from fedsys.watching.voting import Vote, to_probability
 
 
 def watch_source(
     source: Source, rate: float, model: Follower, vote: Vote, outlets: Sequence[Outlet]
 ) -> None:
-    seen = raised = 0
+    seen, raised, highest = 0, 0, -math.inf
     with closing(source.read(rate)) as frames:
         for frame in frames:
             seen += 1
             detector = model.find_current()
-            confidence = vote.cast(frame.time, detector.measure(frame.picture), detector.threshold)
+            lead = detector.measure(frame.picture)
+            highest = max(highest, lead)
+            confidence = vote.cast(frame.time, lead, detector.threshold)
             if confidence is None:
                 continue
             raised += 1
@@ -32,6 +35,9 @@ def watch_source(
             }
             for outlet in outlets:
                 outlet(alarm, frame)
-    log.info("%d alarm(s) in %d frame(s).", raised, seen)
+    log.info(
+        "%d alarm(s) in %d frame(s). The highest probability was %.2f%%.",
+        *(raised, seen, 100 * to_probability(highest)),
+    )
     if seen < vote.agree:
         log.warning("That is too few frames for an alarm. See --agree and --rate.")

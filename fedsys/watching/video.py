@@ -60,7 +60,7 @@ class Source(Protocol):
     def address(self) -> Address: ...
 
     def read(self, rate: float) -> Generator[Frame]:
-        """At most `rate` frames for each second of video."""
+        """`rate` frames for each second of video, if it has so many."""
 
 
 def find_source(name: str) -> Source:
@@ -193,8 +193,10 @@ def _thin_out(
     last, last_tick = math.inf, 0.0
     for now, frame in frames:
         tick = read_clock()
-        if max(abs(now - last), tick - last_tick) * rate > 0.99:  # times are rounded
-            last, last_tick = now, tick
+        periods = max(abs(now - last), tick - last_tick) * rate
+        if periods > 0.99:  # times are rounded
+            late = (periods - 1) / rate if periods < 1.99 else 0  # the next is due so much sooner
+            last, last_tick = now - late, tick - late
             yield now, frame
 
 

@@ -7,6 +7,11 @@ from statistics import fmean
 from fedsys.errors import InputError
 
 
+def to_probability(lead: float) -> float:
+    """1/(1 + e^-lead), in a form that cannot overflow."""
+    return (1 + math.tanh(lead / 2)) / 2
+
+
 class Vote:
     """It takes `agree` of the last `window` frames, and the next one `rest` quiet seconds."""
 
@@ -19,7 +24,7 @@ class Vote:
 
     def cast(self, time: float, lead: float, threshold: float) -> float | None:
         """If this frame raises the alarm, the mean probability of the frames that agree."""
-        self._recent.append((1 + math.tanh(lead / 2)) / 2 if lead > threshold else None)
+        self._recent.append(to_probability(lead) if lead > threshold else None)
         votes = [vote for vote in self._recent if vote is not None]
         if len(votes) >= self.agree:
             is_new, self._last_agreed = self._last_agreed is None, time

@@ -241,7 +241,7 @@ def test_a_run_names_its_positive_class_and_warns_if_it_has_only_one_answer(cli)
             draw(0, False).save(f"alike/{name}/{number}.png")
     words = "data.name=folder data.path=alike data.image_size=8 rounds=1 model.name=cnn"
     _, out, err = cli("run", "quickstart", *words.split(), "--engine", "inprocess", "--out", "r")
-    assert "the model takes every image for " in out + err
+    assert "the model takes every sample for " in out + err
     assert "of the second class, smoke." in out
     assert "of the second class, smoke." in cli("evaluate", "r")[1]
 

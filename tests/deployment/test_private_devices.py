@@ -107,7 +107,7 @@ def test_a_device_sends_neither_its_loss_nor_anything_plain_and_keeps_no_secret(
 )
 def test_a_run_with_no_secure_sum_says_so_and_why(tmp_path, names, words, why):
     (row,) = fleet(tmp_path, names).run(f"rounds=1 {words}")
-    assert f"The server sees single updates: {why}" in (tmp_path / "run/run.log").read_text()
+    assert f"the server sees single updates: {why}" in (tmp_path / "run/run.log").read_text()
     assert not row["rejected"]
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as theirs
 
-from fedsys.evaluation.metrics import lone_answer
+from fedsys.evaluation.metrics import list_doubts
 from fedsys.tasks.classification import count_confusion, score_confusion
 
 
@@ -24,13 +24,18 @@ def test_metrics_equal_scikit_learns(classes, count, seed):
 
 
 @pytest.mark.parametrize(
-    ("confusion", "answer"),
+    ("metrics", "doubt"),
     [
-        ([[0, 3], [0, 2]], 1),
-        ([[3, 0], [2, 0]], 0),
-        ([[1, 2], [0, 2]], None),
-        ([[3, 0], [0, 0]], None),
+        ({"confusion": [[0, 3], [0, 2]]}, "takes every sample for the class b"),
+        ({"confusion": [[3, 0], [2, 0]]}, "takes every sample for the class a"),
+        ({"confusion": [[20, 1], [23, 2]]}, "no better than a guess"),
+        ({"confusion": [[20, 1], [23, 2]], "epsilon": 3}, "Privacy's noise"),
+        ({"confusion": [[9, 1], [1, 9]], "recall": 0.9, "alarm_recall": 0.1}, "90% to 10%"),
+        ({"confusion": [[950, 40], [1, 9]]}, ""),  # a rare alarm, caught at the cost of accuracy
+        ({"confusion": [[1, 2], [0, 2]]}, ""),
+        ({"confusion": [[3, 0], [0, 0]]}, ""),
     ],
 )
-def test_one_answer_for_all_counts_only_if_the_images_differ_in_class(confusion, answer):
-    assert lone_answer({"confusion": confusion}) == answer
+def test_a_useless_classifier_is_doubted(metrics, doubt):
+    said = "".join(list_doubts(metrics, "ab"))
+    assert doubt in said and bool(said) == bool(doubt)

@@ -264,7 +264,7 @@ def test_a_table_gives_a_private_model_neither_its_scales_nor_its_categories():
     def start(*more):
         return fedsys.run("table", [*words, *more], out="run", engine="inprocess")
 
-    with pytest.raises(InputError, match="categories of ward"):
+    with pytest.raises(InputError, match=r"categories of ward.*data\.validation"):
         start()
     listed = "data.features=[age,ward=A,ward=B]"
     with pytest.raises(InputError, match=r"Set data\.validation"):
@@ -273,13 +273,16 @@ def test_a_table_gives_a_private_model_neither_its_scales_nor_its_categories():
     public = resolve(result.path / "config.yaml").load_data().validation.pixels[:, 0]
     mean = load_file("run/model.safetensors")["feature_mean"][0]
     assert mean == pytest.approx(public.mean(), rel=1e-5)
+    assert "at δ = 1e-05 for each sample in training" in Path("run/run.log").read_text("utf-8")
 
 
 def test_a_private_spiking_model_is_exported_and_its_report_plots_accuracy_against_epsilon():
     words = "model.width=0.25 model.steps=2 data.image_size=8 train.batches=1 eval.max_samples=32"
     for out, level in (("a", SAMPLE), ("b", f"{CLIENT} strategy.fraction=0.5")):
         run(f"{level} {words} rounds=2 workers=1", out)
-    assert "Accuracy against the privacy spent" in Path(fedsys.report("a", "b")).read_text()
+    page = Path(fedsys.report("a", "b")).read_text("utf-8")
+    assert "Accuracy against the privacy spent" in page
+    assert "for each sample in training" in page and "for each client in training" in page
     fedsys.export("a", "model.onnx")  # which checks the file against the network
     assert Path("model.onnx").stat().st_size
 

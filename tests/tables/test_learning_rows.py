@@ -216,3 +216,30 @@ def test_a_device_with_other_columns_sits_out(flats, tmp_path, columns, cause):
     log = (tmp_path / "run" / "run.log").read_text()
     told = next(line for line in log.splitlines() if "cannot take part" in line)
     assert cause in told and "Oslo" not in told
+
+
+def test_a_yes_or_no_gets_the_likelier_answer_unless_an_alarm_is_asked_for(cli):
+    rng = np.random.default_rng(0)
+    rows = (f"{x:.3f},{'yes' if x + rng.normal() > 0 else 'no'}" for x in rng.normal(size=400))
+    Path("ill.csv").write_text("\n".join(["x,ill", *rows]))
+
+    def find_least_probability(out, *more):
+        words = ["data.path=ill.csv", "data.target=ill", "data.validation=0.2", "rounds=3", *more]
+        fedsys.run("table", words, engine="inprocess", out=out)
+        lines = cli("predict", out, "ill.csv")[1].splitlines()[-400:]
+        return min(float(line.split("\t")[2]) for line in lines)
+
+    assert find_least_probability("plain") >= 0.5
+    assert find_least_probability("alarm", "eval.false_alarms=0.01") < 0.5
+
+
+def test_gaps_that_nothing_would_fill_are_named(cli):
+    rows = "x,y,ill\n" + "".join(f"{n % 9},{n % 7},{'yes' if n % 2 else 'no'}\n" for n in range(60))
+    Path("whole.csv").write_text(rows)
+    Path("gap.csv").write_text(rows + ",1,no\n")
+    words = ["data.target=ill", "model.standardise=false", "rounds=1", "train.lr=0.001"]
+    with pytest.raises(fedsys.InputError, match="have gaps"):
+        fedsys.run("table", [*words, "data.path=gap.csv"], engine="inprocess")
+    fedsys.run("table", [*words, "data.path=whole.csv"], engine="inprocess", out="run")
+    code, _, said = cli("predict", "run", "gap.csv")
+    assert code == 2 and "cannot fill gaps" in said

@@ -173,3 +173,16 @@ def test_an_hour_takes_no_more_memory_than_a_minute(watch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < peaks[0] + 200_000
+
+
+@pytest.mark.parametrize(("frames_a_second", "seen"), [(2, 20), (5, 40), (10, 40), (25, 40)])
+def test_the_rate_holds_whatever_the_videos_own(frames_a_second, seen):
+    write_clip("clip.mp4", (GREEN, 10), rate=frames_a_second)
+    assert len(list(find_source("clip.mp4").read(4))) == seen
+
+
+def test_a_watch_with_no_alarm_says_how_near_it_came(watch):
+    Path("strict.onnx").write_bytes(make_model(alarm_threshold=math.log(99)))
+    _, said = watch(model="strict.onnx")
+    assert "at a probability over 99.00%" in said
+    assert "The highest probability was 98." in said  # 1/(1 + e^(-5·200/255))

@@ -59,7 +59,7 @@ def read_tallies(
 
 
 def pool_scores(
-    answers: dict[int, Message], objective: Objective, outputs: int, false_alarms: float
+    answers: dict[int, Message], objective: Objective, outputs: int, false_alarms: float | None
 ) -> dict[str, Any]:
     """The metrics of all their held-out samples together. Empty if no device could score any."""
     each = [read_tallies(own, answers, objective, outputs) for own in (TEST, VALIDATION, NOISELESS)]

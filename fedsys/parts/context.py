@@ -219,6 +219,8 @@ class Part(Settings):
         """On the server: the clients' learning rate in this round, as a share of `train.lr`."""
         client: ClassVar[int]
         """On a client, and at both ends of a codec: the client's number, as the server has it."""
+        clients: ClassVar[Sequence[int]]
+        """In a rule: the clients whose updates it is given, in the order of the rows."""
         network: ClassVar[nn.Module]
         """On the server: a spare network that holds the global model, in evaluation mode."""
         validation: ClassVar[Any]

@@ -11,6 +11,7 @@ from attacks.backdoor import Backdoor
 from attacks.base import CollusiveAttack, LocalAttack
 from attacks.informed import Decoy, OptimalALIE, OptimalIPM
 from attacks.stealthy import Collapse, Spin, WindUp
+from attacks.winch import Winch
 from fedsys.parts.settings import PositiveShare, Settings
 
 
@@ -181,4 +182,5 @@ ATTACKS: tuple[type[Settings], ...] = (
     WindUp,
     Collapse,
     Spin,
+    Winch,
 )

@@ -8,22 +8,24 @@ from torch.testing import assert_close
 from attacks.base import Verdict
 from attacks.disguise import totals
 from attacks.stealthy import Collapse, Spin, WindUp
+from attacks.winch import Winch
 from fedsys.aggregation import Krum, Median
 from fedsys.aggregation.filtering import CAF
+from fedsys.aggregation.trusted import TrustedCAF
 from fedsys.parts.context import Context
 from fedsys.parts.layout import Layout
 from fedsys.parts.state import snapshot
 from strategies import EF21, Attacked, FedAvgSNN, TopK
 
-ALL = [WindUp, Collapse, Spin]
+ALL = [WindUp, Collapse, Spin, Winch]
 RULE = CAF(before="arc", memory=0.99)
 
 
 class Game:
     """15 benign updates of noise and 5 forged, under the filter, with no codec and no training."""
 
-    def __init__(self, attack, kappa=1.0, width=40):
-        self.attack, self.kappa = attack, kappa
+    def __init__(self, attack, kappa=1.0, width=40, rule=RULE):
+        self.attack, self.kappa, self.rule = attack, kappa, rule
         self.generator = torch.Generator().manual_seed(0)
         self.tensors, self.number = {}, 0
         shapes = {"a.weight": (8, 12), "b.weight": (width, 30), "c.weight": (10, 40)}
@@ -40,7 +42,7 @@ class Game:
         return context.lend(part, part.name, key=(0, self.number))
 
     def step(self, forged, tensors):
-        with self.lend(RULE, tensors, clients=list(range(20))) as rule:
+        with self.lend(self.rule, tensors, clients=list(range(20))) as rule:
             return rule(torch.cat([self.benign, forged]), torch.ones(20)).step
 
     def defence(self, forged):
@@ -59,6 +61,13 @@ class Game:
 
     def odd_totals(self):
         return totals(self.forged - self.benign.mean(0), self.before)
+
+
+class NoisyServer(TrustedCAF):
+    """trusted-caf, where the server's own update is noise too."""
+
+    def trusted_update(self, samples):
+        return torch.randn(self.layout.size, generator=torch.Generator().manual_seed(self.round))
 
 
 def test_a_strike_clears_the_record_of_its_wind_up():
@@ -81,6 +90,21 @@ def test_collapse_leaves_a_layer_one_feature():
     before, after = (torch.linalg.matrix_norm(w, 2) / w.norm() for w in layers)
     assert before < 0.7
     assert after > 0.95
+
+
+def test_the_layered_filter_shuts_out_a_winch_s_pulls_and_lets_in_strikes_that_cancel_them():
+    game = Game(Winch(depth=1), width=100, rule=NoisyServer())
+    pushes, shares = [], []
+    for _ in range(10):
+        game.play()
+        push = (game.forged.mean(0) - game.benign.mean(0))[:96]
+        step = (game.model.flat - game.before.flat - game.benign.mean(0))[:96]
+        pushes.append(push)
+        shares.append(step @ push / (push @ push))
+    for pull in (6, 8):  # the first rounds go to finding the filter's limit
+        assert shares[pull] < 0.05
+        assert shares[pull + 1] > 0.2
+        assert (0.99 * pushes[pull] + pushes[pull + 1]).norm() < 0.15 * pushes[pull].norm()
 
 
 def test_spin_turns_neurons_into_each_other_at_the_same_length():

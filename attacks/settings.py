@@ -9,9 +9,9 @@ from torch import Tensor
 from attacks import formulas
 from attacks.backdoor import Backdoor
 from attacks.base import CollusiveAttack, LocalAttack
+from attacks.cycling import Ratchet, Treadmill
 from attacks.informed import Decoy, OptimalALIE, OptimalIPM
 from attacks.stealthy import Collapse, Spin, WindUp
-from attacks.winch import Winch
 from fedsys.parts.settings import PositiveShare, Settings
 
 
@@ -182,5 +182,6 @@ ATTACKS: tuple[type[Settings], ...] = (
     WindUp,
     Collapse,
     Spin,
-    Winch,
+    Ratchet,
+    Treadmill,
 )

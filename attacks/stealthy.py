@@ -8,7 +8,16 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from attacks.disguise import Cover, Disguised, Paced, totals, unit
-from fedsys.parts.layout import Layout
+from attacks.layers import (
+    collapse_layer,
+    find_inputs,
+    keep_only,
+    list_scales,
+    list_synapses,
+    place,
+    turn_layer,
+    view_matrix,
+)
 
 PACES = (0.3, 0.7, 0.9)  # a wind-up's least, first and greatest length, as shares of the room
 
@@ -29,7 +38,7 @@ class WindUp(Disguised):
     """The weight from which they count as let in, as a share of what a plain mean gives them."""
 
     def targets(self) -> list[int]:
-        return _synapses(self.layout)[:1] + _scales(self.layout)[:1]
+        return list_synapses(self.layout)[:1] + list_scales(self.layout)[:1]
 
     def push(self, benign: Tensor, cover: Cover) -> Tensor:
         sums = self.summed("totals", totals(benign - cover.centre, self.layout))
@@ -41,13 +50,13 @@ class WindUp(Disguised):
 
     def _goal(self, benign: Tensor) -> Tensor:
         first = self.targets()[0]
-        faintest = _inputs(benign, self.layout, first)[-1]
-        return self.growth * _placed(_rank_one(self.layout, first, faintest), self.layout, first)
+        faintest = find_inputs(benign, self.layout, first)[-1]
+        return self.growth * place(collapse_layer(self.layout, first, faintest), self.layout, first)
 
     def _wind(self, cover: Cover, usual: Tensor) -> Tensor:
         """p, away from the goal, if the rule would throw it out."""
         length = self._pace * cover.room
-        away = _only(self.layout, self.targets()) - self.state["goal"]
+        away = keep_only(self.layout, self.targets()) - self.state["goal"]
         away *= self.state["support"]
         # The model takes about `fraction` of a strike, which is not to carry it past the goal.
         needed = float(away.norm()) / max(self.fraction, 0.01)
@@ -72,7 +81,7 @@ class WindUp(Disguised):
         )
         oddness = torch.where(usual > 0, squares.sqrt() / usual, 0)
         layer, kind = divmod(int(oddness.argmax()), 2)
-        return unit(_placed(bases[kind].split(model.sizes)[layer], model, layer))
+        return unit(place(bases[kind].split(model.sizes)[layer], model, layer))
 
     def _strike(self, cover: Cover) -> Tensor:
         """-ρ·p, which brings a running sum that has had p back to where it was."""
@@ -97,17 +106,17 @@ class Collapse(Paced):
     """How many layers of synapses are collapsed, from the first."""
 
     def targets(self) -> list[int]:
-        return _synapses(self.layout)[: self.depth]
+        return list_synapses(self.layout)[: self.depth]
 
     def aim(self, benign: Tensor) -> Tensor:
         model = self.layout
         aim = torch.zeros_like(model.flat)
         for layer in self.targets():
             if f"loudest/{layer}" not in self.state:
-                self.state[f"loudest/{layer}"] = _inputs(benign, model, layer)[0]
-            goal = _rank_one(model, layer, self.state[f"loudest/{layer}"])
+                self.state[f"loudest/{layer}"] = find_inputs(benign, model, layer)[0]
+            goal = collapse_layer(model, layer, self.state[f"loudest/{layer}"])
             # Small layers fall soonest, so they come first. One that has fallen asks for little.
-            aim += _placed(goal - _matrix(model, layer), model, layer) / model.sizes[layer]
+            aim += place(goal - view_matrix(model, layer), model, layer) / model.sizes[layer]
         return aim
 
 
@@ -122,57 +131,10 @@ class Spin(Paced):
     """How many layers of synapses are turned, from the first."""
 
     def targets(self) -> list[int]:
-        return _synapses(self.layout)[: self.depth]
+        return list_synapses(self.layout)[: self.depth]
 
     def aim(self, benign: Tensor) -> Tensor:
         aim = torch.zeros_like(self.layout.flat)
         for layer in self.targets():
-            rows = _matrix(self.layout, layer)
-            pairs = len(rows) // 2
-            # (a, b)' = (b, -a), and an odd one out stays.
-            turn = torch.cat([rows[pairs : 2 * pairs], -rows[:pairs], 0 * rows[2 * pairs :]])
-            aim += _placed(turn, self.layout, layer)
+            aim += place(turn_layer(self.layout, layer), self.layout, layer)
         return aim
-
-
-def _scales(model: Layout) -> list[int]:
-    """The layers that are a normalisation's scales."""
-    variances = [name.replace("weight", "running_var") for name in model.weights]
-    return [layer for layer, name in enumerate(variances) if name in model.statistics]
-
-
-def _synapses(model: Layout) -> list[int]:
-    """The layers that are matrices or filters, or in a model with none the first layer."""
-    matrices = {layer for layer, shape in enumerate(model.shapes) if len(shape) > 1}
-    return sorted(matrices - set(_scales(model))) or [0]
-
-
-def _matrix(model: Layout, layer: int) -> Tensor:
-    """A layer's weights, with a row for each neuron."""
-    return model.flat.split(model.sizes)[layer].view(*model.shapes[layer][:1] or (1,), -1)
-
-
-def _inputs(benign: Tensor, model: Layout, layer: int) -> Tensor:
-    """The directions of a layer's input, loudest first: a neuron's update is a mix of inputs."""
-    rows = benign.split(model.sizes, 1)[layer].reshape(-1, _matrix(model, layer).shape[1])
-    return torch.linalg.svd(rows, full_matrices=False).Vh
-
-
-def _rank_one(model: Layout, layer: int, direction: Tensor) -> Tensor:
-    """The layer at its own length, with half of its neurons along `direction` and half against."""
-    weights = _matrix(model, layer)
-    leanings = weights @ direction
-    signs = torch.where(leanings > leanings.median(), 1, -1)
-    return weights.norm() * unit(signs[:, None] * direction)
-
-
-def _placed(values: Tensor, model: Layout, layer: int) -> Tensor:
-    """A d-vector that is zero but for one layer."""
-    flat = torch.zeros_like(model.flat)
-    flat.split(model.sizes)[layer].copy_(values.flatten())
-    return flat
-
-
-def _only(model: Layout, layers: list[int]) -> Tensor:
-    """The weights of these layers, and zero for the rest."""
-    return torch.stack([_placed(_matrix(model, layer), model, layer) for layer in layers]).sum(0)

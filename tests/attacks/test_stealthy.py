@@ -6,9 +6,9 @@ from federation import Loop
 from torch.testing import assert_close
 
 from attacks.base import Verdict
+from attacks.cycling import Ratchet, Treadmill
 from attacks.disguise import totals
 from attacks.stealthy import Collapse, Spin, WindUp
-from attacks.winch import Winch
 from fedsys.aggregation import Krum, Median
 from fedsys.aggregation.filtering import CAF
 from fedsys.aggregation.trusted import TrustedCAF
@@ -17,7 +17,7 @@ from fedsys.parts.layout import Layout
 from fedsys.parts.state import snapshot
 from strategies import EF21, Attacked, FedAvgSNN, TopK
 
-ALL = [WindUp, Collapse, Spin, Winch]
+ALL = [WindUp, Collapse, Spin, Ratchet, Treadmill]
 RULE = CAF(before="arc", memory=0.99)
 
 
@@ -92,19 +92,19 @@ def test_collapse_leaves_a_layer_one_feature():
     assert after > 0.95
 
 
-def test_the_layered_filter_shuts_out_a_winch_s_pulls_and_lets_in_strikes_that_cancel_them():
-    game = Game(Winch(depth=1), width=100, rule=NoisyServer())
-    pushes, shares = [], []
-    for _ in range(10):
-        game.play()
-        push = (game.forged.mean(0) - game.benign.mean(0))[:96]
-        step = (game.model.flat - game.before.flat - game.benign.mean(0))[:96]
-        pushes.append(push)
-        shares.append(step @ push / (push @ push))
-    for pull in (6, 8):  # the first rounds go to finding the filter's limit
-        assert shares[pull] < 0.05
-        assert shares[pull + 1] > 0.2
-        assert (0.99 * pushes[pull] + pushes[pull + 1]).norm() < 0.15 * pushes[pull].norm()
+def test_a_ratchet_collapses_a_layer_under_the_layered_filter():
+    game = Game(Ratchet(), kappa=0.1, width=100, rule=NoisyServer())
+    layers = game.start["a.weight"], game.play(60)["a.weight"]
+    before, after = (torch.linalg.matrix_norm(w, 2) / w.norm() for w in layers)
+    assert before < 0.7
+    assert after > 0.85
+
+
+def test_a_treadmill_turns_a_layer_under_the_layered_filter():
+    game = Game(Treadmill(), kappa=0.1, width=100, rule=NoisyServer())
+    before, after = game.start["a.weight"], game.play(35)["a.weight"]
+    turned = torch.cat([before[4:], -before[:4]])
+    assert torch.cosine_similarity(after.flatten(), turned.flatten(), 0) > 0.3
 
 
 def test_spin_turns_neurons_into_each_other_at_the_same_length():

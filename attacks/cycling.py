@@ -68,10 +68,8 @@ class Cycling(Disguised):
             pull = self._fit(rows, -self.levelled(record), radii)
             push = torch.where(self._widen(weights < SHUT_OUT), pull, push)
             # A pull that is let in would mend the model.
-            is_mending = (weights < SHUT_OUT) & (
-                self._find_weights(benign, rows + push) >= SHUT_OUT
-            )
-            push *= self._widen(~is_mending)
+            is_let_in = self._find_weights(benign, rows + push) >= SHUT_OUT
+            push *= self._widen(~(is_let_in & (weights < SHUT_OUT)))
         rows += push
 
         # The flag takes as long to lower as to raise.

@@ -5,6 +5,10 @@ from results.samples import Sample, Study
 
 
 class Audit(Study):
+    def __init__(self, name: str, reference: Sample | None = None) -> None:
+        super().__init__(name)
+        self.reference = self(REFERENCE) if reference is None else reference
+
     @property
     def untargeted(self) -> list[str]:
         others = (REFERENCE, NO_ATTACK)
@@ -20,4 +24,4 @@ class Audit(Study):
         return self.ranked[0]
 
     def lost(self, attack: str) -> Sample:
-        return self(REFERENCE) - self(attack)
+        return self.reference - self(attack)

@@ -8,23 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fedsys.studies.charts import COLOURS, STYLE
+from results.audits import Audit
 from results.claims import TABLE_II
 from results.samples import Study
-
-ATTACKS = {
-    "Clean": "no attack",
-    "Noise": "noise",
-    "Sign flip": None,
-    "Label flip": None,
-    "ALIE": "alie",
-    "IPM": "ipm",
-    "MinMax": "minmax",
-    "MinSum": None,
-    "Adaptive MinMax": "adaptive-minmax",
-    "Decoy": None,
-    "Split": None,
-}
-"""The settings of recipe-byzantine, and their names in byzantine-cpu-attacks."""
 
 
 def draw(path: Path) -> None:
@@ -63,22 +49,23 @@ def _signs(axes: Axes) -> None:
 
 
 def _attacks(axes: Axes) -> None:
-    paper = Study("byzantine-cpu-attacks")
-    ours = Study("recipe-byzantine")
-    shown = [name for name in ATTACKS if ours(name)]
-    for index, (label, strategy) in enumerate(
-        [("FedAvg", "fedavg"), ("Top-0.1", "topk"), ("Screening", None)]
+    reference = Study("recipe-defended-reference")("Even")
+    defended = Audit("audit-defended", reference)
+    shown = defended.ranked
+    for index, (label, audit) in enumerate(
+        [
+            ("FLTrust", Audit("audit-fltrust")),
+            ("byzantine-robust", Audit("audit-robust")),
+            ("byzantine-defended", defended),
+        ]
     ):
-        found = {
-            place: ATTACKS[name] and paper(f"SNN, {ATTACKS[name]}, {strategy}")
-            if strategy
-            else ours(name)
-            for place, name in enumerate(shown)
-        }
         bars = {
-            place + 0.27 * (index - 1): sample.mean for place, sample in found.items() if sample
+            place + 0.27 * (index - 1): audit(name).mean
+            for place, name in enumerate(shown)
+            if audit(name)
         }
         axes.bar(list(bars), list(bars.values()), 0.27, color=COLOURS[index], label=label)
-    axes.set_xticks(range(len(shown)), [name.replace(" ", "\n") for name in shown], size=6)
-    axes.set(title="CIFAR-10 at laptop size, 25% attackers", xlabel="No bar: not run", ylim=(0, 62))
-    axes.legend(ncols=3, loc="upper center")
+    axes.axhline(reference.mean, color="#888888", ls=":", label="Attackers absent")
+    axes.set_xticks(range(len(shown)), [name.replace("-", "-\n") for name in shown], size=6)
+    axes.set(title="CIFAR-10 at laptop size, 25% attackers", xlabel="No bar: not run", ylim=(0, 66))
+    axes.legend(ncols=4, loc="upper center", fontsize=7)

@@ -10,7 +10,7 @@ from torch import Tensor
 from clients.client import Client
 from fedsys.models.isolation import isolate
 from fedsys.parts.state import State
-from fedsys.system.hardware import autocast, name_gpu_memory, to_device
+from fedsys.system.hardware import name_gpu_memory, to_device
 from fedsys.training.descent import load_batches, make_optimizer
 from fedsys.training.hooks import Job
 from fedsys.training.local_round import LocalRound
@@ -88,8 +88,8 @@ class Cohort:
             return trainer.loss(lambda: trainer.logits(images, first.generator, state), labels)
 
         with torch.enable_grad(), isolate(first.network, images.shape[1], "cohort"):
-            with autocast(first.device, trainer.training.precision):
-                losses = torch.vmap(compute_loss)(state, images, labels)
+            # In fp32, since under vmap a normalisation cannot take bf16 beside its own weights.
+            losses = torch.vmap(compute_loss)(state, images, labels)
             gradients = torch.autograd.grad(losses.sum(), weights, allow_unused=True)
 
         for name, stack in zip(first.layout.weights, gradients, strict=True):

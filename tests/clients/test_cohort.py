@@ -122,3 +122,13 @@ def test_cohorts_keep_the_order_and_leave_clients_with_hooks_alone(hooked, most)
     cohorts = list(form_cohorts(jobs, most))
     assert [job for own in cohorts for job in own] == jobs
     assert all(1 <= len(own) <= (1 if any(job.hooks for job in own) else most) for own in cohorts)
+
+
+def test_a_normalised_network_trains_together_where_bf16_is_asked_for(sizes):
+    settings = BASE | {"model.name": "cnn", "model.width": 0.25, "train.together": 8}
+    runs = [
+        fedsys.run("quickstart", settings | {"train.precision": precision}, engine="inprocess")
+        for precision in ("fp32", "bf16")
+    ]
+    assert max(sizes) == 6
+    assert runs[1].metrics["loss"] == pytest.approx(runs[0].metrics["loss"], rel=0.02)

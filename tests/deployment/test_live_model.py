@@ -180,7 +180,7 @@ def test_with_no_data_on_the_server_the_devices_scores_set_the_thresholds(tmp_pa
         site.add(name, each, {"no_fire": (100, 100, 100), "fire": (130, 100, 80)})
     base = "data.name=fire data.image_size=16 model.name=semantic model.width=0.25 model.snr_db=0"
     words = "rounds=2 train.epochs=5 train.batch_size=8 data.validation=0.3 eval.false_alarms=0.2"
-    last = site.run(words, base=base)[-1]
+    last = site.run(f"{words} train.precision=fp32", base=base)[-1]
     classifier, _ = open_run(site.models("a") / "latest")
     assert classifier.threshold == last["alarm_threshold"]
 

@@ -113,7 +113,8 @@ def test_a_graph_is_used_only_if_it_agrees_with_eager_torch(
     assert model_bytes(graphed) == model_bytes(eager)
     assert len(replays) == {None: 1 + 4 * 3, "stale input": 1, "no capture": 0}[fault]
     out = capsys.readouterr().out
-    assert (out.count("Warning"), warning in out) == (bool(fault), True)
+    warnings = out.count("Warning") - out.count("Warning: the model")  # it has had only one round
+    assert (warnings, warning in out) == (bool(fault), True)
 
 
 @pytest.mark.parametrize(("name", "native"), [("gfx90a:xnack-", True), ("gfx1030", False)])

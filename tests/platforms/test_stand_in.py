@@ -123,6 +123,8 @@ def test_every_preset_trains_evaluates_explains_and_resumes(preset, gpu):
     settings |= {} if preset.startswith(("fire", "table")) else {"model.steps": 2}
     if preset == "fire-masks":
         settings |= {"data.test_owners": None, "data.owner": None}
+    if preset == "byzantine-defended":
+        settings["data.validation"] = 0.25
     if preset == "table":
         settings.pop("data.image_size", None)
     if preset == "fire-best":

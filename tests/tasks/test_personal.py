@@ -20,6 +20,7 @@ OWNERS = ["ann", "bob", "cy"]
 BASE = {"data.name": "folder", "data.path": "data.npz", "data.image_size": 8, "rounds": 3}
 BASE |= {"partition.kind": "natural", "model.name": "cnn", "model.width": 0.25, "workers": 1}
 BASE |= {"model.stretch": False, "train.epochs": 3, "train.batch_size": 8}
+BASE |= {"train.precision": "fp32"}  # so that every machine learns alike
 METHODS = {
     "head": {"personal.weights": "head"},
     "alone": {"personal.weights": "all", "rounds": 6},

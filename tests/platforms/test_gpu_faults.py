@@ -113,7 +113,7 @@ def test_a_graph_is_used_only_if_it_agrees_with_eager_torch(
     assert model_bytes(graphed) == model_bytes(eager)
     assert len(replays) == {None: 1 + 4 * 3, "stale input": 1, "no capture": 0}[fault]
     out = capsys.readouterr().out
-    warnings = out.count("Warning") - out.count("Warning: the model")  # it has had only one round
+    warnings = out.count("Warning") - out.count("no better than a guess")  # after only one round
     assert (warnings, warning in out) == (bool(fault), True)
 
 

@@ -79,7 +79,8 @@ def test_an_earlier_round_is_never_summed_up_as_the_last(run):
 def test_a_released_run_has_its_losses_named_too(released, capsys):
     rounds = len(read_metrics(released))
     resume(shutil.copytree(released, "whole"), rounds + 1)
-    assert "Warning" not in capsys.readouterr().out.replace("Warning: the model", "")
+    out = capsys.readouterr().out
+    assert out.count("Warning") == out.count("no better than a guess")
     (state,) = released.glob("checkpoint/clients/1/*")
     cut(state)
     with pytest.raises(fedsys.InputError, match=state.name):
